@@ -1,0 +1,77 @@
+"""A graph: the nodes between chosen inputs and outputs."""
+
+import itertools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+
+from hybrid_ir.primitives.sources import Input
+from hybrid_ir.tensor import Node, Tensor
+
+
+def ancestors(outputs: Iterable[Tensor], stop: Collection[Tensor] = (), since: int = 0) -> list[Node]:
+    """The nodes that `outputs` need, operands first, without passing `stop` or any node older than serial `since`."""
+    found: set[Node] = set()
+    waiting = list(outputs)
+    while waiting:
+        tensor = waiting.pop()
+        if tensor.node not in found and tensor not in stop and tensor.node.serial >= since:
+            found.add(tensor.node)
+            waiting += tensor.node.operands
+    return sorted(found, key=lambda node: node.serial)
+
+
+def label_nodes(outputs: Iterable[Tensor], inputs: Iterable[Tensor], label: str) -> None:
+    """Name the nodes between `inputs` and `outputs` after the layer that made them, for explanations and profiles."""
+    for node in ancestors(outputs, set(inputs)):
+        node.label = node.label or label
+
+
+class Graph:
+    """A function of `inputs`. `updates` maps an input's position to the value that replaces its content after a run."""
+
+    def __init__(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], updates: Mapping[int, Tensor] | None = None
+    ) -> None:
+        self.inputs = tuple(inputs)
+        self.outputs = tuple(outputs)
+        self.updates = dict(updates or {})
+        for position, value in self.updates.items():
+            if value.type != self.inputs[position].type:
+                raise ValueError(f"input {position} is {self.inputs[position].type}, but its update is {value.type}")
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        return (*self.outputs, *self.updates.values())
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        nodes = ancestors(self.results, set(self.inputs))
+        if any(isinstance(node.primitive, Input) for node in nodes):
+            raise ValueError("the graph uses a placeholder that is not among its inputs")
+        return nodes
+
+    def inline(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """Build the graph again on `arguments`, and return its outputs followed by its updates."""
+        copies = dict(zip(self.inputs, arguments, strict=True))
+        for node in self.nodes:
+            copy = Node(node.primitive, [copies[operand] for operand in node.operands], node.label)
+            for result, copied in zip(node.results, copy.results, strict=True):
+                copies.setdefault(result, copied)
+        return [copies[result] for result in self.results]
+
+    def __str__(self) -> str:
+        tensors = itertools.chain(self.inputs, *(node.results for node in self.nodes))
+        names = {tensor: f"%{number}" for number, tensor in enumerate(tensors)}
+
+        def listed(tensors: Iterable[Tensor], typed: bool = False) -> str:
+            return ", ".join(f"{names[tensor]}: {tensor.type}" if typed else names[tensor] for tensor in tensors)
+
+        lines = [f"graph({listed(self.inputs, True)}):"]
+        for node in self.nodes:
+            note = f"  # {node.label}" if node.label else ""
+            lines.append(f"  {listed(node.results, True)} = {node.primitive}({listed(node.operands)}){note}")
+        lines += [f"  {names[self.inputs[position]]} <- {names[value]}" for position, value in self.updates.items()]
+        return "\n".join([*lines, f"  return {listed(self.outputs)}"])
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self.nodes)} nodes>"

@@ -1,0 +1,113 @@
+"""Runs graphs on NumPy: eager mode, and the reference for compiled code.
+
+`hybrid_codegen.Compiled` and `CompiledJoint` have the same interfaces as the two classes here.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hybrid_ir.autodiff import Joint
+from hybrid_ir.graph import Graph, ancestors
+from hybrid_ir.primitives.sources import Constant, placeholder
+from hybrid_ir.simplify import simplify
+from hybrid_ir.types import Array
+
+
+class Interpreted:
+    """Call it on C-contiguous arrays. Outputs are new C-contiguous arrays; updates are written into the inputs.
+
+    `bind` fixes the last `weights` inputs.
+    """
+
+    def __init__(self, graph: Graph, weights: int = 0) -> None:
+        self.graph = graph = simplify(graph)
+        self.weights = weights
+        places = {tensor: place for place, tensor in enumerate(graph.inputs)}
+        for node in graph.nodes:
+            places.update({result: len(places) + offset for offset, result in enumerate(node.results)})
+        self._initial: list[Any] = [None] * (len(places) - len(graph.inputs))
+        last_reader = {operand: node for node in graph.nodes for operand in node.operands}
+        for result in graph.results:
+            last_reader.pop(result, None)
+        self._steps = []
+        for node in graph.nodes:
+            first = places[node.results[0]]
+            if isinstance(node.primitive, Constant):
+                self._initial[first - len(graph.inputs)] = node.primitive.evaluate()
+                continue
+            finished = [places[operand] for operand in node.operands if last_reader.get(operand) is node]
+            operands = [places[operand] for operand in node.operands]
+            self._steps.append((node.primitive.evaluate_all, operands, first, finished))
+        self._results = [places[result] for result in graph.results]
+
+    @np.errstate(all="ignore")
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        values = [*inputs, *self._initial]
+        for evaluate, operands, first, finished in self._steps:
+            for place, result in enumerate(evaluate([values[operand] for operand in operands]), first):
+                values[place] = np.asarray(result)
+            for place in finished:
+                values[place] = None
+        taken = {id(array) for array in inputs}
+        results = []
+        for place in self._results:
+            result = values[place]
+            if result.base is not None or id(result) in taken or not result.flags.c_contiguous:
+                result = result.copy()
+            taken.add(id(result))
+            results.append(result)
+        for position in reversed(self.graph.updates):
+            inputs[position][...] = results.pop()
+        return results
+
+    def bind(self, weights: Sequence[Array]) -> Callable[[Sequence[Array]], list[Array]]:
+        """A function of the other inputs. Bind again after any change to the weights' content."""
+        return lambda inputs: self([*inputs, *weights])
+
+
+class InterpretedJoint:
+    """A forward pass and its backward pass.
+
+    `backward` reads the forward inputs at `needed_inputs` and the outputs at `needed_outputs`, which must not have
+    changed since `forward`; the other entries of both lists may be None. It can run any number of times.
+    """
+
+    def __init__(self, joint: Joint) -> None:
+        graph = simplify(joint.graph)
+        inputs, seeds = graph.inputs[: joint.inputs], graph.inputs[joint.inputs :]
+        outputs, grads = graph.outputs[: joint.outputs], graph.outputs[joint.outputs :]
+        known = {result for node in Graph(inputs, outputs, graph.updates).nodes for result in node.results}
+        read = [operand for node in ancestors(grads, known) for operand in node.operands] + list(grads)
+        saved = [tensor for tensor in dict.fromkeys(read) if tensor in known and tensor not in outputs]
+        self.needed_inputs = tuple(position for position, tensor in enumerate(inputs) if tensor in read)
+        self.needed_outputs = tuple(position for position, x in enumerate(outputs) if x in read and x in known)
+        self._count = len(outputs)
+        self._forward = Interpreted(Graph(inputs, [*outputs, *saved], graph.updates))
+        needed = [inputs[at] for at in self.needed_inputs] + [outputs[at] for at in self.needed_outputs]
+        sources = [*saved, *needed, *seeds]
+        fresh = [placeholder(*tensor.type) for tensor in sources]
+        self._backward = Interpreted(Graph(fresh, Graph(sources, grads).inline(fresh)))
+
+    def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], Any]:
+        """The outputs, and what `backward` needs besides."""
+        results = self._forward(inputs)
+        return results[: self._count], results[self._count :]
+
+    def backward(
+        self,
+        saved: Any,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        seeds: Sequence[Array],
+        into: Sequence[Array | None] | None = None,
+    ) -> list[Array]:
+        """The wanted gradients. One with an array in `into`, which must alias nothing else, is written there."""
+        needed = [inputs[at] for at in self.needed_inputs] + [outputs[at] for at in self.needed_outputs]
+        grads = self._backward([*saved, *needed, *seeds])
+        for position, target in enumerate(into or ()):
+            if target is not None:
+                target[...] = grads[position]
+                grads[position] = target
+        return grads

@@ -1,0 +1,1 @@
+"""The primitives, by family, each beside the functions that apply it."""

@@ -1,0 +1,66 @@
+"""Escape hatches: a gradient given by hand, and a call back into Python."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from hybrid_ir.tensor import Gradients, Node, Primitive, Tensor
+from hybrid_ir.types import Array, ShapeError, TensorType
+
+
+@dataclass(frozen=True)
+class WithGradient(Primitive):
+    """The first operand, unchanged. Its gradient goes to the other operands, through `rule`."""
+
+    rule: Callable[..., Gradients] | None
+
+    def infer(self, value: TensorType, *operands: TensorType) -> TensorType:
+        return value
+
+    def evaluate(self, value: Array, *operands: Array) -> Array:
+        return value
+
+    def vjp(self, grad: Tensor, result: Tensor, value: Tensor, *operands: Tensor) -> Gradients:
+        return None, *(self.rule(grad, result, *operands) if self.rule else ())
+
+
+def with_gradient(value: Tensor, rule: Callable[..., Gradients], *operands: Tensor) -> Tensor:
+    """`value`, whose gradient is `rule(grad, value, *operands)`: one entry per operand, None for none.
+
+    The rule runs later, on a copy of the graph, so every tensor that it uses must be among `operands`.
+    """
+    return WithGradient(rule)(value, *operands)
+
+
+def stop_gradient(value: Tensor) -> Tensor:
+    return WithGradient(None)(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Callback(Primitive):
+    """Call `function` on NumPy arrays, which it must neither keep nor change. It returns one array per type."""
+
+    pure: ClassVar[bool] = False
+
+    function: Callable[..., Sequence[Array]]
+    types: tuple[TensorType, ...]
+    # (gradient of each result or None, results, operands) -> gradient of each operand
+    rule: Callable[[Gradients, Sequence[Tensor], Sequence[Tensor]], Gradients] | None = None
+
+    def infer_all(self, operands: Sequence[TensorType]) -> Sequence[TensorType]:
+        return self.types
+
+    def evaluate_all(self, operands: Sequence[Array]) -> Sequence[Array]:
+        results = [np.array(result) for result in self.function(*operands)]
+        found = tuple(TensorType(result.shape, result.dtype) for result in results)
+        if found != self.types:
+            raise ShapeError(f"a callback returned {', '.join(map(str, found))}, not {', '.join(map(str, self.types))}")
+        return results
+
+    def vjp_all(self, grads: Gradients, node: Node) -> Gradients:
+        return self.rule(grads, node.results, node.operands) if self.rule else [None] * len(node.operands)
+
+    def apply(self, *operands: Tensor) -> tuple[Tensor, ...]:
+        return Node(self, operands).results

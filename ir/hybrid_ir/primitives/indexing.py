@@ -1,0 +1,119 @@
+"""Primitives whose accesses depend on data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hybrid_ir.primitives.sources import zeros_like
+from hybrid_ir.tensor import Gradients, Primitive, Tensor
+from hybrid_ir.types import Array, Shape, ShapeError, TensorType, common_dtype, normalize_axis, with_extent
+
+
+def _indexed_shape(data: TensorType, index: TensorType, axis: int) -> Shape:
+    if index.dtype.kind != "i":
+        raise ShapeError(f"an index must be an integer, not {index.dtype}")
+    if len(index.shape) == len(data.shape):
+        shape = with_extent(data.shape, axis, index.shape[axis])
+        if 0 in shape or data.shape[axis]:
+            if all(extent in (1, full) for extent, full in zip(index.shape, shape, strict=True)):
+                return shape
+        else:
+            raise ShapeError(f"cannot index the empty axis {axis} of {data.shape}")
+    raise ShapeError(f"index {index.shape} must match data {data.shape} on every axis but {axis}")
+
+
+def _numpy_key(shape: Shape, index: Array, axis: int) -> tuple[Any, ...]:
+    index = index.clip(0, min(max(shape[axis] - 1, 0), np.iinfo(index.dtype).max))
+    if index.size == index.shape[axis]:  # whole slices, which NumPy moves far faster
+        return (*[slice(None)] * axis, index.reshape(-1))
+    grid = np.indices(with_extent(shape, axis, 1), sparse=True)
+    return (*grid[:axis], index, *grid[axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Gather(Primitive):
+    """Read `data` at `index` along one axis. The index broadcasts over the other axes, and is clipped to the range."""
+
+    axis: int
+
+    def infer(self, data: TensorType, index: TensorType) -> TensorType:
+        return TensorType(_indexed_shape(data, index, self.axis), data.dtype)
+
+    def evaluate(self, data: Array, index: Array) -> Any:
+        return data[_numpy_key(data.shape, index, self.axis)]
+
+    def vjp(self, grad: Tensor, result: Tensor, data: Tensor, index: Tensor) -> Gradients:
+        return ScatterAdd(self.axis)(zeros_like(data), index, grad), None
+
+
+@dataclass(frozen=True)
+class ScatterAdd(Primitive):
+    """The adjoint of `Gather`: `data` with `updates` added at `index`, in order."""
+
+    axis: int
+
+    def infer(self, data: TensorType, index: TensorType, updates: TensorType) -> TensorType:
+        if _indexed_shape(data, index, self.axis) != updates.shape:
+            raise ShapeError(f"updates {updates.shape} do not match index {index.shape} into {data.shape}")
+        return TensorType(data.shape, common_dtype(data, updates))
+
+    def evaluate(self, data: Array, index: Array, updates: Array) -> Array:
+        result = data.copy()
+        np.add.at(result, _numpy_key(data.shape, index, self.axis), updates)
+        return result
+
+    def vjp(self, grad: Tensor, result: Tensor, data: Tensor, index: Tensor, updates: Tensor) -> Gradients:
+        return grad, None, Gather(self.axis)(grad, index)
+
+
+@dataclass(frozen=True)
+class ArgSort(Primitive):
+    """The stable order of the last axis, as int64. NaN goes last in both directions."""
+
+    descending: bool = False
+
+    def infer(self, data: TensorType) -> TensorType:
+        return TensorType(data.shape, np.dtype("int64"))
+
+    def evaluate(self, data: Array) -> Array:
+        if self.descending:
+            data = -data if data.dtype.kind == "f" else ~data
+        return np.argsort(data, -1, kind="stable")
+
+
+@dataclass(frozen=True)
+class Suppress(Primitive):
+    """Greedy non-maximum suppression, giving which boxes stay.
+
+    Operands: corner boxes `(batch, n, 4)` in order of rank, int32 classes `(batch, n)`, and which boxes are valid
+    `(batch, n)`. A box that stays removes each later one of its class whose overlap (IoU) is above `threshold`.
+    """
+
+    threshold: float
+
+    def infer(self, boxes: TensorType, classes: TensorType, valid: TensorType) -> TensorType:
+        if boxes.dtype not in ("float32", "float64") or classes.dtype != "int32" or valid.dtype != "bool":
+            raise ShapeError(f"cannot suppress boxes {boxes} with classes {classes} and validity {valid}")
+        if len(valid.shape) != 2 or boxes.shape != (*valid.shape, 4) or classes.shape != valid.shape:
+            raise ShapeError(f"boxes {boxes.shape} do not match classes {classes.shape} and validity {valid.shape}")
+        return valid
+
+    def evaluate(self, boxes: Array, classes: Array, valid: Array) -> Array:
+        kept = valid.copy()
+        areas = np.maximum(boxes[..., 2:] - boxes[..., :2], 0).prod(-1)
+        for batch, rank in np.ndindex(kept.shape):
+            if kept[batch, rank]:
+                box, later = boxes[batch, rank], np.s_[batch, rank + 1 :]
+                sides = np.minimum(boxes[later][:, 2:], box[2:]) - np.maximum(boxes[later][:, :2], box[:2])
+                shared = np.maximum(sides, 0).prod(-1)
+                overlap = shared / (areas[batch, rank] + areas[later] - shared)
+                kept[later] &= ~((overlap > self.threshold) & (classes[later] == classes[batch, rank]))
+        return kept
+
+
+def take(data: Tensor, index: Tensor, axis: int) -> Tensor:
+    """Replace `axis` by the axes of an integer `index`, as `numpy.take` does in clip mode."""
+    axis = normalize_axis(axis, data.ndim)
+    taken = Gather(axis)(data, index.reshape(with_extent((1,) * data.ndim, axis, index.size)))
+    return taken.reshape(data.shape[:axis] + index.shape + data.shape[axis + 1 :])

@@ -1,0 +1,78 @@
+"""Tensors that come from no operand."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from hybrid_ir.tensor import Operand, Primitive, Tensor
+from hybrid_ir.types import Array, DType, Shape, TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Primitive):
+    type: TensorType
+
+    def infer(self) -> TensorType:
+        return self.type
+
+
+@dataclass(frozen=True, repr=False)
+class Constant(Primitive):
+    """Held as bytes, so that it hashes, and so that -0.0 and NaN compare by their bits."""
+
+    type: TensorType
+    content: bytes
+
+    def infer(self) -> TensorType:
+        return self.type
+
+    def evaluate(self) -> Array:
+        return np.frombuffer(self.content, self.type.dtype).reshape(self.type.shape)
+
+    def __repr__(self) -> str:
+        return f"Constant({self.evaluate().item() if self.type.size == 1 else '...'})"
+
+
+@dataclass(frozen=True)
+class Iota(Primitive):
+    """Each element's position in row-major order."""
+
+    shape: Shape
+    dtype: DType
+
+    def infer(self) -> TensorType:
+        return TensorType(self.shape, self.dtype)
+
+    def evaluate(self) -> Array:
+        return np.arange(self.infer().size).astype(self.dtype, copy=False).reshape(self.shape)
+
+
+def placeholder(shape: Iterable[int], dtype: npt.DTypeLike) -> Tensor:
+    return Input(TensorType(tuple(shape), np.dtype(dtype)))()
+
+
+def constant(value: Any, dtype: npt.DTypeLike | None = None) -> Tensor:
+    """A number or a small table. Values convert to `dtype` as a C cast would."""
+    with np.errstate(all="ignore"):
+        array = np.asarray(value) if dtype is None else np.asarray(value).astype(dtype)
+    return Constant(TensorType(array.shape, array.dtype), array.tobytes())()
+
+
+def like(value: Operand, other: Tensor) -> Tensor:
+    """A tensor as it is, or a number in the dtype of `other`."""
+    return value if isinstance(value, Tensor) else constant(value, other.dtype)
+
+
+def full(shape: Iterable[int], value: float, dtype: npt.DTypeLike) -> Tensor:
+    return constant(value, dtype).broadcast_to(shape)
+
+
+def zeros_like(tensor: Tensor) -> Tensor:
+    return full(tensor.shape, 0, tensor.dtype)
+
+
+def iota(shape: int | Iterable[int], dtype: npt.DTypeLike = "int64") -> Tensor:
+    return Iota((shape,) if isinstance(shape, int) else tuple(shape), np.dtype(dtype))()

@@ -1,0 +1,54 @@
+"""Target-free clean-up of a graph that will not be differentiated again. It never changes a value, NaN included."""
+
+from hybrid_ir.graph import Graph
+from hybrid_ir.primitives.custom import WithGradient
+from hybrid_ir.primitives.elementwise import Elementwise, Select
+from hybrid_ir.primitives.sources import Constant
+from hybrid_ir.primitives.views import Broadcast, Reshape, Transpose
+from hybrid_ir.tensor import Node, Primitive, Tensor
+from hybrid_ir.types import broadcast_shapes
+
+
+def simplify(graph: Graph) -> Graph:
+    """Drop gradient markers, merge repeated work, and join neighbouring views."""
+    seen: dict[tuple[Primitive, tuple[Tensor, ...]], tuple[Tensor, ...]] = {}
+    copies = {tensor: tensor for tensor in graph.inputs}
+    for node in graph.nodes:
+        rewritten = _rewrite(node.primitive, tuple(copies[operand] for operand in node.operands), node.results)
+        if isinstance(rewritten, Tensor):
+            results: tuple[Tensor, ...] = (rewritten,)
+        elif rewritten in seen and node.primitive.pure:
+            results = seen[rewritten]
+        else:
+            results = seen[rewritten] = Node(*rewritten, node.label).results
+        copies.update(zip(node.results, results, strict=True))
+    updates = {position: copies[value] for position, value in graph.updates.items()}
+    return Graph(graph.inputs, [copies[output] for output in graph.outputs], updates)
+
+
+def _rewrite(
+    primitive: Primitive, operands: tuple[Tensor, ...], results: tuple[Tensor, ...]
+) -> Tensor | tuple[Primitive, tuple[Tensor, ...]]:
+    """An existing tensor with the same value, or the primitive and operands to apply."""
+    if isinstance(primitive, WithGradient):
+        return operands[0]
+    if isinstance(primitive, Reshape):
+        source = operands[0]
+        source = source.node.operands[0] if isinstance(source.node.primitive, Reshape) else source
+        return source if source.shape == primitive.shape else (primitive, (source,))
+    if isinstance(primitive, Transpose) and isinstance(inner := operands[0].node.primitive, Transpose):
+        axes = tuple(inner.axes[axis] for axis in primitive.axes)
+        source = operands[0].node.operands[0]
+        return source if list(axes) == sorted(axes) else (Transpose(axes), (source,))
+    if isinstance(primitive, Elementwise | Select):
+        bare = tuple(x.node.operands[0] if isinstance(x.node.primitive, Broadcast) else x for x in operands)
+        if broadcast_shapes(*(operand.shape for operand in bare)) == results[0].shape:
+            operands = bare
+        if primitive in (Elementwise("mul"), Elementwise("div")) and _is_one(operands[1]):
+            return operands[0]
+    return primitive, operands
+
+
+def _is_one(tensor: Tensor) -> bool:
+    source = tensor.node.primitive
+    return isinstance(source, Constant) and not tensor.shape and bool(source.evaluate() == 1)

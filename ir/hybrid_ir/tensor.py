@@ -1,0 +1,239 @@
+"""Symbolic tensors, the nodes that make them, and the base class of primitives."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import numpy.typing as npt
+
+import hybrid_ir as ir
+from hybrid_ir.types import MAX_ELEMENTS, DType, Shape, ShapeError, TensorType, normalize_axes, normalize_axis
+
+_serials = itertools.count()
+
+
+class Primitive:
+    """A hashable value that holds its attributes, with its shape, NumPy and gradient rules as methods.
+
+    A primitive with one result defines `infer`, `evaluate` and `vjp`. One with several overrides the `_all` forms.
+    """
+
+    # False where two calls on equal operands may differ, so that they are never merged or folded.
+    pure: ClassVar[bool] = True
+
+    def infer(self, *operands: Any, **unused: Any) -> TensorType:
+        raise NotImplementedError
+
+    def evaluate(self, *operands: Any, **unused: Any) -> Any:
+        """The result from NumPy arrays. It may be a view of an operand, but never writes to one."""
+        raise NotImplementedError
+
+    def vjp(self, *grad_result_operands: Any, **unused: Any) -> Gradients:
+        """One gradient per operand, None where there is none. A gradient may have the broadcast shape."""
+        raise NotImplementedError(f"{self} has no gradient")
+
+    def infer_all(self, operands: Sequence[TensorType]) -> Sequence[TensorType]:
+        return [self.infer(*operands)]
+
+    def evaluate_all(self, operands: Sequence[Any]) -> Sequence[Any]:
+        return [self.evaluate(*operands)]
+
+    def vjp_all(self, grads: Gradients, node: Node) -> Gradients:
+        return self.vjp(grads[0], node.results[0], *node.operands)
+
+    def __call__(self, *operands: Tensor) -> Tensor:
+        return Node(self, operands).results[0]
+
+
+class Node:
+    """One application of a primitive. Serial numbers rise with time, so they sort nodes topologically."""
+
+    __slots__ = ("label", "operands", "primitive", "results", "serial")
+
+    def __init__(self, primitive: Primitive, operands: Sequence[Tensor], label: str = "") -> None:
+        self.primitive = primitive
+        self.operands = tuple(operands)
+        self.label = label
+        self.serial = next(_serials)
+        types = primitive.infer_all([operand.type for operand in operands])
+        for result in types:
+            if min(result.shape, default=0) < 0 or math.prod(filter(None, result.shape)) > MAX_ELEMENTS:
+                raise ShapeError(f"no array can have the shape {result.shape}")
+        self.results = tuple(Tensor(self, result) for result in types)
+
+
+class Tensor:
+    """A value in a graph. Arithmetic broadcasts as in NumPy, and a Python number takes the tensor's dtype.
+
+    `==` is identity, so that tensors can key dictionaries: compare elements with `equal`.
+    """
+
+    __slots__ = ("node", "type")
+    __array_ufunc__ = None
+
+    def __init__(self, node: Node, tensor_type: TensorType) -> None:
+        self.node = node
+        self.type = tensor_type
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.type}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a symbolic tensor has no truth value")
+
+    def __add__(self, other: Operand) -> Tensor:
+        return ir.elementwise("add", self, other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return ir.elementwise("add", other, self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return ir.elementwise("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return ir.elementwise("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return ir.elementwise("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return ir.elementwise("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        """Integers divide as in C, towards zero, and give 0 for a zero divisor."""
+        return ir.elementwise("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return ir.elementwise("div", other, self)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        """The remainder with the sign of the divisor, as in Python."""
+        divisor = ir.like(other, self)
+        rest = ir.elementwise("rem", self, divisor)
+        return ir.where(ir.not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0)), rest + divisor, rest)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        return ir.power(self, other)
+
+    def __neg__(self) -> Tensor:
+        return ir.elementwise("neg", self)
+
+    def __abs__(self) -> Tensor:
+        return ir.elementwise("abs", self)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return ir.elementwise("lt", self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return ir.elementwise("le", self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return ir.elementwise("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return ir.elementwise("le", other, self)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return ir.elementwise("and", self, other)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return ir.elementwise("or", self, other)
+
+    def __xor__(self, other: Operand) -> Tensor:
+        return ir.elementwise("xor", self, other)
+
+    def __invert__(self) -> Tensor:
+        return self ^ (True if self.dtype.kind == "b" else -1)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return ir.MatMul()(self, other)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """NumPy's basic indexing: integers, slices, None and an ellipsis."""
+        return ir.basic_index(self, key)
+
+    def astype(self, dtype: npt.DTypeLike) -> Tensor:
+        return self if self.dtype == np.dtype(dtype) else ir.Cast(np.dtype(dtype))(self)
+
+    def clip(self, low: Operand, high: Operand) -> Tensor:
+        return ir.minimum(ir.maximum(self, low), high)
+
+    def reshape(self, shape: Iterable[int]) -> Tensor:
+        """One extent may be -1."""
+        shape = tuple(shape)
+        if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and self.size % known == 0:
+            shape = tuple(self.size // known if extent == -1 else extent for extent in shape)
+        return self if shape == self.shape else ir.Reshape(shape)(self)
+
+    def squeeze(self, axes: int | Iterable[int]) -> Tensor:
+        dropped = normalize_axes(axes, self.ndim)
+        return self.reshape(extent for axis, extent in enumerate(self.shape) if axis not in dropped)
+
+    def expand_dims(self, axis: int) -> Tensor:
+        axis = normalize_axis(axis, self.ndim + 1)
+        return self.reshape((*self.shape[:axis], 1, *self.shape[axis:]))
+
+    def transpose(self, axes: Iterable[int]) -> Tensor:
+        order = tuple(normalize_axis(axis, self.ndim) for axis in axes)
+        return self if order == tuple(range(self.ndim)) else ir.Transpose(order)(self)
+
+    def moveaxis(self, source: int, destination: int) -> Tensor:
+        order = list(range(self.ndim))
+        moved = order.pop(normalize_axis(source, self.ndim))
+        order.insert(normalize_axis(destination, self.ndim), moved)
+        return self.transpose(order)
+
+    @property
+    def mT(self) -> Tensor:
+        """The last two axes swapped."""
+        return self.moveaxis(-1, -2)
+
+    def broadcast_to(self, shape: Iterable[int]) -> Tensor:
+        shape = tuple(shape)
+        return self if shape == self.shape else ir.Broadcast(shape)(self)
+
+    def slice_axis(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
+        return self[(slice(None),) * normalize_axis(axis, self.ndim) + (slice(start, stop, step),)]
+
+    def sum(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
+        return ir.reduce("add", self, axes, keepdims)
+
+    def prod(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
+        return ir.reduce("mul", self, axes, keepdims)
+
+    def max(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
+        return ir.reduce("max", self, axes, keepdims)
+
+    def min(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
+        return ir.reduce("min", self, axes, keepdims)
+
+    def mean(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
+        count = math.prod(self.shape[axis] for axis in normalize_axes(axes, self.ndim))
+        # Narrow types would overflow in the sum or in the count.
+        wide = self.astype("int64" if self.dtype.kind != "f" else np.promote_types(self.dtype, "float32"))
+        return (wide.sum(axes, keepdims) / count).astype(self.dtype)
+
+
+Axes = int | Iterable[int] | None
+Operand = Tensor | float
+Gradients = Sequence[Tensor | None]
