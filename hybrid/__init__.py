@@ -1,0 +1,1 @@
+"""Gluon on a compiler. Use it as MXNet: `import hybrid as mx`."""
