@@ -1,0 +1,188 @@
+#include "call.h"
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <chrono>
+#include <tuple>
+
+#include "arrays.h"
+#include "plan.h"
+
+namespace hybrid::python {
+namespace {
+
+using namespace py::literals;
+
+constexpr int64_t kUnusedSlot = -1;
+
+runtime::Callback with_gil(py::object function) {
+  return [function = std::move(function)](void* const* operands, size_t count) {
+    struct Held {
+      PyGILState_STATE state = acquire_or_park(PyGILState_Ensure);
+      ~Held() { PyGILState_Release(state); }
+    } held;
+    py::list addresses(count);
+    for (size_t index = 0; index < count; ++index) addresses[index] = reinterpret_cast<uintptr_t>(operands[index]);
+    PyObject* result = acquire_or_park([&] { return PyObject_CallOneArg(function.ptr(), addresses.ptr()); });
+    if (!result) throw py::error_already_set();
+    Py_DECREF(result);
+  };
+}
+
+// A plan with the code that it calls.
+struct LinkedPlan {
+  LinkedPlan(const std::vector<int64_t>& words, const std::vector<uintptr_t>& addresses,
+             const std::vector<py::object>& functions, py::object owner)
+      : plan({words.data(), words.size()}, addresses.size(), functions.size()), keep(std::move(owner)) {
+    for (uintptr_t address : addresses) {
+      if (!address) throw py::value_error("a kernel's address is null");
+      kernels.push_back(reinterpret_cast<runtime::Kernel>(address));
+    }
+    for (const py::object& function : functions) callbacks.push_back(with_gil(function));
+  }
+
+  runtime::Plan plan;
+  std::vector<runtime::Kernel> kernels;
+  std::vector<runtime::Callback> callbacks;
+  py::object keep;
+};
+
+enum class Role { kInput, kBound, kOutput, kArena };
+
+// The address of a C-contiguous array of `bytes` bytes. An arena may be larger.
+void* address_of(py::handle object, size_t bytes, Role role, size_t index) {
+  const auto subject = [&] {
+    constexpr const char* kNames[] = {"input ", "bound array ", "output "};
+    return role == Role::kArena ? "the arena" : kNames[static_cast<int>(role)] + std::to_string(index);
+  };
+  if (!py::isinstance<py::array>(object)) {
+    throw py::type_error(subject() + " must be a NumPy array, not " + Py_TYPE(object.ptr())->tp_name);
+  }
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  const size_t found = array.nbytes();
+  if (!(array.flags() & py::array::c_style)) throw py::value_error(subject() + " is not C-contiguous");
+  if (role == Role::kArena ? found < bytes : found != bytes) {
+    throw py::value_error(subject() + " has " + std::to_string(found) + " bytes, not " + std::to_string(bytes));
+  }
+  if (role >= Role::kOutput && !array.writeable()) throw py::value_error(subject() + " is read-only");
+  if (role == Role::kArena && bytes && reinterpret_cast<uintptr_t>(array.data()) % runtime::kAlignment) {
+    throw py::value_error("the arena is not aligned to 64 bytes");
+  }
+  return const_cast<void*>(array.data());
+}
+
+// A tuple keeps the arrays alive even if another thread changes the caller's list during the run.
+py::tuple snapshot(py::handle sequence, size_t expected, const char* what) {
+  auto items = py::reinterpret_steal<py::tuple>(PySequence_Tuple(sequence.ptr()));
+  if (!items) throw py::error_already_set();
+  if (items.size() != expected) {
+    throw py::value_error("expected " + std::to_string(expected) + what + ", not " + std::to_string(items.size()));
+  }
+  return items;
+}
+
+class Call {
+ public:
+  Call(std::shared_ptr<LinkedPlan> linked, size_t arena_bytes, std::vector<std::pair<int64_t, size_t>> inputs,
+       const std::vector<std::tuple<int64_t, std::vector<py::ssize_t>, py::object>>& outputs,
+       const std::vector<std::pair<int64_t, py::object>>& bound)
+      : linked_(std::move(linked)), arena_bytes_(arena_bytes), inputs_(std::move(inputs)), slots_(linked_->plan.slots()) {
+    std::vector<int64_t> filled;
+    for (const auto& [slot, bytes] : inputs_) {
+      if (slot != kUnusedSlot) filled.push_back(slot);
+    }
+    for (const auto& [slot, shape, dtype] : outputs) {
+      filled.push_back(slot);
+      outputs_.emplace_back(slot, ArrayType(shape, py::dtype::from_args(dtype)));
+    }
+    for (const auto& [slot, array] : bound) filled.push_back(slot);
+    linked_->plan.require_slots(filled);
+    for (const auto& [slot, array] : bound) {
+      const size_t bytes = py::isinstance<py::array>(array) ? py::array(array).nbytes() : 0;
+      slots_[slot] = address_of(array, bytes, Role::kBound, bound_.size());
+      bound_.push_back(array);
+    }
+  }
+
+  py::list operator()(py::handle inputs, py::handle arena, py::handle into) const {
+    return with_frame(inputs, arena, into, [&](const runtime::Frame& frame) { linked_->plan.run(frame); });
+  }
+
+  std::vector<double> profile(py::handle inputs, int repeats) const {
+    if (repeats < 1) throw py::value_error("repeats must be at least 1, not " + std::to_string(repeats));
+    const runtime::Plan& plan = linked_->plan;
+    std::vector<std::vector<double>> samples(plan.steps(), std::vector<double>(repeats));
+    with_frame(inputs, py::none(), py::none(), [&](const runtime::Frame& frame) {
+      for (int repeat = 0; repeat < repeats; ++repeat) {
+        for (size_t step = 0; step < plan.steps(); ++step) {
+          const auto start = std::chrono::steady_clock::now();
+          plan.run_step(step, frame);
+          samples[step][repeat] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+        }
+      }
+    });
+    std::vector<double> medians;
+    for (std::vector<double>& seconds : samples) {
+      std::sort(seconds.begin(), seconds.end());
+      medians.push_back((seconds[(repeats - 1) / 2] + seconds[repeats / 2]) / 2);
+    }
+    return medians;
+  }
+
+ private:
+  // Fills the slots, runs `work` without the GIL, and returns the outputs.
+  template <class Work>
+  py::list with_frame(py::handle inputs, py::handle arena, py::handle into, Work work) const {
+    const Lease table_block = lease(linked_->plan.table_size() * sizeof(void*));
+    void** table = static_cast<void**>(table_block->data);
+    std::copy(slots_.begin(), slots_.end(), table);
+
+    const py::tuple given = snapshot(inputs, inputs_.size(), " inputs");
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      const auto [slot, bytes] = inputs_[index];
+      if (slot != kUnusedSlot) table[slot] = address_of(PyTuple_GET_ITEM(given.ptr(), index), bytes, Role::kInput, index);
+    }
+
+    const py::object targets = into.is_none() ? py::object() : snapshot(into, outputs_.size(), " items in `into`");
+    py::list results(outputs_.size());
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      const auto& [slot, type] = outputs_[index];
+      const py::handle target = targets ? PyTuple_GET_ITEM(targets.ptr(), index) : Py_None;
+      py::object result = target.is_none() ? type.allocate() : py::reinterpret_borrow<py::object>(target);
+      table[slot] = address_of(result, type.bytes, Role::kOutput, index);
+      PyList_SET_ITEM(results.ptr(), index, result.release().ptr());
+    }
+
+    const Lease leased = arena.is_none() ? lease(arena_bytes_) : nullptr;
+    table[0] = leased ? leased->data : address_of(arena, arena_bytes_, Role::kArena, 0);
+    const runtime::Frame frame{table, linked_->kernels.data(), linked_->callbacks.data(), threads()};
+    without_gil([&] { work(frame); });
+    return results;
+  }
+
+  std::shared_ptr<LinkedPlan> linked_;
+  size_t arena_bytes_;
+  std::vector<std::pair<int64_t, size_t>> inputs_;
+  std::vector<std::pair<int64_t, ArrayType>> outputs_;
+  std::vector<void*> slots_;  // with the bound arrays filled in
+  std::vector<py::object> bound_;
+};
+
+}  // namespace
+
+void bind_calls(py::module_& module) {
+  py::class_<LinkedPlan, std::shared_ptr<LinkedPlan>>(module, "Plan")
+      .def(py::init<const std::vector<int64_t>&, const std::vector<uintptr_t>&, const std::vector<py::object>&,
+                    py::object>(),
+           "words"_a, "kernels"_a, "callbacks"_a, "keep"_a);
+  py::class_<Call>(module, "Call")
+      .def(py::init<std::shared_ptr<LinkedPlan>, size_t, std::vector<std::pair<int64_t, size_t>>,
+                    const std::vector<std::tuple<int64_t, std::vector<py::ssize_t>, py::object>>&,
+                    const std::vector<std::pair<int64_t, py::object>>&>(),
+           "plan"_a.none(false), "arena_bytes"_a, "inputs"_a, "outputs"_a, "bound"_a)
+      .def("__call__", &Call::operator(), "inputs"_a, "arena"_a = py::none(), "into"_a = py::none())
+      .def("profile", &Call::profile, "inputs"_a, "repeats"_a);
+}
+
+}  // namespace hybrid::python

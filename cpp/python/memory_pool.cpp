@@ -1,0 +1,106 @@
+#include "memory_pool.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+#include "plan.h"
+
+namespace hybrid::runtime {
+namespace {
+
+constexpr size_t kHugePage = 2 << 20;
+constexpr size_t kLargestBlock = size_t{1} << 46;
+constexpr size_t kMostIdleBytes = size_t{2} << 30;
+constexpr size_t kSlackBytes = 64 << 20;
+
+struct SizeClass {
+  size_t index, bytes;
+};
+
+// Multiples of 64 bytes up to 1 KB, then eight sizes to each doubling.
+SizeClass classify(size_t bytes) {
+  const size_t last_line = (std::max<size_t>(bytes, 1) - 1) / kAlignment;
+  const size_t shift = 60 - __builtin_clzll(last_line | 8), step = last_line >> shift;
+  return {8 * shift + step, ((step + 1) << shift) * kAlignment};
+}
+
+void* allocate(size_t bytes) {
+  if (bytes < kHugePage) return std::aligned_alloc(kAlignment, bytes);
+  void* mapping = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  const size_t lead = -reinterpret_cast<uintptr_t>(mapping) % kHugePage;
+  char* data = static_cast<char*>(mapping) + lead;
+  if (lead) munmap(mapping, lead);
+  munmap(data + bytes, kHugePage - lead);
+  madvise(data, bytes, MADV_HUGEPAGE);
+  return data;
+}
+
+void destroy(MemoryPool::Block* block) {
+  if (block->bytes < kHugePage) {
+    std::free(block->data);
+  } else {
+    munmap(block->data, block->bytes);
+  }
+  delete block;
+}
+
+}  // namespace
+
+MemoryPool::MemoryPool()
+    : idle_(classify(kLargestBlock).index + 1),
+      limit_(std::min<size_t>(kMostIdleBytes, sysconf(_SC_PHYS_PAGES) / 8 * sysconf(_SC_PAGESIZE))) {}
+
+MemoryPool::Block* MemoryPool::take(size_t bytes) {
+  if (bytes > kLargestBlock) throw std::bad_alloc();
+  const SizeClass size = classify(bytes);
+  Block* block;
+  if (auto& idle = idle_[size.index]; !idle.empty()) {
+    block = idle.back();
+    idle.pop_back();
+    idle_bytes_ -= size.bytes;
+  } else {
+    // However many sizes come and go, the pool stays in proportion to what the program has needed at once.
+    const size_t live = live_bytes_ + size.bytes, peak = std::max(peak_bytes_, live);
+    shrink_to(peak + peak / 2 + kSlackBytes - live);
+    auto fresh = std::make_unique<Block>(Block{nullptr, size.bytes, size.index, 0});
+    if (!(fresh->data = allocate(size.bytes))) {
+      shrink_to(0);
+      if (!(fresh->data = allocate(size.bytes))) throw std::bad_alloc();
+    }
+    block = fresh.release();
+  }
+  live_bytes_ += size.bytes;
+  peak_bytes_ = std::max(peak_bytes_, live_bytes_);
+  return block;
+}
+
+void MemoryPool::give_back(Block* block) noexcept {
+  live_bytes_ -= block->bytes;
+  if (block->bytes > limit_) return destroy(block);
+  shrink_to(limit_ - block->bytes);
+  try {
+    idle_[block->size_class].push_back(block);
+  } catch (const std::bad_alloc&) {
+    return destroy(block);
+  }
+  block->freed_at = ++clock_;
+  idle_bytes_ += block->bytes;
+}
+
+void MemoryPool::shrink_to(size_t bytes) noexcept {
+  const auto age = [](const std::deque<Block*>& idle) { return idle.empty() ? UINT64_MAX : idle.front()->freed_at; };
+  while (idle_bytes_ > bytes) {
+    auto& oldest = *std::min_element(idle_.begin(), idle_.end(), [&](auto& a, auto& b) { return age(a) < age(b); });
+    idle_bytes_ -= oldest.front()->bytes;
+    destroy(oldest.front());
+    oldest.pop_front();
+  }
+}
+
+}  // namespace hybrid::runtime

@@ -1,0 +1,180 @@
+#include "routines.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <type_traits>
+
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+#define HYBRID_WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define HYBRID_WIDEST_VECTORS
+#endif
+
+namespace hybrid::runtime {
+namespace {
+
+constexpr int64_t kParallelSortElements = 1 << 10;
+constexpr int64_t kParallelSumElements = 1 << 14;
+constexpr int64_t kRadixSortLength = 96;
+constexpr int64_t kBoxesPerCheck = 256;
+
+template <class Row>
+void for_rows(ThreadPool& pool, int64_t rows, bool parallel, Row row) {
+  const auto range = [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) row(index);
+  };
+  parallel ? pool.for_ranges(rows, range) : range(0, rows);
+}
+
+// An unsigned number that sorts as `value` should: both zeros tie, and NaN is last in either direction.
+template <class T>
+auto sort_key(T value, bool descending) {
+  using Key = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  constexpr Key kSign = Key{1} << (8 * sizeof(T) - 1);
+  Key key;
+  std::memcpy(&key, &value, sizeof key);
+  if constexpr (std::is_floating_point_v<T>) {
+    if (value != value) return ~Key{0};
+    key = key & kSign ? Key{0} - key : key | kSign;
+  } else {
+    key ^= kSign;
+  }
+  return descending ? ~key : key;
+}
+
+// Sorts 32-bit positions a byte of the key at a time, to and fro between the two halves of `order`.
+template <class T>
+void radix_argsort(const T* data, int64_t* order, int64_t length, bool descending) {
+  typedef uint32_t __attribute__((may_alias)) Position;
+  uint32_t starts[sizeof(T)][256] = {};
+  Position *from = reinterpret_cast<Position*>(order), *to = from + length;
+  for (int64_t index = 0; index < length; ++index) {
+    from[index] = static_cast<uint32_t>(index);
+    const auto key = sort_key(data[index], descending);
+    for (size_t byte = 0; byte < sizeof(T); ++byte) ++starts[byte][key >> 8 * byte & 255];
+  }
+  for (size_t byte = 0; byte < sizeof(T); ++byte) {
+    std::exclusive_scan(starts[byte], starts[byte] + 256, starts[byte], uint32_t{0});
+    for (int64_t index = 0; index < length; ++index) {
+      to[starts[byte][sort_key(data[from[index]], descending) >> 8 * byte & 255]++] = from[index];
+    }
+    std::swap(from, to);
+  }
+  // An even number of passes ends in the first half, which widens in place from the back.
+  for (int64_t index = length - 1; index >= 0; --index) order[index] = from[index];
+}
+
+template <class T>
+void argsort(const T* data, int64_t* order, int64_t length, bool descending) {
+  if (length >= kRadixSortLength && length <= UINT32_MAX) return radix_argsort(data, order, length, descending);
+  std::iota(order, order + length, 0);
+  std::sort(order, order + length, [&](int64_t a, int64_t b) {
+    return std::pair(sort_key(data[a], descending), a) < std::pair(sort_key(data[b], descending), b);
+  });
+}
+
+template <class T>
+void cumulative_sum(const T* data, T* totals, int64_t length) {
+  // Integers wrap, as NumPy's do.
+  std::conditional_t<std::is_floating_point_v<T>, double, uint64_t> total = 0;
+  for (int64_t index = 0; index < length; ++index) totals[index] = static_cast<T>(total += data[index]);
+}
+
+// The boxes of one class that have stayed so far, a column to a coordinate so that `overlaps` vectorises.
+template <class T>
+struct Survivors {
+  T *left, *top, *right, *bottom, *area;
+  int64_t count;
+
+  // NaN passes through, so a box with a NaN in it overlaps nothing.
+  static T extent(T low, T high) { return high - low < 0 ? 0 : high - low; }
+  static T area_of(const T* box) { return extent(box[0], box[2]) * extent(box[1], box[3]); }
+
+  void add(const T* box) {
+    left[count] = box[0], top[count] = box[1], right[count] = box[2], bottom[count] = box[3];
+    area[count++] = area_of(box);
+  }
+
+  __attribute__((always_inline)) bool overlaps(const T* box, T threshold) const {
+    const T x0 = box[0], y0 = box[1], x1 = box[2], y1 = box[3], own = area_of(box);
+    for (int64_t start = 0; start < count; start += kBoxesPerCheck) {
+      int hits = 0;
+      for (int64_t i = start, end = std::min(count, start + kBoxesPerCheck); i < end; ++i) {
+        const T a0 = left[i], b0 = top[i], a1 = right[i], b1 = bottom[i];
+        const T shared = extent(a0 > x0 ? a0 : x0, a1 < x1 ? a1 : x1) * extent(b0 > y0 ? b0 : y0, b1 < y1 ? b1 : y1);
+        hits += shared / (area[i] + own - shared) > threshold;
+      }
+      if (hits) return true;
+    }
+    return false;
+  }
+};
+
+HYBRID_WIDEST_VECTORS bool overlaps(const Survivors<float>& survivors, const float* box, float threshold) {
+  return survivors.overlaps(box, threshold);
+}
+
+HYBRID_WIDEST_VECTORS bool overlaps(const Survivors<double>& survivors, const double* box, double threshold) {
+  return survivors.overlaps(box, threshold);
+}
+
+template <class T>
+void suppress(const T* boxes, const uint32_t* classes, const uint8_t* valid, uint8_t* kept, uint64_t* scratch,
+              int64_t count, T threshold) {
+  // Classes do not interact, so boxes are visited by class and then by rank.
+  uint64_t* const queue = scratch;
+  int64_t queued = 0;
+  for (int64_t rank = 0; rank < count; ++rank) {
+    if (valid[rank]) queue[queued++] = uint64_t{classes[rank]} << 32 | rank;
+    kept[rank] = 0;
+  }
+  if (!std::is_sorted(queue, queue + queued)) std::sort(queue, queue + queued);
+
+  constexpr int64_t kLine = 64 / sizeof(T);
+  const int64_t pitch = (count + kLine - 1) / kLine * kLine;
+  T* const columns = reinterpret_cast<T*>(scratch + (count + 7) / 8 * 8);
+  Survivors<T> survivors{columns, columns + pitch, columns + 2 * pitch, columns + 3 * pitch, columns + 4 * pitch, 0};
+  for (int64_t index = 0; index < queued; ++index) {
+    if (index && queue[index] >> 32 != queue[index - 1] >> 32) survivors.count = 0;
+    const int64_t rank = queue[index] & UINT32_MAX;
+    if (overlaps(survivors, boxes + 4 * rank, threshold)) continue;
+    survivors.add(boxes + 4 * rank);
+    kept[rank] = 1;
+  }
+}
+
+template <class T>
+void run_typed(Routine routine, const int64_t* parameters, void* const* operands, ThreadPool& pool) {
+  const int64_t rows = parameters[1], length = parameters[2];
+  const T* data = static_cast<const T*>(operands[0]);
+  if (routine == Routine::kArgSort) {
+    for_rows(pool, rows, rows * length >= kParallelSortElements, [&](int64_t row) {
+      argsort(data + row * length, static_cast<int64_t*>(operands[1]) + row * length, length, parameters[3] != 0);
+    });
+  } else if (routine == Routine::kCumulativeSum) {
+    for_rows(pool, rows, rows * length >= kParallelSumElements, [&](int64_t row) {
+      cumulative_sum(data + row * length, static_cast<T*>(operands[1]) + row * length, length);
+    });
+  } else if constexpr (std::is_floating_point_v<T>) {
+    double threshold;
+    std::memcpy(&threshold, &parameters[3], sizeof threshold);
+    for (int64_t start = 0; start < rows * length; start += length) {
+      suppress(data + 4 * start, static_cast<const uint32_t*>(operands[1]) + start,
+               static_cast<const uint8_t*>(operands[2]) + start, static_cast<uint8_t*>(operands[3]) + start,
+               static_cast<uint64_t*>(operands[4]), length, static_cast<T>(threshold));
+    }
+  }
+}
+
+}  // namespace
+
+void run_routine(Routine routine, const int64_t* parameters, void* const* operands, ThreadPool& pool) {
+  switch (static_cast<Element>(parameters[0])) {
+    case Element::kFloat32: return run_typed<float>(routine, parameters, operands, pool);
+    case Element::kFloat64: return run_typed<double>(routine, parameters, operands, pool);
+    case Element::kInt64: return run_typed<int64_t>(routine, parameters, operands, pool);
+  }
+}
+
+}  // namespace hybrid::runtime

@@ -1,0 +1,54 @@
+"""The C++ plan executor, its thread pool and its memory pool."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.typing import DTypeLike, NDArray
+
+class Plan:
+    """A checked `hybrid_codegen.plan.Plan.encode()` with its kernels' addresses. It keeps `keep` alive."""
+
+    def __init__(
+        self,
+        words: Sequence[int],
+        kernels: Sequence[int],
+        callbacks: Sequence[Callable[[list[int]], None]],
+        keep: object,
+    ) -> None: ...
+
+class Call:
+    """A plan and what fills its slots: inputs `(slot, bytes)`, outputs `(slot, shape, dtype)` and fixed arrays.
+
+    An input whose slot is -1 is unused, and may be None. Several threads may call at once.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        arena_bytes: int,
+        inputs: Sequence[tuple[int, int]],
+        outputs: Sequence[tuple[int, Sequence[int], DTypeLike]],
+        bound: Sequence[tuple[int, NDArray[Any]]],
+    ) -> None: ...
+    def __call__(
+        self,
+        inputs: Sequence[NDArray[Any] | None],
+        arena: NDArray[Any] | None = None,
+        into: Sequence[NDArray[Any] | None] | None = None,
+    ) -> list[NDArray[Any]]:
+        """Run without the GIL. The arena and the outputs come from the memory pool unless they are given."""
+
+    def profile(self, inputs: Sequence[NDArray[Any] | None], repeats: int) -> list[float]:
+        """The median seconds of each top-level step over `repeats` runs."""
+
+def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+    """An uninitialised array from the memory pool, aligned to 64 bytes."""
+
+def copy(array: NDArray[Any]) -> NDArray[Any]:
+    """A C-contiguous copy from the memory pool."""
+
+def idle_bytes() -> int:
+    """How much freed memory the pool holds for reuse."""
+
+def num_threads() -> int: ...
+def set_num_threads(count: int) -> None: ...
