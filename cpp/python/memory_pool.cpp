@@ -13,7 +13,6 @@
 namespace hybrid::runtime {
 namespace {
 
-constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kLargestBlock = size_t{1} << 46;
 constexpr size_t kMostIdleBytes = size_t{2} << 30;
 constexpr size_t kSlackBytes = 64 << 20;

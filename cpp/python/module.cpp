@@ -3,6 +3,7 @@
 
 #include "arrays.h"
 #include "call.h"
+#include "model.h"
 
 PYBIND11_MODULE(hybrid_runtime, module) {
   using namespace hybrid::python;
@@ -10,6 +11,7 @@ PYBIND11_MODULE(hybrid_runtime, module) {
 
   threads();  // reads the environment now, and reports a bad thread count at import
   bind_calls(module);
+  bind_models(module);
   module.def(
       "empty",
       [](std::vector<py::ssize_t> shape, const py::object& dtype) {

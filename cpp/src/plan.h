@@ -15,6 +15,7 @@
 namespace hybrid::runtime {
 
 constexpr size_t kAlignment = 64;
+constexpr size_t kHugePage = 2 << 20;
 
 using Callback = std::function<void(void* const* operands, size_t count)>;
 

@@ -52,3 +52,47 @@ def idle_bytes() -> int:
 
 def num_threads() -> int: ...
 def set_num_threads(count: int) -> None: ...
+
+MODEL_FORMAT: int
+
+class TensorSpec:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int
+    slot: int
+
+class Signature:
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    arena_bytes: int
+    key_slot: int  # -1 if it draws no random numbers
+    blocks: list[tuple[int, int]]  # slot and block number
+    kernels: list[int]
+    plan: list[int]
+
+class ModelInfo:
+    format: int
+    architecture: str
+    target: str
+    features: list[str]
+    kernel_count: int
+    block_bytes: list[int]
+    signatures: list[Signature]
+
+class LoadedModel:
+    """A compiled model, checked and mapped. A bad file raises OSError or ValueError."""
+
+    info: ModelInfo
+    def __init__(self, path: bytes) -> None: ...
+    def kernel(self, number: int) -> int:
+        """A kernel's address."""
+
+    def block(self, number: int) -> NDArray[Any]:
+        """The bytes of a packed weight or a constant."""
+
+def describe_model(path: bytes) -> ModelInfo:
+    """Check a compiled model and read its descriptor, without mapping or running any of it."""
+
+def seal_model(path: bytes) -> None:
+    """Write the checksum into a model that has just been linked."""

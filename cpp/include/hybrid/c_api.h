@@ -1,0 +1,89 @@
+/* Runs a model made by `hybrid-tools compile`. This is the stable ABI; <hybrid/model.h> wraps it for C++.
+ *
+ * A model is read-only, and any number of threads may use it. A context holds the buffers of one run, and is for one
+ * thread at a time. A compiled model is native code: load only files that you would run as programs. */
+#ifndef HYBRID_C_API_H
+#define HYBRID_C_API_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct hybrid_model hybrid_model;
+typedef struct hybrid_context hybrid_context;
+
+typedef enum hybrid_status {
+  HYBRID_OK = 0,
+  HYBRID_CANNOT_READ = 1,  /* the file is missing or unreadable */
+  HYBRID_BAD_MODEL = 2,    /* it is no model, or is cut or damaged */
+  HYBRID_UNSUPPORTED = 3,  /* it needs a newer runtime or another CPU */
+  HYBRID_BAD_ARGUMENT = 4, /* a wrong name, index, dtype, shape or thread count */
+  HYBRID_OUT_OF_MEMORY = 5
+} hybrid_status;
+
+/* The numbers are those of .params files. */
+typedef enum hybrid_dtype {
+  HYBRID_FLOAT32 = 0,
+  HYBRID_FLOAT64 = 1,
+  HYBRID_FLOAT16 = 2,
+  HYBRID_UINT8 = 3,
+  HYBRID_INT32 = 4,
+  HYBRID_INT8 = 5,
+  HYBRID_INT64 = 6,
+  HYBRID_BOOL = 7
+} hybrid_dtype;
+
+typedef enum hybrid_side { HYBRID_INPUT = 0, HYBRID_OUTPUT = 1 } hybrid_side;
+
+/* A dense row-major array. Its pointers last as long as the model or context that it came from. */
+typedef struct hybrid_tensor {
+  const char* name;
+  hybrid_dtype dtype;
+  size_t rank;
+  const int64_t* shape;
+  size_t size; /* in elements */
+  size_t bytes;
+  void* data; /* aligned to 64 bytes; null when it comes from hybrid_model_tensor */
+} hybrid_tensor;
+
+/* Why this thread's last failed call failed. */
+const char* hybrid_last_error(void);
+
+const char* hybrid_dtype_name(hybrid_dtype dtype);
+
+hybrid_status hybrid_model_load(const char* path, hybrid_model** model);
+/* Contexts keep what they need of the model, so it may be freed before them. */
+void hybrid_model_free(hybrid_model* model);
+const char* hybrid_model_target(const hybrid_model* model);
+
+/* A signature is one set of input shapes that the model was compiled for. All have the same names. */
+size_t hybrid_model_signature_count(const hybrid_model* model);
+size_t hybrid_model_tensor_count(const hybrid_model* model, hybrid_side side);
+hybrid_status hybrid_model_find_tensor(const hybrid_model* model, hybrid_side side, const char* name, size_t* index);
+hybrid_status hybrid_model_tensor(const hybrid_model* model, size_t signature, hybrid_side side, size_t index,
+                                  hybrid_tensor* tensor);
+/* The first signature with these input shapes. Only the name, rank and shape of each of `inputs` are read. */
+hybrid_status hybrid_model_find_signature(const hybrid_model* model, const hybrid_tensor* inputs, size_t count,
+                                          size_t* signature);
+
+/* Starts at signature 0, with inputs of zeros. `threads` includes the caller; 0 means HYBRID_NUM_THREADS, else
+ * OMP_NUM_THREADS, else the CPUs that the process may use. */
+hybrid_status hybrid_context_create(const hybrid_model* model, int threads, hybrid_context** context);
+void hybrid_context_free(hybrid_context* context);
+hybrid_status hybrid_context_set_threads(hybrid_context* context, int threads);
+/* Restarts the random numbers of a model that draws any. A new context has seed 0. */
+hybrid_status hybrid_context_seed(hybrid_context* context, uint64_t seed);
+/* Changes the tensors' shapes, but not their addresses. */
+hybrid_status hybrid_context_select(hybrid_context* context, size_t signature);
+hybrid_status hybrid_context_tensor(hybrid_context* context, hybrid_side side, size_t index, hybrid_tensor* tensor);
+/* Computes the outputs from the inputs, which it leaves as they are. It allocates nothing. */
+hybrid_status hybrid_context_run(hybrid_context* context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

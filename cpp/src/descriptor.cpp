@@ -1,0 +1,90 @@
+#include "descriptor.h"
+
+#include <algorithm>
+
+namespace hybrid::runtime {
+namespace {
+
+constexpr int64_t kMaxBytes = int64_t{1} << 46;
+constexpr int64_t kMaxRank = 64;
+constexpr int64_t kMaxSignatures = 1024;
+
+template <class Read>
+auto read_list(Words& words, const char* what, Read read) {
+  std::vector<decltype(read())> items;
+  for (int64_t left = words.count(what); left > 0; --left) items.push_back(read());
+  return items;
+}
+
+std::string read_text(Words& words) {
+  const int64_t length = words.take("a name's length", 0, 8 * words.left());
+  return {reinterpret_cast<const char*>(words.skip((length + 7) / 8, "a name")), static_cast<size_t>(length)};
+}
+
+TensorSpec read_tensor(Words& words, int64_t lowest_slot) {
+  TensorSpec tensor{read_text(words), static_cast<hybrid_dtype>(words.take("a dtype", 0, HYBRID_BOOL)), {}, 0, 0};
+  tensor.bytes = kDTypes[tensor.dtype].bytes;
+  for (int64_t left = words.take("a rank", 0, kMaxRank); left > 0; --left) {
+    tensor.shape.push_back(words.take("an extent", 0, kMaxBytes / std::max<int64_t>(tensor.bytes, 1)));
+    tensor.bytes *= tensor.shape.back();
+  }
+  tensor.slot = words.take("a tensor's slot", lowest_slot);
+  return tensor;
+}
+
+void check_slots(const Signature& signature) {
+  std::vector<int64_t> filled{signature.key_slot};
+  for (const auto& side : signature.tensors) {
+    for (const TensorSpec& tensor : side) filled.push_back(tensor.slot);
+  }
+  for (const auto& [slot, block] : signature.blocks) filled.push_back(slot);
+  filled.erase(std::remove(filled.begin(), filled.end(), kNoSlot), filled.end());
+  signature.plan.require_slots(filled);
+  std::sort(filled.begin(), filled.end());
+  if (std::adjacent_find(filled.begin(), filled.end()) != filled.end()) {
+    throw std::invalid_argument("two arrays share a slot");
+  }
+}
+
+Signature read_signature(Words& words, const Descriptor& file) {
+  const int64_t last_block = static_cast<int64_t>(file.block_bytes.size()) - 1;
+  auto inputs = read_list(words, "the input count", [&] { return read_tensor(words, kNoSlot); });
+  auto outputs = read_list(words, "the output count", [&] { return read_tensor(words, 1); });
+  const int64_t arena_bytes = words.take("the arena's size", 0, kMaxBytes);
+  const int64_t key_slot = words.take("the key's slot", kNoSlot);
+  auto blocks = read_list(words, "a block count", [&] {
+    return std::pair{words.take("a block's slot", 1), words.take("a block number", 0, last_block)};
+  });
+  auto kernels = read_list(words, "a kernel count", [&] { return words.take("a kernel", 0, file.kernel_count - 1); });
+  auto plan_words = read_list(words, "the plan's length", [&] { return words.take("the plan", INT64_MIN); });
+  Plan plan({plan_words.data(), plan_words.size()}, kernels.size(), 0);
+  Signature signature{{std::move(inputs), std::move(outputs)}, arena_bytes, key_slot, std::move(blocks),
+                      std::move(kernels), std::move(plan_words), std::move(plan)};
+  check_slots(signature);
+  return signature;
+}
+
+bool same_names(const std::vector<TensorSpec>& a, const std::vector<TensorSpec>& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](auto& x, auto& y) { return x.name == y.name; });
+}
+
+}  // namespace
+
+Descriptor read_descriptor(Words words) {
+  Descriptor file;
+  file.target = read_text(words);
+  file.features = read_list(words, "the feature count", [&] { return read_text(words); });
+  file.kernel_count = words.take("the number of kernels", 0, words.left());
+  file.block_bytes = read_list(words, "the number of blocks", [&] { return words.take("a block's size", 0, kMaxBytes); });
+  for (int64_t left = words.take("the signature count", 1, kMaxSignatures); left > 0; --left) {
+    file.signatures.push_back(read_signature(words, file));
+    const auto &first = file.signatures.front().tensors, &last = file.signatures.back().tensors;
+    if (!std::equal(first.begin(), first.end(), last.begin(), same_names)) {
+      throw std::invalid_argument("its signatures have different names");
+    }
+  }
+  words.finish();
+  return file;
+}
+
+}  // namespace hybrid::runtime
