@@ -1,1 +1,31 @@
 """Gluon on a compiler. Use it as MXNet: `import hybrid as mx`."""
+
+# isort: off
+from hybrid import ndarray  # first, since the engine and it import each other
+
+# isort: on
+from hybrid import autograd, base, context, random, util
+from hybrid import ndarray as nd
+from hybrid import random as rnd
+from hybrid.base import MXNetError
+from hybrid.context import Context, cpu, cpu_pinned, current_context, gpu
+
+__version__ = "0.1.0"
+
+
+__all__ = [
+    "Context",
+    "MXNetError",
+    "autograd",
+    "base",
+    "context",
+    "cpu",
+    "cpu_pinned",
+    "current_context",
+    "gpu",
+    "nd",
+    "ndarray",
+    "random",
+    "rnd",
+    "util",
+]

@@ -1,0 +1,1 @@
+"""Runs graphs on NDArrays, and records them for autograd."""

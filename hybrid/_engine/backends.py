@@ -1,0 +1,122 @@
+"""The three ways to run a graph, and the choice between them for an eager operator."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import hybrid_ir as ir
+from hybrid_ir import Array
+
+# Multiply-adds from which BLAS may start threads, which would then spin against ours.
+_PRODUCTS = 1 << 16
+# Elements touched, over all passes, from which a compile of some 20 ms pays within a hundred calls or so.
+_FUSED_WORK, _PLAIN_WORK = 1 << 18, 1 << 20
+# How many elementwise passes NumPy needs for one element of these.
+_WINDOW_COST, _PYTHON_COST = 64, 256
+_FREE = (ir.Reshape, ir.Broadcast, ir.Constant, ir.WithGradient)
+
+
+class Backend(NamedTuple):
+    """Each function gives an executor, and the arrays that must go before the graph's own inputs."""
+
+    plain: Callable[[ir.Graph, int], tuple[Any, Sequence[Array]]]
+    joint: Callable[[ir.Joint], tuple[Any, Sequence[Array]]]
+
+
+def _codegen() -> Any:
+    import hybrid_codegen  # loading LLVM takes longer than all the rest of `import hybrid`
+
+    return hybrid_codegen
+
+
+@dataclass(frozen=True)
+class _Structure:
+    """A graph that compares by what it computes."""
+
+    key: Hashable
+    graph: ir.Graph = field(compare=False)
+
+
+def _lift_scalars(graph: ir.Graph) -> tuple[_Structure, list[Array]]:
+    """`graph` with its scalar constants as leading inputs, and their values."""
+    # Constants that happen to be equal are not merged, so the structure is the same whatever their values.
+    constants = [node for node in graph.nodes if isinstance(node.primitive, ir.Constant)]
+    scalars = [node for node in constants if not node.results[0].shape]
+    sources = [*(node.results[0] for node in scalars), *graph.inputs]
+    inputs = [ir.placeholder(*source.type) for source in sources]
+    results = ir.Graph(sources, graph.results).inline(inputs)
+    count = len(graph.outputs)
+    updates = {len(scalars) + at: value for at, value in zip(graph.updates, results[count:], strict=True)}
+    lifted = ir.simplify(ir.Graph(inputs, results[:count], updates))
+    tensors = [*inputs, *(result for node in lifted.nodes for result in node.results)]
+    number = {tensor: at for at, tensor in enumerate(tensors)}.__getitem__
+    steps = tuple((node.primitive, *map(number, node.operands)) for node in lifted.nodes)
+    key = (tuple(x.type for x in inputs), steps, tuple(map(number, lifted.results)), tuple(updates))
+    return _Structure(key, lifted), [node.primitive.evaluate().copy() for node in scalars]
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_plain(structure: _Structure, weights: int) -> Any:
+    return _codegen().Compiled(structure.graph, weights)
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_joint(structure: _Structure, inputs: int, outputs: int) -> Any:
+    return _codegen().CompiledJoint(ir.Joint(structure.graph, inputs, outputs))
+
+
+def _lifted_plain(graph: ir.Graph, weights: int) -> tuple[Any, Sequence[Array]]:
+    structure, scalars = _lift_scalars(graph)
+    return _shared_plain(structure, weights), scalars
+
+
+def _lifted_joint(joint: ir.Joint) -> tuple[Any, Sequence[Array]]:
+    structure, scalars = _lift_scalars(joint.graph)
+    return _shared_joint(structure, len(scalars) + joint.inputs, joint.outputs), scalars
+
+
+INTERPRETED = Backend(
+    lambda graph, weights: (ir.Interpreted(graph, weights), ()), lambda joint: (ir.InterpretedJoint(joint), ())
+)
+COMPILED = Backend(
+    lambda graph, weights: (_codegen().Compiled(graph, weights), ()),
+    lambda joint: (_codegen().CompiledJoint(joint), ()),
+)
+# Compiled once for all values of the graph's scalars, so that one that changes at each call costs no compile.
+COMPILED_FOR_ANY_SCALARS = Backend(_lifted_plain, _lifted_joint)
+
+
+def is_heavy(graph: ir.Graph) -> bool:
+    """Whether to compile. Only the graph counts, never how often it ran, so that runs repeat bit for bit."""
+    passes = []
+    for node in graph.nodes:
+        primitive = node.primitive
+        if isinstance(primitive, ir.Scan) or _products(node) >= _PRODUCTS:
+            return True
+        if isinstance(primitive, _FREE):
+            continue
+        moved = node.results if isinstance(primitive, ir.Slice | ir.Gather) else (*node.results, *node.operands)
+        size = max((tensor.size for tensor in moved), default=0)
+        if isinstance(primitive, ir.Unfold | ir.Fold):
+            size *= _WINDOW_COST
+        elif isinstance(primitive, ir.Suppress) or primitive in (ir.Elementwise("erf"), ir.Elementwise("lgamma")):
+            size *= _PYTHON_COST
+        passes.append(size)
+    work = sum(passes)
+    return work >= (_FUSED_WORK if work >= 2 * max(passes, default=0) else _PLAIN_WORK)
+
+
+def _products(node: ir.Node) -> int:
+    if isinstance(node.primitive, ir.MatMul):
+        return node.results[0].size * node.operands[0].shape[-1]
+    if isinstance(node.primitive, ir.Conv):
+        output, weight = node.results[0], node.operands[1]
+    elif isinstance(node.primitive, ir.ConvDataGrad):
+        output, weight = node.operands
+    elif isinstance(node.primitive, ir.ConvWeightGrad):
+        output, weight = node.operands[1], node.results[0]
+    else:
+        return 0
+    return output.size * math.prod(weight.shape[1:])

@@ -1,0 +1,245 @@
+"""A graph as a function of NDArrays: for an eager operator, a hybridized block or an optimizer step alike."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._engine import backends, modes, rng, tape
+from hybrid._engine.storage import Storage, epoch
+from hybrid.base import MXNetError
+from hybrid.context import current_context
+from hybrid.ndarray import ndarray as arrays
+from hybrid_ir import Array
+
+if TYPE_CHECKING:
+    from hybrid.ndarray.ndarray import NDArray
+
+Run = Callable[[Sequence[Array]], list[Array]]
+_modes = modes.current
+
+
+class _Packed(NamedTuple):
+    """An executor bound to weights as they were at `versions`."""
+
+    executor: Any
+    weights: list[Array]
+    versions: list[int]
+    run: Run
+
+
+class Program:
+    """Call it on arrays of exactly the graph's input types, less the random key. The last `weights` seldom change.
+
+    Executors are built on first use and without a lock, which a fork could leave held: threads that race build twins.
+    """
+
+    def __init__(
+        self,
+        graph: ir.Graph,
+        draws: int = 0,
+        weights: int = 0,
+        compiled: bool | backends.Backend = True,
+        name: str = "a hybridized block",
+    ) -> None:
+        self.graph, self.draws, self.name = graph, draws, name
+        if isinstance(compiled, bool):
+            compiled = backends.COMPILED if compiled else backends.INTERPRETED
+        self._backend = compiled
+        self._keys = 1 if draws else 0
+        self._updated = [position - self._keys for position in graph.updates]
+        # Weights that each run changes would have to be packed for each run.
+        changing = any(position >= len(graph.inputs) - weights for position in graph.updates)
+        self._weights = 0 if changing else weights
+        self._plain: tuple[Any, Sequence[Array]] | None = None
+        self._joints: dict[tuple[int, ...], tuple[Any, Sequence[Array]]] = {}
+        self._gradients: dict[tuple[int, ...], tuple[Program, list[int]]] = {}
+
+    @property
+    def executor(self) -> Any:
+        """What runs the graph when nothing is recorded."""
+        return (self._plain or self._build())[0]
+
+    def __call__(self, inputs: Sequence[NDArray]) -> list[NDArray]:
+        if _modes.recording and self.graph.outputs:
+            wanted = tuple([at for at, array in enumerate(inputs) if array._port[0].alive])
+            if wanted:
+                return self._record(inputs, wanted)
+        run, leading = self._plain or self._build()
+        context = inputs[0]._context if inputs else current_context()
+        if self._weights:
+            weights = inputs[-self._weights :]
+            home = weights[0]._storage
+            home.packed = packed = self._pack(weights, home.packed)
+            run, inputs = packed.run, inputs[: -self._weights]
+        if self.draws:
+            leading = [*leading, rng.reserve(self.draws)]
+        if self._updated:
+            results = self._update(run, leading, inputs)
+        else:
+            results = run([*leading, *[array._data for array in inputs]])
+        return [arrays.NDArray(result, context) for result in results]
+
+    def with_weights(self, weights: Sequence[NDArray]) -> Callable[[Sequence[NDArray]], list[NDArray]]:
+        """A function of the other inputs. While no weight changes, its cost does not depend on how many there are."""
+        weights = list(weights)
+        if self._updated or len(weights) != self._weights or self._backend is backends.COMPILED_FOR_ANY_SCALARS:
+            return lambda inputs: self([*inputs, *weights])
+        make, draws = arrays.NDArray, self.draws
+        # One tuple, so that no thread sees the epoch of one binding with the code of another.
+        state: tuple[int, Any, _Packed | None] = (-1, None, None)
+
+        def call(inputs: Sequence[NDArray]) -> list[NDArray]:
+            nonlocal state
+            if _modes.recording or not inputs:
+                return self([*inputs, *weights])
+            seen, run, packed = state
+            if seen != epoch.value:
+                seen = epoch.value
+                packed = self._pack(weights, packed)
+                run = packed.run
+                state = (-1 if -1 in packed.versions else seen, run, packed)
+            first = inputs[0]
+            values = [first._data] if len(inputs) == 1 else [array._data for array in inputs]
+            results = run([rng.reserve(draws), *values] if draws else values)
+            if len(results) == 1:
+                return [make(results[0], first._context)]
+            return [make(result, first._context) for result in results]
+
+        return call
+
+    def _build(self) -> tuple[Any, Sequence[Array]]:
+        self._plain = self._backend.plain(self.graph, self._weights)
+        return self._plain
+
+    def _pack(self, weights: Sequence[NDArray], last: _Packed | None) -> _Packed:
+        executor, values, versions = self.executor, [], []
+        for weight in weights:
+            storage = weight._storage
+            storage.watched = True
+            values.append(weight._data)
+            versions.append(-1 if storage.loans else storage.version)
+        unchanged = last and last.executor is executor and last.versions == versions and -1 not in versions
+        if last and unchanged and all(map(operator.is_, last.weights, values)):
+            return last
+        return _Packed(executor, values, versions, executor.bind(values))
+
+    def _update(self, run: Callable[[list[Array]], Any], leading: Sequence[Array], inputs: Sequence[NDArray]) -> Any:
+        """Run a graph that writes some of its inputs."""
+        values = [array._data for array in inputs]
+        storages = [array._storage for array in inputs]
+        if len(set(storages)) != len(storages) or any(storage.loans for storage in storages):
+            self._separate(values, storages)
+        try:
+            return run([*leading, *values])
+        finally:
+            for position in self._updated:
+                storages[position].touch()
+
+    def _separate(self, values: list[Array], storages: Sequence[Storage]) -> None:
+        """Replace by a copy each input that overlaps one that will be written."""
+        groups: dict[Storage | None, list[int]] = {}
+        for position, storage in enumerate(storages):
+            groups.setdefault(None if storage.loans else storage, []).append(position)
+        for written in self._updated:
+            if not values[written].flags.writeable:
+                raise MXNetError(f"{self.name} must update its input {written}, which is read-only")
+            for other in groups[None if storages[written].loans else storages[written]]:
+                if other != written and np.may_share_memory(values[written], values[other]):
+                    values[other] = values[other].copy()
+
+    def _record(self, inputs: Sequence[NDArray], wanted: tuple[int, ...]) -> list[NDArray]:
+        if wanted not in self._joints:
+            self._joints[wanted] = self._backend.joint(ir.differentiate(self.graph, [at + self._keys for at in wanted]))
+        joint, leading = self._joints[wanted]
+        if self.draws:
+            leading = [*leading, rng.reserve(self.draws)]
+        # Memory that this run or an outsider may write is remembered as a copy.
+        kept = [_snapshot(array) if array._storage.loans else array for array in inputs]
+        for position in self._updated:
+            kept[position] = _snapshot(inputs[position])
+        values = [*leading, *[array._data for array in kept]]
+        results, saved = self._update(joint.forward, leading, inputs) if self._updated else joint.forward(values)
+        outputs = [arrays.NDArray(result, inputs[0]._context) for result in results]
+        _ProgramEntry(self, joint, wanted, kept, values, outputs, saved)
+        return outputs
+
+    def _gradient(self, wanted: tuple[int, ...]) -> tuple[Program, list[int]]:
+        """The backward pass as a program that computes the forward pass again, and the inputs that it reads.
+
+        It takes those inputs, the key among them, and then the seeds.
+        """
+        if wanted not in self._gradients:
+            joint = ir.differentiate(self.graph, [at + self._keys for at in wanted])
+            inputs, grads = joint.graph.inputs, joint.graph.outputs[joint.outputs :]
+            read = {operand for node in ir.Graph(inputs, grads).nodes for operand in node.operands} | set(grads)
+            used = [at for at in range(joint.inputs) if inputs[at] in read]
+            graph = ir.Graph([*(inputs[at] for at in used), *inputs[joint.inputs :]], grads)
+            self._gradients[wanted] = Program(graph, compiled=self._backend, name=f"{self.name}'s gradient"), used
+        return self._gradients[wanted]
+
+
+def _snapshot(array: NDArray) -> NDArray:
+    copy = arrays.NDArray(array._data.copy(), array._context)
+    copy._port = array._port
+    return copy
+
+
+class _ProgramEntry(tape.Entry):
+    def __init__(
+        self,
+        program: Program,
+        joint: Any,
+        wanted: tuple[int, ...],
+        inputs: Sequence[NDArray],
+        values: list[Array],
+        outputs: Sequence[NDArray],
+        saved: Any,
+    ) -> None:
+        """`values` are what the executor took: lifted scalars, the key, and then the data of `inputs`."""
+        self.program, self.wanted, self.values = program, wanted, values
+        self.ports = ports = [array._port for array in inputs]
+        self.input_stamps = known = [(array._storage, array._storage.version) for array in inputs]
+        leading = len(values) - len(inputs)
+        stamps = [known[at - leading] for at in joint.needed_inputs if at >= leading]
+        results: list[Array | None] = [None] * len(outputs)
+        for at in joint.needed_outputs:
+            results[at] = outputs[at]._data
+            stamps.append((outputs[at]._storage, 0))
+        self.run = partial(joint.backward, saved, values, results)
+        super().__init__(program.name, [ports[at] for at in wanted], outputs, stamps)
+
+    def backward(self, seeds: list[Array], into: list[Array | None]) -> Sequence[Array]:
+        grads: list[Array] = self.run(seeds, into)
+        return grads
+
+    def recorded_backward(self, seeds: list[NDArray]) -> Sequence[NDArray]:
+        program, used = self.program._gradient(self.wanted)
+        keys = self.program._keys
+        values = self.values[len(self.values) - len(self.ports) - keys :]
+        ports = [tape.UNTRACKED] * keys + self.ports
+        stamps = [(Storage(), 0)] * keys + self.input_stamps
+        self.check([stamps[at] for at in used])
+        inputs = [arrays.NDArray(values[at], self.context, stamps[at][0]) for at in used]
+        for array, at in zip(inputs, used, strict=True):
+            array._port = ports[at]
+        grads = program([*inputs, *seeds])
+        if not grads[0]._port[0].alive:
+            # The gradient of a linear function is constant, and differentiating it must give zeros, not an error.
+            _ConstantEntry(program.name, self.sources, grads, ())
+        return grads
+
+
+class _ConstantEntry(tape.Entry):
+    """Outputs that do not vary with their sources, and have the same types."""
+
+    def backward(self, seeds: list[Array], into: list[Array | None]) -> Sequence[Array]:
+        return [np.zeros_like(seed) for seed in seeds]
+
+    def recorded_backward(self, seeds: list[NDArray]) -> Sequence[NDArray]:
+        return [seed.zeros_like() for seed in seeds]

@@ -1,0 +1,229 @@
+"""The record of what was computed, and the backward walk over it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hybrid._engine import modes
+from hybrid._engine.storage import Storage
+from hybrid.base import MXNetError
+from hybrid.ndarray import ndarray as arrays
+from hybrid_ir import Array
+
+if TYPE_CHECKING:
+    from hybrid.ndarray.ndarray import NDArray
+
+_serials = itertools.count()
+
+
+class Origin:
+    """Where an array came from. Gradients flow to it only while it is `alive`."""
+
+    alive = False
+    fresh = False
+    grad: NDArray | None = None
+
+
+# An origin, and which of its outputs an array is. Origins never hold their arrays, so the tape has no cycles.
+Port = tuple[Origin, int]
+UNTRACKED: Port = (Origin(), 0)
+Stamp = tuple[Storage, int]
+
+
+class Leaf(Origin):
+    """An array with a gradient attached."""
+
+    grad: NDArray
+
+    def __init__(self, grad: NDArray, request: str) -> None:
+        if request not in ("write", "add", "null"):
+            raise ValueError(f"grad_req must be one of 'write', 'add', 'null', not {request!r}")
+        self.grad, self.request, self.alive = grad, request, request != "null"
+        grad._storage.holds_gradient = True
+
+
+class Entry(Origin):
+    """One recorded call. `stamps` are the versions of the memory that its backward pass will read."""
+
+    def __init__(self, name: str, sources: list[Port], outputs: Sequence[NDArray], stamps: Sequence[Stamp]) -> None:
+        self.name, self.sources, self.stamps = name, sources, stamps
+        self.serial = next(_serials)
+        self.types = [(output._data.shape, output._data.dtype) for output in outputs]
+        self.context = outputs[0]._context
+        self.alive = True
+        for slot, output in enumerate(outputs):
+            output._port = (self, slot)
+
+    def backward(self, seeds: list[Array], into: list[Array | None]) -> Sequence[Array]:
+        """A gradient per source. It may use an array of `into` for one, and may return a seed itself."""
+        raise NotImplementedError
+
+    def recorded_backward(self, seeds: list[NDArray]) -> Sequence[NDArray]:
+        """The same gradients, computed by calls that are recorded in turn."""
+        raise NotImplementedError
+
+    def check(self, stamps: Sequence[Stamp]) -> None:
+        for storage, version in stamps:
+            if storage.version != version:
+                raise MXNetError(
+                    f"the gradient of {self.name} needs an array that was overwritten, or lent through DLPack, after "
+                    "it was recorded; call backward first, or change a copy"
+                )
+
+    def release(self) -> None:
+        self.__dict__ = {"name": self.name}
+
+
+Rule = Callable[..., Sequence["NDArray"]]
+
+
+class RuleEntry(Entry):
+    """A call whose gradient is Python code on NDArrays: `rule(*seeds)` gives one gradient per input."""
+
+    def __init__(
+        self, name: str, inputs: Sequence[NDArray], outputs: Sequence[NDArray], rule: Rule, stamps: Sequence[Stamp] = ()
+    ) -> None:
+        self.rule = rule
+        self.wanted = [at for at, array in enumerate(inputs) if array._port[0].alive]
+        super().__init__(name, [inputs[at]._port for at in self.wanted], outputs, stamps)
+
+    def backward(self, seeds: list[Array], into: list[Array | None]) -> Sequence[Array]:
+        return [grad._data for grad in self.recorded_backward([arrays.NDArray(seed, self.context) for seed in seeds])]
+
+    def recorded_backward(self, seeds: list[NDArray]) -> Sequence[NDArray]:
+        grads = self.rule(*seeds)
+        return [grads[at] for at in self.wanted]
+
+
+def is_recorded(array: NDArray) -> bool:
+    """Whether a call on `array` goes on the tape now."""
+    return array._port[0].alive and modes.current.recording
+
+
+def record_linear(name: str, source: NDArray, result: NDArray, adjoint: Callable[[NDArray], NDArray]) -> NDArray:
+    """Note that `result` holds elements of `source`, which `adjoint` moves back to where they came from."""
+    if is_recorded(source):
+        RuleEntry(name, [source], [result], lambda seed: [adjoint(seed)])
+    return result
+
+
+def backward(heads: Sequence[NDArray], head_grads: Sequence[NDArray | None], retain: bool, training: bool) -> None:
+    """Write or add the gradient of every leaf that `heads` depend on."""
+    seeds = _seeds(heads, head_grads)
+    entries, leaves = _reachable(heads)
+    # Writing a gradient early is wrong if the rest of the walk reads its old content.
+    early = not any(storage.holds_gradient for entry in entries for storage, _ in entry.stamps)
+    into = {leaf: leaf.grad._data for leaf, uses in leaves.items() if early and uses == 1 and leaf.request == "write"}
+    values = [seed._data.copy() if seed._storage.holds_gradient else seed._data for seed in seeds]
+    try:
+        with modes.Scope(False, training), np.errstate(all="ignore"):
+            totals = _walk(entries, heads, values, into, retain, ())
+            for leaf in leaves:
+                target, total = leaf.grad._data, totals[leaf, 0]
+                if leaf.request == "add":
+                    target += total
+                elif total is not target:
+                    target[...] = total
+                leaf.fresh = True
+    finally:
+        for leaf in leaves:
+            leaf.grad._storage.touch()
+
+
+def gradients(
+    heads: Sequence[NDArray], head_grads: Sequence[NDArray | None], variables: Sequence[NDArray], retain: bool
+) -> list[NDArray]:
+    """The gradients of `variables` as new arrays, which are themselves recorded if this thread is recording."""
+    seeds = _seeds(heads, head_grads)
+    entries, _ = _reachable(heads)
+    ports = [variable._port for variable in variables]
+    reached = {port for entry in entries for port in entry.sources} | {head._port for head in heads}
+    for position, port in enumerate(ports):
+        if port not in reached or not port[0].alive:
+            raise MXNetError(
+                f"the heads do not depend on variable {position}; call its attach_grad() before autograd.record()"
+            )
+    if modes.current.recording:
+        totals = _walk(entries, heads, seeds, None, retain, ports)
+        return [totals[port].copy() for port in ports]
+    with np.errstate(all="ignore"):
+        totals = _walk(entries, heads, [seed._data for seed in seeds], {}, retain, ports)
+    return [arrays.NDArray(totals[x._port].copy(), x._context) for x in variables]
+
+
+def _seeds(heads: Sequence[NDArray], head_grads: Sequence[NDArray | None]) -> list[NDArray]:
+    if len(head_grads) != len(heads):
+        raise ValueError(f"there are {len(heads)} heads, but {len(head_grads)} head gradients")
+    seeds = []
+    for head, seed in zip(heads, head_grads, strict=True):
+        if seed is None:
+            seed = arrays.NDArray(np.ones_like(head._data), head._context)
+        elif not isinstance(seed, arrays.NDArray):
+            raise TypeError(f"a head gradient must be an NDArray or None, not {type(seed).__name__}")
+        elif seed.shape != head.shape:
+            raise MXNetError(f"a head of shape {head.shape} cannot take a gradient of shape {seed.shape}")
+        seeds.append(seed.astype(head.dtype, copy=False))
+    return seeds
+
+
+def _reachable(heads: Sequence[NDArray]) -> tuple[list[Entry], dict[Leaf, int]]:
+    """The entries behind `heads`, latest first and fit to run, and how many gradients each leaf will get."""
+    waiting = [head._port for head in heads if head._port[0].alive or isinstance(head._port[0], Entry)]
+    if not waiting:
+        raise MXNetError(
+            "cannot differentiate an array that was not recorded: compute it under autograd.record(), "
+            "from arrays that have attach_grad() or from parameters"
+        )
+    entries: set[Entry] = set()
+    leaves: dict[Leaf, int] = {}
+    for origin, _ in waiting:
+        if isinstance(origin, Leaf):
+            leaves[origin] = leaves.get(origin, 0) + 1
+        elif isinstance(origin, Entry) and origin not in entries:
+            if not origin.alive:
+                raise MXNetError(
+                    f"an earlier backward pass freed the record of {origin.name}; give that one retain_graph=True"
+                )
+            origin.check(origin.stamps)
+            entries.add(origin)
+            waiting += origin.sources
+    return sorted(entries, key=lambda entry: -entry.serial), leaves
+
+
+def _walk(
+    entries: Sequence[Entry],
+    heads: Sequence[NDArray],
+    head_seeds: Sequence[Any],
+    into: Mapping[Any, Array] | None,
+    retain: bool,
+    kept: Collection[Port],
+) -> dict[Port, Any]:
+    """Total gradients by port, for leaves and for `kept`. They are NumPy arrays, or NDArrays if `into` is None."""
+    totals: dict[Port, Any] = {}
+
+    def add(ports: Sequence[Port], grads: Sequence[Any]) -> None:
+        for port, grad in zip(ports, grads, strict=True):
+            totals[port] = totals[port] + grad if port in totals else grad
+
+    tracked = [at for at, head in enumerate(heads) if head._port[0].alive]
+    add([heads[at]._port for at in tracked], [head_seeds[at] for at in tracked])
+    for entry in entries:
+        seeds: list[Any] = []
+        for slot, (shape, dtype) in enumerate(entry.types):
+            port = (entry, slot)
+            seed = totals.get(port) if port in kept else totals.pop(port, None)
+            if seed is None:
+                seed = np.zeros(shape, dtype)
+                seed = arrays.NDArray(seed, entry.context) if into is None else seed
+            seeds.append(seed)
+        if into is None:
+            add(entry.sources, entry.recorded_backward(seeds))
+        else:
+            add(entry.sources, entry.backward(seeds, [into.get(origin) for origin, _ in entry.sources]))
+        if not retain:
+            entry.release()
+    return totals

@@ -1,0 +1,39 @@
+"""Fills a module such as `nd.contrib` with its operators, each made when it is first used."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hybrid._frontend import functions
+from hybrid._frontend.calls import Frontend
+from hybrid._ops import OPERATORS, Operator
+
+_FUNCTIONS = {"": functions.general, "contrib": functions.contrib, "random": functions.random}
+
+
+def _operators(family: str) -> dict[str, Operator]:
+    if family in ("", "op", "_internal"):
+        return {name: found for name, found in OPERATORS.items() if name.startswith("_") == (family == "_internal")}
+    prefix = f"_{family}_"
+    return {name.removeprefix(prefix): found for name, found in OPERATORS.items() if name.startswith(prefix)}
+
+
+def populate(
+    scope: dict[str, Any], frontend: Frontend, family: str, own: Sequence[str] = ()
+) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
+    """The `__all__`, `__getattr__` and `__dir__` of the module whose globals are `scope`.
+
+    `own` lists the public names that the module defines itself. Whatever it defines hides an operator of that name.
+    """
+    module, operators = scope["__name__"], _operators(family)
+    chosen = _FUNCTIONS[family](frontend) if family in _FUNCTIONS else {}
+    for name, function in chosen.items():
+        function.__module__, function.__name__, function.__qualname__ = module, name, name
+        scope.setdefault(name, function)
+    public = sorted({*operators, *chosen, *own})
+
+    def find(name: str) -> Any:
+        if name not in operators:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}", name=name)
+        return scope.setdefault(name, frontend.function(operators[name], name, module))
+
+    return public, find, lambda: sorted({*public, *(name for name in scope if name.startswith("__"))})

@@ -1,0 +1,153 @@
+"""The arithmetic and the methods that NDArray and Symbol share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from hybrid._frontend.calls import Frontend
+from hybrid._ops import OPERATORS
+from hybrid.base import numeric_types
+
+
+class Binary(NamedTuple):
+    """The operators for two arrays, for a number on the right and for one on the left, and the rule for two numbers."""
+
+    arrays: str
+    scalar: str
+    reflected: str
+    numbers: Callable[[Any, Any], Any]
+
+
+def _comparison(name: str, mirror: str, test: Callable[[Any, Any], Any]) -> Binary:
+    return Binary(f"broadcast_{name}", f"_{name}_scalar", f"_{mirror}_scalar", lambda a, b: int(test(a, b)))
+
+
+BINARY = {
+    "add": Binary("broadcast_add", "_plus_scalar", "_plus_scalar", operator.add),
+    "subtract": Binary("broadcast_sub", "_minus_scalar", "_rminus_scalar", operator.sub),
+    "multiply": Binary("broadcast_mul", "_mul_scalar", "_mul_scalar", operator.mul),
+    "divide": Binary("broadcast_div", "_div_scalar", "_rdiv_scalar", operator.truediv),
+    "modulo": Binary("broadcast_mod", "_mod_scalar", "_rmod_scalar", operator.mod),
+    "power": Binary("broadcast_power", "_power_scalar", "_rpower_scalar", operator.pow),
+    "maximum": Binary("broadcast_maximum", "_maximum_scalar", "_maximum_scalar", max),
+    "minimum": Binary("broadcast_minimum", "_minimum_scalar", "_minimum_scalar", min),
+    "hypot": Binary("broadcast_hypot", "_hypot_scalar", "_hypot_scalar", np.hypot),
+    "equal": _comparison("equal", "equal", operator.eq),
+    "not_equal": _comparison("not_equal", "not_equal", operator.ne),
+    "greater": _comparison("greater", "lesser", operator.gt),
+    "greater_equal": _comparison("greater_equal", "lesser_equal", operator.ge),
+    "lesser": _comparison("lesser", "greater", operator.lt),
+    "lesser_equal": _comparison("lesser_equal", "greater_equal", operator.le),
+    "logical_and": _comparison("logical_and", "logical_and", np.logical_and),
+    "logical_or": _comparison("logical_or", "logical_or", np.logical_or),
+    "logical_xor": _comparison("logical_xor", "logical_xor", np.logical_xor),
+}
+
+_METHODS = """abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes
+broadcast_like broadcast_to cbrt ceil clip cos cosh degrees depth_to_space diag exp expand_dims expm1 fix flatten flip
+floor log log10 log1p log2 log_softmax max mean min nanprod nansum norm one_hot ones_like pad pick prod radians rcbrt
+reciprocal relu repeat reshape_like rint round rsqrt shape_array sigmoid sign sin sinh size_array slice slice_axis
+slice_like softmax softmin sort space_to_depth split sqrt square squeeze sum swapaxes take tan tanh tile topk transpose
+trunc zeros_like"""
+
+
+def _arithmetic(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    binary = BINARY[name]
+
+    def method(self: Operand, other: Any) -> Any:
+        return self._binary(binary, other, reflected)
+
+    return method
+
+
+class Operand:
+    """A value that operators take. A subclass sets `_frontend`, and defines `__hash__`."""
+
+    __slots__ = ()
+    _frontend: ClassVar[Frontend]
+    # NumPy's scalars and arrays then leave `number * x` to our reflected methods.
+    __array_priority__ = 1000.0
+
+    __add__, __radd__ = _arithmetic("add"), _arithmetic("add", True)
+    __sub__, __rsub__ = _arithmetic("subtract"), _arithmetic("subtract", True)
+    __mul__, __rmul__ = _arithmetic("multiply"), _arithmetic("multiply", True)
+    __truediv__, __rtruediv__ = _arithmetic("divide"), _arithmetic("divide", True)
+    __mod__, __rmod__ = _arithmetic("modulo"), _arithmetic("modulo", True)
+    __pow__, __rpow__ = _arithmetic("power"), _arithmetic("power", True)
+    __gt__, __ge__ = _arithmetic("greater"), _arithmetic("greater_equal")
+    __lt__, __le__ = _arithmetic("lesser"), _arithmetic("lesser_equal")
+
+    def __eq__(self, other: object) -> Any:
+        return self._binary(BINARY["equal"], other, False) if _is_numeric(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return self._binary(BINARY["not_equal"], other, False) if _is_numeric(other) else NotImplemented
+
+    def __neg__(self) -> Any:
+        return self * -1.0
+
+    def __abs__(self) -> Any:
+        return self._frontend.call("abs", self)
+
+    def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
+        frontend = self._frontend
+        if isinstance(other, frontend.kind):
+            return frontend.invoke(OPERATORS[binary.arrays], [other, self] if reflected else [self, other], {})
+        if isinstance(other, numeric_types):
+            name = binary.reflected if reflected else binary.scalar
+            return frontend.invoke(OPERATORS[name], [self], {"scalar": other})
+        kind = frontend.kind.__name__
+        advice = "; convert it with nd.array" if isinstance(other, np.ndarray | list) and kind == "NDArray" else ""
+        raise TypeError(f"the other operand must be a number or of type {kind}, not {type(other).__name__}{advice}")
+
+    @property
+    def T(self) -> Self:
+        """The axes in reverse order."""
+        return self._frontend.call("transpose", self)  # type: ignore[no-any-return]
+
+    def astype(self, dtype: Any, copy: bool = True, **keywords: Any) -> Self:
+        """The elements converted to `dtype`."""
+        return self._frontend.call("Cast", self, dtype=dtype, **keywords)  # type: ignore[no-any-return]
+
+    def reshape(self, *shape: Any, **keywords: Any) -> Self:
+        """The same elements in another shape, given as a tuple or as separate numbers. See the `reshape` operator."""
+        if shape:
+            keywords["shape"] = shape[0] if len(shape) == 1 else shape
+        return self._frontend.call("Reshape", self, **keywords)  # type: ignore[no-any-return]
+
+    def split_v2(self, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
+        """Cut `axis` into a number of equal parts, or before each position in a tuple."""
+        if isinstance(indices_or_sections, int | np.integer):
+            cuts = {"indices": (), "sections": indices_or_sections}
+        else:
+            cuts = {"indices": (0, *indices_or_sections)}
+        return self._frontend.call("_split_v2", self, axis=axis, squeeze_axis=squeeze_axis, **cuts)
+
+    def as_nd_ndarray(self) -> Self:
+        """Itself: there is no other kind of array."""
+        return self
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., Any]: ...
+
+
+def _is_numeric(value: object) -> bool:
+    return isinstance(value, (Operand, np.ndarray, list, tuple, *numeric_types))
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: Operand, *arguments: Any, **keywords: Any) -> Any:
+        return self._frontend.bind(OPERATORS[name], (self, *arguments), keywords)
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"The operator `{name}` with this as its first input: see `help(nd.{name})`."
+    return method
+
+
+for _name in _METHODS.split():
+    setattr(Operand, _name, _method(_name))

@@ -1,0 +1,193 @@
+"""Automatic differentiation of calls on NDArrays. The recording and training modes belong to each thread."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from hybrid._engine import modes, tape
+from hybrid.base import MXNetError
+from hybrid.ndarray.ndarray import NDArray
+
+__all__ = [
+    "Function",
+    "backward",
+    "grad",
+    "is_recording",
+    "is_training",
+    "mark_variables",
+    "pause",
+    "predict_mode",
+    "record",
+    "set_recording",
+    "set_training",
+    "train_mode",
+]
+
+_Arrays = NDArray | Sequence[NDArray]
+_HeadGrads = NDArray | Sequence[NDArray | None] | None
+
+
+def is_recording() -> bool:
+    """Whether calls are being recorded for `backward`."""
+    _note_question()
+    return modes.current.recording
+
+
+def is_training() -> bool:
+    """Whether layers such as Dropout and BatchNorm behave as in training."""
+    _note_question()
+    return modes.current.training
+
+
+def set_recording(is_recording: bool) -> bool:
+    """Start or stop recording, and return the previous setting."""
+    previous, modes.current.recording = modes.current.recording, bool(is_recording)
+    return previous
+
+
+def set_training(train_mode: bool) -> bool:
+    """Choose between training and prediction, and return the previous setting."""
+    previous, modes.current.training = modes.current.training, bool(train_mode)
+    return previous
+
+
+def record(train_mode: bool = True) -> AbstractContextManager[None]:
+    """A `with` block whose calls are recorded for `backward`."""
+    return modes.Scope(True, train_mode)
+
+
+def pause(train_mode: bool = False) -> AbstractContextManager[None]:
+    """A `with` block whose calls are not recorded."""
+    return modes.Scope(False, train_mode)
+
+
+def train_mode() -> AbstractContextManager[None]:
+    """A `with` block in training mode. Recording stays as it is."""
+    return modes.Scope(None, True)
+
+
+def predict_mode() -> AbstractContextManager[None]:
+    """A `with` block in prediction mode. Recording stays as it is."""
+    return modes.Scope(None, False)
+
+
+def mark_variables(variables: _Arrays, gradients: _Arrays, grad_reqs: str | Sequence[str] = "write") -> None:
+    """As `attach_grad`, with arrays of the caller's to hold the gradients."""
+    variables, gradients = _arrays(variables, "variables"), _arrays(gradients, "gradients")
+    requests = [grad_reqs] * len(variables) if isinstance(grad_reqs, str) else grad_reqs
+    if not len(variables) == len(gradients) == len(requests):
+        raise ValueError("mark_variables needs one gradient and one grad_req for each variable")
+    for position, (variable, gradient) in enumerate(zip(variables, gradients, strict=True)):
+        _check_gradient(gradient, variable.shape, variable.dtype, f"gradient {position}")
+        if not gradient.writable:
+            raise MXNetError(f"gradient {position} is read-only")
+    for variable, leaf in zip(variables, list(map(tape.Leaf, gradients, requests)), strict=True):
+        variable._port = (leaf, 0)
+
+
+def backward(
+    heads: _Arrays, head_grads: _HeadGrads = None, retain_graph: bool = False, train_mode: bool = True
+) -> None:
+    """Fill the `grad` of each array that `heads` were recorded from.
+
+    `head_grads` weigh the elements of the heads, and are ones by default. The record is freed unless `retain_graph` is
+    set. The gradient is always that of the forward pass as it ran; `train_mode` is the mode for `Function.backward`.
+    """
+    heads = _arrays(heads, "heads")
+    tape.backward(heads, _head_grads(head_grads, heads), retain_graph, train_mode)
+
+
+def grad(
+    heads: _Arrays,
+    variables: _Arrays,
+    head_grads: _HeadGrads = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> Any:
+    """As `backward`, but return the gradients of `variables` and leave every `grad` alone.
+
+    With `create_graph` they are recorded, so they can be differentiated in turn, and `retain_graph` defaults to True.
+    """
+    heads = _arrays(heads, "heads")
+    retain = create_graph if retain_graph is None else retain_graph
+    with modes.Scope(create_graph, train_mode):
+        grads = tape.gradients(heads, _head_grads(head_grads, heads), _arrays(variables, "variables"), retain)
+    return grads[0] if isinstance(variables, NDArray) else grads
+
+
+class Function:
+    """A computation on NDArrays with a gradient written by hand. Subclass it, and call each instance once."""
+
+    saved_tensors: tuple[Any, ...] = ()
+    _used = False
+
+    def forward(self, *inputs: Any) -> Any:
+        """Compute one output or a tuple of them. Nothing in here is recorded."""
+        raise NotImplementedError
+
+    def backward(self, *output_grads: Any) -> Any:
+        """Given a gradient for each output, return one for each input."""
+        raise NotImplementedError
+
+    def save_for_backward(self, *args: Any) -> None:
+        """Keep values for `backward`, which finds them in `saved_tensors`."""
+        self.saved_tensors = args
+
+    def __call__(self, *inputs: NDArray) -> Any:
+        name = type(self).__name__
+        if self._used:
+            raise MXNetError(f"this {name} was called before, and holds that call's saved values; make a new one")
+        self._used = True
+        with modes.Scope(False, None):
+            returned = self.forward(*inputs)
+        if not modes.current.recording or not any(map(tape.is_recorded, _arrays(inputs, f"the inputs of {name}"))):
+            return returned
+        outputs: list[NDArray] = []
+        for output in _arrays(returned, f"the results of {name}.forward"):
+            # An array that has another role keeps its own place on the tape.
+            taken = output._port is not tape.UNTRACKED or any(output is other for other in (*inputs, *outputs))
+            outputs.append(output.detach() if taken else output)
+        types = [(array.shape, array.dtype) for array in inputs]
+
+        def rule(*seeds: NDArray) -> list[NDArray]:
+            grads = _arrays(self.backward(*(seed.copy() for seed in seeds)), f"the results of {name}.backward")
+            if len(grads) != len(types):
+                raise MXNetError(f"{name}.backward returned {len(grads)} gradient(s) for {len(types)} input(s)")
+            for position, gradient in enumerate(grads):
+                _check_gradient(gradient, *types[position], f"gradient {position} from {name}.backward")
+            return grads
+
+        self.saved_tensors = tuple(
+            value.copy() if isinstance(value, NDArray) and value._storage.loans else value
+            for value in self.saved_tensors
+        )
+        saved = [value._storage for value in self.saved_tensors if isinstance(value, NDArray)]
+        tape.RuleEntry(name, inputs, outputs, rule, [(storage, storage.version) for storage in saved])
+        return outputs[0] if isinstance(returned, NDArray) else tuple(outputs)
+
+
+def _note_question() -> None:
+    if modes.current.asked is not None:
+        modes.current.asked.add("mode")
+
+
+def _arrays(value: Any, what: str) -> list[NDArray]:
+    listed = list(value) if isinstance(value, list | tuple) else [value]
+    for item in listed:
+        if not isinstance(item, NDArray):
+            raise TypeError(f"{what} must be NDArrays, not {type(item).__name__}")
+    return listed
+
+
+def _head_grads(head_grads: Any, heads: Sequence[NDArray]) -> Sequence[NDArray | None]:
+    if head_grads is None:
+        return [None] * len(heads)
+    return head_grads if isinstance(head_grads, list | tuple) else [head_grads]
+
+
+def _check_gradient(gradient: NDArray, shape: tuple[int, ...], dtype: Any, what: str) -> None:
+    if (gradient.shape, gradient.dtype) != (shape, dtype):
+        raise MXNetError(
+            f"{what} must be {dtype.__name__} of shape {shape}, not {gradient.dtype.__name__} of shape {gradient.shape}"
+        )

@@ -1,0 +1,56 @@
+"""Arrays, and the operators as functions that run at once. Also known as `nd`."""
+
+# isort: off
+from hybrid.ndarray.ndarray import NDArray as NDArray  # first, since the engine and it import each other
+
+# isort: on
+from hybrid._frontend.namespace import populate
+from hybrid.ndarray import _internal as _internal
+from hybrid.ndarray import contrib, image, linalg, op, random
+from hybrid.ndarray._creation import (
+    arange,
+    array,
+    concatenate,
+    empty,
+    eye,
+    full,
+    histogram,
+    linspace,
+    moveaxis,
+    onehot_encode,
+    ones,
+    waitall,
+    zeros,
+)
+from hybrid.ndarray._dlpack import from_dlpack, from_numpy, to_dlpack_for_read, to_dlpack_for_write
+from hybrid.ndarray.utils import load, load_frombuffer, save
+
+__all__ = [
+    "NDArray",
+    "arange",
+    "array",
+    "concatenate",
+    "contrib",
+    "empty",
+    "eye",
+    "from_dlpack",
+    "from_numpy",
+    "full",
+    "histogram",
+    "image",
+    "linalg",
+    "linspace",
+    "load",
+    "load_frombuffer",
+    "moveaxis",
+    "onehot_encode",
+    "ones",
+    "op",
+    "random",
+    "save",
+    "to_dlpack_for_read",
+    "to_dlpack_for_write",
+    "waitall",
+    "zeros",
+]
+__all__[:], __getattr__, __dir__ = populate(globals(), NDArray._frontend, "", own=__all__)

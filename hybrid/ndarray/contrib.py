@@ -1,0 +1,6 @@
+"""Operators that MXNet keeps under `contrib`: detection, resampling and control flow."""
+
+from hybrid._frontend.namespace import populate
+from hybrid.ndarray.ndarray import NDArray
+
+__all__, __getattr__, __dir__ = populate(globals(), NDArray._frontend, "contrib")

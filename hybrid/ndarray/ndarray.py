@@ -1,0 +1,340 @@
+"""The array type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hybrid._engine import eager, memory, tape
+from hybrid._engine.storage import Storage
+from hybrid._frontend.calls import Frontend
+from hybrid._frontend.operand import BINARY, Binary, Operand
+from hybrid._ops import OPERATORS, Operator
+from hybrid.base import MXNetError
+from hybrid.context import _CPU, Context, _resolve
+from hybrid.ndarray import _dlpack, _indexing
+from hybrid_ir import Array, Shape
+
+__all__ = ["NDArray"]
+
+# On floats these give the same bits with the number as an array, and then a new number needs no new trace.
+_NUMBER_AS_ARRAY = {BINARY[name].arrays for name in ("add", "subtract", "multiply", "divide")}
+
+
+def _in_place(name: str) -> Callable[[NDArray, Any], NDArray]:
+    def method(self: NDArray, other: Any) -> NDArray:
+        self._check_writable()
+        return self._adopt(self._binary(BINARY[name], other, False), name)
+
+    return method
+
+
+class NDArray(Operand):
+    """An array of one dtype with at least one axis. Make one with `nd.array`, `nd.zeros` and their kin."""
+
+    _port = tape.UNTRACKED
+
+    def __init__(self, data: Array, context: Context = _CPU, storage: Storage | None = None) -> None:
+        self._data = data
+        self._context = context
+        self._storage = storage or Storage()
+
+    @property
+    def shape(self) -> Shape:
+        return self._data.shape
+
+    @property
+    def size(self) -> int:
+        return self._data.size
+
+    @property
+    def ndim(self) -> int:
+        return self._data.ndim
+
+    @property
+    def dtype(self) -> Any:
+        """A NumPy scalar type, such as `numpy.float32`."""
+        return self._data.dtype.type
+
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    ctx = context
+
+    @property
+    def stype(self) -> str:
+        """Always 'default': arrays are dense."""
+        return "default"
+
+    @property
+    def writable(self) -> bool:
+        return self._data.flags.writeable
+
+    @property
+    def T(self) -> NDArray:
+        """A copy with the axes in reverse order. An array with one axis is returned itself."""
+        return self if self.ndim < 2 else super().T
+
+    def __repr__(self) -> str:
+        return f"\n{self._data}\n<{type(self).__name__} {'x'.join(map(str, self.shape))} @{self._context}>"
+
+    def __hash__(self) -> int:
+        return id(self) // 16
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[NDArray]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> bool:
+        if self.size > 1:
+            raise ValueError(f"an array of shape {self.shape} has no single truth value")
+        return bool(self._data.any())
+
+    def __float__(self) -> float:
+        return float(self.asscalar())
+
+    def __int__(self) -> int:
+        return int(self.asscalar())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        origin = self._port[0]
+        attached = (origin.grad, origin.request, origin.fresh) if isinstance(origin, tape.Leaf) else None
+        return _restore, (self._data, self._context), attached
+
+    def __setstate__(self, attached: tuple[NDArray, str, bool]) -> None:
+        self._port = (tape.Leaf(*attached[:2]), 0)
+        self._fresh_grad = attached[2]
+
+    def __copy__(self) -> NDArray:
+        return self.detach().copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """A copy, unless `copy` is False."""
+        if copy is False:
+            return np.asarray(np.from_dlpack(self), dtype, copy=False)
+        return self.asnumpy() if dtype is None else self._data.astype(dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return _dlpack.export(self, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._data.__dlpack_device__()
+
+    def to_dlpack_for_read(self) -> Any:
+        """A DLPack capsule that shares this array's memory."""
+        return _dlpack.export(self)
+
+    to_dlpack_for_write = to_dlpack_for_read
+
+    def asnumpy(self) -> Array:
+        """A copy as a NumPy array."""
+        data = self._data
+        return data.copy() if data.nbytes < memory.LARGE else memory.copy(data)
+
+    def asscalar(self) -> Any:
+        """The only element, as a NumPy scalar."""
+        if self.size != 1:
+            raise ValueError(f"an array of shape {self.shape} is not a scalar")
+        return self._data.flat[0]
+
+    def wait_to_read(self) -> None:
+        """Returns at once: every call has finished by the time that it returns."""
+
+    def astype(self, dtype: Any, copy: bool = True) -> NDArray:  # type: ignore[override]
+        """The elements converted to `dtype`. Without `copy`, an array that has that dtype is returned itself."""
+        return self if not copy and np.dtype(dtype) == self._data.dtype else super().astype(dtype)
+
+    def tostype(self, stype: str) -> NDArray:
+        """A copy. The only storage type is 'default'."""
+        _require_dense(stype)
+        return self.copy()
+
+    def copy(self) -> NDArray:
+        """A copy, through which gradients flow."""
+        return self.copyto(self._context)
+
+    def copyto(self, other: NDArray | Context) -> NDArray:
+        """Copy into an array of the same shape, converting the dtype, or into a new array on a context."""
+        if isinstance(other, NDArray):
+            other._check_writable()
+            return other._adopt(self.astype(other.dtype, copy=False), "copyto")
+        return tape.record_linear("copy", self, NDArray(self.asnumpy(), _resolve(other)), lambda seed: seed)
+
+    def as_in_context(self, context: Context) -> NDArray:
+        """Itself if it is on `context`, or else a copy there."""
+        return self if context == self._context else self.copyto(context)
+
+    def reshape(self, *shape: Any, **keywords: Any) -> NDArray:
+        """A view in another shape, given as a tuple or as separate numbers. See `nd.reshape` for the special codes."""
+        if shape:
+            keywords["shape"] = shape[0] if len(shape) == 1 else shape
+        return self._view(eager.output_shape(OPERATORS["Reshape"], self, keywords))
+
+    def flatten(self, inplace: bool = False) -> NDArray:
+        """All axes after the first joined into one: a copy, or with `inplace` a view."""
+        return self._reshaped("Flatten", inplace)
+
+    def expand_dims(self, axis: int, inplace: bool = False) -> NDArray:
+        """With a new axis of length 1: a copy, or with `inplace` a view."""
+        return self._reshaped("expand_dims", inplace, axis=axis)
+
+    def squeeze(self, axis: int | Sequence[int] | None = None, inplace: bool = False) -> NDArray:
+        """Without the given axes of length 1, or without all of them: a copy, or with `inplace` a view."""
+        return self._reshaped("squeeze", inplace, axis=axis)
+
+    def broadcast_to(self, shape: Sequence[int]) -> NDArray:
+        """A copy with axes of length 1 repeated. Unlike the operator, it adds leading axes as needed."""
+        padded = self._view((1,) * (len(shape) - self.ndim) + self.shape)
+        return eager.invoke(OPERATORS["broadcast_to"], [padded], {"shape": shape})[0]
+
+    def broadcast_like(self, other: NDArray) -> NDArray:
+        """A copy broadcast to the shape of `other`."""
+        return self.broadcast_to(other.shape)
+
+    def _reshaped(self, name: str, inplace: bool, **attrs: Any) -> NDArray:
+        view = self._view(eager.output_shape(OPERATORS[name], self, attrs))
+        return view if inplace else view.copy()
+
+    def _view(self, shape: Shape) -> NDArray:
+        view, original = NDArray(self._data.reshape(shape), self._context, self._storage), self.shape
+        return tape.record_linear("reshape", self, view, lambda seed: seed._view(original))
+
+    def __getitem__(self, key: Any) -> NDArray:
+        """NumPy's indexing. The result is a view only if it is one contiguous run picked without index arrays."""
+        return _indexing.read(self, _indexing.numpy_key(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._check_writable()
+        _indexing.write(self, _indexing.numpy_key(key), value)
+
+    def slice_assign(self, rhs: Any, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]) -> NDArray:
+        """Assign to the slice `begin:end:step` of each leading axis, and return this array."""
+        self[tuple(map(slice, begin, end, step or [None] * len(begin)))] = rhs
+        return self
+
+    def slice_assign_scalar(
+        self, value: float, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]
+    ) -> NDArray:
+        """As `slice_assign`, with a number."""
+        return self.slice_assign(value, begin, end, step)
+
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
+    __itruediv__, __imod__ = _in_place("divide"), _in_place("modulo")
+
+    def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
+        if not isinstance(other, NDArray):
+            dtype = self._data.dtype
+            if binary.arrays not in _NUMBER_AS_ARRAY or dtype.char not in "fd" or not _fits_float32(other):
+                return super()._binary(binary, other, reflected)
+            other = NDArray(np.array([other], dtype), self._context)
+        return eager.invoke(OPERATORS[binary.arrays], (other, self) if reflected else (self, other), {})[0]
+
+    def _check_writable(self) -> None:
+        if tape.is_recorded(self):
+            raise MXNetError(
+                "cannot write in place (+=, x[...] =, out=) to an array that autograd is recording; "
+                "make a new array (x = x + y), or write under autograd.pause()"
+            )
+
+    def _adopt(self, result: NDArray, name: str) -> NDArray:
+        """Take the content of `result`, and its place on the tape."""
+        target, source = self._data, result._data
+        if source.shape != target.shape or source.dtype != target.dtype:
+            raise MXNetError(
+                f"{name}: cannot write a {source.dtype} result of shape {source.shape} "
+                f"to a {target.dtype} array of shape {target.shape}"
+            )
+        try:
+            target[...] = source
+        finally:
+            self._storage.touch()
+        return tape.record_linear(name, result, self, lambda seed: seed)
+
+    @property
+    def grad(self) -> NDArray | None:
+        """The attached gradient, or None."""
+        return self._port[0].grad
+
+    @property
+    def _fresh_grad(self) -> bool:
+        """Whether a backward pass has written the gradient since this was last set to False."""
+        return self._port[0].fresh
+
+    @_fresh_grad.setter
+    def _fresh_grad(self, fresh: bool) -> None:
+        if self._port is not tape.UNTRACKED:
+            self._port[0].fresh = bool(fresh)
+
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        """Give this array a gradient of zeros, for backward to 'write' or 'add' to, and cut it from its history."""
+        _require_dense(stype)
+        self._port = (tape.Leaf(NDArray(memory.zeros(self.shape, self._data.dtype), self._context), grad_req), 0)
+
+    def _drop_grad(self) -> None:
+        self._port = tape.UNTRACKED
+
+    def detach(self) -> NDArray:
+        """A view through which no gradient flows."""
+        return NDArray(self._data, self._context, self._storage)
+
+    def backward(self, out_grad: NDArray | None = None, retain_graph: bool = False, train_mode: bool = True) -> None:
+        """Compute the gradients of the arrays that this one was recorded from. See `autograd.backward`."""
+        tape.backward([self], [out_grad], retain_graph, train_mode)
+
+
+def wrap(array: Array) -> NDArray:
+    """Adopt a NumPy array of a supported dtype that nothing else will write. It is copied only if not contiguous."""
+    return NDArray(np.ascontiguousarray(array))
+
+
+def _restore(data: Array, context: Context) -> NDArray:
+    # Pickle's out-of-band buffers may be read-only, or still be the memory of the original.
+    return NDArray(data if data.flags.owndata else data.copy(), context)
+
+
+def _fits_float32(value: Any) -> bool:
+    return isinstance(value, float | int | np.float32) and abs(float(value)) < 3e38
+
+
+def _require_dense(stype: str | None) -> None:
+    if stype not in (None, "default"):
+        raise MXNetError(f"stype must be 'default', not {stype!r}: hybrid has no sparse arrays")
+
+
+def _invoke(definition: Operator, inputs: list[Any], keywords: dict[str, Any]) -> Any:
+    inputs = [array for array in inputs if array is not None]
+    keywords.pop("name", None)
+    out = keywords.pop("out", None)
+    context = _resolve(keywords.pop("ctx", None)) if not inputs or "ctx" in keywords else None
+    if out is not None:
+        return _invoke_into(out, definition, inputs, keywords)
+    results = eager.invoke(definition, inputs, keywords)
+    if context is not None:
+        for result in results:
+            result._context = context
+    return results[0] if len(results) == 1 else results
+
+
+def _invoke_into(out: Any, definition: Operator, inputs: list[NDArray], attrs: dict[str, Any]) -> Any:
+    targets = out if isinstance(out, list | tuple) else [out]
+    for target in targets:
+        if not isinstance(target, NDArray):
+            raise TypeError(f"{definition.name}: out must be an NDArray or a list of them, not {type(target).__name__}")
+        target._check_writable()
+    if not inputs and targets:
+        implied = {"shape": targets[0].shape, "dtype": targets[0].dtype}
+        attrs = {name: value for name, value in implied.items() if name in definition.kinds} | attrs
+    results = eager.invoke(definition, inputs, attrs)
+    if len(results) != len(targets):
+        raise MXNetError(f"{definition.name} has {len(results)} output(s), but out has {len(targets)}")
+    for target, result in zip(targets, results, strict=True):
+        target._adopt(result, definition.name)
+    return out
+
+
+NDArray._frontend = Frontend(NDArray, _invoke)
