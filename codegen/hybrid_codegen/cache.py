@@ -1,0 +1,89 @@
+"""Object code by key, in memory and on disk. A damaged entry or a folder that cannot be used costs a recompile."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import secrets
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+
+import llvmlite
+
+MAX_DISK_BYTES = 256 << 20
+_MAX_MEMORY_ENTRIES = 1024
+# Each entry has this many subfolders to fall in, so that trimming lists only a small share of the cache.
+_SHARDS = 256
+_BLOCK = 4096
+
+_recent: OrderedDict[str, bytes] = OrderedDict()
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@functools.cache
+def _compiler_digest() -> bytes:
+    """Any change to the code generator or to LLVM gives new keys."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join([llvmlite.__version__.encode(), *map(Path.read_bytes, sources)])).digest()
+
+
+def _folder() -> Path | None:
+    chosen, base = os.environ.get("HYBRID_CACHE_DIR"), os.environ.get("XDG_CACHE_HOME")
+    try:
+        root = Path(chosen) if chosen else Path(base or Path.home() / ".cache") / "hybrid"
+        folder = root / f"kernels-{os.getuid()}"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.lstat()
+    except (OSError, RuntimeError):
+        return None
+    # Entries are run as native code, so nobody else may be able to write them.
+    return folder if status.st_uid == os.getuid() and not status.st_mode & 0o077 else None
+
+
+def _read(path: Path) -> bytes | None:
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if content[:32] == _checksum(path, content[32:]):
+            with contextlib.suppress(OSError):
+                os.utime(path)
+            return content[32:]
+    return None
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _write(path: Path, code: bytes) -> None:
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(exist_ok=True)
+        temporary = path.with_suffix("." + secrets.token_hex(4))
+        temporary.write_bytes(_checksum(path, code) + code)
+        temporary.replace(path)
+        room = MAX_DISK_BYTES // _SHARDS
+        for status, entry in sorted(((x.stat(), x) for x in path.parent.iterdir()), key=lambda x: -x[0].st_mtime_ns):
+            room -= -(-status.st_size // _BLOCK) * _BLOCK
+            if room < 0:
+                entry.unlink()
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    with _lock:
+        if key in _recent:
+            _recent.move_to_end(key)
+            return _recent[key]
+    name, folder = hashlib.sha256(_compiler_digest() + key.encode()).hexdigest(), _folder()
+    path = folder and folder / name[:2] / name[2:42]
+    code = path and _read(path)
+    if not code:
+        code = build()
+        if path:
+            _write(path, code)
+    with _lock:
+        _recent[key] = code
+        if len(_recent) > _MAX_MEMORY_ENTRIES:
+            _recent.popitem(last=False)
+    return code

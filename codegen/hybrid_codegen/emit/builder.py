@@ -1,0 +1,195 @@
+"""Writes one LLVM function as text.
+
+A pure instruction goes into the outermost loop that has all its operands, and is written only once there. That gives
+loop-invariant code motion and common subexpressions without LLVM's optimiser, which would double the compile time.
+"""
+
+import contextlib
+import itertools
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from hybrid_ir import DType
+
+_SCALARS = {
+    "f": "float",
+    "d": "double",
+    "?": "i1",
+    "b": "i8",
+    "B": "i8",
+    "h": "i16",
+    "i": "i32",
+    "l": "i64",
+    "q": "i64",
+}
+_MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
+
+
+class Value(NamedTuple):
+    text: str
+    scalar: str  # LLVM's name for the element type
+    lanes: int = 0  # 0 for a scalar
+    depth: int = 0  # of the scope that defines it
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.scalar, self.lanes)
+
+    @property
+    def mangled(self) -> str:
+        return (f"v{self.lanes}" if self.lanes else "") + _MANGLED.get(self.scalar, self.scalar)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+
+def vector_type(scalar: str, lanes: int) -> str:
+    return f"<{lanes} x {scalar}>" if lanes else scalar
+
+
+def scalar_type(dtype: DType) -> str:
+    return _SCALARS[dtype.char]
+
+
+def integer(value: int, scalar: str = "i64") -> Value:
+    return Value(str(value), scalar)
+
+
+def integers(values: Sequence[int], scalar: str) -> Value:
+    return Value(f"<{', '.join(f'{scalar} {value}' for value in values)}>", scalar, len(values))
+
+
+def literal(value: float, dtype: DType) -> Value:
+    if dtype.kind != "f":
+        return Value(str(int(value)), scalar_type(dtype))
+    with np.errstate(over="ignore"):
+        exact = math.nan if math.isnan(value) else float(dtype.type(value))
+    return Value("0x" + struct.pack(">d", exact).hex(), scalar_type(dtype))
+
+
+@dataclass
+class _Scope:
+    lines: list[str] = field(default_factory=list)
+    known: dict[str, Value] = field(default_factory=dict)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._scopes = [_Scope()]
+        self._names = itertools.count()
+        self._globals: dict[str, None] = {}
+
+    def pure(self, text: str, scalar: str, lanes: int, *operands: Value) -> Value:
+        depth = max([operand.depth for operand in operands], default=0)
+        scope = self._scopes[depth]
+        if text not in scope.known:
+            scope.known[text] = value = Value(f"%v{next(self._names)}", scalar, lanes, depth)
+            scope.lines.append(f"{value.text} = {text}")
+        return scope.known[text]
+
+    def here(self, text: str, scalar: str, lanes: int = 0) -> Value:
+        """An instruction that neither moves nor merges."""
+        value = self._fresh(scalar, lanes)
+        self.effect(f"{value.text} = {text}")
+        return value
+
+    def effect(self, text: str) -> None:
+        self._scopes[-1].lines.append(text)
+
+    def _fresh(self, scalar: str, lanes: int) -> Value:
+        return Value(f"%v{next(self._names)}", scalar, lanes, len(self._scopes) - 1)
+
+    def stack(self, scalar: str, count: int) -> Value:
+        slot = Value(f"%v{next(self._names)}", "ptr")
+        self._scopes[0].lines.append(f"{slot.text} = alloca {scalar}, i64 {count}, align 64")
+        return slot
+
+    def table(self, content: Value) -> Value:
+        """A pointer to a constant."""
+        name = f'@"{content}"'
+        self._globals[f"{name} = private unnamed_addr constant {content}, align 64"] = None
+        return Value(name, "ptr")
+
+    def binary(self, op: str, a: Value, b: Value) -> Value:
+        scalar = "i1" if "cmp " in op else a.scalar
+        return self.pure(f"{op} {a}, {b.text}", scalar, a.lanes, a, b)
+
+    def convert(self, op: str, value: Value, scalar: str) -> Value:
+        return self.pure(f"{op} {value} to {vector_type(scalar, value.lanes)}", scalar, value.lanes, value)
+
+    def select(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
+        text = f"select {condition}, {chosen}, {otherwise}"
+        return self.pure(text, chosen.scalar, chosen.lanes, condition, chosen, otherwise)
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if value.lanes or not lanes:
+            return value
+        if not value.text.startswith("%"):
+            return Value(f"splat ({value})", value.scalar, lanes)
+        return self.shuffle(self.insert(Value("poison", value.scalar, lanes), value, 0), None, [0] * lanes)
+
+    def insert(self, vector: Value, element: Value, lane: int) -> Value:
+        return self.pure(f"insertelement {vector}, {element}, i32 {lane}", vector.scalar, vector.lanes, vector, element)
+
+    def extract(self, vector: Value, lane: int) -> Value:
+        return self.pure(f"extractelement {vector}, i32 {lane}", vector.scalar, 0, vector) if vector.lanes else vector
+
+    def shuffle(self, a: Value, b: Value | None, picks: Sequence[int]) -> Value:
+        b = b or Value("poison", a.scalar, a.lanes)
+        mask = integers(picks, "i32") if any(picks) else Value("zeroinitializer", "i32", len(picks))
+        return self.pure(f"shufflevector {a}, {b}, {mask}", a.scalar, len(picks), a, b)
+
+    def call_text(self, function: str, result: str, arguments: Sequence[Value], aligned: Value | None = None) -> str:
+        self._globals[f"declare {result} @{function}({', '.join(argument.type for argument in arguments)})"] = None
+        listed = [f"{x.type} align 1 {x.text}" if x is aligned else str(x) for x in arguments]
+        return f"call {result} @{function}({', '.join(listed)})"
+
+    def call(self, function: str, *arguments: Value) -> Value:
+        """A pure function whose result has the type of its first argument."""
+        first = arguments[0]
+        return self.pure(self.call_text(function, first.type, arguments), first.scalar, first.lanes, *arguments)
+
+    def intrinsic(self, name: str, *arguments: Value) -> Value:
+        return self.call(f"llvm.{name}.{arguments[0].mangled}", *arguments)
+
+    @contextlib.contextmanager
+    def loop(self, start: Value, stop: Value, step: int, carry: list[Value] | None = None) -> Iterator[Value]:
+        """Runs at least once. The body replaces the entries of `carry`, which hold the last values afterwards."""
+        carry = [] if carry is None else carry
+        label, initial = f"loop{next(self._names)}", list(carry)
+        self._scopes.append(_Scope())
+        counter = self._fresh("i64", 0)
+        carry[:] = phis = [self._fresh(value.scalar, value.lanes) for value in initial]
+        yield counter
+        body = self._scopes.pop().lines
+        following = Value(f"%{label}.next", "i64")
+        self._scopes[-1].lines += [
+            f"br label %{label}.entry\n{label}.entry:\nbr label %{label}\n{label}:",
+            *(
+                f"{phi.text} = phi {phi.type} [{first.text}, %{label}.entry], [{last.text}, %{label}.latch]"
+                for phi, first, last in zip([counter, *phis], [start, *initial], [following, *carry], strict=True)
+            ),
+            *body,
+            f"br label %{label}.latch\n{label}.latch:\n{following.text} = add nuw nsw {counter}, {step}",
+            f"%{label}.more = icmp ne {following}, {stop.text}",
+            f"br i1 %{label}.more, label %{label}, label %{label}.exit\n{label}.exit:",
+        ]
+        carry[:] = [value._replace(depth=len(self._scopes) - 1) for value in carry]
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        label = f"when{next(self._names)}"
+        self._scopes.append(_Scope())
+        yield
+        body = self._scopes.pop().lines
+        head = f"br {condition}, label %{label}, label %{label}.exit\n{label}:"
+        self._scopes[-1].lines += [head, *body, f"br label %{label}.exit\n{label}.exit:"]
+
+    def module(self, signature: str, attributes: str) -> str:
+        body = "\n".join(self._scopes[0].lines)
+        return "\n".join([*self._globals, f"define void {signature} {attributes} {{", body, "ret void\n}\n"])

@@ -1,0 +1,127 @@
+"""Loads and stores of one vector. Only the bytes of active, unguarded lanes are ever touched."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hybrid_codegen.emit.builder import Builder, Value, integer, integers, vector_type
+from hybrid_codegen.kernel.schedule import SHUFFLED_STRIDE
+from hybrid_codegen.target import Target
+
+
+class Access(NamedTuple):
+    pointer: Value  # of the first lane, or a vector of them
+    scalar: str
+    stride: int = 0
+    active: int = 0  # lanes in use; 0 for a scalar
+    guard: Value | None = None  # one truth value, or one per lane
+
+
+def width_for(active: int) -> int:
+    return active and 1 << (active - 1).bit_length()
+
+
+def advance(builder: Builder, pointer: Value, scalar: str, offset: Value) -> Value:
+    if offset.text == "0":
+        return pointer
+    lanes = max(pointer.lanes, offset.lanes)
+    return builder.pure(f"getelementptr {scalar}, {pointer}, {offset}", "ptr", lanes, pointer, offset)
+
+
+def lane_mask(active: int, lanes: int) -> Value:
+    return integers([int(lane < active) for lane in range(lanes)], "i1")
+
+
+class Memory:
+    def __init__(self, builder: Builder, target: Target) -> None:
+        self._builder = builder
+        self._target = target
+        self._discard: Value | None = None
+
+    def load(self, access: Access, fill: Value) -> Value:
+        builder, (pointer, scalar, stride, active, guard) = self._builder, access
+        lanes = width_for(active)
+        if self._irregular(access):
+            pointers, mask = self._pointers(access), self._mask(access) or lane_mask(lanes, lanes)
+            return self._masked_load("gather", pointers, mask, builder.splat(fill, lanes))
+        if guard and not (active and stride == 1 and (guard.lanes or self._target.has_masks)):
+            if active and stride != 1:
+                return self.load(access._replace(guard=builder.splat(guard, lanes)), fill)
+            pointer = builder.select(guard, pointer, builder.table(builder.splat(fill, self._target.lanes)))
+            access = access._replace(pointer=pointer, guard=None)
+        if not active or stride == 1:
+            if mask := self._mask(access):
+                return self._masked_load("load", pointer, mask, builder.splat(fill, lanes))
+            return builder.pure(f"load {vector_type(scalar, lanes)}, {pointer}, align 1", scalar, lanes, pointer)
+        if -1 <= stride <= SHUFFLED_STRIDE:
+            first = min(stride, 0) * (active - 1)
+            span = Access(advance(builder, pointer, scalar, integer(first)), scalar, 1, abs(stride) * (active - 1) + 1)
+            picks = [min(lane, active - 1) * stride - first for lane in range(lanes)]
+            return builder.shuffle(self.load(span, fill), None, picks)
+        vector = Value("zeroinitializer", scalar, lanes)
+        for lane in range(active):
+            element = self.load(Access(advance(builder, pointer, scalar, integer(lane * stride)), scalar), fill)
+            vector = builder.insert(vector, element, lane)
+        return vector
+
+    def store(self, access: Access, value: Value) -> None:
+        builder, (pointer, scalar, stride, active, guard) = self._builder, access
+        if self._irregular(access) or (guard and active and stride != 1):
+            mask = self._mask(access) or lane_mask(value.lanes, value.lanes)
+            self._masked_store("scatter", self._pointers(access), mask, value)
+        elif active and stride != 1:
+            for lane in range(active):
+                element = Access(advance(builder, pointer, scalar, integer(lane * stride)), scalar)
+                self.store(element, builder.extract(value, lane))
+        elif guard and not (active and (guard.lanes or self._target.has_masks)):
+            self._discard = self._discard or builder.stack("i64", self._target.lanes)
+            self.store(access._replace(pointer=builder.select(guard, pointer, self._discard), guard=None), value)
+        elif mask := self._mask(access):
+            self._masked_store("store", pointer, mask, value)
+        else:
+            builder.effect(f"store {value}, {pointer}, align 1")
+
+    def transpose(self, rows: Sequence[Value], lanes: int) -> list[Value]:
+        """The columns of a square whose missing rows are zero, each cut to `lanes` lanes."""
+        builder, size = self._builder, max(lanes, rows[0].lanes)
+        square = [self.resize(row, size) for row in rows]
+        square += [Value("zeroinitializer", rows[0].scalar, size)] * (size - len(rows))
+        half = size // 2
+        low = [lane // 2 + size * (lane % 2) for lane in range(size)]
+        for _ in range(size.bit_length() - 1):
+            square = [
+                builder.shuffle(square[row], square[row + half], [lane + start for lane in low])
+                for row in range(half)
+                for start in (0, half)
+            ]
+        return [self.resize(column, lanes) for column in square]
+
+    def resize(self, vector: Value, lanes: int) -> Value:
+        picks = [min(lane, vector.lanes - 1) for lane in range(lanes)]
+        return vector if vector.lanes in (0, lanes) else self._builder.shuffle(vector, None, picks)
+
+    @staticmethod
+    def _irregular(access: Access) -> bool:
+        return bool(access.pointer.lanes or (access.guard and access.guard.lanes and access.stride != 1))
+
+    def _pointers(self, access: Access) -> Value:
+        if access.pointer.lanes:
+            return access.pointer
+        steps = integers([lane * access.stride for lane in range(width_for(access.active))], "i64")
+        return advance(self._builder, access.pointer, access.scalar, steps)
+
+    def _mask(self, access: Access) -> Value | None:
+        lanes = width_for(access.active)
+        guard = access.guard and self._builder.splat(access.guard, lanes)
+        if access.active == lanes:
+            return guard
+        tail = lane_mask(access.active, lanes)
+        return self._builder.binary("and", guard, tail) if guard else tail
+
+    def _masked_load(self, kind: str, pointer: Value, mask: Value, fill: Value) -> Value:
+        function = f"llvm.masked.{kind}.{fill.mangled}.{pointer.mangled}"
+        text = self._builder.call_text(function, fill.type, [pointer, mask, fill], pointer)
+        return self._builder.pure(text, fill.scalar, fill.lanes, pointer, mask)
+
+    def _masked_store(self, kind: str, pointer: Value, mask: Value, value: Value) -> None:
+        function = f"llvm.masked.{kind}.{value.mangled}.{pointer.mangled}"
+        self._builder.effect(self._builder.call_text(function, "void", [value, pointer, mask], pointer))

@@ -1,0 +1,202 @@
+"""Evaluates expressions at the unrolled points of one tile."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from hybrid_codegen.emit import arithmetic
+from hybrid_codegen.emit.builder import Builder, Value, integer, integers, literal, scalar_type
+from hybrid_codegen.emit.memory import Access, Memory, advance, width_for
+from hybrid_codegen.kernel.expr import (
+    BOOL,
+    Apply,
+    Axis,
+    Buffer,
+    Clamp,
+    Const,
+    Expr,
+    Guard,
+    Index,
+    InRange,
+    Load,
+    Position,
+    storage_dtype,
+)
+from hybrid_codegen.kernel.nest import Schedule, Store
+
+# An offset into the tile along each axis. On the vector axis it is that of the first lane.
+Point = Mapping[Axis, int]
+
+
+class Span(NamedTuple):
+    """Where the tile lies along one axis: `size` positions from `base + start`, for `0 <= base <= reach`."""
+
+    base: Value | None
+    start: int
+    size: int
+    reach: int = 0
+
+
+class Frame(NamedTuple):
+    """What all the nests of a kernel share. A buffer's pointer is at the element that its number gives."""
+
+    builder: Builder
+    memory: Memory
+    pointers: dict[Buffer, tuple[Value, int]]
+
+
+def memory_type(buffer: Buffer) -> str:
+    return "i8" if buffer.dtype == BOOL else scalar_type(storage_dtype(buffer.dtype))
+
+
+class Tile:
+    def __init__(self, frame: Frame, schedule: Schedule, spans: Mapping[Axis, Span]) -> None:
+        self._frame = frame
+        self._builder = frame.builder
+        self._schedule = schedule
+        self._spans = spans
+        self._unrolled = [axis for axis, span in spans.items() if span.size > 1]
+        self._values: dict[tuple[Expr, tuple[int, ...]], Value] = {}
+
+    def points(self, axes: Iterable[Axis]) -> list[dict[Axis, int]]:
+        """The shortest side varies fastest, so that its operands are the ones held in registers."""
+        vector, lanes = self._schedule.vector, self._schedule.lanes
+        offsets = {axis: range(0, self._spans[axis].size, lanes if axis is vector else 1) for axis in axes}
+        order = sorted(offsets, key=lambda axis: -len(offsets[axis]))
+        return [dict(zip(order, point, strict=True)) for point in itertools.product(*map(offsets.__getitem__, order))]
+
+    def active(self, point: Point) -> int:
+        """The lanes in use at a point. 0 where the code is scalar."""
+        vector = self._schedule.vector
+        if vector is None or vector not in point:
+            return 0
+        return min(self._schedule.lanes, self._spans[vector].size - point[vector])
+
+    def key(self, expr: Expr, point: Point) -> tuple[Expr, tuple[int, ...]]:
+        return expr, tuple([point[axis] for axis in self._unrolled if axis in expr.axes])
+
+    def define(self, expr: Expr, point: Point, value: Value) -> None:
+        self._values[self.key(expr, point)] = value
+
+    def value(self, expr: Expr, point: Point) -> Value:
+        """A scalar if `expr` does not vary along the vector axis."""
+        key = self.key(expr, point)
+        if key not in self._values:
+            self._values[key] = self._evaluate(expr, point)
+        return self._values[key]
+
+    def _evaluate(self, expr: Expr, point: Point) -> Value:
+        builder = self._builder
+        if isinstance(expr, Const):
+            return literal(expr.value, expr.dtype)
+        if isinstance(expr, Load):
+            value = self._load(expr, point)
+            return builder.binary("icmp ne", value, self._like(0, value)) if expr.dtype == BOOL else value
+        if isinstance(expr, Position):
+            return self._position(expr.index, point)
+        if isinstance(expr, InRange):
+            return self._guard((expr,), point) or integer(1, "i1")
+        operands = [self.value(operand, point) for operand in expr.operands]
+        if isinstance(expr, Clamp):
+            above = builder.intrinsic("smax", operands[0], self._like(0, operands[0]))
+            return builder.intrinsic("smin", above, self._like(expr.extent - 1, above))
+        assert isinstance(expr, Apply)
+        if expr.op == "cast":
+            return arithmetic.cast(builder, operands[0], expr.operands[0].dtype, expr.dtype)
+        if expr.op == "bitcast":
+            return builder.convert("bitcast", operands[0], scalar_type(expr.dtype))
+        lanes = max(operand.lanes for operand in operands)
+        operands = [builder.splat(operand, lanes) for operand in operands]
+        return arithmetic.compute(builder, expr.op, expr.operands[-1].dtype, operands)
+
+    def _like(self, number: int, value: Value) -> Value:
+        return self._builder.splat(integer(number, value.scalar), value.lanes)
+
+    def _parts(self, index: Index, point: Point) -> tuple[list[Value], int, int]:
+        """An index as run-time parts from the outermost loop in, a constant, and the step from lane to lane."""
+        parts, constant = [], index.constant
+        for term, factor in index.terms.items():
+            if isinstance(term, Clamp):
+                base: Value | None = self.value(term, point)
+            elif term in self._spans:
+                base = self._spans[term].base
+                constant += factor * (self._spans[term].start + point.get(term, 0))
+            else:
+                continue
+            if base:
+                parts.append(base if factor == 1 else self._builder.binary("mul nsw", base, self._like(factor, base)))
+        vector = self._schedule.vector
+        stride = index.terms.get(vector, 0) if vector and vector in point else 0
+        return sorted(parts, key=lambda part: (part.lanes, part.depth)), constant, stride
+
+    def _position(self, index: Index, point: Point) -> Value:
+        parts, constant, stride = self._parts(index, point)
+        lanes = width_for(self.active(point))
+        last = integers([constant + stride * lane for lane in range(lanes)], "i64") if stride else integer(constant)
+        return functools.reduce(self._widened(functools.partial(self._builder.binary, "add")), [*parts, last])
+
+    def _widened(self, combine: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+        splat = self._builder.splat
+        return lambda a, b: combine(splat(a, b.lanes), splat(b, a.lanes))
+
+    def _guard(self, guard: Guard, point: Point) -> Value | None:
+        checks = []
+        for check in guard:
+            low, high = self._bounds(check.index, point)
+            if low < 0 or high >= check.extent:
+                position = self._position(check.index, point)
+                checks.append(self._builder.binary("icmp ult", position, self._like(check.extent, position)))
+        checks.sort(key=lambda check: check.lanes)
+        both = self._widened(functools.partial(self._builder.binary, "and"))
+        return functools.reduce(both, checks) if checks else None
+
+    def _bounds(self, index: Index, point: Point) -> tuple[int, int]:
+        low = high = index.constant
+        for term, factor in index.terms.items():
+            if isinstance(term, Clamp):
+                first, last = 0, term.extent - 1
+            elif term in self._spans:
+                first = self._spans[term].start + point[term]
+                last = first + self._spans[term].reach + (self.active(point) - 1) * (term is self._schedule.vector)
+            else:
+                continue
+            low, high = low + min(first * factor, last * factor), high + max(first * factor, last * factor)
+        return low, high
+
+    def access(self, buffer: Buffer, index: Index, guard: Guard, point: Point) -> Access:
+        (pointer, origin), scalar = self._frame.pointers[buffer], memory_type(buffer)
+        parts, constant, stride = self._parts(index, point)
+        check = self._guard(guard, point)
+        varying = [part for part in parts if part.lanes]
+        if varying and stride:
+            varying.append(integers([stride * lane for lane in range(varying[0].lanes)], "i64"))
+        for part in [*(part for part in parts if not part.lanes), integer(constant - origin), *varying]:
+            pointer = advance(self._builder, pointer, scalar, part)
+        vector = stride or varying or (check and check.lanes)
+        return Access(pointer, scalar, stride, self.active(point) if vector else 0, check)
+
+    def _load(self, load: Load, point: Point) -> Value:
+        memory, across = self._frame.memory, self._schedule.across
+        access = self.access(load.buffer, load.index, load.guard, point)
+        fill = literal(load.fill, load.dtype)._replace(scalar=access.scalar)
+        regular = not (load.guard or access.pointer.lanes or load.dtype == BOOL)
+        if not (across and regular and access.stride not in (0, 1) and load.index.stride(across) == 1):
+            return memory.load(access, fill)
+        corner, size = self.access(load.buffer, load.index, (), {**point, across: 0}), self._spans[across].size
+        starts = [
+            advance(self._builder, corner.pointer, fill.scalar, integer(n * access.stride))
+            for n in range(access.active)
+        ]
+        rows = [memory.load(Access(start, fill.scalar, 1, size), fill) for start in starts]
+        columns = memory.transpose(rows, width_for(access.active))
+        for offset in range(size):
+            self.define(load, {**point, across: offset}, columns[offset])
+        return columns[point[across]]
+
+    def store(self, store: Store, point: Point) -> None:
+        access = self.access(store.buffer, store.index, store.guard, point)
+        value = self._builder.splat(self.value(store.value, point), width_for(access.active))
+        if value.scalar != access.scalar:
+            value = self._builder.convert("zext", value, access.scalar)
+        self._frame.memory.store(access, value)

@@ -1,0 +1,147 @@
+"""Functions built from the kernel IR's own arithmetic, so that they vectorise. docs/numerics.md gives their errors."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from hybrid_codegen.kernel.expr import BOOL, FLOAT32, INT16, INT32, INT64, Expr, apply, compute_dtype, fma, select
+from hybrid_ir import DType, integer_limits
+
+# ln 2 in two parts. The first is short, so that its product with an exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+# Adding this rounds a small float32 to an integer, which then stands in the low bits.
+_ROUNDER = 1.5 * 2**23
+# A weighted minimax fit of -log(erfc(x)) / x on [0, 4].
+_ERF = (
+    1.12837917,
+    0.636619381,
+    0.102777836,
+    -0.0191530829,
+    -0.000160363763,
+    0.00166699721,
+    -0.000632821182,
+    0.000117637081,
+    -9.25581592e-06,
+)
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Lowest power first."""
+    total = fma(x, coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _reduce_exponent(x: Expr) -> tuple[Expr, Expr]:
+    """`(n, p)` with `exp(x) = 2**n * (1 + p)`."""
+    shifted = fma(x, 1 / math.log(2), _ROUNDER)
+    whole = shifted - _ROUNDER
+    rest = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
+    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8)])
+    return shifted.bitcast(INT32) - 0x4B400000, fma(series, rest * rest, rest)
+
+
+def _power_of_two(exponent: Expr) -> Expr:
+    return ((exponent + 127) << 23).bitcast(FLOAT32)
+
+
+def _exp(x: Expr) -> Expr:
+    exponent, fraction = _reduce_exponent(apply("min", apply("max", x, -104), 89))
+    # Two steps reach subnormal results and infinity, which no single power of two does.
+    half = ((exponent + 256) >> 1) - 128
+    scale = _power_of_two(half)
+    return fma(fraction, scale, scale) * _power_of_two(exponent - half)
+
+
+def _small_expm1(x: Expr) -> Expr:
+    """For `abs(x) < 87`."""
+    exponent, fraction = _reduce_exponent(x)
+    scale = _power_of_two(exponent)
+    return fma(fraction, scale, scale - 1)
+
+
+def _expm1(x: Expr) -> Expr:
+    return select(x > 20, _exp(x), _small_expm1(apply("max", x, -20)))
+
+
+def _tanh(x: Expr) -> Expr:
+    grown = _small_expm1(apply("min", apply("abs", x), 10) * 2)
+    return apply("copysign", grown / (grown + 2), x)
+
+
+def _erf(x: Expr) -> Expr:
+    size = apply("min", apply("abs", x), 4)
+    return apply("copysign", _small_expm1(size * _polynomial(size, [-c for c in _ERF])), x)
+
+
+def _log(x: Expr) -> Expr:
+    subnormal = x < 2.0**-126
+    # Measured from sqrt(1/2), the mantissa falls in [0.707, 1.414).
+    offset = select(subnormal, x * 2.0**23, x).bitcast(INT32) + (0x3F800000 - 0x3F3504F3)
+    exponent = ((offset >> 23) - 127).cast(FLOAT32)
+    exponent = select(subnormal, exponent - 23, exponent)
+    rest = ((offset & 0x7FFFFF) + 0x3F3504F3).bitcast(FLOAT32) - 1
+    ratio = rest / (rest + 2)
+    square = ratio * ratio
+    # log(1 + r) = 2 atanh(s) for s = r / (2 + r), and 2s = r - rs.
+    series = fma(square, _polynomial(square, [2 / 3, 2 / 5, 2 / 7, 2 / 9]), apply("neg", rest))
+    finite = fma(exponent, _LN2_HIGH, fma(exponent, _LN2_LOW, fma(ratio, series, rest)))
+    special = select(apply("eq", x, 0), -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), finite, special)
+
+
+def _log1p(x: Expr) -> Expr:
+    grown = x + 1
+    rounding = (x - (grown - 1)) / grown
+    return _log(grown) + select((grown > 0) & (grown < math.inf), rounding, 0)
+
+
+_FLOAT32_FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "log": _log,
+    "log1p": _log1p,
+    "tanh": _tanh,
+    "erf": _erf,
+}
+
+
+def elementwise(op: str, operands: Sequence[Expr]) -> Expr:
+    if op in _FLOAT32_FUNCTIONS and operands[0].dtype == FLOAT32:
+        return _FLOAT32_FUNCTIONS[op](*operands)
+    return apply(op, *operands)
+
+
+def convert(x: Expr, dtype: DType) -> Expr:
+    """The `Cast` primitive."""
+    if dtype == BOOL:
+        return apply("ne", x, 0)
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        wide = INT64 if dtype == INT64 else INT32
+        low, high = integer_limits(x.dtype, wide)
+        x = select(apply("eq", x, x), apply("min", apply("max", x, low), high), 0).cast(wide)
+    return rounded(x.cast(compute_dtype(dtype)), dtype)
+
+
+def rounded(x: Expr, dtype: DType) -> Expr:
+    """`x` at the precision of `dtype`, which differs from its own only for float16."""
+    if dtype != "float16":
+        return x
+    size = apply("abs", x)
+    # A number whose last place is float16's last place at this size.
+    rounder = apply("max", size.bitcast(INT32) & 0x7F800000, 0x38800000).bitcast(FLOAT32) * 8192
+    return apply("copysign", select(apply("le", 65520, size), math.inf, size + rounder - rounder), x)
+
+
+def from_half_bits(bits: Expr) -> Expr:
+    wide = bits.cast(INT32)
+    magnitude = (wide & 0x7FFF) << 13
+    scaled = (magnitude.bitcast(FLOAT32) * 2.0**112).bitcast(INT32)
+    return (select(magnitude < 0x0F800000, scaled, scaled | 0x7F800000) | ((wide >> 15) << 31)).bitcast(FLOAT32)
+
+
+def to_half_bits(x: Expr) -> Expr:
+    """`x` must be `rounded` already."""
+    bits = (x * 2.0**-112).bitcast(INT32)
+    return (((bits >> 13) & 0x7FFF) | ((bits >> 16) & 0x8000)).cast(INT16)

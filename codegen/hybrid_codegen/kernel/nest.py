@@ -1,0 +1,217 @@
+"""Loop nests, and kernels made of them."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from hybrid_codegen.kernel.expr import (
+    Apply,
+    Axis,
+    Buffer,
+    Clamp,
+    Const,
+    Expr,
+    Guard,
+    Index,
+    InRange,
+    Load,
+    Position,
+    Total,
+    walk,
+)
+
+
+class Store(NamedTuple):
+    buffer: Buffer
+    index: Index  # type: ignore[assignment]
+    value: Expr
+    guard: Guard = ()
+
+
+class Loop(NamedTuple):
+    """`tile` positions of `axis` are unrolled in each iteration.
+
+    An axis without a loop stays at 0: `extent` exceeds the axis's own where the loop runs on through outer axes.
+    """
+
+    axis: Axis
+    extent: int
+    tile: int = 1
+
+    @property
+    def trips(self) -> int:
+        return -(-self.extent // self.tile)
+
+
+class Schedule(NamedTuple):
+    loops: tuple[Loop, ...]
+    reduction: tuple[Loop, ...] = ()
+    vector: Axis | None = None
+    lanes: int = 1
+    # Loads that run along this axis, and not along the vector axis, are transposed in registers.
+    across: Axis | None = None
+    # Move a last, partial tile back to overlap its neighbour. That recomputes a little, and saves a second body.
+    overlap: bool = False
+    # Fetched into cache in each step of the reduction.
+    prefetch: tuple[tuple[Buffer, Index], ...] = ()
+
+
+@dataclass(eq=False)
+class Nest:
+    stores: tuple[Store, ...]
+    schedule: Schedule
+    labels: tuple[str, ...] = ()
+    kind: str = "elementwise"
+    # Steps of this axis may store to the same place, so they run in order.
+    serial: Axis | None = None
+
+    @cached_property
+    def nodes(self) -> list[Expr]:
+        return expressions(self.stores)
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [node for node in self.nodes if isinstance(node, Load)]
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        return list(dict.fromkeys(load.buffer for load in self.loads))
+
+    @cached_property
+    def writes(self) -> list[Buffer]:
+        return list(dict.fromkeys(store.buffer for store in self.stores))
+
+    @property
+    def in_place(self) -> bool:
+        return any(buffer in self.reads for buffer in self.writes)
+
+    def _count(self, kinds: type | tuple[type, ...]) -> int:
+        """How many times nodes of these kinds are evaluated, per element."""
+        totals = [node for node in self.nodes if isinstance(node, Total)]
+        inside = sum(isinstance(node, kinds) for node in walk(totals))
+        outside = sum(isinstance(node, kinds) for node in self.nodes) - inside
+        steps = math.prod(loop.extent for loop in self.schedule.reduction)
+        return math.prod(loop.extent for loop in self.schedule.loops) * (inside * steps + outside)
+
+    @property
+    def flops(self) -> int:
+        return self._count((Apply, Total))
+
+    @cached_property
+    def cycles(self) -> float:
+        """A rough cost on one core."""
+        points = math.prod(loop.extent for loop in self.schedule.loops)
+        work = self.flops / 2 if self.schedule.overlap else self._count((Apply, Total, Load))
+        return (work + 3 * points * len(self.stores)) / self.schedule.lanes
+
+
+class Strips(NamedTuple):
+    """The first loops of a kernel's nests all cover `rows` rows, and each task takes `height` rows through them all."""
+
+    rows: int
+    height: int
+    # Buffers that exist only one strip at a time, on the stack, with the elements of one row.
+    scratch: dict[Buffer, int]
+
+
+@dataclass(eq=False)
+class Kernel:
+    nests: Sequence[Nest]
+    strips: Strips | None = None
+    # Each argument points at the first element that is used, so that kernels on different slices are the same code.
+    arguments: dict[Buffer, int] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for nest in self.nests:
+            accesses: list[Load | Store] = [*nest.stores, *nest.loads]
+            for access in accesses:
+                if not (self.strips and access.buffer in self.strips.scratch):
+                    self.arguments.setdefault(access.buffer, access.index.constant)
+
+    @cached_property
+    def task_loops(self) -> int:
+        """How many of a single nest's loops are numbered through as tasks."""
+        nest, count, tasks = self.nests[0], 0, 1
+        for loop in nest.schedule.loops:
+            # Enough to balance many threads. Further in, numbering costs more than it gives.
+            innermost = loop is nest.schedule.loops[-1] and not nest.schedule.reduction
+            if tasks >= (8 if innermost else 96) or loop.axis is nest.serial:
+                break
+            count, tasks = count + 1, tasks * loop.trips
+        return count
+
+    @property
+    def tasks(self) -> int:
+        if self.strips:
+            return -(-self.strips.rows // self.strips.height)
+        return math.prod(loop.trips for loop in self.nests[0].schedule.loops[: self.task_loops])
+
+    @property
+    def description(self) -> str:
+        return " + ".join(nest.kind for nest in self.nests)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(label for nest in self.nests for label in nest.labels))
+
+    @cached_property
+    def name(self) -> str:
+        """A symbol that is equal for two kernels exactly when their code is."""
+        return "hybrid_" + hashlib.sha256(repr(_Fingerprint(self).parts).encode()).hexdigest()[:32]
+
+
+def expressions(stores: Iterable[Store]) -> list[Expr]:
+    roots: list[Expr] = []
+    for store in stores:
+        roots += [store.value, *store.guard, *(term for term in store.index.terms if isinstance(term, Clamp))]
+    return list(walk(roots))
+
+
+class _Fingerprint:
+    """Everything that the emitter reads from a kernel, as plain values."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._numbers: dict[object, int] = {None: 0}
+        self.parts: list[object] = [[(self._number(buffer), buffer.dtype.char) for buffer in kernel.arguments]]
+        if strips := kernel.strips:
+            scratch = [(self._number(buffer), buffer.dtype.char, row) for buffer, row in strips.scratch.items()]
+            self.parts.append((strips.rows, strips.height, scratch))
+        for nest in kernel.nests:
+            self._add(nest)
+
+    def _number(self, thing: object) -> int:
+        return self._numbers.setdefault(thing, len(self._numbers))
+
+    def _index(self, index: Index, buffer: Buffer | None = None) -> object:
+        start = self._kernel.arguments.get(buffer, 0) if buffer else 0
+        terms = [(self._number(term), factor) for term, factor in index.terms.items()]
+        return self._number(buffer), index.constant - start, terms
+
+    def _add(self, nest: Nest) -> None:
+        schedule, number = nest.schedule, self._number
+        for loops in (schedule.loops, schedule.reduction):
+            self.parts.append([(number(loop.axis), loop.extent, loop.tile) for loop in loops])
+        self.parts += [number(schedule.vector), schedule.lanes, number(schedule.across), schedule.overlap]
+        self.parts += [number(nest.serial), [self._index(index, buffer) for buffer, index in schedule.prefetch]]
+        for node in nest.nodes:
+            self.parts.append((number(node), node.dtype.char, self._detail(node), [number(x) for x in node.operands]))
+        for store in nest.stores:
+            self.parts.append((self._index(store.index, store.buffer), list(map(number, (store.value, *store.guard)))))
+
+    def _detail(self, node: Expr) -> object:
+        if isinstance(node, Apply):
+            return node.op
+        if isinstance(node, Const):
+            return node.value
+        if isinstance(node, Load):
+            return "load", self._index(node.index, node.buffer), node.fill
+        if isinstance(node, Total):
+            return "total", node.op
+        if isinstance(node, Clamp):
+            return "clamp", node.extent
+        assert isinstance(node, InRange | Position)
+        return "index", self._index(node.index), node.extent if isinstance(node, InRange) else None

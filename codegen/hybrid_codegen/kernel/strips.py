@@ -1,0 +1,103 @@
+"""Fusion in cache: neighbouring nests that pass whole rows to each other run strip by strip, as one kernel.
+
+This is what makes one pass of a softmax or a LayerNorm, and joins a convolution to the layers around it.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from hybrid_codegen.kernel.expr import Buffer, Index, Load
+from hybrid_codegen.kernel.nest import Kernel, Nest, Store, Strips
+from hybrid_codegen.target import Target
+
+# Scratch lives on the stack of whichever thread runs the task.
+_MAX_SCRATCH = 384 << 10
+# Smaller buffers stay in cache anyway.
+_WORTH_FUSING = 48 << 10
+_MAX_NESTS = 12
+# Fusing may repeat this much work, at the edges of strips and tiles.
+_MAX_WASTE = 1.1
+
+
+def fuse_strips(
+    nests: Sequence[Nest], used_only_by: Callable[[Buffer, Sequence[Nest]], bool], target: Target, threads: int
+) -> Iterator[Kernel]:
+    start = 0
+    while start < len(nests):
+        best = Kernel(nests[start : start + 1])
+        for stop in range(start + 2, min(start + _MAX_NESTS, len(nests)) + 1):
+            group = nests[start:stop]
+            shared = _shared_rows(group, target)
+            if shared is None:
+                break
+            rows, row_sizes = shared
+            scratch = {buffer: size for buffer, size in row_sizes.items() if used_only_by(buffer, group)}
+            height = _height(group, rows, row_sizes, scratch, threads)
+            if height and any(buffer.nbytes >= _WORTH_FUSING for buffer in row_sizes):
+                best = Kernel(group, Strips(rows, height, scratch))
+        yield best
+        start += len(best.nests)
+
+
+def _shared_rows(group: Sequence[Nest], target: Target) -> tuple[int, dict[Buffer, int]] | None:
+    """The number of rows, and the row size of each buffer that passes between nests, if rows are independent."""
+    if any(nest.in_place or not nest.schedule.loops for nest in group):
+        return None
+    rows = math.gcd(*(nest.schedule.loops[0].extent for nest in group))
+    written = {buffer for nest in group for buffer in nest.writes}
+    passed = {buffer for nest in group for buffer in nest.reads if buffer in written}
+    if rows < 2 or passed.isdisjoint(group[-1].reads):
+        return None
+    row_sizes: dict[Buffer, int] = {}
+    reread: set[Buffer] = set()
+    for nest in group:
+        accesses: list[Load | Store] = [*nest.stores, *nest.loads]
+        for access in accesses:
+            if access.buffer in passed:
+                size = _row_size(access.index, nest, rows)
+                if not size or row_sizes.setdefault(access.buffer, size) != size:
+                    return None
+            elif nest.schedule.loops[0].axis not in access.index.axes:
+                reread.add(access.buffer)
+    # Every strip reads all of the weights, so they must stay in cache.
+    return (rows, row_sizes) if sum(buffer.nbytes for buffer in reread) <= target.cache_bytes * 3 // 4 else None
+
+
+def _row_size(index: Index, nest: Nest, rows: int) -> int | None:
+    first, *others = (*nest.schedule.loops, *nest.schedule.reduction)
+    per_row, stride = first.extent // rows, index.stride(first.axis)
+    if not stride or stride < 0:
+        return None
+    extents = {first.axis: per_row, **{loop.axis: loop.extent for loop in others}}
+    reaches = [
+        factor * (extents.get(term, 1) - 1 if term in term.axes else term.extent - 1)  # type: ignore[arg-type]
+        for term, factor in index.terms.items()
+    ]
+    low, high = (index.constant + sum(bound(reach, 0) for reach in reaches) for bound in (min, max))
+    return stride * per_row if low >= 0 and high < stride * per_row else None
+
+
+def _height(
+    group: Sequence[Nest], rows: int, row_sizes: dict[Buffer, int], scratch: dict[Buffer, int], threads: int
+) -> int | None:
+    """Rows per strip: the least waste, and then about a first-level cache of data."""
+    row_bytes = sum(size * buffer.dtype.itemsize for buffer, size in row_sizes.items())
+    scratch_bytes = sum(size * buffer.dtype.itemsize for buffer, size in scratch.items())
+
+    def waste(height: int) -> float:
+        rounds = math.ceil(math.ceil(rows / height) / threads) * threads
+        work = 0.0
+        for nest in group:
+            first = nest.schedule.loops[0]
+            covered = first.extent // rows * height
+            unit = first.tile if nest.schedule.overlap else 1
+            unit = nest.schedule.lanes if first.axis in (nest.schedule.vector, nest.schedule.across) else unit
+            work += nest.cycles * math.ceil(covered / unit) * unit * rounds / first.extent
+        return work / sum(nest.cycles for nest in group)
+
+    tallest = min(rows // 2, _MAX_SCRATCH // max(scratch_bytes, 1), max(_MAX_SCRATCH // row_bytes, 1))
+    ideal = max((16 << 10) // row_bytes, 1)
+    heights = {*range(1, min(tallest, 32) + 1), *(h for h in range(ideal, ideal + 16) if h <= tallest)}
+    heights.update(h for h in (tallest, 1 << ideal.bit_length()) if 0 < h <= tallest)
+    best = min(heights, key=lambda h: waste(h) + 0.005 * abs(math.log2(h / ideal)), default=None)
+    return best if best and waste(best) <= _MAX_WASTE else None

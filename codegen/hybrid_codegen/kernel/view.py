@@ -1,0 +1,96 @@
+"""A tensor in memory: a buffer seen through strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hybrid_codegen.kernel import maths
+from hybrid_codegen.kernel.expr import Axis, Buffer, Expr, Guard, Index, Indices, Load, weighted_sum
+from hybrid_codegen.kernel.nest import Store
+from hybrid_ir import DType, Shape
+
+
+class View(NamedTuple):
+    buffer: Buffer
+    shape: Shape
+    strides: tuple[int, ...]  # in elements
+    offset: int = 0
+
+    @staticmethod
+    def dense(shape: Shape, dtype: DType, level: int, order: Sequence[int] | None = None) -> View:
+        """A new buffer whose dimensions lie in `order`, outermost first."""
+        return View(Buffer(math.prod(shape), dtype, level), shape, dense_strides(shape, order))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """Dimensions from outermost to innermost."""
+        steps = [
+            abs(stride) if n > 1 and stride else math.inf for n, stride in zip(self.shape, self.strides, strict=True)
+        ]
+        return tuple(sorted(range(len(steps)), key=lambda dim: -steps[dim]))
+
+    @property
+    def contiguous(self) -> bool:
+        wanted = dense_strides(self.shape)
+        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True))
+
+    def address(self, indices: Sequence[Index]) -> Index:
+        return weighted_sum(zip(indices, self.strides, strict=True), self.offset)
+
+    def load(self, indices: Sequence[Index], guard: Guard = ()) -> Expr:
+        element = Load(self.buffer, self.address(indices), guard)
+        return maths.from_half_bits(element) if self.buffer.dtype == "float16" else element
+
+    def store(self, indices: Sequence[Index], value: Expr, guard: Guard = ()) -> Store:
+        value = maths.to_half_bits(value) if self.buffer.dtype == "float16" else value
+        return Store(self.buffer, self.address(indices), value, guard)
+
+    def through(self, axes: Sequence[Axis], indices: Sequence[Index]) -> View:
+        """The view over `axes` whose elements are this one's at the affine `indices`."""
+        address = self.address(indices)
+        strides = tuple(address.terms.get(axis, 0) for axis in axes)
+        return View(self.buffer, tuple(axis.extent for axis in axes), strides, address.constant)
+
+    def transpose(self, order: Sequence[int]) -> View:
+        return self._replace(shape=tuple(self.shape[d] for d in order), strides=tuple(self.strides[d] for d in order))
+
+    def window(self, starts: Sequence[int], shape: Shape) -> View:
+        offset = self.offset + sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
+        return self._replace(shape=shape, offset=offset)
+
+    def reshape(self, shape: Shape) -> View | None:
+        """None if the elements would have to move."""
+        runs: list[tuple[int, int]] = []  # extent and stride of each evenly spaced stretch, innermost first
+        for extent, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            if runs and stride == runs[-1][0] * runs[-1][1]:
+                runs[-1] = (runs[-1][0] * extent, runs[-1][1])
+            elif extent != 1:
+                runs.append((extent, stride))
+        strides, left, step = [], 1, 0
+        for extent in reversed(shape):
+            if left == 1 and extent != 1:
+                left, step = runs.pop(0)
+            if left % extent:
+                return None
+            strides.append(step)
+            left, step = left // extent, step * extent
+        return self._replace(shape=shape, strides=tuple(reversed(strides)))
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:
+    strides, step = [0] * len(shape), 1
+    for dim in reversed(range(len(shape)) if order is None else order):
+        strides[dim], step = step, step * shape[dim]
+    return tuple(strides)
+
+
+def domain(shape: Sequence[int]) -> tuple[tuple[Axis, ...], Indices]:
+    """New axes for a shape, and the indices that they make."""
+    axes = tuple(map(Axis, shape))
+    return axes, tuple(axis.index for axis in axes)

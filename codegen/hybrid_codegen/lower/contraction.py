@@ -1,0 +1,148 @@
+"""Sums of products of two strided operands: matrix products, convolutions, and all their gradients.
+
+Any axis can go in the vector lanes: output channels as a rule, the batch or the width where channels are few, a reduced
+axis for a matrix times a vector. The cost model weighs each against the copies that it needs.
+"""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hybrid_codegen.kernel.expr import STATIC, Axis, Clamp, Index, Indices, Position, Total, apply, compute_dtype
+from hybrid_codegen.kernel.schedule import by_stride
+from hybrid_codegen.kernel.view import View
+from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
+from hybrid_codegen.lower.factors import TRANSPOSE_COST, Factor, Rearrangement, rearrange
+from hybrid_codegen.lower.microkernel import Product
+from hybrid_codegen.lower.reductions import combine_partials, split_reduction
+from hybrid_ir import Shape
+
+# A reduction is cut into blocks of _BLOCK when it is longer than that and its result small, or longer than _LONG.
+_BLOCK, _LONG, _SMALL_PARTIALS = 2048, 16384, 1 << 19
+
+
+class Contraction(NamedTuple):
+    shape: Shape
+    result: Indices  # where each point of `axes` goes
+    axes: tuple[Axis, ...]  # outermost first, in the layout that is usual for the result
+    reduction: tuple[Axis, ...]
+    a: Factor
+    b: Factor
+    kind: str
+
+    @property
+    def level(self) -> int:
+        return max(self.a.view.buffer.level, self.b.view.buffer.level)
+
+    def substitute(self, values: Mapping[Axis, Index]) -> "Contraction":
+        result = tuple(index.substitute(values) for index in self.result)
+        return self._replace(result=result, a=self.a.substitute(values), b=self.b.substitute(values))
+
+
+class Strategy(NamedTuple):
+    cycles: float
+    vector: Axis
+    width: int
+    a: Rearrangement
+    b: Rearrangement
+
+
+def contract(lowering: Lowering, problem: Contraction, home: View | None = None) -> Draft:
+    steps = math.prod(axis.extent for axis in problem.reduction)
+    outputs = math.prod(problem.shape)
+    covers_result = outputs == math.prod(axis.extent for axis in problem.axes)
+    small = steps > _BLOCK and outputs * steps <= _SMALL_PARTIALS * _BLOCK
+    # Packed weights are streamed once, and cutting them up would gain nothing.
+    streamed = STATIC in (problem.a.view.buffer.level, problem.b.view.buffer.level)
+    if not (covers_result and (steps > _LONG or (small and not streamed))):
+        return _draft(lowering, problem, choose_strategy(lowering, problem, home))
+    larger = max(problem.a, problem.b, key=lambda factor: factor.view.size)
+    count, segments = split_reduction(by_stride(problem.reduction, larger.address), _BLOCK if small else _LONG // 4)
+    partials = None
+    for blocks, reduction, values, slot in segments:
+        part = problem.substitute(values)
+        part = part._replace(shape=(count, *part.shape), result=(slot, *part.result), reduction=reduction)
+        part = part._replace(axes=(*blocks, *problem.axes))
+        draft = _draft(lowering, part, choose_strategy(lowering, part, partials))
+        dtype = compute_dtype(problem.a.view.buffer.dtype)
+        partials = partials or View.dense(part.shape, dtype, problem.level, draft.order)
+        if not draft.suits(partials):
+            draft = draft._replace(order=None)  # only this segment's slots may be written
+        lowering.commit(draft, partials)
+    assert partials
+    return Draft([combine_partials(lowering, "add", partials, problem.level)])
+
+
+def choose_strategy(
+    lowering: Lowering, problem: Contraction, home: View | None, vector: Axis | None = None
+) -> Strategy:
+    """The cheapest vector axis, unless `vector` fixes it."""
+    lanes = lowering.target.lanes_of(problem.a.view.buffer.dtype)
+    outputs = math.prod(axis.extent for axis in problem.axes)
+    work = outputs * math.prod(axis.extent for axis in problem.reduction)
+    candidates = [axis for axis in (*problem.axes[::-1], *problem.reduction[::-1]) if axis.extent > 1]
+    usual = next((axis for axis in problem.axes[::-1] if axis.extent > 1), None)
+    best = None
+    for axis in [vector] if vector else [*candidates, Axis(1)]:
+        a, b = (
+            rearrange(lowering, factor, other, axis, problem.axes, problem.reduction)
+            for factor, other in ((problem.a, problem.b), (problem.b, problem.a))
+        )
+        if a is None or b is None:
+            continue
+        cycles = a.cycles + b.cycles
+        if axis in problem.axes:
+            stride = (
+                (home or View.dense(problem.shape, a.factor.view.buffer.dtype, 0, _order(problem, axis)))
+                .address(problem.result)
+                .stride(axis)
+            )
+            if stride != 1:
+                cycles += outputs * (TRANSPOSE_COST if any(index.stride(axis) == 1 for index in problem.result) else 2)
+            elif not home and axis is not usual:
+                cycles += outputs * TRANSPOSE_COST  # its users will probably want it the usual way round
+        if best and cycles + work / axis.extent * math.ceil(axis.extent / lanes) >= best.cycles:
+            continue
+        product = Product(lowering.target, problem.axes, problem.reduction, a.factor, b.factor, axis)
+        estimate, width = product.estimate(problem.result if home else None, home)
+        if not best or cycles + estimate < best.cycles:
+            best = Strategy(cycles + estimate, axis, width, a, b)
+    assert best
+    return best
+
+
+def _order(problem: Contraction, vector: Axis) -> tuple[int, ...]:
+    """The result's dimensions in the order of their axes, with that of the vector axis innermost."""
+    ranks = {axis: len(problem.axes) if axis is vector else rank for rank, axis in enumerate(problem.axes)}
+    dims = range(len(problem.shape))
+    return tuple(sorted(dims, key=lambda dim: max((ranks[axis] for axis in problem.result[dim].axes), default=-1)))
+
+
+def _draft(lowering: Lowering, problem: Contraction, strategy: Strategy) -> Draft:
+    _, vector, width, *changes = strategy
+    order = _order(problem, vector)
+    packed = [change.wants_panels(vector, width) for change in changes]
+    factors = [
+        change.source if panels else change.apply(lowering) for change, panels in zip(changes, packed, strict=True)
+    ]
+    problem = problem._replace(a=factors[0], b=factors[1])
+    if any(packed):
+        # The last panel moves back to end with the axis, so that every panel is full.
+        panel, lane = Axis(math.ceil(vector.extent / width)), Axis(width)
+        start = panel.index * width
+        if vector.extent % width:
+            start = Index({Clamp(Position(start), vector.extent - width + 1): 1})
+        at = problem.axes.index(vector)
+        problem = problem.substitute({vector: start + lane.index})
+        problem = problem._replace(axes=(*problem.axes[:at], panel, lane, *problem.axes[at + 1 :]))
+        vector, factors, which = lane, [problem.a, problem.b], packed.index(True)
+        reduction = by_stride(problem.reduction, factors[1 - which].address)
+        outer = [axis for axis in problem.axes if axis is not lane]
+        factors[which] = factors[which].packed(lowering, [*outer, *reduction, lane])
+    product = Product(lowering.target, problem.axes, problem.reduction, factors[0], factors[1], vector)
+    total = Total("add", apply("product", factors[0].load(), factors[1].load()), problem.reduction)
+    schedule = functools.partial(product.schedule, width)
+    return Draft(
+        [Piece(problem.axes, [Element(problem.result, total)], problem.reduction, problem.kind, schedule)], order
+    )

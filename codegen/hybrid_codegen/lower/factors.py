@@ -1,0 +1,142 @@
+"""The operands of a contraction, and the copies that put their vector axis innermost or give them a border of zeros."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from hybrid_codegen.kernel.expr import STATIC, Axis, Expr, Index, Indices, guard_for
+from hybrid_codegen.kernel.schedule import by_stride
+from hybrid_codegen.kernel.view import View, dense_strides, domain
+from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
+
+# Cycles per element.
+COPY_COST, TRANSPOSE_COST = 0.2, 0.5
+# Rows this far apart, in elements, collide in the cache; packing them pays if each is used this often.
+_FAR_APART, _REUSED = 256, 128
+
+Borders = tuple[tuple[int, int], ...]
+
+
+class Factor(NamedTuple):
+    """An element of `view` for each point of the contraction. It is zero where `indices` fall outside."""
+
+    view: View
+    indices: Indices
+
+    @property
+    def address(self) -> Index:
+        return self.view.address(self.indices)
+
+    @property
+    def axes(self) -> frozenset[Axis]:
+        return self.address.axes
+
+    @property
+    def borders(self) -> Borders:
+        bounds = (index.bounds() for index in self.indices)
+        return tuple(
+            (max(-low, 0), max(high + 1 - n, 0)) for (low, high), n in zip(bounds, self.view.shape, strict=True)
+        )
+
+    def load(self) -> Expr:
+        return self.view.load(self.indices, guard_for(self.indices, self.view.shape))
+
+    def substitute(self, values: Mapping[Axis, Index]) -> "Factor":
+        return Factor(self.view, tuple(index.substitute(values) for index in self.indices))
+
+    def by_axes(self, axes: Sequence[Axis]) -> "Factor":
+        """A new buffer with a dimension for each of `axes` that this factor uses."""
+        used = [axis for axis in axes if axis in self.axes]
+        shape = tuple(axis.extent for axis in used)
+        view = View.dense(shape, self.view.buffer.dtype, self.view.buffer.level)
+        return Factor(view, tuple(axis.index for axis in used))
+
+    def packed(self, lowering: Lowering, axes: Sequence[Axis]) -> "Factor":
+        """A copy in the order of `axes`, whose rows are aligned to whole vectors."""
+        copy = self.by_axes(axes)
+        if copy.indices:
+            *outer, width = copy.view.shape
+            unit = min(lowering.target.lanes, 1 << (width - 1).bit_length())
+            padded = (*outer, math.ceil(width / unit) * unit)
+            copy.view.buffer.size = math.prod(padded)
+            copy = copy._replace(view=copy.view._replace(strides=dense_strides(padded)))
+        piece = Piece([axis for axis in axes if axis in self.axes], [Element(copy.indices, self.load())], kind="pack")
+        lowering.commit(Draft([piece]), copy.view)
+        return copy
+
+
+class Rearrangement(NamedTuple):
+    """How a factor would be read with some vector axis. Nothing is copied until `apply`."""
+
+    source: Factor
+    factor: Factor
+    cycles: float = 0
+    packing: Sequence[Axis] | None = None  # the order, if it is copied point by point
+    borders: Borders | None = None  # if its whole view is copied
+    panels: bool = False  # whether it is best cut into panels of one tile's width
+
+    def wants_panels(self, vector: Axis, width: int) -> bool:
+        address = self.source.address
+        steps = sorted(abs(step) for axis, step in address.terms.items() if axis is not vector)
+        already = address.stride(vector) == 1 and vector.extent == width and steps[:1] == [width]
+        return self.panels and not already
+
+    def apply(self, lowering: Lowering) -> Factor:
+        source, copy = self.source.view, self.factor.view
+        if self.packing is not None and self.source.address.stride(self.packing[-1]) != 1:
+            return self.source.packed(lowering, self.packing)
+        if self.borders is None:
+            return self.factor if self.packing is None else self.source
+        axes, indices = domain(copy.shape)
+        inside = Factor(source, tuple(index - low for index, (low, _) in zip(indices, self.borders, strict=True)))
+        lowering.commit(Draft([Piece(axes, [Element(indices, inside.load())], kind="pad")]), copy)
+        lowering.copies.setdefault(source, []).append((copy, self.borders))
+        return self.factor
+
+
+def rearrange(
+    lowering: Lowering, factor: Factor, other: Factor, vector: Axis, axes: Sequence[Axis], reduction: Sequence[Axis]
+) -> Rearrangement | None:
+    """None if no affordable copy makes `factor` contiguous along `vector`."""
+    view, address, borders = factor.view, factor.address, factor.borders
+    stride, padded = address.terms.get(vector, 0), any(map(any, borders))
+    points = math.prod(axis.extent for axis in factor.axes)
+    price = 0 if view.buffer.level == STATIC else COPY_COST if stride in (0, 1) else TRANSPOSE_COST
+    if stride and not padded and points <= view.size:
+        alone = vector in axes and vector not in other.axes
+        reuse = math.prod(axis.extent for axis in axes if axis not in factor.axes)
+        scattered = (
+            min((abs(address.terms[axis]) for axis in reduction if axis in address.terms), default=0) >= _FAR_APART
+        )
+        if stride != 1 or (alone and (not price or (scattered and reuse >= _REUSED))):
+            order = [axis for axis in by_stride([*axes, *reduction], address) if axis is not vector] + [vector]
+            # Rows shorter than a vector leave the transposing copy partly idle.
+            shortest = min((axis.extent for axis, step in address.terms.items() if abs(step) == 1), default=1)
+            cycles = points * price * (1 if shortest >= 3 else 3)
+            return Rearrangement(factor, factor.by_axes(order), cycles, order, None, alone)
+    # With one multiply-add per load, checking the border costs less than copying.
+    checked = (
+        stride == 1
+        and vector in axes
+        and vector in other.axes
+        and all(vector not in index.axes for index, border in zip(factor.indices, borders, strict=True) if any(border))
+    )
+    if stride in (0, 1) and (checked or not padded):
+        return Rearrangement(factor, factor)
+    order = list(view.order)
+    if stride:
+        dims = [dim for dim, index in enumerate(factor.indices) if vector in index.axes]
+        if [factor.indices[dim].terms[vector] for dim in dims] != [1]:
+            return None
+        order.sort(key=lambda dim: dim == dims[0])
+
+    def placed(copy: View, widths: Borders) -> Factor:
+        return Factor(copy, tuple(index + low for index, (low, _) in zip(factor.indices, widths, strict=True)))
+
+    for copy, widths in lowering.copies.get(view, ()):
+        reused = placed(copy, widths)
+        if not any(map(any, reused.borders)) and reused.address.terms.get(vector, 0) in (0, 1):
+            return Rearrangement(reused, reused)
+    shape = tuple(extent + sum(border) for extent, border in zip(view.shape, borders, strict=True))
+    copy = View.dense(shape, view.buffer.dtype, view.buffer.level, order)
+    return Rearrangement(factor, placed(copy, borders), copy.size * price, None, borders)

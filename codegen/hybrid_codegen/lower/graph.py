@@ -1,0 +1,175 @@
+"""Lowers a whole graph, or the body of a loop: its nodes in order, then its outputs, then its updates in place."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import hybrid_ir as ir
+from hybrid_codegen.kernel.expr import STATIC
+from hybrid_codegen.kernel.nest import Nest
+from hybrid_codegen.kernel.view import View, domain
+from hybrid_codegen.lower import products  # noqa: F401  (registers its rules)
+from hybrid_codegen.lower.context import Draft, Lowering, Piece, Scope
+from hybrid_codegen.lower.fusion import OPAQUE, choose_stored, group_updates, is_view
+from hybrid_codegen.lower.opaque import Wanted, lower_opaque
+from hybrid_codegen.lower.steps import Repeat, Slider, Work
+from hybrid_ir import Graph, Node, Tensor
+
+
+class GraphLowering:
+    """`run` may be called for one part of the outputs after another. What an earlier part stored is then reused."""
+
+    def __init__(self, lowering: Lowering, graph: Graph, inputs: Sequence[View]) -> None:
+        self._lowering = lowering
+        self._level = len(lowering.blocks) - 1
+        self._updates = {graph.inputs[position]: value for position, value in graph.updates.items()}
+        self._groups = group_updates({target: value for target, value in self._updates.items() if target.size})
+        self._inputs = set(graph.inputs)
+        self._done: set[Node] = set()
+        self._used = {*graph.results, *(operand for node in graph.nodes for operand in node.operands)}
+        lowering.views.update(zip(graph.inputs, inputs, strict=True))
+        levels = lowering.levels
+        levels.update((tensor, view.buffer.level) for tensor, view in zip(graph.inputs, inputs, strict=True))
+        # For a tensor that is reshaped after transposes: their combined order, and the new shape.
+        self._reshapes: dict[Tensor, tuple[list[int], ir.Shape]] = {}
+        for node in graph.nodes:
+            level = max((levels[operand] for operand in node.operands), default=STATIC)
+            pinned = isinstance(node.primitive, ir.Scan | ir.Callback)
+            levels.update(dict.fromkeys(node.results, self._level if pinned else level))
+            if isinstance(node.primitive, ir.Reshape) and node.results[0].size:
+                source = node.operands[0]
+                order = list(range(source.ndim))
+                if isinstance(source.node.primitive, ir.Transpose):
+                    source, order = source.node.operands[0], list(source.node.primitive.axes)
+                if not (source in self._reshapes and len(node.primitive.shape) > len(self._reshapes[source][1])):
+                    self._reshapes[source] = order, node.primitive.shape
+        values = [[self._updates[target] for target in group] for group in self._groups]
+        self._stored = choose_stored(graph.nodes, graph.outputs, values, levels)
+
+    def run(self, outputs: Sequence[Tensor], homes: Sequence[View], update: bool = True) -> None:
+        lowering = self._lowering
+        wanted: dict[Tensor, View] = {}
+        for tensor, home in zip(outputs, homes, strict=True):
+            tensor, home = _source_of(tensor, home)
+            if lowering.levels[tensor] == home.buffer.level:
+                wanted.setdefault(tensor, home)
+        for node in ir.ancestors([*outputs, *(self._updates.values() if update else ())], self._inputs):
+            if node not in self._done:
+                self._done.add(node)
+                self._lower(node, wanted)
+        for tensor, home in zip(outputs, homes, strict=True):
+            source, place = _source_of(tensor, home)
+            if tensor.size and lowering.views.get(source) != place:
+                lowering.commit(lowering.draft(source, place), place)
+        if update:
+            self._update_in_place()
+
+    def _lower(self, node: Node, homes: Mapping[Tensor, View]) -> None:
+        lowering, used = self._lowering, [result for result in node.results if result in self._used]
+        lowering.labels = (node.label,) if node.label else ()
+        if isinstance(node.primitive, OPAQUE) and any(result.size for result in used):
+            lower_opaque(node.primitive, lowering, node, {result: homes.get(result) for result in used})
+            return
+        for result in used:
+            if result in lowering.views or result not in self._stored:
+                continue
+            if is_view(node) and result not in homes:
+                lowering.view(result)
+            elif not is_view(node) or node.operands[0] not in lowering.views:
+                lowering.store(result, homes.get(result), functools.partial(self._choose_layout, result))
+
+    def _choose_layout(self, tensor: Tensor, draft: Draft) -> View:
+        """The layout that the draft prefers, unless a reshape would then have to copy it."""
+        new = functools.partial(View.dense, tensor.shape, tensor.dtype, self._lowering.levels[tensor])
+        view = new(draft.preferred_order())
+        if tensor in self._reshapes:
+            order, shape = self._reshapes[tensor]
+            if not view.transpose(order).reshape(shape) and draft.suits(new(order)):
+                return new(order)
+        return view
+
+    def _update_in_place(self) -> None:
+        """A group that reads old values anywhere but where it writes them is computed aside, and copied last."""
+        lowering = self._lowering
+        targets = {lowering.views[target].buffer for target in self._updates}
+        direct, staged = [], []
+        for group in self._groups:
+            scope, (axes, indices) = Scope(lowering), domain(group[0].shape)
+            values = [scope.element(self._updates[target], indices) for target in group]
+            views = [lowering.views[target] for target in group]
+
+            def write(places: Sequence[View], scope: Scope = scope) -> Nest:
+                stores = [place.store(indices, value) for place, value in zip(places, values, strict=True)]  # noqa: B023
+                return lowering.nest(Piece(axes, (), kind="update"), stores, scope.layers)  # noqa: B023
+
+            nest = write(views)
+            own = {store.buffer: store.index for store in nest.stores}
+            if all(load.buffer not in targets or load.index == own.get(load.buffer) for load in nest.loads):
+                direct.append(nest)
+            else:
+                aside = [View.dense(view.shape, view.buffer.dtype, self._level) for view in views]
+                lowering.emit(write(aside))
+                staged += zip(aside, views, strict=True)
+        lowering.blocks[self._level][:] = _interleave(lowering.blocks[self._level], direct)
+        for aside_view, view in staged:
+            lowering.copy(aside_view, view)
+
+
+def _source_of(tensor: Tensor, home: View) -> tuple[Tensor, View]:
+    """The tensor that reshapes and transposes turn into `tensor`, and where it must lie for that one to be at `home`."""
+    while tensor.size:
+        primitive = tensor.node.primitive
+        if isinstance(primitive, ir.Transpose):
+            home = home.transpose([primitive.axes.index(axis) for axis in range(tensor.ndim)])
+        elif isinstance(primitive, ir.Reshape) and (reshaped := home.reshape(tensor.node.operands[0].shape)):
+            home = reshaped
+        else:
+            break
+        tensor = tensor.node.operands[0]
+    return tensor, home
+
+
+def _interleave(steps: Sequence[Work], updates: Sequence[Nest]) -> list[Work]:
+    """Run each update as soon as nothing needs the old value, while its gradient is still in cache."""
+    written = {buffer: at for at, step in enumerate(steps) for buffer in step.writes}
+    touched = {buffer: at for at, step in enumerate(steps) for buffer in (*step.reads, *step.writes)}
+    # A callback may raise, and then nothing should have changed.
+    fallible = max((at for at, step in enumerate(steps) if not isinstance(step, Nest) and step.calls_back), default=-1)
+    placed: list[tuple[float, Work]] = list(enumerate(steps))
+    for nest in updates:
+        after = [fallible, *(written.get(x, -1) for x in nest.reads), *(touched.get(x, -1) for x in nest.writes)]
+        placed.append((max(after) + 0.5, nest))
+    return [step for _, step in sorted(placed, key=lambda entry: entry[0])]
+
+
+@lower_opaque.register
+def _(primitive: ir.Scan, lowering: Lowering, node: Node, wanted: Wanted) -> None:
+    level, count, sliders = len(lowering.blocks) - 1, primitive.length, []
+    initial, sequences, shared = primitive.split(node.operands)
+
+    def item(whole: View) -> View:
+        first, stride = (count - 1, -whole.strides[0]) if primitive.reverse else (0, whole.strides[0])
+        buffer = View.dense(whole.shape[1:], whole.buffer.dtype, level + 1).buffer
+        sliders.append(Slider(buffer, whole.buffer, whole.offset + first * whole.strides[0], stride))
+        return View(buffer, whole.shape[1:], whole.strides[1:])
+
+    states = [View.dense(value.shape, value.dtype, level) for value in initial]
+    for value, state in zip(initial, states, strict=True):
+        lowering.copy(lowering.view(value), state)
+    stacks = {
+        position: wanted[result] or View.dense(result.shape, result.dtype, level)
+        for position, result in enumerate(node.results)
+        if position >= primitive.carries and result in wanted
+    }
+    lowering.views.update(zip(node.results, states, strict=False))
+    lowering.views.update((node.results[position], stack) for position, stack in stacks.items())
+    if not count:
+        return
+    inputs = [item(View(state.buffer, (count, *state.shape), (0, *state.strides))) for state in states]
+    inputs += [item(lowering.view(sequence)) for sequence in sequences] + [lowering.view(value) for value in shared]
+    fresh = [ir.placeholder(*value.type) for value in primitive.body.inputs]
+    results = primitive.body.inline(fresh)
+    body = ir.simplify(Graph(fresh, [results[at] for at in stacks], dict(enumerate(results[: primitive.carries]))))
+    lowering.blocks.append([])
+    GraphLowering(lowering, body, inputs).run(body.outputs, [item(stack) for stack in stacks.values()])
+    steps = lowering.blocks.pop()
+    lowering.blocks[level].append(Repeat(count, sliders, steps, (node.label,)))

@@ -1,0 +1,68 @@
+"""What the compiler did with a graph, for people to read."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hybrid_codegen.assemble import Assembly, FusedRepeat, Unit
+from hybrid_codegen.emit.loops import emit_kernel
+from hybrid_codegen.kernel.nest import Kernel, Loop, Nest
+from hybrid_codegen.module import Module
+from hybrid_codegen.native import assembly_code
+
+VIEWS = ("ir", "fusion", "llvm", "asm")
+
+
+class KernelProfile(NamedTuple):
+    name: str
+    layers: tuple[str, ...]
+    seconds: float
+    flops: int  # as executed: Winograd's savings do not count
+
+
+def _summary(unit: Unit) -> tuple[str, tuple[str, ...], int]:
+    if isinstance(unit, Kernel):
+        return unit.description, unit.labels, sum(nest.flops for nest in unit.nests)
+    if isinstance(unit, FusedRepeat):
+        flops = unit.loop.iterations * sum(_summary(inner)[2] for inner in unit.units)
+        return f"loop of {unit.loop.iterations}", unit.loop.labels, flops
+    return unit.routine.name.lower().replace("_", " "), unit.labels, 0
+
+
+def profile(assembly: Assembly, seconds: Sequence[float]) -> list[KernelProfile]:
+    summaries = zip(map(_summary, assembly.units), seconds, strict=True)
+    return [KernelProfile(name, tuple(filter(None, layers)), time, flops) for (name, layers, flops), time in summaries]
+
+
+def describe_loops(nest: Nest) -> str:
+    """Extents from the outermost loop in, each with its unrolled tile after a slash; `v` marks the vector axis."""
+
+    def listed(loops: Sequence[Loop]) -> str:
+        vector = nest.schedule.vector
+        return " ".join(f"{x.extent}{f'/{x.tile}' * (x.tile > 1)}{'v' * (x.axis is vector)}" for x in loops)
+
+    reduction = f" over [{listed(nest.schedule.reduction)}]" * bool(nest.schedule.reduction)
+    return f"{nest.kind} [{listed(nest.schedule.loops)}]{reduction}"
+
+
+def _lines(units: Sequence[Unit], indent: str) -> Iterator[str]:
+    for number, unit in enumerate(units):
+        name, layers, _ = _summary(unit)
+        if isinstance(unit, Kernel):
+            name = " + ".join(map(describe_loops, unit.nests))
+            name += f", in strips of {unit.strips.height}/{unit.strips.rows}" if unit.strips else ""
+        yield f"{indent}{number}. {name}" + f"  <- {', '.join(filter(None, layers))}" * any(layers)
+        if isinstance(unit, FusedRepeat):
+            yield from _lines(unit.units, indent + "  ")
+
+
+def explain(module: Module, view: str) -> str:
+    if view not in VIEWS:
+        raise ValueError(f"the view must be one of {', '.join(VIEWS)}, not {view!r}")
+    if view == "ir":
+        return str(module.graph)
+    if view == "fusion":
+        each_call = f"each call, with {module.forward.arena_bytes:,} bytes of activations:"
+        lines = ["when the weights change:", *_lines(module.prepare.units, "  ")] * bool(module.prepare.units)
+        return "\n".join([*lines, each_call, *_lines(module.forward.units, "  ")])
+    translate, comment = (emit_kernel, ";") if view == "llvm" else (assembly_code, "#")
+    return "\n".join(f"{comment} {k.description}\n{translate(k, module.target)}" for k in module.forward.kernels)

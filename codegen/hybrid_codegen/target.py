@@ -1,0 +1,93 @@
+"""The processor that code is generated for."""
+
+import functools
+import os
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+from llvmlite import binding as llvm
+
+from hybrid_ir import DType
+
+_V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf")
+_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_X86_LEVELS = {"x86-64-v4": _V4, "x86-64-v3": _V3, "x86-64-v2": _V2}
+_ARM = "aarch64-linux-gnu"
+TARGET_NAMES = ("native", *sorted(_X86_LEVELS), _ARM)
+# What a target is assumed to have when it is not this machine, or when this machine does not say.
+_DEFAULT_CACHE = 512 << 10
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    cpu: str
+    features: tuple[str, ...]  # LLVM's names for the instructions that the code may use
+    cache_bytes: int  # of one core's level-2 cache
+
+    @property
+    def has_masks(self) -> bool:
+        return "avx512f" in self.features
+
+    @property
+    def has_fma(self) -> bool:
+        return "fma" in self.features or "neon" in self.features
+
+    @property
+    def lanes(self) -> int:
+        """How many float32 values one vector holds."""
+        return 16 if self.has_masks else 8 if "avx2" in self.features else 4
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.has_masks or "neon" in self.features else 16
+
+    def lanes_of(self, dtype: DType) -> int:
+        return self.lanes // 2 if dtype == "float64" else self.lanes
+
+
+@functools.cache
+def _host_features() -> tuple[str, ...]:
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        return ("neon",)
+    present = llvm.get_host_cpu_features()
+    return next((level for level in _X86_LEVELS.values() if all(map(present.get, level))), ("sse2",))
+
+
+def _host_cache_bytes() -> int:
+    try:
+        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().rstrip("K")) << 10
+    except (OSError, ValueError):
+        return _DEFAULT_CACHE
+
+
+@functools.cache
+def find_target(name: str) -> Target:
+    """`native` is the highest level that this machine runs, tuned to its cache."""
+    if name == "native":
+        features = _host_features()
+        levels = [level for level, needed in _X86_LEVELS.items() if needed == features]
+        cpu = levels[0] if levels else "generic" if "neon" in features else "x86-64"
+        return Target(name, llvm.get_process_triple(), cpu, features, _host_cache_bytes())
+    if name in _X86_LEVELS:
+        triple = llvm.get_process_triple() if "sse2" in _host_features() else "x86_64-unknown-linux-gnu"
+        return Target(name, triple, name, _X86_LEVELS[name], _DEFAULT_CACHE)
+    if name == _ARM:
+        return Target(name, "aarch64-unknown-linux-gnu", "generic", ("neon",), _DEFAULT_CACHE)
+    raise ValueError(f"unknown target {name!r}; the targets are {', '.join(TARGET_NAMES)}")
+
+
+def runs_here(target: Target) -> bool:
+    return set(target.features) <= set(_host_features())
+
+
+def current_target() -> Target:
+    """The target for code that runs in this process."""
+    name = os.environ.get("HYBRID_TARGET") or "native"
+    usable = [known for known in TARGET_NAMES if runs_here(find_target(known))]
+    if name not in usable:
+        raise ValueError(f"HYBRID_TARGET is {name!r}, but this processor runs only {', '.join(usable)}")
+    return find_target(name)
