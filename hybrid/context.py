@@ -19,7 +19,7 @@ class Context:
 
     def __init__(self, device_type: str | Context, device_id: int = 0) -> None:
         if isinstance(device_type, Context):
-            device_type, device_id = device_type.device_type, device_type.device_id
+            device_id, device_type = device_type.device_id, device_type.device_type
         if device_type not in self.devstr2type:
             raise ValueError(f"device_type must be one of {', '.join(self.devstr2type)}, not {device_type!r}")
         self.device_typeid: int = self.devstr2type[device_type]

@@ -15,7 +15,8 @@ _PRODUCTS = 1 << 16
 _FUSED_WORK, _PLAIN_WORK = 1 << 18, 1 << 20
 # How many elementwise passes NumPy needs for one element of these.
 _WINDOW_COST, _PYTHON_COST = 64, 256
-_FREE = (ir.Reshape, ir.Broadcast, ir.Constant, ir.WithGradient)
+# No work, or a plain copy whose offsets or fill may change at each call.
+_FREE = (ir.Reshape, ir.Broadcast, ir.Constant, ir.WithGradient, ir.Slice, ir.Pad)
 
 
 class Backend(NamedTuple):
@@ -97,7 +98,7 @@ def is_heavy(graph: ir.Graph) -> bool:
             return True
         if isinstance(primitive, _FREE):
             continue
-        moved = node.results if isinstance(primitive, ir.Slice | ir.Gather) else (*node.results, *node.operands)
+        moved = node.results if isinstance(primitive, ir.Gather) else (*node.results, *node.operands)
         size = max((tensor.size for tensor in moved), default=0)
         if isinstance(primitive, ir.Unfold | ir.Fold):
             size *= _WINDOW_COST

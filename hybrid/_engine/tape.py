@@ -148,10 +148,10 @@ def gradients(
                 f"the heads do not depend on variable {position}; call its attach_grad() before autograd.record()"
             )
     if modes.current.recording:
-        totals = _walk(entries, heads, seeds, None, retain, ports)
+        totals = _walk(entries, heads, seeds, None, retain, set(ports))
         return [totals[port].copy() for port in ports]
     with np.errstate(all="ignore"):
-        totals = _walk(entries, heads, [seed._data for seed in seeds], {}, retain, ports)
+        totals = _walk(entries, heads, [seed._data for seed in seeds], {}, retain, set(ports))
     return [arrays.NDArray(totals[x._port].copy(), x._context) for x in variables]
 
 

@@ -122,7 +122,7 @@ class Operand:
     def split_v2(self, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
         """Cut `axis` into a number of equal parts, or before each position in a tuple."""
         if isinstance(indices_or_sections, int | np.integer):
-            cuts = {"indices": (), "sections": indices_or_sections}
+            cuts: dict[str, Any] = {"indices": (), "sections": indices_or_sections}
         else:
             cuts = {"indices": (0, *indices_or_sections)}
         return self._frontend.call("_split_v2", self, axis=axis, squeeze_axis=squeeze_axis, **cuts)
