@@ -4,9 +4,11 @@
 from hybrid import ndarray  # first, since the engine and it import each other
 
 # isort: on
-from hybrid import autograd, base, context, random, util
+from hybrid import attribute, autograd, base, context, executor, model, name, random, symbol, util
 from hybrid import ndarray as nd
 from hybrid import random as rnd
+from hybrid import symbol as sym
+from hybrid.attribute import AttrScope
 from hybrid.base import MXNetError
 from hybrid.context import Context, cpu, cpu_pinned, current_context, gpu
 
@@ -14,18 +16,25 @@ __version__ = "0.1.0"
 
 
 __all__ = [
+    "AttrScope",
     "Context",
     "MXNetError",
+    "attribute",
     "autograd",
     "base",
     "context",
     "cpu",
     "cpu_pinned",
     "current_context",
+    "executor",
     "gpu",
+    "model",
+    "name",
     "nd",
     "ndarray",
     "random",
     "rnd",
+    "sym",
+    "symbol",
     "util",
 ]

@@ -1,0 +1,181 @@
+"""A symbol bound to arrays, and compiled for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hybrid import autograd, ndarray
+from hybrid._engine.program import Program
+from hybrid.base import MXNetError
+from hybrid.context import Context
+from hybrid.ndarray.ndarray import NDArray
+from hybrid.symbol import _annotations, _infer, _node
+from hybrid.symbol._lower import lower_graph
+from hybrid.symbol.symbol import Symbol
+from hybrid_ir import Shape, TensorType
+
+__all__ = ["Executor"]
+
+Arrays = Sequence[NDArray] | Mapping[str, NDArray]
+Requests = str | Sequence[str] | Mapping[str, str]
+Named = dict[str, NDArray]
+# Inputs that seldom change, and so are worth packing once.
+_WEIGHTS = {"weight", "bias", "gamma", "beta", "moving_mean", "moving_var", "parameters"}
+
+
+class Executor:
+    """Made by `Symbol.bind` and `simple_bind`. It reads its arrays afresh on each `forward`, and refills `outputs`."""
+
+    def __init__(
+        self, symbol: Symbol, args: Arrays, args_grad: Arrays | None, grad_req: Requests, aux_states: Arrays | None
+    ) -> None:
+        self._symbol = symbol
+        names, states = symbol.list_arguments(), symbol.list_auxiliary_states()
+        self.arg_dict = _by_name(args, names, "args")
+        self.aux_dict = _by_name(aux_states or [], states, "aux_states")
+        grads = _by_name(args_grad or {}, names, "args_grad", optional=True)
+        self._requests = {name: x for name, x in _requests(grad_req, names).items() if x != "null" and name in grads}
+        self.grad_dict: dict[str, NDArray | None] = {name: grads.get(name) for name in names}
+        self.arg_arrays, self.grad_arrays = [self.arg_dict[n] for n in names], [self.grad_dict[n] for n in names]
+        self.aux_arrays = [self.aux_dict[name] for name in states]
+        # Views, so that attaching gradients leaves the caller's arrays as they are.
+        self._views = {name: array.detach() for name, array in (self.arg_dict | self.aux_dict).items()}
+        for name, request in self._requests.items():
+            autograd.mark_variables(self._views[name], grads[name], request)
+        self._runners: dict[bool, Callable[[], list[NDArray]]] = {}
+        self._recorded: list[NDArray] | None = None
+        self.outputs = [ndarray.zeros(shape, dtype=dtype) for shape, dtype in self._build(False)]
+
+    @property
+    def output_dict(self) -> Named:
+        return dict(zip(self._symbol.list_outputs(), self.outputs, strict=True))
+
+    def _build(self, training: bool) -> list[TensorType]:
+        groups: dict[str, list[_node.Node]] = {name: [] for name in self._views}
+        weights = set()
+        for node in _node.depth_first(self._symbol._heads):
+            if node.op is None:
+                groups[node.name].append(node)
+                continue
+            roles = zip(node.op.input_names(node.attrs), node.inputs, strict=False)
+            weights |= {entry.node.name for role, entry in roles if role in _WEIGHTS and entry.node.op is None}
+        order = sorted(groups, key=weights.__contains__)
+        arrays = [self._views[name] for name in order]
+        inputs = [(groups[name], TensorType(x.shape, np.dtype(x.dtype))) for name, x in zip(order, arrays, strict=True)]
+        graph, draws = lower_graph(self._symbol._heads, inputs, training)
+        count = len(order) - len(weights)
+        run = Program(graph, draws, len(weights), name="an executor").with_weights(arrays[count:])
+        self._runners[training] = lambda: run(arrays[:count])
+        return [output.type for output in graph.outputs]
+
+    def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
+        """Copy `kwargs` into the arguments of those names, compute `outputs`, and return them."""
+        _copy_into([(self.arg_dict, kwargs)], allow_extra=False)
+        if bool(is_train) not in self._runners:
+            self._build(bool(is_train))
+        recording = bool(is_train and self._requests)
+        with autograd.record() if recording else autograd.pause():
+            results = self._runners[bool(is_train)]()
+        self._recorded = results if recording else None
+        with autograd.pause():
+            for output, result in zip(self.outputs, results, strict=True):
+                output[:] = result
+        return self.outputs
+
+    def backward(self, out_grads: NDArray | Arrays | None = None, is_train: bool = True) -> None:
+        """Fill the gradient arrays, for the last `forward`. `out_grads` weigh the outputs, and are ones by default."""
+        if not self._requests:
+            return
+        if self._recorded is None:
+            with autograd.record(train_mode=False):
+                self._recorded = self._runners[False]()
+        if isinstance(out_grads, Mapping):
+            out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
+        autograd.backward(self._recorded, out_grads, retain_graph=True, train_mode=is_train)
+
+    def copy_params_from(
+        self,
+        arg_params: Mapping[str, NDArray],
+        aux_params: Mapping[str, NDArray] | None = None,
+        allow_extra_params: bool = False,
+    ) -> None:
+        """Copy arrays into those of the same names: all of them or, on an error, none."""
+        _copy_into([(self.arg_dict, arg_params), (self.aux_dict, aux_params or {})], allow_extra_params)
+
+    def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **kwargs: Shape) -> Executor:
+        """An executor for new shapes of some arguments. It shares each array whose shape stays.
+
+        Unless `partial_shaping`, other arguments may not change shape. `allow_up_sizing` is only a hint.
+        """
+        dtypes = {name: array.dtype for name, array in self._views.items()}
+        fresh = _allocate(self._symbol, None, kwargs, dtypes, self._requests)
+        for new, old in zip(fresh, (self.arg_dict, self.grad_dict, self.aux_dict), strict=True):
+            for name, array in new.items():
+                if (kept := old[name]) is not None and kept.shape == array.shape:
+                    new[name] = kept
+                elif name not in kwargs and not partial_shaping:
+                    raise MXNetError(f"the shape of {name} would change; give it too, or pass partial_shaping=True")
+        return Executor(self._symbol, fresh[0], fresh[1], self._requests, fresh[2])
+
+    def debug_str(self) -> str:
+        return self._symbol.debug_str()
+
+
+def _by_name(arrays: Arrays, names: Sequence[str], what: str, optional: bool = False) -> Named:
+    if not isinstance(arrays, Mapping):
+        if len(arrays) != len(names):
+            raise ValueError(f"{what} must hold an array for each of ({', '.join(names)}), but has {len(arrays)}")
+        arrays = dict(zip(names, arrays, strict=True))
+    for name in names:
+        if arrays.get(name) is None and not optional:
+            raise ValueError(f"{what} lacks an array for {name}")
+        if not isinstance(arrays.get(name), NDArray | None):
+            raise TypeError(f"{what}: {name} must be an NDArray, not {type(arrays[name]).__name__}")
+    return {name: arrays[name] for name in names if arrays.get(name) is not None}
+
+
+def _requests(given: Requests, names: Sequence[str]) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {name: given.get(name, "null") for name in names}
+    return dict.fromkeys(names, given) if isinstance(given, str) else dict(zip(names, given, strict=True))
+
+
+def _copy_into(pairs: Sequence[tuple[Named, Mapping[str, Any]]], allow_extra: bool) -> None:
+    copies = []
+    for targets, sources in pairs:
+        for name, source in sources.items():
+            if name in targets:
+                if np.shape(source) != targets[name].shape:
+                    raise MXNetError(f"{name} has the shape {targets[name].shape}, not {np.shape(source)}")
+                copies.append((targets[name], source))
+            elif not allow_extra:
+                raise ValueError(f"the graph has no array named {name!r}")
+    with autograd.pause():
+        for target, source in copies:
+            target[:] = source
+
+
+def _allocate(
+    symbol: Symbol, ctx: Context | None, shapes: Mapping[str, Shape], dtypes: Mapping[str, Any], grad_req: Requests
+) -> tuple[Named, Named, Named]:
+    """Zeros for the arguments, for the gradients that are asked for, and for the auxiliary states."""
+    solver = _infer.infer(
+        symbol._heads,
+        {node: _annotations.checked_shape(x, node.name) for node, x in symbol._match((), shapes, ()).items()},
+        {node: np.dtype(dtype) for node, dtype in symbol._match((), dtypes, ()).items()},
+    )
+    solver.close()
+
+    def zeros(node: _node.Node) -> Any:
+        if (found := solver.type_of(_node.Entry(node))) is None:
+            raise MXNetError(f"cannot infer the shape of {node.name} from {dict(shapes)}; give it too")
+        return ndarray.zeros(found.shape, ctx, found.dtype)
+
+    arguments, states = symbol._variables()
+    requests = _requests(grad_req, symbol.list_arguments())
+    wanted = [node for node in arguments if requests[node.name] != "null"]
+    args, grads, aux = ({node.name: zeros(node) for node in nodes} for nodes in (arguments, wanted, states))
+    return args, grads, aux

@@ -1,0 +1,364 @@
+"""The base class of layers and models: names, children, parameters and hooks."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import threading
+import warnings
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+from hybrid import name as names
+from hybrid import ndarray
+from hybrid._files import PathLike
+from hybrid.base import MXNetError
+from hybrid.gluon import _loading
+from hybrid.gluon._parameter import Contexts, Parameter
+from hybrid.gluon._revision import Revision
+from hybrid.gluon.parameter import ParameterDict
+from hybrid.ndarray.ndarray import NDArray
+from hybrid.symbol import _tracing
+from hybrid.symbol._origin import Origin, locate
+
+Hook = Callable[..., Any]
+_hook_numbers = itertools.count()
+
+
+def indent(text: str, spaces: int) -> str:
+    """`text` with every line after the first indented."""
+    return text.replace("\n", "\n" + " " * spaces)
+
+
+class _Scopes(threading.local):
+    def __init__(self) -> None:
+        self.blocks: list[Block] = []
+
+
+_scopes = _Scopes()
+
+
+class _NameScope:
+    def __init__(self, block: Block) -> None:
+        self._block = block
+
+    def __enter__(self) -> Self:
+        if not self._block._empty_prefix:
+            _scopes.blocks.append(self._block)
+            names.Prefix(self._block.prefix).__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._block._empty_prefix:
+            _scopes.blocks.pop()
+            names._current().__exit__()
+
+
+class _Children(OrderedDict[str, "Block"]):
+    """Reports its changes, since programs written for MXNet edit `_children` directly."""
+
+    def __init__(self, *items: Any) -> None:
+        self.revision = Revision()
+        super().__init__(*items)
+
+
+def _reporting(name: str) -> Callable[..., Any]:
+    def method(self: _Children, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(OrderedDict, name)(self, *args, **kwargs)
+        self.revision.advance()
+        return result
+
+    return method
+
+
+for _name in ("__setitem__", "__delitem__", "pop", "popitem", "clear", "move_to_end"):
+    setattr(_Children, _name, _reporting(_name))
+
+
+class HookHandle:
+    """Removes a hook: by `detach()`, or at the end of a `with` block."""
+
+    def __init__(self, hooks: dict[int, Hook], hook: Hook) -> None:
+        self._hooks, self._key = hooks, next(_hook_numbers)
+        while self._key in hooks:  # unpickled hooks were numbered by another process
+            self._key = next(_hook_numbers)
+        hooks[self._key] = hook
+
+    def detach(self) -> None:
+        self._hooks.pop(self._key, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.detach()
+
+
+class Block:
+    """A layer or a model. Assign its children as attributes, and define `forward`.
+
+    `prefix` starts the names of its parameters. `params` are another block's, to be shared by name.
+    """
+
+    def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
+        parent = _scopes.blocks[-1] if _scopes.blocks else None
+        self._empty_prefix = prefix == ""
+        if prefix is None and parent is None:
+            prefix = names._current().get(None, self._alias()) + "_"
+        elif prefix is None:
+            assert parent is not None
+            alias = self._alias()
+            prefix = f"{alias}{parent._child_numbers[alias]}_"
+            parent._child_numbers[alias] += 1
+        if params is not None:
+            self._params = ParameterDict(params.prefix, params)
+        elif parent is not None:
+            self._params = ParameterDict(parent.params.prefix + prefix, parent.params._shared)
+        else:
+            self._params = ParameterDict(prefix)
+        self._prefix: str = prefix if parent is None else parent.prefix + prefix
+        self._name = self._prefix.removesuffix("_")
+        self._child_numbers: Counter[str] = Counter()
+        self._revision = Revision()
+        self._children: OrderedDict[str, Block] = _Children()
+        self._reg_params: dict[str, Parameter] = {}
+        self._forward_hooks: dict[int, Hook] = {}
+        self._forward_pre_hooks: dict[int, Hook] = {}
+
+    def __repr__(self) -> str:
+        children = [(key, value) for key, value in vars(self).items() if isinstance(value, Block)]
+        lines = "\n".join(f"  ({key}): {indent(repr(child), 2)}" for key, child in children)
+        return f"{type(self).__name__}(\n{lines}\n)"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        existing = vars(self).get(name)
+        if isinstance(existing, Block | Parameter) and not isinstance(value, type(existing)):
+            raise TypeError(
+                f"{name} is a {type(existing).__name__} and cannot become a {type(value).__name__}; del it first"
+            )
+        if isinstance(value, Block | Parameter) and "_reg_params" not in vars(self):
+            raise AttributeError(f"call super().__init__() in {type(self).__name__} before assigning {name}")
+        if isinstance(value, Block):
+            self.register_child(value, name)
+        elif isinstance(value, Parameter):
+            self._reg_params[name] = value
+            if isinstance(existing, Parameter) and self._params._params.get(existing.name) is existing:
+                del self._params._params[existing.name]
+                self._params._params[value.name] = value
+            self._revision.advance()
+        elif name == "_children":
+            value = _Children(value)
+            self._revision.advance()
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        if name in self._children:
+            del self._children[name]
+        if self._reg_params.pop(name, None):
+            self._revision.advance()
+
+    def _alias(self) -> str:
+        """The stem of the automatic prefix."""
+        return type(self).__name__.lower()
+
+    @property
+    def _label(self) -> str:
+        return f"{self.name} ({type(self).__name__})" if self.name else type(self).__name__
+
+    @property
+    def prefix(self) -> str:
+        return self._prefix
+
+    @property
+    def name(self) -> str:
+        """The prefix without its last underscore."""
+        return self._name
+
+    @property
+    def params(self) -> ParameterDict:
+        """This block's own parameters, without its children's."""
+        return self._params
+
+    def name_scope(self) -> _NameScope:
+        """A `with` block in which new blocks get this one's prefix, and are numbered from 0."""
+        return _NameScope(self)
+
+    def _descendants(self) -> Iterator[Block]:
+        """This block and those below it, each once."""
+        seen: set[int] = set()
+        waiting = [self]
+        while waiting:
+            if id(block := waiting.pop()) not in seen:
+                seen.add(id(block))
+                waiting += reversed(block._children.values())
+                yield block
+
+    def _revisions(self) -> list[Revision]:
+        assert isinstance(self._children, _Children)
+        return [self._revision, self._children.revision]
+
+    def _warn_of_hidden_children(self) -> None:
+        seen = set(map(id, self._children.values()))
+        for key, container in vars(self).items():
+            waiting = [container] if key != "_children" and isinstance(container, list | tuple | dict) else []
+            while waiting:
+                item = waiting.pop()
+                if isinstance(item, Block) and id(item) not in seen:
+                    warnings.warn(
+                        f"{type(self).__name__}.{key} holds blocks that are not children, so their parameters are "
+                        "not collected; use nn.Sequential or register_child",
+                        stacklevel=3,
+                    )
+                    break
+                if isinstance(item, list | tuple | dict) and id(item) not in seen:
+                    seen.add(id(item))
+                    waiting += item.values() if isinstance(item, dict) else item
+
+    def collect_params(self, select: str | None = None) -> ParameterDict:
+        """The parameters of this block and all below it, or those whose names start with a match of `select`."""
+        self._warn_of_hidden_children()
+        collected = ParameterDict(self._params.prefix)
+        collected.update({name: x for name, x in self.params.items() if not select or re.match(select, name)})
+        for child in self._children.values():
+            collected.update(child.collect_params(select=select))
+        return collected
+
+    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
+        """The parameters by structural name, such as `features.0.weight`."""
+        prefix += "." if prefix else ""
+        collected = {prefix + key: parameter for key, parameter in self._reg_params.items()}
+        for key, child in self._children.items():
+            collected.update(child._collect_params_with_prefix(prefix + key))
+        return collected
+
+    def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
+        """Write the arrays under structural names, which do not depend on prefixes.
+
+        With `deduplicate`, a shared parameter is written under one of its names only.
+        """
+        parameters = self._collect_params_with_prefix()
+        if deduplicate:
+            parameters = {name: x for x, name in {x: name for name, x in parameters.items()}.items()}
+        ndarray.save(filename, {name: parameter.data() for name, parameter in parameters.items()})
+
+    def load_parameters(
+        self,
+        filename: PathLike,
+        ctx: Contexts = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+    ) -> None:
+        """Read what `save_parameters` wrote. If anything does not fit, no parameter changes.
+
+        With `cast_dtype`, differing dtypes become the parameter's ('current') or the file's ('saved').
+        """
+        options = _loading.Options(ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+        self._load(_loading.read_named(filename), filename, options)
+
+    def load_dict(
+        self,
+        param_dict: Mapping[str, NDArray],
+        ctx: Contexts = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+    ) -> None:
+        """As `load_parameters`, from arrays in memory."""
+        self._load(param_dict, None, _loading.Options(ctx, allow_missing, ignore_extra, cast_dtype, dtype_source))
+
+    def _load(self, arrays: Mapping[str, NDArray], path: PathLike | None, options: _loading.Options) -> None:
+        parameters, keys = self._collect_params_with_prefix(), list(arrays)
+        if arrays.keys() <= parameters.keys() or any("." in key and key == _loading.bare(key) for key in keys):
+            _loading.plan_load(parameters, arrays, path, options)()
+            return
+        # Files from before structural names hold full names, less the block's prefix.
+        parameters = self.collect_params()._params
+        arrays = {self.prefix + _loading.bare(key): array for key, array in arrays.items()}
+        _loading.plan_load(parameters, arrays, path, options, lambda: _loading.advise(keys, list(parameters), path))()
+
+    def save_params(self, filename: PathLike) -> None:
+        """The older way of saving: full names, less this block's prefix."""
+        warnings.warn("save_params is deprecated; use save_parameters", stacklevel=2)
+        self.collect_params().save(filename, strip_prefix=self.prefix)
+
+    def load_params(
+        self, filename: PathLike, ctx: Contexts = None, allow_missing: bool = False, ignore_extra: bool = False
+    ) -> None:
+        """The older name of `load_parameters`."""
+        warnings.warn("load_params is deprecated; use load_parameters", stacklevel=2)
+        self.load_parameters(filename, ctx, allow_missing, ignore_extra)
+
+    def register_child(self, block: Block, name: str | None = None) -> None:
+        """Make `block` a child, by default under the next number. Assigning it to an attribute does this too."""
+        if not isinstance(block, Block):
+            raise TypeError(f"a child must be a Block, not {type(block).__name__}")
+        if name is None:
+            name = next(key for key in map(str, itertools.count(len(self._children))) if key not in self._children)
+        self._children[name] = block
+
+    def register_forward_pre_hook(self, hook: Hook) -> HookHandle:
+        """Call `hook(block, inputs)` before each forward pass. Inside a hybridized parent it sees only the trace."""
+        return HookHandle(self._forward_pre_hooks, hook)
+
+    def register_forward_hook(self, hook: Hook) -> HookHandle:
+        """Call `hook(block, inputs, output)` after each forward pass. Inside a hybridized parent it sees the trace."""
+        return HookHandle(self._forward_hooks, hook)
+
+    def apply(self, fn: Callable[[Block], Any]) -> Self:
+        """Call `fn` on every block below this one, children first, and then on this one."""
+        for child in self._children.values():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def initialize(
+        self, init: Any = None, ctx: Contexts = None, verbose: bool = False, force_reinit: bool = False
+    ) -> None:
+        """The same as `collect_params().initialize(...)`."""
+        self.collect_params().initialize(init, ctx, verbose, force_reinit)
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        """Hybridize every HybridBlock below this one."""
+        for child in self._children.values():
+            child.hybridize(active, **kwargs)
+
+    def cast(self, dtype: Any) -> None:
+        """Convert the parameters of this block and all below it."""
+        for child in self._children.values():
+            child.cast(dtype)
+        for parameter in self.params.values():
+            parameter.cast(dtype)
+
+    def summary(self, *inputs: Any) -> None:
+        """Run `inputs` through the block, and print each layer's output shape and number of parameters."""
+        from hybrid.gluon._summary import summarize
+
+        print(summarize(self, inputs))
+
+    def __call__(self, *args: Any) -> Any:
+        try:
+            if self._forward_pre_hooks or self._forward_hooks:
+                return self._call_with_hooks(args)
+            return self.forward(*args)
+        except MXNetError as error:
+            locate(error, Origin(self._label))
+            raise
+
+    def _call_with_hooks(self, args: tuple[Any, ...]) -> Any:
+        if _tracing.current.trace and not _tracing.current.trace.hooks:
+            return self.forward(*args)
+        for hook in list(self._forward_pre_hooks.values()):
+            hook(self, args)
+        output = self.forward(*args)
+        for hook in list(self._forward_hooks.values()):
+            hook(self, args, output)
+        return output
+
+    def forward(self, *args: Any) -> Any:
+        """What the block computes. Call the block itself, not this method."""
+        raise NotImplementedError(f"{type(self).__name__} does not define forward")

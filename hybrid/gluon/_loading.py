@@ -1,0 +1,113 @@
+"""Loading arrays into parameters, all or nothing, and saying what to call when the names do not match."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from hybrid import ndarray
+from hybrid._files import PathLike, printable
+from hybrid.gluon._parameter import Contexts, MismatchError, Parameter, one_context
+from hybrid.ndarray.ndarray import NDArray
+
+
+class Options(NamedTuple):
+    ctx: Contexts = None
+    allow_missing: bool = False
+    ignore_extra: bool = False
+    cast_dtype: bool = False
+    dtype_source: str = "current"
+
+
+_STRICT = Options()
+
+
+def read_named(path: PathLike) -> dict[str, NDArray]:
+    arrays = ndarray.load(path)
+    if arrays and not isinstance(arrays, dict):
+        raise MismatchError(f"{printable(os.fsdecode(path))} holds a list of arrays without names; use nd.load")
+    return arrays or {}
+
+
+def bare(name: str) -> str:
+    return name[4:] if name.startswith(("arg:", "aux:")) else name
+
+
+def plan_load(
+    parameters: Mapping[str, Parameter],
+    arrays: Mapping[str, NDArray],
+    source: PathLike | None,
+    options: Options = _STRICT,
+    advice: Callable[[], str] = str,
+) -> Callable[[], None]:
+    """Check that `arrays` fit the `parameters` of the same names, and return the function that copies them in."""
+    if options.dtype_source not in ("current", "saved"):
+        raise ValueError(f"dtype_source must be 'current' or 'saved', not {options.dtype_source!r}")
+    if options.ctx is not None:
+        one_context(options.ctx)
+    failure = f"cannot load {printable(os.fsdecode(source)) if source else 'the arrays'}"
+    # A shared parameter has several names, and any one of them will do.
+    chosen = {parameters[name]: array for name, array in arrays.items() if name in parameters}
+    missing = [] if options.allow_missing else [name for name, x in parameters.items() if x not in chosen]
+    extra = [] if options.ignore_extra else [name for name in arrays if name not in parameters]
+    if missing or extra:
+        faults = [f"it lacks {_some(missing)}"] * bool(missing) + [f"the block has no {_some(extra)}"] * bool(extra)
+        flags = ["allow_missing=True"] * bool(missing) + ["ignore_extra=True"] * bool(extra)
+        way_out = advice() or f"To load what matches, pass {' and '.join(flags)}."
+        raise MismatchError(f"{failure}: {', and '.join(faults)}.\n{way_out}")
+    for name, array in arrays.items():
+        if name in parameters:
+            try:
+                if not isinstance(array, NDArray):
+                    raise MismatchError(f"it must be an NDArray, not {type(array).__name__}")
+                parameters[name]._check_loadable(array, options.cast_dtype)
+            except MismatchError as error:
+                raise MismatchError(printable(f"{failure}: {name}: {error}")) from None
+
+    def commit() -> None:
+        for parameter, array in chosen.items():
+            parameter._load_init(array, options.ctx, options.cast_dtype, options.dtype_source)
+
+    return commit
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(f"{name!r:.200}" for name in names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
+def advise(keys: Sequence[str], wanted: Sequence[str], path: PathLike | None) -> str:
+    """How to load arrays named `keys` into a block `net` whose parameters have the full names `wanted`, if we can tell."""
+    saved = list(map(bare, keys))
+    file = repr(os.fspath(path)) if path else "filename"
+    arrays = f"mx.nd.load({file})" if path else "arrays"
+    if not saved or not wanted:
+        return ""
+    if set(saved) == set(wanted):
+        return f"It holds full names. Use:\n    net.collect_params().load({file})"
+    if any("." in name for name in saved) and not any("." in name for name in wanted):
+        return f"It holds the names that save_parameters writes. Use:\n    net.load_parameters({file})"
+    for old in _prefixes(set(saved) - set(wanted)):
+        for new in _prefixes(set(wanted) - set(saved)):
+            if not old and {new + name for name in saved} == set(wanted):
+                call = f"load({file}, restore_prefix={new!r})"
+            elif old and {bare(key.replace(old, new, 1)) for key in keys} == set(wanted):
+                call = f"load_dict({{k.replace({old!r}, {new!r}, 1): v for k, v in {arrays}.items()}})"
+            else:
+                continue
+            return f"{_differ(old, new)} Use:\n    net.collect_params().{call}"
+    if [re.sub(r"\d+", "", name) for name in saved] == [re.sub(r"\d+", "", name) for name in wanted]:
+        old, new = next((a, b) for a, b in zip(saved, wanted, strict=True) if a != b)
+        call = f"load_dict(dict(zip(net.collect_params(), {arrays}.values())))"
+        differ = _differ(old[: old.rfind("_") + 1], new[: new.rfind("_") + 1])
+        return f"{differ} Only the automatic numbers differ. To load in order, use:\n    net.collect_params().{call}"
+    return ""
+
+
+def _differ(old: str, new: str) -> str:
+    return f"The saved names have the prefix {old!r} where the block's have {new!r}."
+
+
+def _prefixes(names: Collection[str]) -> list[str]:
+    """The prefixes that all of `names` have, shortest first. The empty one is last, as it explains least."""
+    common = os.path.commonprefix(list(names))[:200]
+    return [common[: at + 1] for at, char in enumerate(common) if char == "_"] + [""]

@@ -1,0 +1,47 @@
+"""Nested arguments and results, as a flat list of arrays and a hashable pattern to put them back into."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from hybrid.ndarray.ndarray import NDArray
+from hybrid.symbol import _tracing
+from hybrid.symbol.symbol import Symbol
+
+
+class Fixed(NamedTuple):
+    """A plain value, such as None or a number, which is part of the trace. Its text tells 1 from 1.0 and True."""
+
+    value: Any
+    text: str
+
+
+# None for an array, Fixed for a plain value, and a tuple of patterns for a list or a tuple.
+Pattern = Any
+
+
+def flatten(value: Any, leaves: list[Any]) -> Pattern:
+    """The pattern of `value`. Its arrays or symbols are appended to `leaves`."""
+    if isinstance(value, Symbol) and len(value._heads) != 1:
+        value = list(value)
+    if isinstance(value, NDArray | Symbol):
+        leaves.append(value)
+        return None
+    if isinstance(value, list | tuple):
+        return tuple([flatten(item, leaves) for item in value])
+    if value is None or isinstance(value, bool | int | float | str):
+        return Fixed(value, repr(value))
+    raise _tracing.untraceable(
+        f"an argument or a result of type {type(value).__name__}",
+        "Use NDArrays, None, numbers, strings, and lists or tuples of them",
+    )
+
+
+def unflatten(pattern: Pattern, leaves: Iterator[Any]) -> Any:
+    """As in MXNet, a tuple comes back as a list."""
+    if pattern is None:
+        return next(leaves)
+    return pattern.value if isinstance(pattern, Fixed) else [unflatten(part, leaves) for part in pattern]
+
+
+def holds_symbols(value: Any) -> bool:
+    return any(map(holds_symbols, value)) if isinstance(value, list | tuple) else isinstance(value, Symbol)

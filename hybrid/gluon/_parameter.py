@@ -1,0 +1,302 @@
+"""One weight of a block: its array, its gradient and how it is initialized."""
+
+import contextlib
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hybrid import autograd, initializer, ndarray
+from hybrid.base import MXNetError
+from hybrid.context import Context, _resolve
+from hybrid.gluon._revision import Revision, clock
+from hybrid.ndarray.ndarray import NDArray, _require_dense
+from hybrid.symbol import _annotations, _tracing
+from hybrid.symbol._node import Node
+from hybrid.symbol.symbol import Symbol
+from hybrid_ir import Shape
+
+Contexts = Context | Sequence[Context] | None
+
+
+class DeferredInitializationError(MXNetError):
+    """The parameter waits for a forward pass to tell its shape."""
+
+
+class MismatchError(MXNetError, AssertionError):
+    """Names, shapes or dtypes do not fit. MXNet's programs catch this as an AssertionError."""
+
+
+def one_context(ctx: Contexts) -> Context:
+    contexts = set(map(_resolve, ctx if isinstance(ctx, list | tuple) else [ctx]))  # type: ignore[list-item]
+    if len(contexts) != 1:
+        raise MXNetError(f"a parameter lives on one context, not on {ctx}; mx.cpu() already uses every core")
+    return contexts.pop()
+
+
+def merged_shape(old: Shape | None, new: Shape) -> Shape | None:
+    """What both shapes say, where 0 is unknown, or None if they clash."""
+    if old is None:
+        return new
+    if len(old) != len(new) or any(a and b and a != b for a, b in zip(old, new, strict=True)):
+        return None
+    return tuple(map(max, old, new))
+
+
+class Parameter:
+    """An array that a block learns. An extent of 0 in `shape` is settled by the first forward pass or by a load.
+
+    `grad_req` is 'write', 'add' or 'null'. `init` overrides the initializer given to `Block.initialize`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        grad_req: str = "write",
+        shape: int | Sequence[int] | None = None,
+        dtype: Any = np.float32,
+        lr_mult: float = 1.0,
+        wd_mult: float = 1.0,
+        init: Any = None,
+        allow_deferred_init: bool = False,
+        differentiable: bool = True,
+        stype: str = "default",
+        grad_stype: str = "default",
+    ) -> None:
+        _require_dense(stype)
+        if grad_stype not in ("default", "row_sparse"):  # a dense gradient holds the same numbers
+            raise MXNetError(f"grad_stype must be 'default' or 'row_sparse', not {grad_stype!r}")
+        self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
+        self._shape = None if shape is None else _annotations.checked_shape(shape, name)
+        self._dtype = dtype
+        self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
+        self._stype, self._grad_stype = stype, grad_stype
+        # Lists of one array, since programs written for MXNet read them.
+        self._data: list[NDArray] | None = None
+        self._grad: list[NDArray] | None = None
+        self._deferred_init: tuple[Any, ...] = ()
+        self._variable: Node | None = None
+        self._revision = Revision()
+        self._on_initialized: Callable[[Parameter], None] | None = None
+        self._grad_req = "null"
+        self.grad_req = grad_req
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self.dtype})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_variable": None, "_on_initialized": None}
+
+    @property
+    def grad_req(self) -> str:
+        return self._grad_req
+
+    @grad_req.setter
+    def grad_req(self, request: str) -> None:
+        if request not in ("write", "add", "null"):
+            raise ValueError(f"grad_req of {self.name} must be one of 'write', 'add', 'null', not {request!r}")
+        if self._differentiable and request != self._grad_req:
+            self._grad_req = request
+            self._attach_grad()
+
+    @property
+    def dtype(self) -> Any:
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        self.cast(dtype)
+
+    @property
+    def shape(self) -> Shape | None:
+        """Setting it can only fill in unknown extents."""
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: Sequence[int]) -> None:
+        self._shape = self._fitted(_annotations.checked_shape(shape, self.name))
+
+    def _fitted(self, shape: Shape) -> Shape:
+        if (merged := merged_shape(self._shape, shape)) is None:
+            raise MismatchError(f"the parameter {self.name} has the shape {self._shape}, which {shape} does not fit")
+        return merged
+
+    @property
+    def _has_shape(self) -> bool:
+        return bool(self._shape and all(self._shape))
+
+    def initialize(
+        self, init: Any = None, ctx: Contexts = None, default_init: Any = None, force_reinit: bool = False
+    ) -> None:
+        """Fill the array by `init`, else the parameter's own initializer, else `default_init`, else `Uniform()`."""
+        if self._data is not None and not force_reinit:
+            warnings.warn(f"{self.name} is initialized already; pass force_reinit=True to do it again", stacklevel=2)
+            return
+        if not self._has_shape and not self._allow_deferred_init:
+            raise ValueError(
+                f"cannot initialize {self.name}, whose shape {self._shape} is incomplete; "
+                "give its shape, or allow_deferred_init=True"
+            )
+        default_init = initializer.Uniform() if default_init is None else default_init
+        init = next(choice for choice in (init, self.init, default_init) if choice is not None)
+        if self._has_shape:
+            self._draw(init, one_context(ctx), default_init)
+        else:
+            self._deferred_init = init, one_context(ctx), default_init
+
+    def _finish_deferred_init(self) -> None:
+        with clock.lock:
+            if self._deferred_init:
+                if not self._has_shape:
+                    raise DeferredInitializationError(
+                        f"the shape of {self.name} is {self._shape}, and the rest does not follow from the inputs; "
+                        "give it in full (in_units, in_channels)"
+                    )
+                self._draw(*self._deferred_init)
+
+    def _draw(self, init: Any, context: Context, default_init: Any) -> None:
+        assert self._shape
+        with autograd.pause():
+            array = ndarray.zeros(self._shape, context, self._dtype)
+            initializer.create(default_init)(initializer.InitDesc(self.name, {"__init__": init}), array)
+        self._adopt(array)
+
+    def _adopt(self, array: NDArray, notify: bool = True) -> None:
+        """Take `array`, which nothing else refers to, in place of the present one."""
+        if self._grad_req != "null":
+            array.attach_grad(self._grad_req)
+        self._shape, self._grad = array.shape, None if array.grad is None else [array.grad]
+        self._data, self._deferred_init = [array], ()
+        self._revision.advance()
+        if notify and self._on_initialized:
+            self._on_initialized(self)
+
+    def _attach_grad(self) -> None:
+        if self._data:
+            array = self._data[0]
+            if self._grad_req == "null":
+                array._drop_grad()
+                self._grad = None
+            else:
+                array.attach_grad(self._grad_req)
+                self._grad = [array._port[0].grad]  # type: ignore[list-item]
+
+    def _check_loadable(self, data: NDArray, cast_dtype: bool) -> None:
+        self._fitted(data.shape)
+        if not data.size and data.shape != self._shape:
+            raise MismatchError(f"the parameter {self.name} cannot take an empty array of shape {data.shape}")
+        if not cast_dtype and np.dtype(self._dtype) != data.dtype:
+            raise MismatchError(
+                f"the parameter {self.name} is {np.dtype(self._dtype)}, but the array is {np.dtype(data.dtype)}; "
+                "pass cast_dtype=True to convert it"
+            )
+
+    def _load_init(
+        self, data: NDArray, ctx: Contexts = None, cast_dtype: bool = False, dtype_source: str = "current"
+    ) -> None:
+        """Take a copy of `data`, whether or not the parameter has been initialized."""
+        self._check_loadable(data, cast_dtype)
+        context = one_context(self.list_ctx() if ctx is None and (self._data or self._deferred_init) else ctx)
+        if dtype_source == "saved" and np.dtype(self._dtype) != data.dtype:
+            self.cast(data.dtype)
+        with autograd.pause():
+            if self._data:
+                self.reset_ctx(context)
+                self._data[0][:] = data
+            else:
+                self._adopt(ndarray.array(data._data, context, self._dtype))
+
+    def set_data(self, data: Any) -> None:
+        """Copy an array of the parameter's shape into it."""
+        if not self._deferred_init:
+            self.data()
+        self._load_init(data if isinstance(data, NDArray) else ndarray.array(data, dtype=self._dtype), cast_dtype=True)
+
+    def data(self, ctx: Context | None = None) -> NDArray:
+        """The array itself: writing to it changes the parameter."""
+        if self._data:
+            if ctx is not None:
+                _resolve(ctx)
+            return self._data[0]
+        if self._deferred_init:
+            raise DeferredInitializationError(
+                f"the parameter {self.name} has no values yet: it is initialized by the first forward pass, which "
+                f"tells its shape (now {self._shape}). Call the block once, or give in_units or in_channels"
+            )
+        raise RuntimeError(
+            f"the parameter {self.name} has not been initialized; call initialize() or load_parameters() on its block. "
+            "A block finds only the parameters from self.params.get, and the children that are attributes or registered"
+        )
+
+    def grad(self, ctx: Context | None = None) -> NDArray:
+        """The array that `backward` fills."""
+        self.data(ctx)
+        if not self._grad:
+            raise RuntimeError(f"the parameter {self.name} has no gradient, since its grad_req is 'null'")
+        return self._grad[0]
+
+    def list_data(self) -> list[NDArray]:
+        return [self.data()]
+
+    def list_grad(self) -> list[NDArray]:
+        return [self.grad()]
+
+    def list_ctx(self) -> list[Context]:
+        return [self._deferred_init[1] if self._deferred_init else self.data().context]
+
+    def _reduce(self) -> NDArray:
+        return self.data().detach().copy()
+
+    def reset_ctx(self, ctx: Contexts) -> None:
+        """Move to another CPU context."""
+        context = one_context(ctx)
+        if self._deferred_init:
+            self._deferred_init = self._deferred_init[0], context, self._deferred_init[2]
+        elif context != self.data().context:
+            self._adopt(self.data().detach().copyto(context), notify=False)
+
+    def zero_grad(self) -> None:
+        if self._grad:
+            with autograd.pause():
+                self._grad[0][:] = 0
+
+    def cast(self, dtype: Any) -> None:
+        """Convert the array to `dtype`. Its gradient starts again from zero."""
+        _annotations.dtype_code(dtype)
+        if self._data and self._data[0].dtype != np.dtype(dtype):
+            self._adopt(self._data[0].detach().astype(dtype), notify=False)
+        self._dtype = dtype
+
+    def var(self) -> Symbol:
+        """The variable that stands for this parameter in graphs."""
+        node = self._describe()
+        if _tracing.current.trace:
+            _tracing.current.trace.nodes.append(node)
+        return Symbol(node.outputs)
+
+    def _describe(self) -> Node:
+        """The variable's node, with its annotations brought up to date."""
+        if self._variable is None:
+            self._variable = Node(None, self.name)
+            self._variable.owner = weakref.ref(self)
+        node = self._variable
+        node.name = self.name
+        node.annotations = _annotations.for_variable(
+            self.name, self.shape, self.dtype, self.lr_mult, self.wd_mult, None
+        )
+        # An initializer that holds arrays or other objects has no short spelling, and loading needs none.
+        with contextlib.suppress(AttributeError, TypeError):
+            if not isinstance(getattr(self.init, "value", 0), NDArray | np.ndarray):
+                node.annotations |= _annotations.for_variable(self.name, None, None, None, None, self.init)
+        return node
+
+
+class Constant(Parameter):
+    """A parameter that keeps `value`: it has no gradient, and no initializer overrides it."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        self.value = value if isinstance(value, NDArray) else ndarray.array(value)
+        init = initializer.Constant(self.value)
+        super().__init__(name, "null", self.value.shape, self.value.dtype, init=init, differentiable=False)

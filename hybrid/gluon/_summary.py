@@ -1,0 +1,54 @@
+"""The table that `Block.summary` prints."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from hybrid.gluon import nn
+from hybrid.gluon._block import Block
+from hybrid.gluon._parameter import Parameter
+from hybrid.ndarray.ndarray import NDArray
+
+_WIDTH = 80
+
+
+def summarize(root: Block, inputs: Sequence[Any]) -> str:
+    """Hybridized blocks run as Python for this one call, so that every layer shows."""
+    rows = [("Input", _shapes(inputs), 0)]
+    used: list[Parameter] = []
+
+    def add_row(block: Block, arguments: Any, output: Any) -> None:
+        own = [parameter for parameter in block.params.values() if parameter._data]
+        used.extend(own)
+        rows.append((f"{type(block).__name__}-{len(rows)}", _shapes(output), _count(own)))
+
+    with contextlib.ExitStack() as stack:
+        for block in root._descendants():
+            if not isinstance(block, nn.Sequential | nn.HybridSequential):
+                stack.enter_context(block.register_forward_hook(add_row))
+            if getattr(block, "_active", False) and not isinstance(block, nn.SymbolBlock):
+                vars(block)["_active"] = False
+                stack.callback(setattr, block, "_active", True)
+        root(*inputs)
+    total, unique = _count(used), _count(list(set(used)))
+    trainable = _count([parameter for parameter in used if parameter.grad_req != "null"])
+    header, *body = (f"{a:>20}  {b:>42} {c:>15}" for a, b, c in [("Layer (type)", "Output Shape", "Param #"), *rows])
+    totals = [
+        "Parameters in forward computation graph, duplicate included",
+        f"   Total params: {total}",
+        f"   Trainable params: {trainable}",
+        f"   Non-trainable params: {total - trainable}",
+        f"Shared params in forward computation graph: {total - unique}",
+        f"Unique parameters in model: {unique}",
+    ]
+    return "\n".join(["-" * _WIDTH, header, "=" * _WIDTH, *body, "=" * _WIDTH, *totals, "-" * _WIDTH])
+
+
+def _count(parameters: Sequence[Parameter]) -> int:
+    return sum(parameter.data().size for parameter in parameters)
+
+
+def _shapes(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(f"[{_shapes(item)}]" if isinstance(item, list | tuple) else _shapes(item) for item in value)
+    return str(value.shape if isinstance(value, NDArray) else value)

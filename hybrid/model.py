@@ -1,0 +1,78 @@
+"""Checkpoints as MXNet's Module wrote them: `PREFIX-symbol.json` and `PREFIX-NNNN.params`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hybrid import ndarray
+from hybrid import symbol as sym
+from hybrid._files import PathLike, atomic_write, printable
+from hybrid.base import MXNetError
+from hybrid.ndarray.ndarray import NDArray
+
+__all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
+
+
+class BatchEndParam(NamedTuple):
+    """What `Module.score` gives its callbacks."""
+
+    epoch: int
+    nbatch: int
+    eval_metric: Any
+    locals: Any
+
+
+def save_checkpoint(
+    prefix: PathLike,
+    epoch: int,
+    symbol: sym.Symbol | None,
+    arg_params: Mapping[str, NDArray],
+    aux_params: Mapping[str, NDArray],
+    remove_amp_cast: bool = True,
+) -> None:
+    """Write the arrays, and the graph if there is one."""
+    _write(prefix, epoch, None if symbol is None else symbol.tojson(remove_amp_cast), arg_params, aux_params)
+
+
+def load_params(prefix: PathLike, epoch: int) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+    """The arguments and the auxiliary states of a checkpoint."""
+    return _read(_paths(prefix, epoch)[1])
+
+
+def load_checkpoint(prefix: PathLike, epoch: int) -> tuple[sym.Symbol, dict[str, NDArray], dict[str, NDArray]]:
+    """The graph, the arguments and the auxiliary states."""
+    return sym.load(_paths(prefix, epoch)[0]), *load_params(prefix, epoch)
+
+
+def _paths(prefix: PathLike, epoch: int) -> tuple[str, str]:
+    return f"{os.fspath(prefix)}-symbol.json", f"{os.fspath(prefix)}-{epoch:04d}.params"
+
+
+def _tagged(args: Mapping[str, NDArray], states: Mapping[str, NDArray]) -> dict[str, NDArray]:
+    return {f"{tag}:{name}": x for tag, arrays in (("arg", args), ("aux", states)) for name, x in arrays.items()}
+
+
+def _write(
+    prefix: PathLike, epoch: int, graph: str | None, args: Mapping[str, NDArray], states: Mapping[str, NDArray]
+) -> tuple[str, str]:
+    paths = _paths(prefix, epoch)
+    if graph is None:
+        ndarray.save(paths[1], _tagged(args, states))
+        return paths
+    # The graph is put in place last, so a failure while writing either file leaves the old pair whole.
+    with atomic_write(paths[0]) as file:
+        file.write(graph.encode())
+        file.flush()
+        ndarray.save(paths[1], _tagged(args, states))
+    return paths
+
+
+def _read(path: PathLike) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+    arrays = ndarray.load(path) or {}
+    if not isinstance(arrays, dict) or not all(name.startswith(("arg:", "aux:")) for name in arrays):
+        raise MXNetError(
+            f"{printable(os.fsdecode(path))} is no checkpoint, as its names do not start with arg: or aux:; "
+            "read it with load_parameters or nd.load"
+        )
+    args, states = ({name[4:]: x for name, x in arrays.items() if name.startswith(tag)} for tag in ("arg:", "aux:"))
+    return args, states

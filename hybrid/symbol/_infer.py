@@ -1,0 +1,256 @@
+"""Shapes and dtypes of a symbolic graph: forwards through the operators, and backwards by their rules."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._files import printable
+from hybrid._ops import Context
+from hybrid.base import MXNetError
+from hybrid.symbol._annotations import declared_dtype, declared_shape
+from hybrid.symbol._node import Entry, Node, as_created
+from hybrid.symbol._origin import locate
+from hybrid_ir import DType, Shape, TensorType
+
+FLOAT32 = np.dtype("float32")
+# Stand-ins for an unknown extent. They divide by most things, and are unlike any extent of a real network.
+_TRIALS = (840 * 11, 840 * 13)
+
+
+def apply(node: Node, operands: Sequence[ir.Tensor], context: Context, shape: Shape | None = None) -> list[ir.Tensor]:
+    """Trace one node. `shape` is what inference found for a source whose own shape is open."""
+    assert node.op
+    attrs = {**node.attrs, "shape": shape} if shape and open_shape(node) else node.attrs
+    try:
+        results = node.op.apply(operands, attrs, context)
+    except MXNetError as error:
+        raise _located(error, node) from None
+    # An operator's scalar is an array of one element, here as in eager code.
+    return [result if result.shape else result.reshape((1,)) for result in results]
+
+
+def open_shape(node: Node) -> bool:
+    """Whether the node is a source such as `zeros((0, 4))`, whose 0 stands for what its consumer needs."""
+    return not node.inputs and 0 in (node.attrs.get("shape") or ())
+
+
+def _located(error: MXNetError, node: Node) -> MXNetError:
+    if not getattr(error, "_located", False):
+        error.args = (f"{error}\n  at node {printable(node.name)}",)
+    locate(error, node.origin)
+    return error
+
+
+class Solver:
+    """Runs inference to a fixed point. It can be given more of a graph later, and visits only what has changed.
+
+    `shapes` has 0 for an unknown extent, except for the entries in `complete`, where 0 means empty.
+    """
+
+    def __init__(self) -> None:
+        self.shapes: dict[Entry, Shape] = {}
+        self.dtypes: dict[Entry, DType] = {}
+        self.complete: set[Entry] = set()
+        self._consumers: defaultdict[Node, list[Node]] = defaultdict(list)
+        self._missing: dict[Node, int] = {}  # how many of a node's inputs are incomplete; -1 once it has run
+        self._ready: list[Node] = []
+        self._stalled: list[tuple[int, Node]] = []
+        self._queued: set[Node] = set()
+
+    def give(self, types: Mapping[Node, TensorType]) -> None:
+        """Fix the types of variables, before the first `solve`."""
+        for node, (shape, dtype) in types.items():
+            self.shapes[Entry(node)], self.dtypes[Entry(node)] = shape, dtype
+            self.complete.add(Entry(node))
+
+    def type_of(self, entry: Entry) -> TensorType | None:
+        return TensorType(self.shapes[entry], self.dtypes.get(entry, FLOAT32)) if entry in self.complete else None
+
+    def solve(self, heads: Iterable[Entry]) -> None:
+        for node in as_created(heads, self._missing):
+            self._add(node)
+        # Nothing is guessed while something can be computed, and early nodes guess first.
+        while self._ready or self._stalled:
+            if self._ready:
+                self._forward(self._ready.pop())
+            else:
+                node = heapq.heappop(self._stalled)[1]
+                self._queued.remove(node)
+                if self._missing[node] > 0 and not node.like:
+                    self._backward(node)
+
+    def close(self) -> None:
+        """Take the zeros that are still open in the shapes of sources as empty axes."""
+        for node in list(self._missing):
+            if open_shape(node) and self._missing[node] >= 0:
+                self._ready.append(node)
+                self.solve(())
+
+    def _add(self, node: Node) -> None:
+        if node in self._missing:
+            return
+        if node.like:
+            for source in as_created([node.like[0]], self._missing):
+                self._add(source)
+        sources = node.like[:1] if node.like else node.inputs
+        self._missing[node] = sum(entry not in self.complete for entry in sources)
+        for source in {entry.node for entry in sources}:
+            self._consumers[source].append(node)
+        if open_shape(node):
+            self.dtypes[Entry(node)] = node.attrs.get("dtype") or FLOAT32
+            self._refine(Entry(node), node.attrs["shape"])
+        elif node.op is None and not node.like:
+            self._declare(node)
+        elif self._missing[node]:
+            self._stall(node)
+        else:
+            self._ready.append(node)
+
+    def _declare(self, node: Node) -> None:
+        if (dtype := declared_dtype(node)) is not None:
+            self.dtypes.setdefault(Entry(node), dtype)
+        self._refine(Entry(node), declared_shape(node))
+
+    def _stall(self, node: Node) -> None:
+        if node not in self._queued and self._missing.get(node, 0) > 0:
+            self._queued.add(node)
+            heapq.heappush(self._stalled, (node.serial, node))
+
+    def _refine(self, entry: Entry, shape: Shape | None) -> None:
+        """Fill in unknown extents. A clash is left for the operator, which can say what it wants."""
+        known = self.shapes.get(entry)
+        if not shape or entry in self.complete or (known and len(known) != len(shape)):
+            return
+        shape = tuple(old or max(new, 0) for old, new in zip(known or [0] * len(shape), shape, strict=True))
+        if all(shape) and not entry.node.inputs:
+            self._finish(entry, shape)
+        elif shape != known:
+            self.shapes[entry] = shape
+            for node in (entry.node, *self._consumers[entry.node]):
+                self._stall(node)
+
+    def _finish(self, entry: Entry, shape: Shape) -> None:
+        self.shapes[entry] = shape
+        if entry not in self.complete:
+            self.complete.add(entry)
+            for node in self._consumers[entry.node]:
+                if count := (node.like[:1] if node.like else node.inputs).count(entry):
+                    self._missing[node] -= count
+                    self._stall(node) if self._missing[node] else self._ready.append(node)
+
+    def _forward(self, node: Node) -> None:
+        self._missing[node] = -1
+        if node.like:
+            source, dropped = node.like
+            types = [TensorType(self.shapes[source][dropped:] or (1,), self.dtypes.get(source, FLOAT32))]
+        else:
+            for entry in node.inputs:
+                if entry not in self.dtypes:
+                    self.dtypes[entry] = input_dtype(node, self.dtypes)
+            types = self._trace(node, [self.shapes[entry] for entry in node.inputs])
+        for entry, (shape, dtype) in zip(node.outputs, types, strict=True):
+            self.dtypes[entry] = dtype
+            self._finish(entry, shape)
+
+    def _trace(self, node: Node, shapes: Sequence[Shape]) -> list[TensorType]:
+        dtypes = [self.dtypes.get(entry) or input_dtype(node, self.dtypes) for entry in node.inputs]
+        try:
+            operands = list(map(ir.placeholder, shapes, dtypes))
+        except ir.ShapeError as error:
+            raise _located(MXNetError(str(error)), node) from None
+        return [result.type for result in apply(node, operands, Context(False), self.shapes.get(Entry(node)))]
+
+    def _backward(self, node: Node) -> None:
+        assert node.op
+        inputs = [self.shapes.get(entry) for entry in node.inputs]
+        outputs = [self.shapes.get(entry) for entry in node.outputs]
+        if node.op.input_shapes:
+            try:
+                found = node.op.input_shapes({**node.op.defaults, **node.attrs}, inputs, outputs)
+            except (ir.ShapeError, IndexError, ZeroDivisionError):
+                shapes = " and ".join(str(shape) for shape in inputs if shape)
+                raise _located(MXNetError(f"{node.op.name} cannot take inputs of shape {shapes}"), node) from None
+            positions = {name: at for at, name in enumerate(node.op.input_names(node.attrs))}
+            for key, shape in found.items():
+                if isinstance(at := positions.get(key, key), int) and at < len(inputs):
+                    self._refine(node.inputs[at], shape)
+        if self._missing[node] > 0 and all(entry in self.shapes for entry in node.inputs):
+            self._probe(node)
+
+    def _probe(self, node: Node) -> None:
+        """Try two values for the unknown extents. What stays is known, and what follows them equals them."""
+        inputs = [self.shapes[entry] for entry in node.inputs]
+        try:
+            first, second = (
+                self._trace(node, [tuple(extent or trial for extent in shape) for shape in inputs]) for trial in _TRIALS
+            )
+        except MXNetError:
+            return
+        for entry, one, other in zip(node.outputs, first, second, strict=True):
+            if len(one.shape) != len(other.shape):
+                continue
+            pairs = list(zip(one.shape, other.shape, strict=True))
+            self.dtypes[entry] = one.dtype
+            self._refine(entry, tuple(a if a == b else 0 for a, b in pairs))
+            found = {extent for pair, extent in zip(pairs, self.shapes[entry], strict=False) if pair == _TRIALS}
+            if len(found) == 1 and all(shape.count(0) <= 1 for shape in inputs):
+                for source, shape in zip(node.inputs, inputs, strict=True):
+                    self._refine(source, (*found,) * len(shape))
+
+
+def infer(heads: Sequence[Entry], shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType] | None = None) -> Solver:
+    """Solve a graph from what is known of its variables. An extent of 0 is unknown."""
+    solver = Solver()
+    solver.dtypes.update({Entry(node): dtype for node, dtype in (dtypes or {}).items()})
+    for node, shape in shapes.items():
+        solver._refine(Entry(node), shape)
+    solver.solve(heads)
+    return solver
+
+
+def input_dtype(node: Node, known: Mapping[Entry, DType]) -> DType:
+    """The dtype of an input that has none of its own: that of its neighbours."""
+    assert node.op
+    if node.op.name == "Embedding":
+        return node.attrs.get("dtype") or FLOAT32
+    dtypes = [known[entry] for entry in node.inputs if entry in known]
+    dtype = next((dtype for dtype in dtypes if dtype.kind == "f"), dtypes[0] if dtypes else FLOAT32)
+    return np.promote_types(dtype, FLOAT32) if node.op.auxiliary else dtype
+
+
+def infer_dtypes(heads: Sequence[Entry], given: Mapping[Node, DType], declared: bool = True) -> dict[Entry, DType]:
+    """Dtypes without shapes: an operator's inputs agree, and it keeps their dtype unless it is told another."""
+    nodes = as_created(heads)
+    own = {node: declared_dtype(node) for node in nodes if declared and node.op is None}
+    known = {Entry(node): dtype for node, dtype in {**own, **given}.items() if dtype is not None}
+    count = -1
+    while count != len(known):
+        count = len(known)
+        for node in (*nodes, *reversed(nodes)):
+            if node.op is None:
+                continue
+            told = _told_dtypes(node)
+            kept = [entry for entry, dtype in zip(node.outputs, told, strict=True) if dtype is None]
+            known.update({entry: dtype for entry, dtype in zip(node.outputs, told, strict=True) if dtype is not None})
+            if shared := next((known[entry] for entry in (*node.inputs, *kept) if entry in known), None):
+                for entry in (*node.inputs[:1], *kept):
+                    known.setdefault(entry, shared)
+                for entry in node.inputs:
+                    if entry not in known:
+                        known[entry] = input_dtype(node, known)
+    return known
+
+
+def _told_dtypes(node: Node) -> list[DType | None]:
+    """For each output, the dtype that it has whatever the inputs'."""
+    assert node.op
+    attrs = {**node.op.defaults, **node.attrs}
+    told = attrs.get("dtype") if isinstance(attrs.get("dtype"), np.dtype) else None
+    if node.op.name in ("shape_array", "size_array"):
+        return [np.dtype("int64")]
+    if node.op.name == "topk":
+        return [None, told] if node.width == 2 else [told if attrs["ret_typ"] == "indices" else None]
+    return [told or (FLOAT32 if not node.inputs or node.op.name == "_image_to_tensor" else None)] * node.width

@@ -1,0 +1,159 @@
+"""The nodes of a symbolic graph, and the walks over them. Nothing here recurses, so depth is free."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from hybrid._ops import OPERATORS, Attrs, Context, Operator
+from hybrid.symbol._origin import Origin
+from hybrid_ir import Shape, Tensor, TensorType
+
+_serials = itertools.count()
+
+
+class Node:
+    """An operator with checked attributes, or a variable if `op` is None. Serial numbers rise with time."""
+
+    __slots__ = ("annotations", "attrs", "inputs", "like", "name", "op", "origin", "owner", "serial", "width")
+
+    def __init__(
+        self,
+        op: Operator | None,
+        name: str,
+        inputs: Iterable[Entry] = (),
+        attrs: Attrs | None = None,
+        annotations: Mapping[str, str] | None = None,
+        origin: Origin = Origin(),  # noqa: B008 (immutable)
+    ) -> None:
+        self.op = op
+        self.name = name
+        self.inputs = tuple(inputs)
+        self.attrs = attrs or {}
+        self.annotations = dict(annotations or {})
+        self.origin = origin
+        self.width = op.output_count(self.attrs) if op else 1
+        self.serial = next(_serials)
+        # For the variable of a parameter: a weak reference to it.
+        self.owner: Callable[[], Any] | None = None
+        # For a variable of a loop's body: the value whose type it has, and how many leading axes it lacks.
+        self.like: tuple[Entry, int] | None = None
+
+    @property
+    def outputs(self) -> list[Entry]:
+        return [Entry(self, position) for position in range(self.width)]
+
+    @property
+    def subgraphs(self) -> Sequence[Subgraph]:
+        return self.attrs.get("subgraphs") or ()
+
+    def copy(self, inputs: Iterable[Entry]) -> Node:
+        return Node(self.op, self.name, inputs, self.attrs, self.annotations, self.origin)
+
+
+class Entry(NamedTuple):
+    """One output of a node."""
+
+    node: Node
+    position: int = 0
+
+
+def depth_first(heads: Iterable[Entry], stop: Container[Node] = ()) -> list[Node]:
+    """The nodes that `heads` need, inputs first and left to right: the order of MXNet's lists and files."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    waiting = [(head.node, False) for head in heads][::-1]
+    while waiting:
+        node, ready = waiting.pop()
+        if ready:
+            order.append(node)
+        elif node not in seen and node not in stop:
+            seen.add(node)
+            waiting.append((node, True))
+            waiting += [(entry.node, False) for entry in reversed(node.inputs)]
+    return order
+
+
+def as_created(heads: Iterable[Entry], stop: Container[Node] = ()) -> list[Node]:
+    """The same nodes in the order in which eager code would run them."""
+    return sorted(depth_first(heads, stop), key=lambda node: node.serial)
+
+
+def variables(heads: Iterable[Entry]) -> list[Node]:
+    return [node for node in depth_first(heads) if node.op is None]
+
+
+def auxiliary(nodes: Iterable[Node]) -> set[Node]:
+    """The variables that one of `nodes` uses as state."""
+    return {
+        entry.node
+        for node in nodes
+        if node.op and node.op.auxiliary
+        for name, entry in zip(node.op.input_names(node.attrs), node.inputs, strict=False)
+        if name in node.op.auxiliary and entry.node.op is None
+    }
+
+
+def rebuild(heads: Sequence[Entry], replace: Callable[[Node, list[Entry]], Sequence[Entry]]) -> list[Entry]:
+    """A new graph in which `replace(node, its new inputs)` gives the outputs that stand for each node's."""
+    outputs: dict[Node, Sequence[Entry]] = {}
+    for node in as_created(heads):
+        outputs[node] = replace(node, [outputs[source][position] for source, position in node.inputs])
+    return [outputs[node][position] for node, position in heads]
+
+
+class Subgraph:
+    """The body of a loop or a branch. Its operator calls it on one tensor for each of its `variables`."""
+
+    def __init__(self, heads: Iterable[Entry]) -> None:
+        self.heads = tuple(heads)
+        self.variables = variables(self.heads)
+        # Those of the latest call, which let the writer spell what depends on ranks.
+        self.types: dict[Node, TensorType] = {}
+
+    def __call__(self, inputs: Sequence[Tensor], context: Context) -> list[Tensor]:
+        from hybrid.symbol._lower import lower
+
+        self.types = {node: tensor.type for node, tensor in zip(self.variables, inputs, strict=True)}
+        return lower(self.heads, dict(zip(self.variables, inputs, strict=True)), context)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_subgraph, (flatten(self.heads),)
+
+    def infer_shapes(self, shapes: Sequence[Shape | None]) -> list[Shape | None]:
+        """The shapes of the variables, as far as they follow from those given. An extent of 0 is unknown."""
+        from hybrid.symbol._infer import infer
+
+        solver = infer(self.heads, {node: shape for node, shape in zip(self.variables, shapes, strict=True) if shape})
+        return [solver.shapes.get(Entry(node)) for node in self.variables]
+
+
+Record = tuple[str | None, str, list[tuple[int, int]], dict[str, Any], dict[str, str]]
+Flat = tuple[list[Record], list[tuple[int, int]]]
+
+
+def flatten(heads: Sequence[Entry]) -> Flat:
+    """The graph as lists, for pickle and deepcopy, which would otherwise recurse along it."""
+    places = {node: place for place, node in enumerate(as_created(heads))}
+
+    def numbered(entries: Sequence[Entry]) -> list[tuple[int, int]]:
+        return [(places[node], position) for node, position in entries]
+
+    records: list[Record] = [
+        (node.op.name if node.op else None, node.name, numbered(node.inputs), dict(node.attrs), node.annotations)
+        for node in places
+    ]
+    return records, numbered(heads)
+
+
+def unflatten(flat: Flat) -> list[Entry]:
+    nodes: list[Node] = []
+    for kind, name, inputs, attrs, annotations in flat[0]:
+        entries = [Entry(nodes[place], position) for place, position in inputs]
+        nodes.append(Node(OPERATORS[kind] if kind else None, name, entries, attrs, annotations))
+    return [Entry(nodes[place], position) for place, position in flat[1]]
+
+
+def _restore_subgraph(flat: Flat) -> Subgraph:
+    return Subgraph(unflatten(flat))

@@ -1,0 +1,45 @@
+"""Where in the user's program an operator was called, for error messages."""
+
+import linecache
+import os
+import sys
+import traceback
+from collections.abc import Iterable
+from types import FrameType
+from typing import NamedTuple
+
+from hybrid._files import printable
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+Line = tuple[str, int]
+
+
+class Origin(NamedTuple):
+    block: str = ""
+    line: Line | None = None
+
+    def __str__(self) -> str:
+        text = f"\n  in block {printable(self.block)}" if self.block else ""
+        if line := self.line or user_line():
+            source = linecache.getline(*line).strip()
+            text += f'\n  File "{line[0]}", line {line[1]}' + (f"\n    {source}" if source else "")
+        return text
+
+
+def user_line(until: FrameType | None = None) -> Line | None:
+    """The innermost running line outside this package, looking no further out than the frame `until`."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not until:
+        if not frame.f_code.co_filename.startswith(_PACKAGE):
+            return frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+    return None
+
+
+def locate(error: Exception, origin: Origin) -> None:
+    """Add `origin` to the message of `error`, unless a place further in has been added already."""
+    if not getattr(error, "_located", False):
+        lines: Iterable[Line] = ((f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__))
+        raised_at = [line for line in lines if not line[0].startswith(_PACKAGE)]
+        error.args = (f"{error}{Origin(origin.block, origin.line or (raised_at[-1] if raised_at else None))}",)
+        error._located = True  # type: ignore[attr-defined]

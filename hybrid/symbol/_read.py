@@ -1,0 +1,163 @@
+"""Reading `-symbol.json`, in every layout from MXNet 0.8 on."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from hybrid._files import PathLike, identify, printable
+from hybrid._ops import OPERATORS, Operator
+from hybrid.base import MXNetError
+from hybrid.symbol import _annotations as annotations
+from hybrid.symbol._node import Entry, Node, Subgraph
+from hybrid.symbol._spelling import BROADCASTING, implied_variable
+
+MAX_BYTES = 64 << 20
+MAX_OUTPUTS = 1_000_000  # of all nodes together
+MAX_NESTING = 16
+
+_NODE_KEYS = {"op", "name", "inputs", "attrs", "attr", "param", "subgraphs", "control_deps", "backward_source_id"}
+_KINDS = {dict: "an object", list: "a list", str: "a string"}
+Kind = TypeVar("Kind", dict[str, Any], list[Any], str)
+
+
+def read_file(path: PathLike) -> list[Entry]:
+    with open(path, "rb") as file:
+        return read(file.read(MAX_BYTES + 1), printable(os.fsdecode(path)))
+
+
+def read(content: str | bytes, source: str) -> list[Entry]:
+    """The outputs of the graph in `content`. Errors start with `source`."""
+    if len(content) > MAX_BYTES:
+        raise MXNetError(f"{source} is larger than {MAX_BYTES >> 20} MB, the limit for a graph")
+    data = content.encode(errors="replace") if isinstance(content, str) else content
+    try:
+        graph = json.loads(data)
+    except RecursionError:
+        raise MXNetError(f"{source} is nested too deeply to be a graph") from None
+    except ValueError as error:
+        raise MXNetError(f"{source} is {_mistake(data, error)}") from None
+    try:
+        return _Reader(_version(graph)).graph(graph, 0)
+    except MXNetError as error:
+        raise MXNetError(f"{source}: {printable(str(error))}") from None
+
+
+def _mistake(data: bytes, error: ValueError) -> str:
+    if data.startswith(b"\x12\x01\0\0"):
+        return "a .params file, not a -symbol.json"
+    if data.lstrip().startswith(b"{") and data.count(b"{") > data.count(b"}"):
+        return f"cut short, probably by a failed download: {error}"
+    return identify(data) or f"not valid JSON: {error}"
+
+
+def _expect(value: Any, kind: type[Kind], what: str) -> Kind:
+    if not isinstance(value, kind):
+        raise MXNetError(f"{what} is missing" if value is None else f"{what} must be {_KINDS[kind]}")
+    return value
+
+
+def _version(graph: Any) -> int:
+    attrs = _expect(_expect(graph, dict, "the graph").get("attrs", {}), dict, "'attrs'")
+    match attrs.get("mxnet_version", ["int", 800]):
+        case ["int", int(version)]:
+            return version
+    raise MXNetError("'mxnet_version' must be like [\"int\", 10901]")
+
+
+def _entries(listed: Any, nodes: Sequence[Node], what: str) -> list[Entry]:
+    entries = []
+    for entry in _expect(listed, list, what):
+        if not (isinstance(entry, list) and len(entry) in (2, 3) and all(type(item) is int for item in entry)):
+            raise MXNetError(f"{what} must hold entries like [node, output, version]")
+        if not 0 <= entry[0] < len(nodes):
+            raise MXNetError(f"{what} refers to node {entry[0]}, which does not come before it")
+        if not 0 <= entry[1] < nodes[entry[0]].width:
+            raise MXNetError(f"{what} refers to output {entry[1]} of {nodes[entry[0]].name}, which has no such output")
+        entries.append(Entry(nodes[entry[0]], entry[1]))
+    return entries
+
+
+def _check_positions(listed: Any, count: int, what: str) -> None:
+    if not all(type(at) is int and 0 <= at < count for at in _expect(listed, list, what)):
+        raise MXNetError(f"{what} must hold positions of earlier nodes")
+
+
+class _Reader:
+    def __init__(self, version: int) -> None:
+        self.version = version
+        self.outputs = 0
+
+    def graph(self, graph: Any, depth: int) -> list[Entry]:
+        if depth > MAX_NESTING:
+            raise MXNetError(f"subgraphs are nested more than {MAX_NESTING} deep")
+        nodes: list[Node] = []
+        for position, record in enumerate(_expect(_expect(graph, dict, "a graph").get("nodes"), list, "'nodes'")):
+            name = _expect(_expect(record, dict, f"node {position}").get("name"), str, f"the name of node {position}")
+            try:
+                nodes.append(self.node(record, nodes, depth))
+            except MXNetError as error:
+                raise MXNetError(f"node {name:.200}: {error}") from None
+            self.outputs += nodes[-1].width
+            if self.outputs > MAX_OUTPUTS:
+                raise MXNetError(f"the nodes have more than {MAX_OUTPUTS:,} outputs, the limit for a graph")
+        _check_positions(graph.get("arg_nodes"), len(nodes), "'arg_nodes'")
+        heads = _entries(graph.get("heads"), nodes, "'heads'")
+        if not heads and not depth:
+            raise MXNetError("'heads' is empty, so the graph has no output")
+        return heads
+
+    def node(self, record: dict[str, Any], earlier: Sequence[Node], depth: int) -> Node:
+        if unknown := record.keys() - _NODE_KEYS:
+            raise MXNetError(f"unknown key {min(unknown)!r:.100}")
+        kind, name = _expect(record.get("op"), str, "'op'"), record["name"]
+        inputs = _entries(record.get("inputs"), earlier, "'inputs'")
+        # Nodes run in the order of the file, which satisfies these.
+        _check_positions(record.get("control_deps", []), len(earlier), "'control_deps'")
+        given: dict[str, Any] = {}
+        for key in ("param", "attr", "attrs"):
+            for attribute, value in _expect(record.get(key, {}), dict, repr(key)).items():
+                given[attribute] = _expect(value, str, f"the attribute {attribute!r:.100}")
+        if kind == "null":
+            if inputs:
+                raise MXNetError("a variable cannot have inputs")
+            node = Node(None, name, annotations=annotations.spelled(given))
+            annotations.declared_shape(node), annotations.declared_dtype(node)
+            return node
+        if annotations.BROADCASTS in given:
+            kind = BROADCASTING.get(kind, kind)
+        if kind not in OPERATORS or kind == "_index":  # which is written as other operators
+            raise MXNetError(f"unknown operator {kind!r:.100}")
+        op = OPERATORS[kind]
+        if "subgraphs" in given or ("subgraphs" in op.kinds) != bool(record.get("subgraphs")):
+            raise MXNetError(f"{op.name} {'needs its' if 'subgraphs' in op.kinds else 'takes no'} subgraphs")
+        if record.get("subgraphs"):
+            bodies = _expect(record["subgraphs"], list, "'subgraphs'")
+            given["subgraphs"] = tuple(Subgraph(self.graph(body, depth + 1)) for body in bodies)
+        return self.operator(op, name, inputs, given)
+
+    def operator(self, op: Operator, name: str, inputs: list[Entry], given: dict[str, Any]) -> Node:
+        notes = annotations.spelled({key: given.pop(key) for key in list(given) if annotations.is_annotation(key)})
+        # Old files say `weight_lr_mult` on the operator for `__lr_mult__` on its weight.
+        moved = {
+            (argument, f"__{bare}__"): given.pop(f"{argument}_{bare}")
+            for argument in op.inputs
+            for bare in annotations.BARE
+            if f"{argument}_{bare}" in given
+        }
+        if self.version < 905 and op.name in ("argmax", "argmin") and given.get("axis") == "-1":
+            del given["axis"]
+        if op.variadic and "num_args" not in op.kinds:
+            given.pop("num_args", None)
+        attrs = op.check(given)
+        names = op.input_names(attrs)
+        if self.version < 900:
+            inputs += [implied_variable(op, name, argument, notes) for argument in names[len(inputs) :]]
+        if len(inputs) < max(len(names), op.variadic) or (len(inputs) > len(names) and not op.variadic):
+            raise MXNetError(f"{op.name} takes the inputs ({', '.join(names)}), but has {len(inputs)}")
+        for argument, (source, _) in zip(names, inputs, strict=False):
+            source.annotations.update({key: value for (target, key), value in moved.items() if target == argument})
+            if self.version < 904 and source.op is None:
+                for key, value in implied_variable(op, name, argument, {}).node.annotations.items():
+                    source.annotations.setdefault(key, value)
+        return Node(op, name, inputs, attrs, notes)

@@ -1,0 +1,97 @@
+"""What a symbol may know of the trace that it is part of."""
+
+import sys
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from hybrid._engine import modes
+from hybrid.base import MXNetError
+from hybrid.symbol._infer import Solver
+from hybrid.symbol._node import Entry, Node
+from hybrid.symbol._origin import Origin, locate, user_line
+from hybrid_ir import TensorType
+
+
+class TracingError(MXNetError, NotImplementedError):
+    """The code needs something that a graph cannot hold."""
+
+
+class UnknownTypeError(MXNetError, AttributeError):
+    """An AttributeError, since old code tells symbols from arrays by `hasattr(x, "shape")`."""
+
+
+class Trace:
+    """A run of user code on symbols that stand for arrays of known types. Use it in a `with` block.
+
+    `asked` holds what the code read, of "shape", "dtype", "mode" and "parameter". The graph is right only for those.
+    """
+
+    def __init__(self, inputs: Mapping[Node, TensorType], hooks: bool) -> None:
+        self.hooks = hooks
+        self.asked: set[str] = set()
+        self.nodes: list[Node] = []
+        self.blocks: dict[int, Any] = {}  # those that ran, by identity
+        self._solver, self._solved = Solver(), 0
+        self._solver.give(inputs)
+
+    def __enter__(self) -> None:
+        self._outer = current.trace, current.block, modes.current.asked
+        self.frame = sys._getframe(1)
+        current.trace, modes.current.asked = self, self.asked
+
+    def __exit__(self, *exception: object) -> None:
+        current.trace, current.block, modes.current.asked = self._outer
+        del self.frame, self._outer
+
+    def type_of(self, entry: Entry, what: str) -> TensorType | None:
+        self.asked.add("parameter" if entry.node.owner else what)
+        self._solver.solve([*map(Entry, self.nodes[self._solved :]), entry])
+        self._solved = len(self.nodes)
+        return self._solver.type_of(entry)
+
+
+class _State(threading.local):
+    trace: Trace | None = None
+    block = ""  # the innermost block that is running on symbols
+
+
+current = _State()
+
+
+def means_arrays() -> bool:
+    """Whether symbols stand for arrays here, so that `x[0]` is a row and not an output."""
+    return bool(current.trace or current.block)
+
+
+def origin() -> Origin:
+    return Origin(current.block, user_line(current.trace.frame if current.trace else None))
+
+
+def type_of(entry: Entry, what: str) -> TensorType:
+    """The type of a value, for code that reads its "shape" or its "dtype"."""
+    if current.trace is None:
+        raise UnknownTypeError(
+            f"a symbol has a {what} only while a block runs on arrays; use infer_shape or infer_type"
+        )
+    if (found := current.trace.type_of(entry, what)) is None:
+        error = UnknownTypeError(f"the {what} of {entry.node.name} is not known yet; give its parameters full shapes")
+        locate(error, origin())
+        raise error
+    return found
+
+
+def untraceable(what: str, advice: str) -> TracingError:
+    error = TracingError(
+        f"{what} cannot be traced: a hybridized block runs its Python once, on symbols that hold no values. "
+        f"{advice}, or run this code in a gluon.Block, whose children can stay hybridized."
+    )
+    locate(error, origin())
+    return error
+
+
+def captured_array() -> TracingError:
+    return untraceable(
+        "an NDArray that is not an input",
+        "Pass it as an argument, make it with F, or keep it in a parameter (self.params.get_constant)",
+    )
