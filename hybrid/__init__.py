@@ -4,7 +4,8 @@
 from hybrid import ndarray  # first, since the engine and it import each other
 
 # isort: on
-from hybrid import attribute, autograd, base, context, executor, model, name, random, symbol, util
+from hybrid import attribute, autograd, base, context, executor, gluon, model, module, name, random, symbol, util
+from hybrid import module as mod
 from hybrid import ndarray as nd
 from hybrid import random as rnd
 from hybrid import symbol as sym
@@ -27,8 +28,11 @@ __all__ = [
     "cpu_pinned",
     "current_context",
     "executor",
+    "gluon",
     "gpu",
+    "mod",
     "model",
+    "module",
     "name",
     "nd",
     "ndarray",

@@ -112,7 +112,8 @@ class Executor:
         """
         dtypes = {name: array.dtype for name, array in self._views.items()}
         fresh = _allocate(self._symbol, None, kwargs, dtypes, self._requests)
-        for new, old in zip(fresh, (self.arg_dict, self.grad_dict, self.aux_dict), strict=True):
+        present: list[Mapping[str, NDArray | None]] = [self.arg_dict, self.grad_dict, self.aux_dict]
+        for new, old in zip(fresh, present, strict=True):
             for name, array in new.items():
                 if (kept := old[name]) is not None and kept.shape == array.shape:
                     new[name] = kept

@@ -342,16 +342,18 @@ class Block:
 
     def __call__(self, *args: Any) -> Any:
         try:
-            if self._forward_pre_hooks or self._forward_hooks:
-                return self._call_with_hooks(args)
+            if self._forward_pre_hooks or self._forward_hooks or _tracing.current.trace:
+                return self._call_watched(args)
             return self.forward(*args)
         except MXNetError as error:
             locate(error, Origin(self._label))
             raise
 
-    def _call_with_hooks(self, args: tuple[Any, ...]) -> Any:
-        if _tracing.current.trace and not _tracing.current.trace.hooks:
-            return self.forward(*args)
+    def _call_watched(self, args: tuple[Any, ...]) -> Any:
+        if trace := _tracing.current.trace:
+            trace.blocks[id(self)] = self
+            if not trace.hooks:
+                return self.forward(*args)
         for hook in list(self._forward_pre_hooks.values()):
             hook(self, args)
         output = self.forward(*args)

@@ -56,6 +56,7 @@ class Cache:
             self._refresh()
             if key not in self.programs:
                 signature = Signature.of(arguments)
+                block._apply_own_shape_rule(arguments)
                 traced = self.recording(block, signature).lower(signature)
                 self._admit(key, Compiled(traced, signature, block._label))
                 self._builds += 1

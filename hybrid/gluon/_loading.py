@@ -76,7 +76,7 @@ def _some(names: Sequence[str]) -> str:
 
 
 def advise(keys: Sequence[str], wanted: Sequence[str], path: PathLike | None) -> str:
-    """How to load arrays named `keys` into a block `net` whose parameters have the full names `wanted`, if we can tell."""
+    """How to load arrays named `keys` into a block `net` with the full names `wanted`, if that can be told."""
     saved = list(map(bare, keys))
     file = repr(os.fspath(path)) if path else "filename"
     arrays = f"mx.nd.load({file})" if path else "arrays"
@@ -109,5 +109,5 @@ def _differ(old: str, new: str) -> str:
 
 def _prefixes(names: Collection[str]) -> list[str]:
     """The prefixes that all of `names` have, shortest first. The empty one is last, as it explains least."""
-    common = os.path.commonprefix(list(names))[:200]
+    common = os.path.commonprefix(list(names))[:200]  # noqa: RUF071 (names, not paths)
     return [common[: at + 1] for at, char in enumerate(common) if char == "_"] + [""]

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol import _tracing
 from hybrid.symbol.symbol import Symbol
@@ -28,7 +30,7 @@ def flatten(value: Any, leaves: list[Any]) -> Pattern:
         return None
     if isinstance(value, list | tuple):
         return tuple([flatten(item, leaves) for item in value])
-    if value is None or isinstance(value, bool | int | float | str):
+    if value is None or isinstance(value, bool | int | float | str | np.generic):
         return Fixed(value, repr(value))
     raise _tracing.untraceable(
         f"an argument or a result of type {type(value).__name__}",

@@ -29,8 +29,8 @@ class MismatchError(MXNetError, AssertionError):
     """Names, shapes or dtypes do not fit. MXNet's programs catch this as an AssertionError."""
 
 
-def one_context(ctx: Contexts) -> Context:
-    contexts = set(map(_resolve, ctx if isinstance(ctx, list | tuple) else [ctx]))  # type: ignore[list-item]
+def one_context(ctx: Any) -> Context:
+    contexts = set(map(_resolve, ctx if isinstance(ctx, list | tuple) else [ctx]))
     if len(contexts) != 1:
         raise MXNetError(f"a parameter lives on one context, not on {ctx}; mx.cpu() already uses every core")
     return contexts.pop()

@@ -67,7 +67,12 @@ class Recording:
         symbols = (Symbol(node.outputs) for node in self.inputs)
         outputs: list[Any] = []
         with modes.Scope(self.signature.recording, self.signature.training), self._trace:
-            self.pattern = _nesting.flatten(function(*_nesting.unflatten(self.signature.pattern, symbols)), outputs)
+            try:
+                result = function(*_nesting.unflatten(self.signature.pattern, symbols))
+            except (TypeError, AttributeError) as error:
+                _tracing.explain(error)
+                raise
+            self.pattern = _nesting.flatten(result, outputs)
             if not all(isinstance(output, Symbol) for output in outputs):
                 raise _tracing.captured_array()
         self.heads = [output._entry for output in outputs]

@@ -98,6 +98,12 @@ class HybridBlock(Block):
                     raise
             recording.infer_shapes(signature)
 
+    def _apply_own_shape_rule(self, args: Sequence[Any]) -> None:
+        """A subclass may override `infer_shape` to say what the operators cannot."""
+        overridden = type(self).infer_shape is not HybridBlock.infer_shape
+        if overridden and not all(parameter._has_shape for parameter in self.collect_params().values()):
+            self.infer_shape(*args)
+
     def infer_type(self, *args: Any) -> None:
         """Give each parameter the dtype that these example inputs call for."""
         signature = Signature.of(args)
@@ -162,8 +168,6 @@ class HybridBlock(Block):
 
     def _forward_symbols(self, *args: Any) -> Any:
         state = _tracing.current
-        if state.trace:
-            state.trace.blocks[id(self)] = self
         outer, state.block = state.block, self._label
         try:
             return self._build_graph(args)
@@ -209,23 +213,16 @@ class SymbolBlock(HybridBlock):
         if not known & set(self._inputs) and known and self._inputs:
             names = printable(", ".join(node.name for node in arguments[:5]))
             raise MXNetError(f"the graph has no input {self._inputs[0]!r}; its variables start with {names}")
-        dtypes = _infer.infer_dtypes(
-            self._graph._heads,
-            {
-                node: dtype
-                for variable in variables
-                if (dtype := _annotations.declared_dtype(variable._entry.node)) is not None
-                for node in arguments
-                if node.name == variable.name
-            },
-        )
+        declared = {variable.name: _annotations.declared_dtype(variable._entry.node) for variable in variables}
+        given = {node: found for node in arguments if (found := declared.get(node.name)) is not None}
+        dtypes = _infer.infer_dtypes(self._graph._heads, given)
         for nodes, request in (arguments, "write"), (states, "null"):
             for node in nodes:
                 if node.name not in self._inputs and self.params._get_impl(node.name) is None:
                     dtype = dtypes.get(Entry(node), _infer.FLOAT32).type
                     shape = _annotations.declared_shape(node)
                     self.params.get(node.name, grad_req=request, shape=shape, dtype=dtype, allow_deferred_init=True)
-        common = os.path.commonprefix(list(self.params))
+        common = os.path.commonprefix(list(self.params))  # noqa: RUF071 (names, not paths)
         self._reg_params = {name.removeprefix(common): parameter for name, parameter in self.params.items()}
 
     @staticmethod

@@ -149,9 +149,9 @@ def flatten(heads: Sequence[Entry]) -> Flat:
 
 def unflatten(flat: Flat) -> list[Entry]:
     nodes: list[Node] = []
-    for kind, name, inputs, attrs, annotations in flat[0]:
+    for kind, name, inputs, attrs, notes in flat[0]:
         entries = [Entry(nodes[place], position) for place, position in inputs]
-        nodes.append(Node(OPERATORS[kind] if kind else None, name, entries, attrs, annotations))
+        nodes.append(Node(OPERATORS[kind] if kind else None, name, entries, attrs, notes))
     return [Entry(nodes[place], position) for place, position in flat[1]]
 
 

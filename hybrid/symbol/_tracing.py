@@ -3,8 +3,10 @@
 import sys
 import threading
 from collections.abc import Mapping
+from types import TracebackType
 from typing import Any
 
+from hybrid import ndarray
 from hybrid._engine import modes
 from hybrid.base import MXNetError
 from hybrid.symbol._infer import Solver
@@ -81,13 +83,24 @@ def type_of(entry: Entry, what: str) -> TensorType:
     return found
 
 
-def untraceable(what: str, advice: str) -> TracingError:
+def untraceable(what: str, advice: str, traceback: TracebackType | None = None) -> TracingError:
     error = TracingError(
         f"{what} cannot be traced: a hybridized block runs its Python once, on symbols that hold no values. "
         f"{advice}, or run this code in a gluon.Block, whose children can stay hybridized."
-    )
+    ).with_traceback(traceback)
     locate(error, origin())
     return error
+
+
+def explain(error: TypeError | AttributeError) -> None:
+    """Raise a TracingError if `error` came of giving a symbol to `nd`, or of asking `sym` for what `nd` has."""
+    if "type NDArray, not Symbol" in str(error):
+        advice = "Call F's operators, and pass arrays as arguments or keep them in parameters"
+        raise untraceable("an NDArray or a function of nd with a symbol", advice, error.__traceback__) from None
+    name = getattr(error, "name", None)
+    if str(error).startswith("module 'hybrid.symbol'") and name in ndarray.__all__:
+        advice = "Keep fixed values in a parameter (self.params.get_constant), or build them from F's operators"
+        raise untraceable(f"F.{name}", advice, error.__traceback__) from None
 
 
 def captured_array() -> TracingError:

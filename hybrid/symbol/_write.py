@@ -24,7 +24,8 @@ def write(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_c
     graph = _graph(heads, types, remove_amp_cast)
     nodes = ",\n".join(f"    {json.dumps(node, ensure_ascii=False)}" for node in graph.pop("nodes"))
     rest = "".join(f',\n  "{key}": {json.dumps(value)}' for key, value in graph.items())
-    return f'{{\n  "nodes": [\n{nodes}\n  ]{rest}\n}}\n'
+    # MXNet reads UTF-8 but no \u escapes, so only what UTF-8 cannot hold is escaped.
+    return f'{{\n  "nodes": [\n{nodes}\n  ]{rest}\n}}\n'.encode(errors="backslashreplace").decode()
 
 
 def attribute_texts(node: Node) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from hybrid import attribute
-from hybrid._files import PathLike, atomic_write
+from hybrid._files import PathLike, atomic_write, printable
 from hybrid._frontend.operand import Binary, Operand
 from hybrid._ops.getitem import encode_key
 from hybrid.base import MXNetError
@@ -46,17 +46,18 @@ class Symbol(Operand):
         return self._heads[0]
 
     @property
-    def _node(self) -> Node | None:
+    def _last(self) -> Node | None:
         nodes = {head.node for head in self._heads}
         return nodes.pop() if len(nodes) == 1 else None
 
     @property
     def name(self) -> str | None:
         """None for a group."""
-        return self._node.name if self._node else None
+        return self._last.name if self._last else None
 
     def __repr__(self) -> str:
-        return f"<Symbol {self.name or f'group [{_listed(head.node.name for head in self._heads)}]'}>"
+        label = self.name or f"group [{_listed(head.node.name for head in self._heads)}]"
+        return f"<Symbol {printable(label)}>"
 
     def __hash__(self) -> int:
         return id(self) // 16
@@ -77,7 +78,7 @@ class Symbol(Operand):
             return [given[node]._entry] if node in given else node.copy(inputs).outputs if node.op else node.outputs
 
         result = Symbol(_node.rebuild(self._heads, replace))
-        if name and self._node and self._node.op:
+        if name and self._last and self._last.op:
             result._heads[0].node.name = name
         return result
 
@@ -128,7 +129,7 @@ class Symbol(Operand):
         return iter([Symbol([head]) for head in self._heads])
 
     def __getitem__(self, key: Any) -> Symbol:
-        """An output by position or by name, or a group by slice. In `hybrid_forward`, an array is indexed as eagerly."""
+        """An output by position or by name, or a group by slice. In `hybrid_forward`, arrays index as eagerly."""
         if isinstance(key, str):
             found = [head for head in self._heads if output_name(head) == key]
             if len(found) != 1:
@@ -221,7 +222,7 @@ class Symbol(Operand):
 
     def list_attr(self) -> dict[str, str]:
         """The attributes and annotations of the last node."""
-        return _attributes(self._node) if self._node else {}
+        return _attributes(self._last) if self._last else {}
 
     def attr_dict(self) -> dict[str, dict[str, str]]:
         """The attributes and annotations of each node that has any, by its name."""
@@ -347,7 +348,7 @@ class Symbol(Operand):
 
 
 def _listed(names: Iterable[str]) -> str:
-    return ", ".join(names)
+    return printable(", ".join(names))
 
 
 def _attributes(node: Node) -> dict[str, str]:
