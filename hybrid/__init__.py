@@ -4,7 +4,24 @@
 from hybrid import ndarray  # first, since the engine and it import each other
 
 # isort: on
-from hybrid import attribute, autograd, base, context, executor, gluon, model, module, name, random, symbol, util
+from hybrid import (
+    attribute,
+    autograd,
+    base,
+    checkpoint,
+    context,
+    executor,
+    gluon,
+    lr_scheduler,
+    metric,
+    model,
+    module,
+    name,
+    optimizer,
+    random,
+    symbol,
+    util,
+)
 from hybrid import module as mod
 from hybrid import ndarray as nd
 from hybrid import random as rnd
@@ -23,6 +40,7 @@ __all__ = [
     "attribute",
     "autograd",
     "base",
+    "checkpoint",
     "context",
     "cpu",
     "cpu_pinned",
@@ -30,12 +48,15 @@ __all__ = [
     "executor",
     "gluon",
     "gpu",
+    "lr_scheduler",
+    "metric",
     "mod",
     "model",
     "module",
     "name",
     "nd",
     "ndarray",
+    "optimizer",
     "random",
     "rnd",
     "sym",

@@ -1,8 +1,10 @@
 """Layers, models and the tools that train them."""
 
-from hybrid.gluon import block, parameter
+from hybrid.gluon import block, parameter, trainer
+from hybrid.gluon._train_step import TrainStep
 from hybrid.gluon.block import Block, HybridBlock, SymbolBlock
 from hybrid.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
+from hybrid.gluon.trainer import Trainer
 
 __all__ = [
     "Block",
@@ -12,6 +14,9 @@ __all__ = [
     "Parameter",
     "ParameterDict",
     "SymbolBlock",
+    "TrainStep",
+    "Trainer",
     "block",
     "parameter",
+    "trainer",
 ]

@@ -1,0 +1,175 @@
+"""Applying an optimizer to a set of parameters."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
+from typing import Any
+
+from hybrid import _archive
+from hybrid._files import PathLike
+from hybrid.gluon import _mpi
+from hybrid.gluon.parameter import Parameter, ParameterDict
+from hybrid.ndarray.ndarray import NDArray
+from hybrid.optimizer import Optimizer, Updater, create
+from hybrid.optimizer._base import Index
+from hybrid.optimizer._snapshot import plan_restore, snapshot
+
+__all__ = ["Trainer"]
+
+_LOCAL_STORES = (None, "device", "local", "nccl", "local_allreduce_cpu", "local_allreduce_device", "local_update_cpu")
+_MPI_STORES = ("mpi", "dist_sync", "dist_device_sync", "dist_sync_device")
+
+
+def _stale_gradient(parameter: Parameter) -> UserWarning:
+    return UserWarning(
+        f"Gradient of Parameter `{parameter.name}` has not been updated by backward since the last step. "
+        "If the model is meant to leave it out, pass ignore_stale_grad=True"
+    )
+
+
+class Trainer:
+    """Updates `params`, a ParameterDict or a list, with an `Optimizer` or its name and `optimizer_params`.
+
+    `kvstore="mpi"` (or `"dist_sync"`) averages gradients over the ranks of an MPI job. The names of MXNet's local
+    stores all mean one process, and `update_on_kvstore`, which says where MXNet does the work, changes nothing.
+    """
+
+    def __init__(
+        self,
+        params: ParameterDict | Mapping[str, Parameter] | Sequence[Parameter],
+        optimizer: Optimizer | str,
+        optimizer_params: Mapping[str, Any] | None = None,
+        kvstore: str | None = "device",
+        compression_params: Mapping[str, Any] | None = None,
+        update_on_kvstore: bool | None = None,
+    ) -> None:
+        if isinstance(params, ParameterDict | Mapping):
+            given, ordered = list(params.values()), [params[name] for name in sorted(params.keys())]
+        else:
+            given = ordered = list(params) if isinstance(params, list | tuple) else [params]  # type: ignore[list-item]
+        if given == [params] or not all(isinstance(parameter, Parameter) for parameter in given):
+            raise ValueError(f"params must be a list or a dict of Parameters, not {params!r:.200}")
+        if kvstore not in (*_LOCAL_STORES, *_MPI_STORES):
+            raise ValueError(f"kvstore must be 'device', 'local', 'mpi', 'dist_sync' or None, not {kvstore!r}")
+        if compression_params and kvstore in _MPI_STORES:
+            raise ValueError("gradients are never compressed, so compression_params must be None")
+        self._params = list(dict.fromkeys(ordered))
+        self._indices = {parameter: index for index, parameter in enumerate(self._params)}
+        # Indices follow the names, as in MXNet. Files follow the given order, which automatic prefixes do not upset.
+        self._given = list(dict.fromkeys(given))
+        if not isinstance(optimizer, Optimizer):
+            optimizer = create(optimizer, **(optimizer_params or {}))
+        elif optimizer_params:
+            raise ValueError("optimizer_params must be None when optimizer is an Optimizer and not a name")
+        optimizer.param_dict = dict(enumerate(self._params))
+        self._optimizer = optimizer
+        self._updaters = [Updater(optimizer)]
+        self._scale = optimizer.rescale_grad
+        self._ranks = _mpi.join() if kvstore in _MPI_STORES else None
+        if self._ranks:
+            for parameter in self._given:
+                parameter._on_initialized = self._ranks.share
+                if parameter._data:
+                    self._ranks.share(parameter)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._optimizer
+
+    @property
+    def learning_rate(self) -> float:
+        return self._optimizer.learning_rate
+
+    def set_learning_rate(self, lr: float) -> None:
+        self._optimizer.set_learning_rate(lr)
+
+    def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
+        """Update the parameters by their gradients over `batch_size`, which under MPI is this rank's.
+
+        A parameter that no `backward` has reached since the last step is an error, or with `ignore_stale_grad` skipped.
+        """
+        self.allreduce_grads()
+        self.update(batch_size, ignore_stale_grad)
+
+    def allreduce_grads(self) -> None:
+        """The first half of `step`: average the gradients over ranks, so that they can be clipped before `update`."""
+        if self._ranks:
+            self._ranks.average_gradients(*self._trained()[1:])
+
+    def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
+        """The second half of `step`."""
+        indices, weights, grads = self._trained()
+        fresh = [weight._fresh_grad for weight in weights]
+        if not all(fresh):
+            if not ignore_stale_grad:
+                raise _stale_gradient(self._params[indices[fresh.index(False)]])
+            indices = tuple(compress(indices, fresh))
+            weights, grads = list(compress(weights, fresh)), list(compress(grads, fresh))
+        # With the mean size, ranks whose batches differ in size still take the step of the joined batch.
+        self._rescale(self._ranks.mean(batch_size) if self._ranks else batch_size)
+        if indices:
+            self._updaters[0]._update_all(indices, grads, weights)
+        for weight in weights:
+            weight._fresh_grad = False
+
+    def save_states(self, fname: PathLike) -> None:
+        """Write the optimizer's state, settings and schedule. `hybrid.checkpoint` saves the weights with them."""
+        _archive.write(fname, {"trainer": self._snapshot()})
+
+    def load_states(self, fname: PathLike) -> None:
+        """Restore what `save_states` wrote, into a trainer with the same kind of optimizer."""
+        self._plan_restore(_archive.read(fname).get("trainer"), fname)()
+
+    def _rescale(self, batch_size: float) -> None:
+        self._optimizer.rescale_grad = self._scale / float(batch_size)
+
+    def _trained(self) -> tuple[tuple[int, ...], list[NDArray], list[NDArray]]:
+        """The indices, weights and gradients of the parameters that have gradients."""
+        params = self._params
+        indices = tuple([index for index, parameter in enumerate(params) if parameter._grad_req != "null"])
+        # The methods raise the right error for a parameter that has no array.
+        weights = [(params[index]._data or params[index].list_data())[0] for index in indices]
+        return indices, weights, [(params[index]._grad or params[index].list_grad())[0] for index in indices]
+
+    def _snapshot(self) -> dict[str, Any]:
+        return {
+            "optimizer": snapshot(self._optimizer),
+            "parameters": [(self._indices[x], x.name, x.shape if x._has_shape else None) for x in self._given],
+            "states": self._updaters[0].states,
+        }
+
+    def _plan_restore(self, saved: Any, path: PathLike) -> Callable[[], None]:
+        """Check a `_snapshot`, and return the function that restores it."""
+        try:
+            match saved:
+                case {"optimizer": settings, "parameters": list(parameters), "states": dict(states)}:
+                    restore = plan_restore(self._optimizer, settings)
+                    indices = self._match(parameters)
+                case _:
+                    raise ValueError("it holds no trainer")
+        except ValueError as error:
+            raise _archive.refusal(path, error) from None
+
+        def renumbered(table: Mapping[Index, Any]) -> dict[Index, Any]:
+            return {indices[index]: value for index, value in table.items() if index in indices}
+
+        def commit() -> None:
+            restore()
+            self._optimizer._index_update_count = renumbered(self._optimizer._index_update_count)
+            self._updaters[0].states = renumbered(states)
+
+        return commit
+
+    def _match(self, saved: list[Any]) -> dict[Index, int]:
+        """Our index for each index in a file."""
+        if len(saved) != len(self._given):
+            raise ValueError(f"it is for {len(saved)} parameters, but the trainer has {len(self._given)}")
+        indices: dict[Index, int] = {}
+        for entry, parameter in zip(saved, self._given, strict=True):
+            match entry:
+                case [int(index), str(name), shape] if index not in indices:
+                    if shape is not None and parameter._has_shape and shape != parameter.shape:
+                        raise ValueError(f"its {name} has the shape {shape}, but {parameter.name} {parameter.shape}")
+                    indices[index] = self._indices[parameter]
+                case _:
+                    raise ValueError("its list of parameters is damaged")
+        return indices

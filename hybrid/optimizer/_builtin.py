@@ -1,0 +1,214 @@
+"""The base of the built-in optimizers, and the one compiled update that any number of their parameters share."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._engine.program import Program
+from hybrid._ops.registry import Context
+from hybrid._ops.update_rules import Rule, Scalars, Values, limit
+from hybrid.base import MXNetError
+from hybrid.ndarray.ndarray import NDArray, wrap
+from hybrid.optimizer._base import Index, Optimizer
+from hybrid_ir import DType, Tensor, TensorType
+
+_multipliers_of = operator.attrgetter("lr_mult", "wd_mult")
+
+
+def type_of(array: NDArray) -> TensorType:
+    return TensorType(array._data.shape, array._data.dtype)
+
+
+def working_dtype(dtype: DType) -> DType:
+    return np.promote_types(dtype, "float32")
+
+
+def zeros_like(array: NDArray) -> NDArray:
+    return wrap(np.zeros_like(array._data))
+
+
+class BuiltIn(Optimizer):
+    """An optimizer that is a rule over IR primitives and the scalars that feed it."""
+
+    _rule: ClassVar[Rule]
+    # How many state arrays the rule needs.
+    _states: int = 0
+
+    def _values(self, index: Index, count: int) -> Values:
+        """The rule's own scalars for the `count`th update of a parameter."""
+        return {}
+
+    def _kinds(self, indices: Sequence[Index]) -> list[Hashable]:
+        """Parameters of equal kind and update count have the same scalars."""
+        try:
+            return list(map(_multipliers_of, map(self.param_dict.__getitem__, indices)))
+        except KeyError:
+            return [(self._multiplier(index, "lr_mult"), self._multiplier(index, "wd_mult")) for index in indices]
+
+    def _scalars(self, index: Index) -> dict[str, float]:
+        values = {
+            "lr": self._get_lr(index),
+            "wd": self._get_wd(index),
+            "rescale": self.rescale_grad,
+            "clip": limit(self.clip_gradient),
+            **self._values(index, self._index_update_count[index]),
+        }
+        return {name: value for name, value in values.items() if value is not None}
+
+    def create_state(self, index: Index, weight: NDArray) -> Any:
+        arrays = tuple(zeros_like(weight) for _ in range(self._states))
+        return arrays[0] if len(arrays) == 1 else arrays or None
+
+    def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        """Change `weight` and `state` in place. The arguments may also be lists, with an entry for each parameter."""
+        if not isinstance(index, list | tuple):
+            index, weight, grad, state = [index], [weight], [grad], [state]
+        for name, target, source in zip(index, weight, grad, strict=True):
+            if source.shape != target.shape:
+                raise MXNetError(f"parameter {name} has the shape {target.shape}, but its gradient {source.shape}")
+        self._update_count(index)
+        update = FusedUpdate(self, index, weight, state, masters=False)
+        update.run(update.refresh(), [array.astype(w.dtype, copy=False) for array, w in zip(grad, weight, strict=True)])
+
+
+_HOOKS = ("update", "update_multi_precision", "_update_count", "_get_lr", "_get_lrs", "_get_wd", "_get_wds")
+_hooks_of = operator.attrgetter(*_HOOKS)
+_OWN_HOOKS = _hooks_of(BuiltIn)
+
+
+def is_fusable(optimizer: Optimizer) -> bool:
+    """Whether no code of the user's expects to be called for each parameter."""
+    return _hooks_of(type(optimizer)) == _OWN_HOOKS and vars(optimizer).keys().isdisjoint(_HOOKS)
+
+
+class Slot(NamedTuple):
+    """One parameter's part of an update. Its states end with the weight's float32 copy if it has a `master`."""
+
+    weight: TensorType
+    states: tuple[TensorType, ...]
+    master: bool
+    group: int
+
+
+class Layout(NamedTuple):
+    """All that an update's code depends on. A group of parameters reads one array of named scalars."""
+
+    rule: Rule
+    slots: tuple[Slot, ...]
+    groups: tuple[tuple[tuple[str, ...], DType], ...]
+
+    def trace(self, context: Context, weights: Sequence[Tensor], grads: Sequence[Tensor]) -> list[Tensor]:
+        """Add the updates to `context`, and return the inputs that stand for `FusedUpdate.arrays`."""
+        tables = [ir.placeholder((len(names),), dtype) for names, dtype in self.groups]
+        scalars = [
+            Scalars({name: table[at] for at, name in enumerate(names)}, context)
+            for table, (names, _) in zip(tables, self.groups, strict=True)
+        ]
+        inputs = list(tables)
+        for slot, weight, grad in zip(self.slots, weights, grads, strict=True):
+            states = [ir.placeholder(*state) for state in slot.states]
+            inputs += states
+            source = states.pop() if slot.master else context.current(weight)
+            operands = [x.astype(tables[slot.group].dtype) for x in (source, grad, *states)]
+            results = self.rule(scalars[slot.group], *operands)
+            ir.label_nodes(results, [*operands, *tables], f"{self.rule.__name__} update")
+            for target, value in zip([weight, *states], results, strict=True):
+                context.updates[target] = value.astype(target.dtype)
+            if slot.master:
+                context.updates[source] = results[0]
+        return inputs
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(layout: Layout) -> Program:
+    context = Context(training=True)
+    weights, grads = ([ir.placeholder(*slot.weight) for slot in layout.slots] for _ in range(2))
+    others = layout.trace(context, weights, grads)
+    return Program(context.graph([*grads, *weights, *others], []), context.draws, name="the optimizer")
+
+
+def _leaves(state: Any) -> list[NDArray]:
+    if isinstance(state, tuple | list):
+        return [leaf for part in state for leaf in _leaves(part)]
+    return [] if state is None else [state]
+
+
+class FusedUpdate:
+    """The update of fixed weights and states. Its Python work grows with the groups that have scalars of their own."""
+
+    def __init__(
+        self,
+        optimizer: BuiltIn,
+        indices: Sequence[Index],
+        weights: Sequence[NDArray],
+        states: Sequence[Any],
+        masters: bool = True,
+    ) -> None:
+        self.optimizer, self.indices, self.weights, self.states = optimizer, indices, weights, states
+        self._slots: list[Slot] = []
+        self._state_arrays: list[NDArray] = []
+        for index, weight, state in zip(indices, weights, states, strict=True):
+            master = masters and optimizer._has_master(weight)
+            arrays = _leaves(state[::-1] if master and not optimizer._master_position else state)
+            if len(arrays) < optimizer._states + master or any(len(x) != len(weight) for x in arrays):
+                raise MXNetError(f"the state of parameter {index} does not fit {type(optimizer).__name__}")
+            self._slots.append(Slot(type_of(weight), tuple(map(type_of, arrays)), master, 0))
+            self._state_arrays += arrays
+        self._fewest_states = min(len(slot.states) - slot.master for slot in self._slots)
+        self._grouping: object = None
+        self._program: tuple[Layout, Program] | None = None
+
+    def advance(self) -> Layout:
+        """Count one update of each parameter, and `refresh`."""
+        optimizer = self.optimizer
+        table, first = optimizer._index_update_count, optimizer.begin_num_update
+        counts = [table.get(index, first) + 1 for index in self.indices]
+        table.update(zip(self.indices, counts, strict=True))
+        optimizer.num_update = max(optimizer.num_update, *counts)
+        return self.refresh(counts)
+
+    def refresh(self, counts: Sequence[int] | None = None) -> Layout:
+        """Write the current scalars into `arrays`. The layout stays the same object until it changes."""
+        optimizer = self.optimizer
+        if optimizer._states > self._fewest_states:
+            raise MXNetError(f"{type(optimizer).__name__} now needs state that it began without; make a new Trainer")
+        counts = counts or [optimizer._index_update_count[index] for index in self.indices]
+        in_step = counts.count(counts[0]) == len(counts)
+        grouping = optimizer._kinds(self.indices), in_step or [count - counts[0] for count in counts]
+        if grouping != self._grouping:
+            self._regroup(grouping[0], counts)
+            self._grouping = grouping
+        scalars = [optimizer._scalars(index) for index, _ in self._leaders]
+        if (names := list(map(tuple, scalars))) != self._names:
+            self._lay_out(names)
+        for table, values in zip(self.arrays, scalars, strict=False):
+            table._data[:] = list(values.values())
+        return self._layout
+
+    def run(self, layout: Layout, grads: Sequence[NDArray]) -> None:
+        if self._program is None or self._program[0] is not layout:
+            self._program = layout, _compile(layout)
+        self._program[1]([*grads, *self.weights, *self.arrays])
+
+    def _regroup(self, kinds: Sequence[Hashable], counts: Sequence[int]) -> None:
+        groups: dict[Hashable, int] = {}
+        self._leaders: list[tuple[Index, DType]] = []
+        for at, (index, kind, count) in enumerate(zip(self.indices, kinds, counts, strict=True)):
+            dtype = working_dtype(self._slots[at].weight.dtype)
+            group = groups.setdefault((kind, count, dtype), len(groups))
+            if group == len(self._leaders):
+                self._leaders.append((index, dtype))
+            self._slots[at] = self._slots[at]._replace(group=group)
+        self._names: list[tuple[str, ...]] = []
+
+    def _lay_out(self, names: list[tuple[str, ...]]) -> None:
+        groups = tuple((each, dtype) for each, (_, dtype) in zip(names, self._leaders, strict=True))
+        self._layout = Layout(type(self.optimizer)._rule, tuple(self._slots), groups)
+        self.arrays = [*(wrap(np.zeros(len(each), dtype)) for each, dtype in groups), *self._state_arrays]
+        self._names = names

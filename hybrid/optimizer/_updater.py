@@ -1,0 +1,88 @@
+"""An optimizer together with the state of each parameter."""
+
+from collections.abc import Sequence
+from operator import is_
+from typing import Any, cast
+
+from hybrid import _archive
+from hybrid._engine import modes
+from hybrid.ndarray.ndarray import NDArray
+from hybrid.optimizer._base import Index, Optimizer
+from hybrid.optimizer._builtin import BuiltIn, FusedUpdate, is_fusable
+from hybrid.optimizer._snapshot import plan_restore, snapshot
+
+# Past this many different sets of parameters, a new set is updated one parameter at a time, which compiles nothing.
+_MAX_SETS = 8
+
+
+class Updater:
+    """`updater(index, grad, weight)` updates a weight, or each of a list, and makes its state on first use."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self.optimizer = optimizer
+        self.states: dict[Index, Any] = {}
+        self._updates: dict[tuple[Index, ...], FusedUpdate] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_updates": {}}
+
+    def __call__(self, index: Any, grad: Any, weight: Any) -> None:
+        if not isinstance(index, list | tuple):
+            index, grad, weight = [index], [grad], [weight]
+        with modes.Scope(False, None):
+            for each, gradient, array in zip(index, grad, weight, strict=True):
+                self.optimizer.update_multi_precision(each, array, gradient, self._state(each, array))
+
+    def get_states(self, dump_optimizer: bool = False) -> bytes:
+        """The states, and with `dump_optimizer` the optimizer's settings and progress, in the checkpoint format."""
+        settings = snapshot(self.optimizer) if dump_optimizer else None
+        return _archive.dumps({"updater": {"states": self.states, "optimizer": settings}})
+
+    def set_states(self, states: bytes) -> None:
+        """Restore what `get_states` returned."""
+        match _archive.loads(states, "the states"):
+            case {"updater": {"states": dict(loaded), "optimizer": settings}}:
+                try:
+                    if settings is not None:
+                        plan_restore(self.optimizer, settings)()
+                except ValueError as error:
+                    raise _archive.refusal("the states", error) from None
+                self.states = loaded
+            case _:
+                raise _archive.refusal("the states", "they are not from get_states")
+
+    def _state(self, index: Index, weight: NDArray) -> Any:
+        if index not in self.states:
+            with modes.Scope(False, None):
+                self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
+        return self.states[index]
+
+    def _fused(self, indices: tuple[Index, ...], weights: Sequence[NDArray]) -> FusedUpdate:
+        """The one update of these weights, for an optimizer that `is_fusable`."""
+        update = self._updates.get(indices)
+        if (
+            update is None
+            or update.optimizer is not self.optimizer
+            or not all(map(is_, weights, update.weights))
+            or not all(map(is_, map(self.states.get, indices), update.states))
+        ):
+            states = list(map(self._state, indices, weights))
+            update = self._updates[indices] = FusedUpdate(cast(BuiltIn, self.optimizer), indices, weights, states)
+        return update
+
+    def _update_all(self, indices: tuple[Index, ...], grads: Sequence[NDArray], weights: Sequence[NDArray]) -> None:
+        if not is_fusable(self.optimizer):
+            self(indices, grads, weights)
+        elif indices in self._updates or len(self._updates) < _MAX_SETS:
+            update = self._fused(indices, weights)
+            update.run(update.advance(), grads)
+        else:
+            # All are counted first, so that each sees the learning rate that the one update would use.
+            self.optimizer._update_count(indices)
+            for index, grad, weight in zip(indices, grads, weights, strict=True):
+                update = FusedUpdate(cast(BuiltIn, self.optimizer), [index], [weight], [self._state(index, weight)])
+                update.run(update.refresh(), [grad])
+
+
+def get_updater(optimizer: Optimizer) -> Updater:
+    return Updater(optimizer)
