@@ -11,7 +11,8 @@ from hybrid import metric, nd
 
 @pytest.mark.parametrize("case", reference.METRICS)
 def test_metrics_give_mxnets_values(case):
-    assert reference.run_metric(mx, case) == pytest.approx(json.loads(reference.RESULTS.read_text())[case], rel=1e-5)
+    name, value, count = json.loads(reference.RESULTS.read_text())[case]
+    assert reference.run_metric(mx, case) == [name, pytest.approx(value, rel=1e-5), count]
 
 
 @pytest.mark.parametrize("case", reference.METRICS)
