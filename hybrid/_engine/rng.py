@@ -21,25 +21,52 @@ def _replace_lock() -> None:
 os.register_at_fork(after_in_child=_replace_lock)
 
 
+class Stream:
+    """A state that stands in for the process's, on this thread, inside each `with` block."""
+
+    def __init__(self, seed: int) -> None:
+        self.state = (seed, 0)
+
+    def __enter__(self) -> None:
+        _local.streams.append(self)
+
+    def __exit__(self, *exception: object) -> None:
+        _local.streams.pop()
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.streams: list[Stream] = []
+
+
+_local = _Local()
+
+
+def _store(state: tuple[int, int]) -> None:
+    global _state
+    if _local.streams:
+        _local.streams[-1].state = state
+    else:
+        _state = state
+
+
 def get_state() -> tuple[int, int]:
-    return _state
+    return _local.streams[-1].state if _local.streams else _state
 
 
 def set_state(state: tuple[int, int]) -> None:
-    global _state
     seed, counter = map(operator.index, state)
     if not 0 <= counter < 2**62:
         raise ValueError(f"{counter} is not a count of random draws")
     with _lock:
-        _state = ((seed + 2**63) % 2**64 - 2**63, counter)
+        _store(((seed + 2**63) % 2**64 - 2**63, counter))
 
 
 def reserve(draws: int) -> Array:
     """The key of a graph that makes this many draws."""
-    global _state
     with _lock:
-        seed, counter = _state
-        _state = (seed, counter + draws)
+        seed, counter = get_state()
+        _store((seed, counter + draws))
     return np.array((seed, counter), np.int64)
 
 

@@ -1,0 +1,241 @@
+"""MXNet's RecordIO files (`.rec`, with an optional `.idx`), and the header that image records carry."""
+
+import io
+import numbers
+import os
+import struct
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hybrid import _pixels
+from hybrid._files import PathLike, identify
+from hybrid._sampling import one_of
+from hybrid.base import MXNetError
+from hybrid_ir import Array
+
+__all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
+
+# A record is stored in parts, cut wherever it holds the magic number at a multiple of four bytes.
+_MAGIC = struct.pack("<I", 0xCED7230A)
+_PART = struct.Struct("<4sI")
+_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
+_LENGTH_BITS = 29
+_HEADER = struct.Struct("<IfQQ")
+
+
+class MXRecordIO:
+    """Reads (`flag='r'`) or writes (`'w'`) records in order. Readers can be pickled and survive `fork`."""
+
+    _file: io.FileIO | None = None
+
+    def __init__(self, uri: PathLike, flag: str) -> None:
+        one_of(("r", "w"), "flag", flag)
+        self.uri, self.flag, self.writable = os.fspath(uri), flag, flag == "w"
+        self.open()
+
+    @property
+    def is_open(self) -> bool:
+        return self._file is not None
+
+    def open(self) -> None:
+        """Start at the first record. A writer empties the file."""
+        self.close()
+        self._file, self._position = io.FileIO(self.uri, self.flag), 0
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+
+    def reset(self) -> None:
+        """Open the file anew."""
+        self.open()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.writable and self.is_open:
+            raise TypeError(f"cannot copy the open writer of {self.uri!r}")
+        return {**vars(self), "_file": self.is_open}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _file=io.FileIO(state["uri"]) if state["_file"] else None)
+
+    def write(self, buf: bytes) -> None:
+        """Append a record of less than 512 MiB."""
+        file, record = self._opened("w"), memoryview(buf).cast("B")
+        if len(record) >> _LENGTH_BITS:
+            raise MXNetError(f"{self.uri!r}: a record must be under 512 MiB, and this one has {len(record)} bytes")
+        words = np.frombuffer(record, "<u4", len(record) // 4)
+        cuts = (4 * np.flatnonzero(words == int.from_bytes(_MAGIC, "little"))).tolist()
+        kinds = [_FIRST, *[_MIDDLE] * (len(cuts) - 1), _LAST] if cuts else [_WHOLE]
+        stored = bytearray()
+        for kind, cut, stop in zip(kinds, [-4, *cuts], [*cuts, len(record)], strict=True):
+            part = record[cut + 4 : stop]
+            stored += _PART.pack(_MAGIC, kind << _LENGTH_BITS | len(part)) + part + bytes(-len(part) % 4)
+        _write_all(file, stored)
+        self._position += len(stored)
+
+    def read(self) -> bytes | None:
+        """The next record, or None at the end."""
+        if self._position == self._size():
+            return None
+        record, self._position = self._read_at(self._position)
+        return record
+
+    def _opened(self, flag: str) -> io.FileIO:
+        if self._file is None or flag != self.flag:
+            raise ValueError(f"{self.uri!r} is not open for {'writing' if flag == 'w' else 'reading'}")
+        return self._file
+
+    def _size(self) -> int:
+        return os.fstat(self._opened("r").fileno()).st_size
+
+    def _read_at(self, position: int) -> tuple[bytes, int]:
+        """A record and the position after it. `pread` shares no offset with other threads or processes."""
+        descriptor = self._opened("r").fileno()
+        parts, end = self._locate(position)
+        return _MAGIC.join(os.pread(descriptor, length, start) for start, length in parts), end
+
+    def _positions(self) -> Iterator[int]:
+        position, size = 0, self._size()
+        while position < size:
+            yield position
+            position = self._locate(position)[1]
+
+    def _locate(self, position: int) -> tuple[list[tuple[int, int]], int]:
+        descriptor, size = self._opened("r").fileno(), self._size()
+        parts: list[tuple[int, int]] = []
+        while 0 <= position <= size - _PART.size:
+            magic, word = _PART.unpack(os.pread(descriptor, _PART.size, position))
+            kind, length = divmod(word, 1 << _LENGTH_BITS)
+            if magic != _MAGIC or kind not in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST)):
+                raise self._damaged(f"no record starts at byte {position}")
+            parts.append((position + _PART.size, length))
+            position += _PART.size + length + -length % 4
+            if kind in (_WHOLE, _LAST) and position <= size:
+                return parts, position
+        raise self._damaged(f"it is cut short: a record reaches past byte {position}, and the file has {size}")
+
+    def _damaged(self, reason: str) -> MXNetError:
+        kind = identify(os.pread(self._opened("r").fileno(), 512, 0))
+        return MXNetError(f"cannot read {self.uri!r} as RecordIO: {f'the file is {kind}' if kind else reason}")
+
+
+class MXIndexedRecordIO(MXRecordIO):
+    """Records by key. The index file has a line for each: the key, a tab, and the position."""
+
+    _index_file: io.FileIO | None = None
+
+    def __init__(self, idx_path: PathLike, uri: PathLike, flag: str, key_type: Callable[[Any], Any] = int) -> None:
+        self.idx_path, self.key_type = os.fspath(idx_path), key_type
+        super().__init__(uri, flag)
+
+    def open(self) -> None:
+        super().open()
+        self.idx: dict[Any, int] = {}
+        self.keys: list[Any] = []
+        if self.writable:
+            self._index_file = io.FileIO(self.idx_path, "w")
+            return
+        lines = Path(self.idx_path).read_text("utf-8-sig", "replace").split("\n")
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                try:
+                    key, position = line.strip().split("\t")
+                    self._enter(self.key_type(key), int(position))
+                except ValueError:
+                    raise MXNetError(
+                        f"{self.idx_path!r}, line {number}: expected a key, a tab and a position, not {line[:60]!r}"
+                    ) from None
+
+    def close(self) -> None:
+        super().close()
+        if self._index_file is not None:
+            self._index_file.close()
+            self._index_file = None
+
+    def seek(self, idx: Any) -> None:
+        """Make the record with this key the next that `read` returns."""
+        self._opened("r")
+        self._position = self.idx[idx]
+
+    def tell(self) -> int:
+        """The position of the next record."""
+        return self._position
+
+    def read_idx(self, idx: Any) -> bytes:
+        """The record with this key."""
+        record, self._position = self._read_at(self.idx[idx])
+        return record
+
+    def write_idx(self, idx: Any, buf: bytes) -> None:
+        """Append a record under a key."""
+        key, position = self.key_type(idx), self._position
+        if set(str(key)) & set("\t\r\n"):
+            raise ValueError(f"a key cannot hold a tab or a line break, as {key!r} does")
+        self.write(buf)
+        assert self._index_file is not None
+        _write_all(self._index_file, f"{key}\t{position}\n".encode())
+        self._enter(key, position)
+
+    def _enter(self, key: Any, position: int) -> None:
+        self.idx[key] = position
+        self.keys.append(key)
+
+
+def _write_all(file: io.FileIO, content: bytes | bytearray) -> None:
+    """Files are unbuffered, so that a forked child has nothing to flush a second time."""
+    rest = memoryview(content)
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+class IRHeader(NamedTuple):
+    """What precedes an image in a record. `label` is a number or an array, and `pack` sets `flag` to match."""
+
+    flag: int
+    label: Any
+    id: int
+    id2: int
+
+
+def pack(header: tuple[int, Any, int, int], s: bytes) -> bytes:
+    """A record made of a header and any bytes."""
+    _, label, first_id, second_id = header
+    if isinstance(label, numbers.Real):
+        return _HEADER.pack(0, label, first_id, second_id) + s
+    labels = np.asarray(label, "<f4")
+    return _HEADER.pack(labels.size, 0, first_id, second_id) + labels.tobytes() + s
+
+
+def unpack(s: bytes) -> tuple[IRHeader, bytes]:
+    """The header of a record, and the bytes after it."""
+    end = _HEADER.size + 4 * int.from_bytes(s[:4], "little")
+    if len(s) < end:
+        raise MXNetError(f"the record has {len(s)} bytes, but its header and labels need {end}")
+    header = IRHeader(*_HEADER.unpack_from(s))
+    if header.flag:
+        header = header._replace(label=np.frombuffer(s, "<f4", header.flag, _HEADER.size).copy())
+    return header, s[end:]
+
+
+def pack_img(header: tuple[int, Any, int, int], img: Array, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
+    """A record of a BGR image. `quality` is 1 to 100 for '.jpg', and the compression level, up to 9, for '.png'."""
+    return pack(header, _pixels.encode(np.asarray(img), img_fmt, quality))
+
+
+def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Array]:
+    """The header and the image of a record: BGR if `iscolor` is 1, grey if 0, and as stored if -1."""
+    header, content = unpack(s)
+    return header, _pixels.decode_bgr(content, iscolor, f"record {header.id}")
