@@ -14,6 +14,7 @@ from hybrid import (
     executor,
     gluon,
     image,
+    initializer,
     io,
     lr_scheduler,
     metric,
@@ -24,8 +25,10 @@ from hybrid import (
     random,
     recordio,
     symbol,
+    test_utils,
     util,
 )
+from hybrid import initializer as init
 from hybrid import module as mod
 from hybrid import ndarray as nd
 from hybrid import random as rnd
@@ -54,6 +57,8 @@ __all__ = [
     "gluon",
     "gpu",
     "image",
+    "init",
+    "initializer",
     "io",
     "lr_scheduler",
     "metric",
@@ -69,5 +74,6 @@ __all__ = [
     "rnd",
     "sym",
     "symbol",
+    "test_utils",
     "util",
 ]

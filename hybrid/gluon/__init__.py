@@ -1,6 +1,6 @@
 """Layers, models and the tools that train them."""
 
-from hybrid.gluon import block, data, parameter, trainer, utils
+from hybrid.gluon import block, contrib, data, loss, model_zoo, nn, parameter, trainer, utils
 from hybrid.gluon._train_step import TrainStep
 from hybrid.gluon.block import Block, HybridBlock, SymbolBlock
 from hybrid.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
@@ -17,7 +17,11 @@ __all__ = [
     "TrainStep",
     "Trainer",
     "block",
+    "contrib",
     "data",
+    "loss",
+    "model_zoo",
+    "nn",
     "parameter",
     "trainer",
     "utils",

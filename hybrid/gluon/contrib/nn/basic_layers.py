@@ -1,0 +1,119 @@
+"""Parallel branches, pixel shuffles and SyncBatchNorm."""
+
+from typing import Any, ClassVar, Self
+
+from hybrid import ndarray
+from hybrid.gluon.block import HybridBlock
+from hybrid.gluon.nn._arguments import Extents, Init, per_axis
+from hybrid.gluon.nn.basic_layers import BatchNorm, HybridSequential, Sequential, _Stack
+from hybrid.gluon.parameter import ParameterDict
+
+__all__ = [
+    "Concurrent",
+    "HybridConcurrent",
+    "Identity",
+    "PixelShuffle1D",
+    "PixelShuffle2D",
+    "PixelShuffle3D",
+    "SyncBatchNorm",
+]
+
+
+class _Branches(_Stack):
+    def __init__(self, axis: int = -1, prefix: str | None = None, params: ParameterDict | None = None) -> None:
+        super().__init__(prefix=prefix, params=params)
+        self.axis = axis
+
+    def _empty_like(self) -> Self:
+        part = type(self)(prefix=self._prefix)
+        part.axis = self.axis
+        return part
+
+    def _join(self, F: Any, x: Any) -> Any:
+        return F.concat(*[child(x) for child in self._children.values()], dim=self.axis)
+
+
+class Concurrent(_Branches, Sequential):
+    """Gives its input to every child, and joins their outputs along `axis`."""
+
+    def forward(self, x: Any) -> Any:
+        return self._join(ndarray, x)
+
+
+class HybridConcurrent(_Branches, HybridSequential):
+    """Gives its input to every child, and joins their outputs along `axis`, as one graph once hybridized."""
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return self._join(F, x)
+
+
+class Identity(HybridBlock):
+    """Returns its input: the skip connection of a `HybridConcurrent`."""
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return x
+
+
+class SyncBatchNorm(BatchNorm):
+    """Batch normalization over the devices of one process. There is one device, so it equals `BatchNorm`."""
+
+    def __init__(
+        self,
+        in_channels: int = 0,
+        num_devices: int | None = None,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        center: bool = True,
+        scale: bool = True,
+        use_global_stats: bool = False,
+        beta_initializer: Init = "zeros",
+        gamma_initializer: Init = "ones",
+        running_mean_initializer: Init = "zeros",
+        running_variance_initializer: Init = "ones",
+        **kwargs: Any,
+    ) -> None:
+        initializers = beta_initializer, gamma_initializer, running_mean_initializer, running_variance_initializer
+        super().__init__(1, momentum, epsilon, center, scale, use_global_stats, *initializers, in_channels, **kwargs)
+        del self._kwargs["axis"]
+        self._kwargs |= {"ndev": num_devices or 1, "key": self.prefix}
+
+    def _operator(self, F: Any) -> Any:
+        return F.contrib.SyncBatchNorm
+
+
+class _PixelShuffle(HybridBlock):
+    _rank: ClassVar[int]
+
+    def __init__(self, factor: Extents, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._factors = per_axis("factor", factor, self._rank)
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        # One spatial axis at a time, last first, since MXNet runs the exported graph with at most six axes.
+        for axis, factor in reversed(list(enumerate(self._factors))):
+            x = F.reshape(x, (0, -4, -1, factor, -2))
+            spatial = list(range(3, 3 + self._rank))
+            spatial.insert(axis + 1, 2)
+            x = F.reshape(F.transpose(x, (0, 1, *spatial)), (0,) * (2 + axis) + (-3, -2))
+        return x
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._factors if self._rank > 1 else self._factors[0]})"
+
+
+class PixelShuffle1D(_PixelShuffle):
+    """Moves channels into space: (N, C * f, W) becomes (N, C, W * f)."""
+
+    _rank = 1
+
+
+class PixelShuffle2D(_PixelShuffle):
+    """Moves channels into space: (N, C * f1 * f2, H, W) becomes (N, C, H * f1, W * f2)."""
+
+    _rank = 2
+
+
+class PixelShuffle3D(_PixelShuffle):
+    """Moves channels into space: (N, C * f1 * f2 * f3, D, H, W) becomes (N, C, D * f1, H * f2, W * f3)."""
+
+    _rank = 3
