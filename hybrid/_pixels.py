@@ -52,9 +52,14 @@ def encode(image: Array, extension: str, quality: int) -> bytes:
 
 def resize(image: Array, width: int, height: int, interp: int) -> Array:
     cv2, size = opencv(), (at_least(1, "the width", width), at_least(1, "the height", height))
+    # Intel's routines round differently from OpenCV's own, which MXNet uses. The switch is per thread.
+    had_ipp = cv2.ipp.useIPP()
+    cv2.ipp.setUseIPP(False)
     try:
         return np.atleast_3d(cv2.resize(image, size, interpolation=interp))
     except cv2.error as error:
         raise MXNetError(
             f"cannot resize a {image.dtype} image of shape {image.shape} with interp={interp}: {error.err}"
         ) from None
+    finally:
+        cv2.ipp.setUseIPP(had_ipp)

@@ -15,7 +15,7 @@ from hybrid.image._detection import CreateDetAugmenter
 from hybrid.image.image import imdecode
 from hybrid.io._base import DataBatch, DataDesc, IndexedIter
 from hybrid.io._sources import ImageSource, checked_label, image_shape, label_shape
-from hybrid.ndarray.ndarray import NDArray
+from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array
 
 
@@ -82,7 +82,7 @@ class ImageIter(IndexedIter):
 
     def postprocess_data(self, datum: NDArray) -> NDArray:
         """Move the channels first."""
-        return datum.transpose((2, 0, 1))
+        return wrap(datum.asnumpy().transpose(2, 0, 1))
 
     def _augment(self, image: NDArray, label: Array, name: str) -> tuple[NDArray, Array]:
         return self.augmentation_transform(image), checked_label(label, self.label_width, name)
