@@ -47,7 +47,8 @@ def _takes(loss: Callable[..., Any], count: int) -> bool:
     """Whether the loss can be called with so many arguments."""
     weights: dict[str, Any] = {}
     if isinstance(loss, HybridBlock):
-        loss, count, weights = loss.hybrid_forward, count + 1, loss._reg_params
+        weights = loss._reg_params
+        loss, count = loss.hybrid_forward, count + 1
     try:
         inspect.signature(loss.forward if isinstance(loss, Block) else loss).bind(*range(count), **weights)
     except TypeError:

@@ -44,10 +44,12 @@ class Trainer:
     ) -> None:
         if isinstance(params, ParameterDict | Mapping):
             given, ordered = list(params.values()), [params[name] for name in sorted(params.keys())]
+        elif isinstance(params, list | tuple):
+            given = ordered = list(params)
         else:
-            given = ordered = list(params) if isinstance(params, list | tuple) else [params]  # type: ignore[list-item]
-        if given == [params] or not all(isinstance(parameter, Parameter) for parameter in given):
-            raise ValueError(f"params must be a list or a dict of Parameters, not {params!r:.200}")
+            raise ValueError(f"params must be a list or a dict of Parameters, not a {type(params).__name__}")
+        if others := [value for value in given if not isinstance(value, Parameter)]:
+            raise ValueError(f"params must hold only Parameters, but has a {type(others[0]).__name__}")
         if kvstore not in (*_LOCAL_STORES, *_MPI_STORES):
             raise ValueError(f"kvstore must be 'device', 'local', 'mpi', 'dist_sync' or None, not {kvstore!r}")
         if compression_params and kvstore in _MPI_STORES:
@@ -65,6 +67,7 @@ class Trainer:
         self._updaters = [Updater(optimizer)]
         self._scale = optimizer.rescale_grad
         self._ranks = _mpi.join() if kvstore in _MPI_STORES else None
+        self._has_stepped = False
         if self._ranks:
             for parameter in self._given:
                 parameter._on_initialized = self._ranks.share
@@ -92,8 +95,15 @@ class Trainer:
 
     def allreduce_grads(self) -> None:
         """The first half of `step`: average the gradients over ranks, so that they can be clipped before `update`."""
-        if self._ranks:
-            self._ranks.average_gradients(*self._trained()[1:])
+        if not self._ranks:
+            return
+        indices, weights, grads = self._trained()
+        if not self._has_stepped:
+            # Weights that one rank alone set since they were shared would otherwise differ for ever.
+            self._has_stepped = True
+            for index in indices:
+                self._ranks.share(self._params[index])
+        self._ranks.average_gradients(weights, grads)
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """The second half of `step`."""

@@ -141,7 +141,8 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
         parsed = json.loads(metric)
         metric = parsed if isinstance(parsed, dict) else {"metric": parsed[0], **parsed[1]}
     if isinstance(metric, dict):
-        return create(*args, **metric, **kwargs)
+        options = {**metric, **kwargs}
+        return create(options.pop("metric", None), *args, **options)
     if not isinstance(metric, str) or metric.lower() not in _REGISTRY:
         raise ValueError(f"no metric is named {metric!r}; there are {', '.join(sorted(_REGISTRY))}")
     return _REGISTRY[metric.lower()](*args, **kwargs)

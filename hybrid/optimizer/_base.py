@@ -139,7 +139,7 @@ class Optimizer:
 
     # Optimizers written for MXNet call the following, though they look private.
 
-    def _update_count(self, index: Index | Sequence[Index]) -> None:
+    def _update_count(self, index: Index | list[Index] | tuple[Index, ...]) -> None:
         counts = self._index_update_count
         for each in index if isinstance(index, list | tuple) else [index]:
             counts[each] = count = counts.get(each, self.begin_num_update) + 1
