@@ -13,6 +13,7 @@ from hybrid.base import MXNetError
 from hybrid.symbol._annotations import declared_dtype, declared_shape
 from hybrid.symbol._node import Entry, Node, as_created
 from hybrid.symbol._origin import locate
+from hybrid.symbol._spelling import SAME_SHAPE
 from hybrid_ir import DType, Shape, TensorType
 
 FLOAT32 = np.dtype("float32")
@@ -167,7 +168,9 @@ class Solver:
         assert node.op
         inputs = [self.shapes.get(entry) for entry in node.inputs]
         outputs = [self.shapes.get(entry) for entry in node.outputs]
-        if node.op.input_shapes:
+        if node.op.name in SAME_SHAPE:
+            self._assume_no_broadcast(node)
+        elif node.op.input_shapes:
             try:
                 found = node.op.input_shapes({**node.op.defaults, **node.attrs}, inputs, outputs)
             except (ir.ShapeError, IndexError, ZeroDivisionError):
@@ -179,6 +182,14 @@ class Solver:
                     self._refine(node.inputs[at], shape)
         if self._missing[node] > 0 and all(entry in self.shapes for entry in node.inputs):
             self._probe(node)
+
+    def _assume_no_broadcast(self, node: Node) -> None:
+        """With nothing else to go on, the unknown extents of an operand are those of the other, or of the result."""
+        for known in (*node.inputs, Entry(node)):
+            for entry in node.inputs:
+                shape = self.shapes.get(known, ())
+                rank = len(self.shapes.get(entry, shape))
+                self._refine(entry, ((0,) * rank + shape)[len(shape) :])
 
     def _probe(self, node: Node) -> None:
         """Try two values for the unknown extents. What stays is known, and what follows them equals them."""
