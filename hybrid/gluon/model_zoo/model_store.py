@@ -97,7 +97,7 @@ def _unpack(archive: PathLike, path: Path, sha1: str) -> None:
         if members.getinfo(path.name).file_size > _MAX_BYTES:
             raise zipfile.BadZipFile(f"it is larger than {_MAX_BYTES} bytes")
         with members.open(path.name) as member:
-            if hashlib.file_digest(member, "sha1").hexdigest() != sha1:  # type: ignore[arg-type]
+            if hashlib.file_digest(member, "sha1").hexdigest() != sha1:  # type: ignore[call-overload]
                 raise zipfile.BadZipFile("its checksum differs")
             member.seek(0)
             with atomic_write(path) as file:

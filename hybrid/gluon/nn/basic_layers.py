@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hybrid import ndarray
-from hybrid.gluon.block import Block, HybridBlock, _indent
+from hybrid.gluon._block import indent
+from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn._arguments import Init
 from hybrid.gluon.nn.activations import Activation as Activation
 from hybrid.gluon.nn.activations import _optional_activation
@@ -59,7 +60,7 @@ class _Stack(Block):
         return len(self._children)
 
     def __repr__(self) -> str:
-        lines = "\n".join(f"  ({key}): {_indent(repr(child), 2)}" for key, child in self._children.items())
+        lines = "\n".join(f"  ({key}): {indent(repr(child), 2)}" for key, child in self._children.items())
         return f"{type(self).__name__}(\n{lines}\n)"
 
 

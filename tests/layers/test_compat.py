@@ -1,0 +1,52 @@
+import subprocess
+import sys
+import textwrap
+
+
+def run(program, before=""):
+    """The alias cannot be undone, so each test has a process of its own."""
+    source = f"import hybrid.compat, pytest\n{before}\nhybrid.compat.install()\n{textwrap.dedent(program)}"
+    return subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, check=False).stderr
+
+
+def test_mxnet_is_made_of_our_objects():
+    assert not run("""
+        hybrid.compat.install()
+        import mxnet as mx, mxnet.ndarray as F
+        from mxnet import nd, MXNetError
+        from mxnet.gluon.block import HybridBlock
+        from mxnet.gluon.contrib.nn.basic_layers import Identity
+        from mxnet.gluon.model_zoo.vision.alexnet import AlexNet
+        assert F is nd is hybrid.nd and mx.gluon is hybrid.gluon and MXNetError is hybrid.MXNetError
+        assert HybridBlock is hybrid.gluon.HybridBlock and Identity is hybrid.gluon.contrib.nn.Identity
+        assert isinstance(mx.gluon.model_zoo.vision.alexnet(), AlexNet)
+        assert mx.__version__ == "1.9.1" != hybrid.__version__
+        assert mx.gluon.__spec__.name == "hybrid.gluon"
+    """)
+
+
+def test_a_name_that_we_lack_says_so():
+    assert not run("""
+        import mxnet as mx
+        for statement in "mx.np", "from mxnet import np", "import mxnet.gluon.nonesuch":
+            with pytest.raises((AttributeError, ImportError), match="provided by hybrid .* does not have it"):
+                exec(statement)
+        with pytest.raises((AttributeError, ImportError), match="hybrid.gluon.nn"):
+            from mxnet.gluon.nn import Nonesuch
+        assert not hasattr(mx, "np")
+    """)
+
+
+def test_workers_have_the_alias():
+    assert not run("""
+        def double(x):
+            from mxnet import nd
+            return nd.array([2 * x])
+        data = hybrid.gluon.data
+        loader = data.DataLoader(data.SimpleDataset([1, 2]).transform(double), batch_size=2, num_workers=1)
+        assert [batch.asnumpy().tolist() for batch in loader] == [[[2], [4]]]
+    """)
+
+
+def test_a_late_install_is_refused():
+    assert "mxnet is already imported" in run("", before="import sys; sys.modules['mxnet'] = sys")
