@@ -4,7 +4,7 @@ from hybrid_ir.autodiff import Joint, differentiate, gradients
 from hybrid_ir.graph import Graph, ancestors, label_nodes
 from hybrid_ir.interpreter import Interpreted, InterpretedJoint
 from hybrid_ir.primitives.contractions import Conv, ConvDataGrad, ConvWeightGrad, MatMul
-from hybrid_ir.primitives.custom import Callback, WithGradient, stop_gradient, with_gradient
+from hybrid_ir.primitives.custom import Callback, Rule, WithGradient, stop_gradient, with_gradient
 from hybrid_ir.primitives.elementwise import (
     COMPARISONS,
     Cast,
@@ -94,6 +94,7 @@ __all__ = [
     "Primitive",
     "Reduce",
     "Reshape",
+    "Rule",
     "Scan",
     "ScatterAdd",
     "Select",

@@ -9,12 +9,14 @@ import numpy as np
 from hybrid_ir.tensor import Gradients, Node, Primitive, Tensor
 from hybrid_ir.types import Array, ShapeError, TensorType
 
+Rule = Callable[..., Gradients]
+
 
 @dataclass(frozen=True)
 class WithGradient(Primitive):
     """The first operand, unchanged. Its gradient goes to the other operands, through `rule`."""
 
-    rule: Callable[..., Gradients] | None
+    rule: Rule | None
 
     def infer(self, value: TensorType, *operands: TensorType) -> TensorType:
         return value
@@ -26,7 +28,7 @@ class WithGradient(Primitive):
         return None, *(self.rule(grad, result, *operands) if self.rule else ())
 
 
-def with_gradient(value: Tensor, rule: Callable[..., Gradients], *operands: Tensor) -> Tensor:
+def with_gradient(value: Tensor, rule: Rule, *operands: Tensor) -> Tensor:
     """`value`, whose gradient is `rule(grad, value, *operands)`: one entry per operand, None for none.
 
     The rule runs later, on a copy of the graph, so every tensor that it uses must be among `operands`.

@@ -1,0 +1,153 @@
+"""Activations, the softmax family and dropout."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal
+
+import hybrid_ir as ir
+from hybrid._ops import formulas
+from hybrid._ops.attributes import Hint, Ints, Range
+from hybrid._ops.formulas import widened
+from hybrid._ops.registry import Attrs, Context, operator
+from hybrid._ops.shape_rules import Found, Known, all_alike, first_like_result
+from hybrid_ir import DType, Tensor
+
+_SELU_SCALE, _SELU_SLOPE = 1.0507009873554805, 1.6732632423543772
+_SMOOTH = {
+    "sigmoid": formulas.sigmoid,
+    "tanh": ir.tanh,
+    "softrelu": formulas.softplus,
+    "softsign": formulas.softsign,
+}
+
+
+@operator("Activation", input_shapes=all_alike)
+def activation(data: Tensor, *, act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign"]) -> Tensor:
+    """Apply `act_type` to each element. 'softrelu' is `log(1 + exp(x))`."""
+    return formulas.relu(data) if act_type == "relu" else formulas.in_floats(_SMOOTH[act_type], data)
+
+
+def _slope_shape(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    data = inputs[0] or outputs[0]
+    return {"data": data, "gamma": data[1:2] or data} if data else {}
+
+
+def _elu(x: Tensor, slope: float) -> Tensor:
+    return ir.where(x > 0, x, slope * ir.elementwise("expm1", ir.minimum(x, 0)))
+
+
+@operator(
+    "LeakyReLU",
+    used_inputs=lambda attrs: ["data", "gamma"][: 2 if attrs["act_type"] == "prelu" else 1],
+    input_shapes=_slope_shape,
+)
+def leaky_relu(
+    data: Tensor,
+    gamma: Tensor | None = None,
+    *,
+    act_type: Literal["leaky", "prelu", "rrelu", "elu", "selu", "gelu"] = "leaky",
+    slope: float = 0.25,
+    lower_bound: float = 0.125,
+    upper_bound: float = 0.334,
+    context: Context,
+) -> Tensor:
+    """ReLU's relatives. Below zero 'leaky' has `slope`, 'prelu' has `gamma`, and 'rrelu' draws a slope in training."""
+    x = widened(data)
+    if act_type == "gelu":
+        result = 0.5 * x * (1 + ir.elementwise("erf", x * math.sqrt(0.5)))
+    elif act_type in ("elu", "selu"):
+        result = _elu(x, slope) if act_type == "elu" else _SELU_SCALE * _elu(x, _SELU_SLOPE)
+    else:
+        factor: ir.Operand = slope
+        if gamma is not None:
+            factor = formulas.along(gamma, min(1, x.ndim - 1), x.ndim) if gamma.ndim == 1 else gamma
+            factor = factor.reshape(factor.shape + (1,) * (x.ndim - factor.ndim)).astype(x.dtype).broadcast_to(x.shape)
+        elif act_type == "rrelu":
+            share = ir.uniform(context.next_key(), x.shape, x.dtype) if context.training else 0.5
+            factor = lower_bound + share * (upper_bound - lower_bound)
+        result = ir.where(x > 0, x, x * factor)
+    return result.astype(data.dtype)
+
+
+def _scaled(function: Callable[[Tensor], Tensor], data: Tensor, temperature: float | None, dtype: DType | None) -> Tensor:
+    x = widened(data.astype("float64") if dtype == "float64" else data)
+    return function(x if temperature is None else x / temperature).astype(dtype or data.dtype)
+
+
+def _softmax_inputs(attrs: Attrs) -> Sequence[str]:
+    return ["data", "length"] if attrs["use_length"] else ["data"]
+
+
+@operator(used_inputs=_softmax_inputs, input_shapes=first_like_result)
+def softmax(
+    data: Tensor,
+    length: Tensor | None = None,
+    *,
+    axis: int = -1,
+    temperature: float | None = None,
+    dtype: DType | None = None,
+    use_length: bool = False,
+) -> Tensor:
+    """`exp(x / temperature)`, scaled to sum to 1 along `axis`. With `use_length`, positions from `length` on get 0."""
+    axis = ir.normalize_axis(axis, data.ndim)
+    if length is None:
+        return _scaled(lambda x: formulas.softmax(x, axis), data, temperature, dtype)
+    formulas.require_shape("length", length, data.shape[:axis] + data.shape[axis + 1 :] or (1,))
+    position = ir.positions(data, axis)
+    inside = position < length.astype(position.dtype).reshape(ir.with_extent(data.shape, axis, 1))
+
+    def masked(x: Tensor) -> Tensor:
+        return ir.where(inside, formulas.softmax(ir.where(inside, x, -math.inf), axis), 0)
+
+    return _scaled(masked, data, temperature, dtype)
+
+
+@operator(input_shapes=all_alike)
+def softmin(
+    data: Tensor,
+    *,
+    axis: int = -1,
+    temperature: float | None = None,
+    dtype: DType | None = None,
+    use_length: Literal[False, 0] = False,
+) -> Tensor:
+    """The softmax of `-data`."""
+    return _scaled(lambda x: formulas.softmax(-x, axis), data, temperature, dtype)
+
+
+@operator(input_shapes=all_alike)
+def log_softmax(
+    data: Tensor,
+    *,
+    axis: int = -1,
+    temperature: float | None = None,
+    dtype: DType | None = None,
+    use_length: Literal[False, 0] = False,
+) -> Tensor:
+    """The logarithm of the softmax, accurate where that underflows."""
+    return _scaled(lambda x: formulas.log_softmax(x, axis), data, temperature, dtype)
+
+
+@operator("SoftmaxActivation", input_shapes=all_alike)
+def softmax_activation(data: Tensor, *, mode: Literal["instance", "channel"] = "instance") -> Tensor:
+    """The softmax of each whole sample, or across the channels at each position."""
+    return softmax(formulas.rows(data) if mode == "instance" else data, axis=1).reshape(data.shape)
+
+
+@operator("Dropout", input_shapes=all_alike)
+def dropout(
+    data: Tensor,
+    *,
+    p: Annotated[float, Range(0, 1)] = 0.5,
+    mode: Literal["training", "always"] = "training",
+    axes: Ints = (),
+    cudnn_off: Hint = False,
+    context: Context,
+) -> Tensor:
+    """In training, set a share `p` of the elements to zero and scale up the rest. The choice repeats along `axes`."""
+    shared = ir.normalize_axes(axes, data.ndim)
+    if not p or not (context.training or mode == "always"):
+        return data
+    shape = [1 if axis in shared else extent for axis, extent in enumerate(data.shape)]
+    kept = ir.uniform(context.next_key(), shape) >= p
+    return formulas.in_floats(lambda x: x * ir.where(kept, ir.like(1 / (1 - p) if p < 1 else 0, x), 0), data)

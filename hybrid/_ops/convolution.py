@@ -1,0 +1,157 @@
+"""Convolution and its transpose, in one to three dimensions."""
+
+import math
+from typing import Literal
+
+import hybrid_ir as ir
+from hybrid._ops import formulas
+from hybrid._ops.attributes import Count, Hint, Ints
+from hybrid._ops.products import with_bias
+from hybrid._ops.registry import Attrs, ShapeRule, operator
+from hybrid._ops.shape_rules import Found, Known
+from hybrid_ir import Shape, Tensor, Window
+
+Layout = Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None
+
+
+def channel_axis(layout: str | None, data: Tensor) -> int:
+    if layout and len(layout) != data.ndim:
+        raise ir.ShapeError(f"the layout {layout} does not fit {data.ndim} axes")
+    return layout.index("C") if layout else 1
+
+
+def window(kernel: Ints, stride: Ints, dilate: Ints, pad: Ints) -> Window:
+    """An empty tuple stands for the default along each axis."""
+    if not kernel:
+        raise ir.ShapeError("kernel must not be empty")
+    ones, zeros = (1,) * len(kernel), (0,) * len(kernel)
+    return Window(kernel, stride or ones, dilate or ones, pad or zeros, pad or zeros)
+
+
+def _weight_shape(attrs: Attrs, channels: int, transposed: bool) -> Shape:
+    first, second = (channels, attrs["num_filter"]) if transposed else (attrs["num_filter"], channels)
+    second //= attrs["num_group"]
+    channels_last = (attrs["layout"] or "").endswith("C")
+    return (first, *attrs["kernel"], second) if channels_last else (first, second, *attrs["kernel"])
+
+
+def _parameter_shapes(transposed: bool) -> ShapeRule:
+    def rule(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+        channels = inputs[0][(attrs["layout"] or "NC").index("C")] if inputs[0] else 0
+        return {"weight": _weight_shape(attrs, channels, transposed), "bias": (attrs["num_filter"],)}
+
+    return rule
+
+
+def _channels_first(data: Tensor, weight: Tensor, transposed: bool, **attrs: object) -> tuple[Tensor, Tensor]:
+    """Check both operands against the attributes."""
+    kernel, groups, filters, layout = (attrs[name] for name in ("kernel", "num_group", "num_filter", "layout"))
+    assert isinstance(kernel, tuple) and isinstance(groups, int) and isinstance(filters, int)
+    formulas.require_rank(f"data for the kernel {kernel}", data, len(kernel) + 2, len(kernel) + 2)
+    axis = channel_axis(layout if isinstance(layout, str) else None, data)
+    if data.shape[axis] % groups or filters % groups:
+        raise ir.ShapeError(f"{data.shape[axis]} channels and {filters} filters must divide into {groups} groups")
+    formulas.require_shape("weight", weight, _weight_shape(attrs, data.shape[axis], transposed))
+    return data.moveaxis(axis, 1), weight.moveaxis(axis, 1)
+
+
+def _finish(result: Tensor, bias: Tensor | None, layout: str | None) -> Tensor:
+    if bias is not None:
+        formulas.require_shape("bias", bias, result.shape[1:2])
+        result = result + formulas.along(bias, 1, result.ndim)
+    return result.moveaxis(1, channel_axis(layout, result))
+
+
+@operator("Convolution", aliases=["Convolution_v1"], used_inputs=with_bias, input_shapes=_parameter_shapes(False))
+def convolution(
+    data: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    kernel: Ints,
+    stride: Ints = (),
+    dilate: Ints = (),
+    pad: Ints = (),
+    num_filter: Count,
+    num_group: Count = 1,
+    workspace: Hint = 1024,
+    no_bias: bool = False,
+    cudnn_tune: Hint = None,
+    cudnn_off: Hint = False,
+    layout: Layout = None,
+) -> Tensor:
+    """Slide `num_filter` filters over the spatial axes. The weight is `(num_filter, channels / num_group, *kernel)`."""
+    data, weight = _channels_first(
+        data, weight, False, kernel=kernel, num_group=num_group, num_filter=num_filter, layout=layout
+    )
+    return _finish(ir.Conv(window(kernel, stride, dilate, pad), num_group)(data, weight), bias, layout)
+
+
+@operator("Deconvolution", used_inputs=with_bias, input_shapes=_parameter_shapes(True))
+def deconvolution(
+    data: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    kernel: Ints,
+    stride: Ints = (),
+    dilate: Ints = (),
+    pad: Ints = (),
+    adj: Ints = (),
+    target_shape: Ints = (),
+    num_filter: Count,
+    num_group: Count = 1,
+    workspace: Hint = 512,
+    no_bias: bool = True,
+    cudnn_tune: Hint = None,
+    cudnn_off: Hint = False,
+    layout: Layout = None,
+) -> Tensor:
+    """Transposed convolution. The weight is `(channels, num_filter / num_group, *kernel)`.
+
+    `pad` trims both ends of the result and `adj` extends its far end. `target_shape` sets both to reach that size.
+    """
+    data, weight = _channels_first(
+        data, weight, True, kernel=kernel, num_group=num_group, num_filter=num_filter, layout=layout
+    )
+    geometry = window(kernel, stride, dilate, pad)
+    whole = [(n - 1) * step + span for n, step, span in zip(data.shape[2:], geometry.stride, geometry.span, strict=True)]
+    if any(len(given) not in (0, len(kernel)) for given in (adj, target_shape)):
+        raise ir.ShapeError(f"adj {adj} and target_shape {target_shape} must have one entry per spatial axis")
+    if any(target_shape):
+        surplus = [extent - wanted for extent, wanted in zip(whole, target_shape, strict=True)]
+        geometry = window(kernel, stride, dilate, tuple((n + 1) // 2 for n in surplus))
+        adj = tuple(n % 2 for n in surplus)
+    adj = adj or (0,) * len(kernel)
+    extents = tuple(extent - 2 * low + more for extent, low, more in zip(whole, geometry.low, adj, strict=True))
+    # The far padding takes up `adj`, so that exactly as many windows fit as `data` has positions.
+    high = tuple(max(low - more, 0) for low, more in zip(geometry.low, adj, strict=True))
+    geometry = Window(kernel, geometry.stride, geometry.dilation, geometry.low, high)
+    if min(adj) < 0 or min(extents) < 1:
+        raise ir.ShapeError(f"pad {geometry.low} and adj {adj} leave a result of the size {extents}")
+    return _finish(ir.ConvDataGrad(geometry, num_group, extents)(data, weight), bias, layout)
+
+
+@operator()
+def im2col(data: Tensor, *, kernel: Ints, stride: Ints = (), dilate: Ints = (), pad: Ints = ()) -> Tensor:
+    """Every window as a column: `(batch, channels * kernel size, positions)`."""
+    rank = len(kernel)
+    formulas.require_rank("data", data, rank + 2, rank + 2)
+    windows = ir.Unfold(window(kernel, stride, dilate, pad))(data)
+    shape = (data.shape[0], data.shape[1] * math.prod(kernel), math.prod(windows.shape[2 : 2 + rank]))
+    return windows.transpose(_halves_swapped(rank)).reshape(shape)
+
+
+@operator()
+def col2im(
+    data: Tensor, *, output_size: Ints, kernel: Ints, stride: Ints = (), dilate: Ints = (), pad: Ints = ()
+) -> Tensor:
+    """Add the columns of `im2col` back onto images of `output_size`."""
+    formulas.require_rank("data", data, 3, 3)
+    geometry = window(kernel, stride, dilate, pad)
+    shape = (data.shape[0], data.shape[1] // math.prod(kernel), *kernel, *geometry.positions(output_size))
+    return ir.Fold(geometry, output_size)(data.reshape(shape).transpose(_halves_swapped(len(kernel))))
+
+
+def _halves_swapped(rank: int) -> Ints:
+    return (0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank))

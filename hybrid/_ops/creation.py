@@ -1,0 +1,99 @@
+"""Arrays made from attributes or shapes alone."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._ops.attributes import Count, Range
+from hybrid._ops.registry import operator
+from hybrid_ir import DType, Tensor
+
+FLOAT32 = np.dtype("float32")
+Extent = Annotated[int, Range(0)]
+Extents = Annotated[tuple[int, ...], Range(0)]
+
+
+@operator("_zeros")
+def zeros(*, shape: Extents = (), dtype: DType = FLOAT32) -> Tensor:
+    """Zeros."""
+    return ir.full(shape or (1,), 0, dtype)
+
+
+@operator("_ones")
+def ones(*, shape: Extents = (), dtype: DType = FLOAT32) -> Tensor:
+    """Ones."""
+    return ir.full(shape or (1,), 1, dtype)
+
+
+@operator("_full")
+def full(*, shape: Extents = (), dtype: DType = FLOAT32, value: float) -> Tensor:
+    """`value` everywhere."""
+    return ir.full(shape or (1,), value, dtype)
+
+
+def _steps(length: int, start: float, step: float, repeat: int, dtype: DType) -> Tensor:
+    count = ir.iota(length) / repeat if repeat > 1 else ir.iota(length)
+    if dtype.kind != "f":
+        return count.astype(dtype) * step + start
+    return (count.astype("float64") * step + start).astype(dtype)
+
+
+@operator("_arange")
+def arange(
+    *,
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    repeat: Count = 1,
+    infer_range: bool = False,
+    dtype: DType = FLOAT32,
+) -> Tensor:
+    """The numbers from `start` up to `stop`, or from 0 up to `start`, each `repeat` times."""
+    if infer_range and stop is None:
+        raise ir.ShapeError("infer_range is not supported; give stop, or use contrib.arange_like")
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not step or not math.isfinite((stop - start) / step):
+        raise ir.ShapeError(f"no steps of {step} lead from {start} to {stop}")
+    return _steps(max(math.ceil((stop - start) / step), 0) * repeat, start, step, repeat, dtype)
+
+
+@operator("_contrib_arange_like")
+def arange_like(
+    data: Tensor, *, start: float = 0, step: float = 1, repeat: Count = 1, axis: int | None = None
+) -> Tensor:
+    """Numbers from `start`, in the shape of `data` or as many as its `axis` is long."""
+    shape = data.shape if axis is None else (data.shape[ir.normalize_axis(axis, data.ndim)],)
+    return _steps(math.prod(shape), start, step, repeat, data.dtype).reshape(shape)
+
+
+@operator("_linspace")
+def linspace(*, start: float, stop: float, num: Extent, endpoint: bool = True, dtype: DType = FLOAT32) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    return _steps(num, start, (stop - start) / max(num - endpoint, 1), 1, np.dtype("float64")).astype(dtype)
+
+
+@operator("_eye")
+def eye(*, N: Extent, M: Extent = 0, k: int = 0, dtype: DType = FLOAT32) -> Tensor:
+    """A matrix with ones on the diagonal `k` places above the main one. It is square if `M` is 0."""
+    return ir.equal(ir.iota((N, 1)) + k, ir.iota((1, M or N))).astype(dtype)
+
+
+@operator()
+def shape_array(data: Tensor) -> Tensor:
+    """The shape, as int64."""
+    return ir.constant(data.shape, "int64")
+
+
+@operator()
+def size_array(data: Tensor) -> Tensor:
+    """The number of elements, as int64."""
+    return ir.constant([data.size], "int64")
+
+
+@operator("_contrib_index_array")
+def index_array(data: Tensor, *, axes: tuple[int, ...] | None = None) -> Tensor:
+    """Each element's coordinates along `axes`, as int64 on a new last axis."""
+    chosen = axes or range(data.ndim)
+    return ir.stack([ir.positions(data, axis).astype("int64").broadcast_to(data.shape) for axis in chosen], -1)

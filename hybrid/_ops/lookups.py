@@ -1,0 +1,156 @@
+"""Operators that read or write at positions given by another array."""
+
+import math
+from typing import Literal
+
+import hybrid_ir as ir
+from hybrid._ops import formulas
+from hybrid._ops.attributes import Count, Hint
+from hybrid._ops.creation import FLOAT32, Extent, Extents
+from hybrid._ops.formulas import as_index
+from hybrid._ops.registry import operator
+from hybrid_ir import DType, Shape, Tensor
+
+
+def _within(index: Tensor, extent: int, mode: str) -> Tensor:
+    return as_index(index) % extent if mode == "wrap" else as_index(index).clip(0, extent - 1)
+
+
+@operator()
+def take(a: Tensor, indices: Tensor, *, axis: int = 0, mode: Literal["clip", "wrap"] = "clip") -> Tensor:
+    """The slices of `a` at `indices` along `axis`. An index out of range is clipped or wraps around."""
+    return ir.take(a, _within(indices, a.shape[ir.normalize_axis(axis, a.ndim)], mode), axis)
+
+
+@operator(aliases=["choose_element_0index"])
+def pick(
+    data: Tensor,
+    index: Tensor,
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
+    mode: Literal["clip", "wrap"] = "clip",
+) -> Tensor:
+    """One element along `axis` for each position of the other axes."""
+    axis = ir.normalize_axis(axis, data.ndim)
+    kept = ir.with_extent(data.shape, axis, 1)
+    if index.size != math.prod(kept):
+        raise ir.ShapeError(f"index must have one element for each position of the axes other than {axis}")
+    index = _within(index.reshape(kept), data.shape[axis], mode)
+
+    def spread(grad: Tensor, result: Tensor, data: Tensor, index: Tensor) -> ir.Gradients:
+        # Unlike a scatter, a comparison fuses with the gradient of a softmax.
+        position = ir.positions(data, axis)
+        return ir.where(ir.equal(position, index.astype(position.dtype)), grad, 0), None
+
+    picked = ir.with_gradient(formulas.gather(data, index, axis), spread, data, index)
+    return picked if keepdims or data.ndim == 1 else picked.squeeze(axis)
+
+
+@operator()
+def batch_take(a: Tensor, indices: Tensor) -> Tensor:
+    """One element of each row of a matrix."""
+    formulas.require_rank("a", a, 2, 2)
+    return pick(a, indices)
+
+
+@operator()
+def fill_element_0index(lhs: Tensor, mhs: Tensor, rhs: Tensor) -> Tensor:
+    """The matrix `lhs` with `mhs[i]` in column `rhs[i]` of each row `i`."""
+    formulas.require_rank("lhs", lhs, 2, 2)
+    column = (lhs.shape[0], 1)
+    return ir.where(ir.equal(ir.iota(lhs.shape[1]), as_index(rhs).reshape(column)), mhs.reshape(column), lhs)
+
+
+@operator("Embedding", input_shapes=lambda attrs, *_: {"weight": (attrs["input_dim"], attrs["output_dim"])})
+def embedding(
+    data: Tensor,
+    weight: Tensor,
+    *,
+    input_dim: Count,
+    output_dim: Count,
+    dtype: DType = FLOAT32,
+    sparse_grad: Hint = False,
+) -> Tensor:
+    """The row of `weight` for each index in `data`, clipped to the range. `dtype` is that of a weight made for it."""
+    formulas.require_shape("weight", weight, (input_dim, output_dim))
+    return ir.take(weight, as_index(data), 0)
+
+
+@operator()
+def one_hot(
+    indices: Tensor, *, depth: Extent, on_value: float = 1, off_value: float = 0, dtype: DType = FLOAT32
+) -> Tensor:
+    """A new last axis with `on_value` at each index. An index out of range gives `off_value` alone."""
+    hot = ir.equal(as_index(indices).expand_dims(-1), ir.iota(depth))
+    return ir.where(hot, ir.constant(on_value, dtype), off_value)
+
+
+def _flat_index(indices: Tensor, shape: Shape) -> tuple[Tensor, Shape]:
+    """Positions in the leading axes that `indices` addresses, and `shape` with those axes joined."""
+    count = indices.shape[0]
+    if not 0 < count <= len(shape):
+        raise ir.ShapeError(f"the first axis of indices must count at most the axes of {shape}")
+    flat = ir.constant(0, "int64")
+    for axis, extent in enumerate(shape[:count]):
+        index = as_index(indices[axis])
+        flat = flat * extent + ir.where(index < 0, index + extent, index).clip(0, extent - 1)
+    return flat, (math.prod(shape[:count]), *shape[count:])
+
+
+@operator()
+def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
+    """`data[indices[0], indices[1], ...]`. Negative indices count from the end, and others out of range are clipped."""
+    flat, joined = _flat_index(indices, data.shape)
+    found = ir.take(data.reshape(joined), flat, 0)
+    return found.reshape(found.shape or (1,))
+
+
+def _assign_rows(target: Tensor, index: Tensor, values: Tensor) -> Tensor:
+    """`target[index] = values`, where the last of equal indices wins."""
+    count, size = index.size, target.shape[0]
+    if not count:
+        return target
+    order = ir.ArgSort()(index)
+    ranked = ir.take(index, order, 0)
+    is_last = ir.not_equal(ranked, ir.pad(ranked[1:], [(0, 1)], -1))
+    source = formulas.scatter((size,), ranked, ir.where(is_last, order + 1, 0), 0)
+    return ir.where(formulas.along(source > 0, 0, target.ndim), ir.take(values, source - 1, 0), target)
+
+
+@operator()
+def scatter_nd(data: Tensor, indices: Tensor, *, shape: Extents) -> Tensor:
+    """Zeros of `shape`, with `data` at `[indices[0], indices[1], ...]`. The last of equal positions wins."""
+    flat, joined = _flat_index(indices, shape)
+    formulas.require_shape("data", data, flat.shape + joined[1:] or (1,))
+    values = data.reshape((flat.size, *joined[1:]))
+    return _assign_rows(ir.full(joined, 0, data.dtype), flat.reshape((flat.size,)), values).reshape(shape)
+
+
+@operator("_contrib_index_copy")
+def index_copy(old_tensor: Tensor, index_vector: Tensor, new_tensor: Tensor) -> Tensor:
+    """`old_tensor` with the rows at `index_vector` replaced by those of `new_tensor`."""
+    formulas.require_shape("new_tensor", new_tensor, index_vector.shape[:1] + old_tensor.shape[1:])
+    formulas.require_rank("index_vector", index_vector, 1, 1)
+    return _assign_rows(old_tensor, _within(index_vector, old_tensor.shape[0], "clip"), new_tensor)
+
+
+@operator("_ravel_multi_index", aliases=["ravel_multi_index"])
+def ravel_multi_index(data: Tensor, *, shape: tuple[int, ...]) -> Tensor:
+    """The flat position in `shape` for each column of coordinates."""
+    if data.shape[0] != len(shape):
+        raise ir.ShapeError(f"data must have one row for each axis of {shape}")
+    flat = ir.constant(0, "int64")
+    for axis, extent in enumerate(shape):
+        flat = flat * extent + as_index(data[axis])
+    return flat.reshape(flat.shape or (1,)).astype(data.dtype)
+
+
+@operator("_unravel_index", aliases=["unravel_index"])
+def unravel_index(data: Tensor, *, shape: tuple[int, ...]) -> Tensor:
+    """The coordinates in `shape` of each flat position, along a new first axis. The first extent may be -1."""
+    if not shape or min(shape[1:], default=1) < 1:
+        raise ir.ShapeError(f"shape {shape} must have positive extents")
+    quotients = [as_index(data) / math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    coordinates = [x % extent if extent > 0 else x for x, extent in zip(quotients, shape, strict=True)]
+    return ir.stack(coordinates).astype(data.dtype)

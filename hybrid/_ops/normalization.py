@@ -1,0 +1,211 @@
+"""Normalisation layers. Variances are taken around the mean, so that they stay accurate far from zero."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import hybrid_ir as ir
+from hybrid._ops import formulas
+from hybrid._ops.attributes import Count, Hint, Ints
+from hybrid._ops.formulas import along, widened
+from hybrid._ops.registry import Attrs, Context, operator
+from hybrid._ops.shape_rules import all_alike, per_channel
+from hybrid_ir import Tensor
+
+_STATISTICS = ("moving_mean", "moving_var")
+
+
+def _moments(x: Tensor, axes: Ints) -> tuple[Tensor, Tensor]:
+    mean = x.mean(axes, keepdims=True)
+    return mean, ((x - mean) ** 2).mean(axes, keepdims=True)
+
+
+def _standardized(x: Tensor, mean: Tensor, variance: Tensor, eps: float, axes: Ints) -> Tensor:
+    """`mean` and `variance` are those of `x` along `axes`. The gradient accounts for them in one formula."""
+
+    def gradient(grad: Tensor, result: Tensor, x: Tensor, scale: Tensor) -> ir.Gradients:
+        centred = grad - grad.mean(axes, keepdims=True)
+        return (centred - result * (grad * result).mean(axes, keepdims=True)) * scale, None
+
+    scale = 1 / ir.sqrt(variance + eps)
+    return ir.with_gradient((x - mean) * scale, gradient, x, scale)
+
+
+def _vectors(x: Tensor, axis: int, **named: Tensor) -> list[Tensor]:
+    """Per-channel inputs, checked and shaped to broadcast against `x`."""
+    for name, vector in named.items():
+        formulas.require_shape(name, vector, (x.shape[axis],))
+    return [along(vector.astype(x.dtype), axis, x.ndim) for vector in named.values()]
+
+
+def _with_statistics(attrs: Attrs) -> int:
+    return 3 if attrs["output_mean_var"] else 1
+
+
+def _batch_gradient(axes: Ints, count: int) -> ir.Rule:
+    """The two sums that the parameters' gradients need also give the data's, so the batch is read only twice."""
+
+    def gradient(
+        grad: Tensor, result: Tensor, x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, scale: Tensor
+    ) -> ir.Gradients:
+        centred = x - mean
+        to_beta, to_gamma = grad.sum(axes, True), (grad * centred).sum(axes, True) * scale
+        to_x = (grad - to_beta / count - centred * (to_gamma * scale / count)) * (gamma * scale)
+        return to_x, to_gamma, to_beta, None, None
+
+    return gradient
+
+
+@operator(
+    "BatchNorm",
+    aliases=["BatchNorm_v1", "CuDNNBatchNorm"],
+    outputs=_with_statistics,
+    auxiliary=_STATISTICS,
+    input_shapes=per_channel("gamma", "beta", *_STATISTICS),
+)
+def batch_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    moving_mean: Tensor,
+    moving_var: Tensor,
+    *,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    axis: int = 1,
+    cudnn_off: Hint = False,
+    min_calib_range: Hint = None,
+    max_calib_range: Hint = None,
+    context: Context,
+) -> list[Tensor]:
+    """Standardise each channel by the batch in training, which moves the statistics, and by the statistics otherwise.
+
+    `fix_gamma` uses 1 for `gamma`. `output_mean_var` adds the mean and the inverse standard deviation to the results.
+    """
+    x, axis = widened(data), ir.normalize_axis(axis, data.ndim)
+    old_mean, old_variance = context.current(moving_mean), context.current(moving_var)
+    gain, shift, mean, variance = _vectors(
+        x, axis, gamma=gamma, beta=beta, moving_mean=old_mean, moving_var=old_variance
+    )
+    gain = ir.full(gain.shape, 1, x.dtype) if fix_gamma else gain
+    if context.training and not use_global_stats and x.size:
+        axes = tuple(other for other in range(x.ndim) if other != axis)
+        mean, variance = _moments(x, axes)
+        for state, old, new in (moving_mean, old_mean, mean), (moving_var, old_variance, variance):
+            context.update(state, old * momentum + new.reshape(old.shape).astype(old.dtype) * (1 - momentum))
+        scale = 1 / ir.sqrt(variance + eps)
+        rule = _batch_gradient(axes, x.size // x.shape[axis])
+        result = ir.with_gradient((x - mean) * (gain * scale) + shift, rule, x, gain, shift, mean, scale)
+    else:
+        mean, scale = ir.stop_gradient(mean), ir.stop_gradient(1 / ir.sqrt(variance + eps))
+        result = x * (gain * scale) + (shift - mean * (gain * scale))
+    statistics = [mean.reshape(gamma.shape), scale.reshape(gamma.shape)] if output_mean_var else []
+    return [result.astype(data.dtype), *statistics]
+
+
+@operator(
+    "_contrib_SyncBatchNorm",
+    outputs=_with_statistics,
+    auxiliary=_STATISTICS,
+    input_shapes=per_channel("gamma", "beta", *_STATISTICS),
+)
+def sync_batch_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    moving_mean: Tensor,
+    moving_var: Tensor,
+    *,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    ndev: Hint = 1,
+    key: Hint = "",
+    context: Context,
+) -> list[Tensor]:
+    """`BatchNorm` over the devices of one process, of which there is one."""
+    return batch_norm(
+        *(data, gamma, beta, moving_mean, moving_var),
+        eps=eps,
+        momentum=momentum,
+        fix_gamma=fix_gamma,
+        use_global_stats=use_global_stats,
+        output_mean_var=output_mean_var,
+        context=context,
+    )
+
+
+def _normalize(x: Tensor, axes: Ints, eps: float, affine: Sequence[Tensor]) -> list[Tensor]:
+    """The result, the mean and the standard deviation."""
+    mean, variance = _moments(x, axes)
+    return [_standardized(x, mean, variance, eps, axes) * affine[0] + affine[1], mean, ir.sqrt(variance + eps)]
+
+
+@operator("LayerNorm", outputs=_with_statistics, input_shapes=per_channel("gamma", "beta"))
+def layer_norm(
+    data: Tensor, gamma: Tensor, beta: Tensor, *, axis: int = -1, eps: float = 1e-5, output_mean_var: bool = False
+) -> list[Tensor]:
+    """Standardise along `axis`, then scale and shift. `output_mean_var` adds the mean and the standard deviation."""
+    x, axis = widened(data), ir.normalize_axis(axis, data.ndim)
+    results = _normalize(x, (axis,), eps, _vectors(x, axis, gamma=gamma, beta=beta))
+    return [result.astype(data.dtype) for result in results[: 3 if output_mean_var else 1]]
+
+
+@operator("InstanceNorm", input_shapes=per_channel("gamma", "beta"))
+def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor, *, eps: float = 1e-3) -> Tensor:
+    """Standardise each channel of each sample, then scale and shift."""
+    formulas.require_rank("data", data, 3)
+    x = widened(data)
+    return _normalize(x, tuple(range(2, x.ndim)), eps, _vectors(x, 1, gamma=gamma, beta=beta))[0].astype(data.dtype)
+
+
+@operator(
+    "GroupNorm",
+    outputs=_with_statistics,
+    input_shapes=lambda attrs, *_: dict.fromkeys(("gamma", "beta"), (attrs["num_groups"],)),
+)
+def group_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    *,
+    num_groups: Count = 1,
+    eps: float = 1e-5,
+    output_mean_var: bool = False,
+) -> list[Tensor]:
+    """Standardise each group of channels of each sample. `gamma` and `beta` have one element per group."""
+    formulas.require_rank("data", data, 3)
+    if data.shape[1] % num_groups:
+        raise ir.ShapeError(f"{data.shape[1]} channels do not divide into {num_groups} groups")
+    x = widened(data).reshape((data.shape[0], num_groups, data.shape[1] // num_groups, *data.shape[2:]))
+    result, *statistics = _normalize(x, tuple(range(2, x.ndim)), eps, _vectors(x, 1, gamma=gamma, beta=beta))
+    results = [result.reshape(data.shape), *(value.reshape(x.shape[:2]) for value in statistics if output_mean_var)]
+    return [value.astype(data.dtype) for value in results]
+
+
+@operator("L2Normalization", input_shapes=all_alike)
+def l2_normalization(
+    data: Tensor, *, eps: float = 1e-10, mode: Literal["instance", "channel", "spatial"] = "instance"
+) -> Tensor:
+    """Divide by the L2 norm of each sample, across the channels at each position, or of each channel."""
+    formulas.require_rank("data", data, 1 if mode == "instance" else 2 if mode == "channel" else 3)
+    axes = [1] if mode == "channel" else range(1 if mode == "instance" else 2, data.ndim)
+    return formulas.in_floats(lambda x: x / ir.sqrt((x * x).sum(axes, keepdims=True) + eps), data)
+
+
+@operator("LRN", input_shapes=all_alike)
+def local_response_norm(
+    data: Tensor, *, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2, nsize: Count
+) -> Tensor:
+    """Divide by `(knorm + alpha * m) ** beta`, where `m` is the mean square of `nsize` neighbouring channels."""
+    formulas.require_rank("data", data, 3)
+    if nsize % 2 == 0:
+        raise ir.ShapeError(f"nsize must be odd, not {nsize}")
+    x = widened(data)
+    neighbours = ir.Unfold(ir.Window((nsize,), (1,), (1,), (nsize // 2,), (nsize // 2,)))((x * x).moveaxis(1, -1))
+    energy = knorm + (alpha / nsize) * neighbours.sum(-1).moveaxis(-1, 1)
+    return (x * ir.exp(ir.log(energy) * -beta)).astype(data.dtype)

@@ -1,0 +1,49 @@
+"""Sorting. It is stable, and NaN goes last."""
+
+from typing import Literal
+
+import hybrid_ir as ir
+from hybrid._ops import formulas
+from hybrid._ops.creation import FLOAT32
+from hybrid._ops.registry import operator
+from hybrid_ir import DType, Tensor
+
+
+def _order(data: Tensor, axis: int | None, ascending: bool) -> tuple[Tensor, int, Tensor]:
+    """The data, flattened if there is no axis; the axis; and the order along it."""
+    data, axis = (data.reshape((data.size,)), 0) if axis is None else (data, ir.normalize_axis(axis, data.ndim))
+    return data, axis, ir.ArgSort(not ascending)(data.moveaxis(axis, -1)).moveaxis(-1, axis)
+
+
+@operator()
+def sort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
+    """The elements in order along `axis`. None flattens the array."""
+    data, axis, order = _order(data, axis, is_ascend)
+    return formulas.gather(data, order, axis)
+
+
+@operator()
+def argsort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtype: DType = FLOAT32) -> Tensor:
+    """The positions that put the elements in order along `axis`. None flattens the array."""
+    return _order(data, axis, is_ascend)[2].astype(dtype)
+
+
+@operator(outputs=lambda attrs: 2 if attrs["ret_typ"] == "both" else 1)
+def topk(
+    data: Tensor,
+    *,
+    axis: int | None = -1,
+    k: int = 1,
+    ret_typ: Literal["value", "indices", "mask", "both"] = "indices",
+    is_ascend: bool = False,
+    dtype: DType = FLOAT32,
+) -> list[Tensor]:
+    """The `k` largest or smallest elements along `axis`, their positions, both, or a mask. A `k` below 1 takes all."""
+    source, axis, order = _order(data, axis, is_ascend)
+    if k > source.shape[axis]:
+        raise ir.ShapeError(f"k is {k}, but there are only {source.shape[axis]} elements")
+    order = order.slice_axis(axis, 0, k if k > 0 else None)
+    if ret_typ == "mask":
+        return [formulas.scatter(source.shape, order, ir.full(order.shape, 1, data.dtype), axis).reshape(data.shape)]
+    values, indices = formulas.gather(source, order, axis), order.astype(dtype)
+    return {"value": [values], "indices": [indices], "both": [values, indices]}[ret_typ]

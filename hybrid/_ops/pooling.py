@@ -1,0 +1,109 @@
+"""Pooling over windows of fixed or adaptive size."""
+
+import dataclasses
+import math
+from typing import Annotated, Literal
+
+import hybrid_ir as ir
+from hybrid._ops import formulas
+from hybrid._ops.attributes import Count, Hint, Ints, Range
+from hybrid._ops.convolution import Layout, channel_axis, window
+from hybrid._ops.registry import operator
+from hybrid_ir import Shape, Tensor, Window
+
+
+def _extended(geometry: Window, extents: Shape, convention: str) -> Window:
+    """With more padding at the far end, for the windows that the convention adds."""
+    if convention == "valid":
+        return geometry
+    high = []
+    axes = zip(geometry.padded(extents), geometry.size, geometry.stride, geometry.high, strict=True)
+    for padded, size, stride, margin in axes:
+        count = -(-(padded - size) // stride) + 1 if convention == "full" else -(-padded // stride)
+        high.append(margin + max((count - 1) * stride + size - padded, 0))
+    return dataclasses.replace(geometry, high=tuple(high))
+
+
+def _counts(geometry: Window, extents: Shape, positions: Shape, with_padding: bool, dtype: ir.DType) -> Tensor:
+    """How many elements each window averages."""
+    counts = ir.constant(1, dtype)
+    for axis, (extent, count) in enumerate(zip(extents, positions, strict=True)):
+        size, stride, pad = geometry.size[axis], geometry.stride[axis], geometry.low[axis]
+        low, high = (-pad, extent + pad) if with_padding else (0, extent)
+        if low == -pad and (count - 1) * stride - pad + size <= high:
+            counts = counts * size
+        else:
+            start = ir.iota(count, "int32") * stride - pad
+            inside = ir.maximum(ir.minimum(start + size, high) - ir.maximum(start, low), 1)
+            counts = counts * formulas.along(inside.astype(dtype), axis, len(extents))
+    return counts
+
+
+@operator("Pooling", aliases=["Pooling_v1"])
+def pooling(
+    data: Tensor,
+    *,
+    kernel: Ints = (),
+    pool_type: Literal["max", "avg", "sum", "lp"] = "max",
+    global_pool: bool = False,
+    cudnn_off: Hint = False,
+    pooling_convention: Literal["valid", "full", "same"] = "valid",
+    stride: Ints = (),
+    pad: Ints = (),
+    p_value: Count | None = None,
+    count_include_pad: bool | None = None,
+    layout: Layout = None,
+) -> Tensor:
+    """The maximum, mean, sum or `p_value`-norm of each window, or with `global_pool` of each whole channel.
+
+    The convention 'full' keeps a last window that overhangs, and 'same' keeps `ceil(extent / stride)` windows.
+    """
+    formulas.require_rank("data", data, 3, 5)
+    channels = channel_axis(layout, data)
+    source = data.moveaxis(channels, 1)
+    source = source if pool_type == "max" else formulas.widened(source)
+    if pool_type == "lp":
+        if p_value is None:
+            raise ir.ShapeError("the pool_type 'lp' needs p_value")
+        source = source**p_value
+    extents = source.shape[2:]
+    if global_pool:
+        windows = source.reshape(source.shape[:2] + (1,) * len(extents) + extents)
+        counts = ir.like(math.prod(extents), source)
+    else:
+        geometry = _extended(window(kernel, stride, (), pad), extents, pooling_convention)
+        positions = geometry.positions(extents)
+        windows = ir.Unfold(geometry, ir.lowest(source.dtype) if pool_type == "max" else 0)(source)
+        counts = _counts(geometry, extents, positions, count_include_pad is not False, source.dtype)
+    taps = tuple(range(data.ndim, windows.ndim))
+    result = formulas.first_max(windows, taps).squeeze(taps) if pool_type == "max" else windows.sum(taps)
+    if pool_type == "avg":
+        result = result / counts
+    elif pool_type == "lp" and p_value:
+        empty = ir.equal(result, 0)
+        result = ir.where(empty, 0, ir.where(empty, 1, result) ** (1 / p_value))
+    return result.astype(data.dtype).moveaxis(1, channels)
+
+
+def _adaptive_mean(data: Tensor, axis: int, count: int) -> Tensor:
+    extent = data.shape[axis]
+    if extent % count == 0:
+        return data.reshape((*data.shape[:axis], count, extent // count, *data.shape[axis + 1 :])).mean(axis + 1)
+    bins = ir.iota((count, 1))
+    start, stop = bins * extent / count, ((bins + 1) * extent + (count - 1)) / count
+    position = start + ir.iota(extent // count + 2)
+    tail = (1,) * (data.ndim - axis - 1)
+    values = ir.where((position < stop).reshape(position.shape + tail), ir.take(data, position, axis), 0)
+    return values.sum(axis + 1) / (stop - start).astype(data.dtype).reshape((count, *tail))
+
+
+@operator("_contrib_AdaptiveAvgPooling2D")
+def adaptive_average_pooling(data: Tensor, *, output_size: Annotated[Ints, Range(1)] = ()) -> Tensor:
+    """The means of `output_size` windows, by default one, that cover each image."""
+    formulas.require_rank("data", data, 4, 4)
+    if len(output_size) > 2:
+        raise ir.ShapeError(f"output_size must be one or two numbers, not {output_size}")
+    height, width = ((output_size or (1,)) * 2)[:2]
+    if height == width == 1:
+        return data.mean((2, 3), keepdims=True)
+    return formulas.in_floats(lambda x: _adaptive_mean(_adaptive_mean(x, 2, height), 3, width), data)
