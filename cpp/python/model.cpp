@@ -45,6 +45,7 @@ void bind_models(py::module_& module) {
       .def_property_readonly("outputs", [](const Signature& signature) { return signature.tensors[HYBRID_OUTPUT]; })
       .def_readonly("arena_bytes", &Signature::arena_bytes)
       .def_readonly("key_slot", &Signature::key_slot)
+      .def_readonly("draws", &Signature::draws)
       .def_readonly("blocks", &Signature::blocks)
       .def_readonly("kernels", &Signature::kernels)
       .def_readonly("plan", &Signature::plan_words);

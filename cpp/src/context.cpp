@@ -9,14 +9,6 @@ namespace {
 
 size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
-// SplitMix64: neighbouring seeds must not give related keys.
-uint64_t next_key(uint64_t& state) {
-  uint64_t key = state += 0x9e3779b97f4a7c15;
-  key = (key ^ key >> 30) * 0xbf58476d1ce4e5b9;
-  key = (key ^ key >> 27) * 0x94d049bb133111eb;
-  return key ^ key >> 31;
-}
-
 }  // namespace
 
 Context::Context(std::shared_ptr<const LoadedModel> model, int threads) : model_(std::move(model)) {
@@ -66,8 +58,8 @@ void Context::select(const Signature& signature) {
 }
 
 void Context::run() {
-  key_ = next_key(random_state_);
   signature_->plan.run({table_.data(), kernels_.data(), nullptr, pool_});
+  key_.counter += signature_->draws;
 }
 
 }  // namespace hybrid::runtime

@@ -13,7 +13,7 @@ class Context {
   Context(std::shared_ptr<const LoadedModel> model, int threads);
 
   void set_threads(int threads);
-  void seed(uint64_t value) { random_state_ = value; }
+  void seed(uint64_t value) { key_ = {value, 0}; }
   void select(const Signature& signature);
   void run();
 
@@ -29,8 +29,9 @@ class Context {
   std::array<std::vector<size_t>, 2> offsets_;
   std::vector<void*> table_;
   std::vector<Kernel> kernels_;
-  uint64_t random_state_ = 0;
-  alignas(kAlignment) uint64_t key_ = 0;
+  struct alignas(kAlignment) {
+    uint64_t seed, counter;
+  } key_{};
   ThreadPool pool_{1};
 };
 

@@ -52,13 +52,14 @@ Signature read_signature(Words& words, const Descriptor& file) {
   auto outputs = read_list(words, "the output count", [&] { return read_tensor(words, 1); });
   const int64_t arena_bytes = words.take("the arena's size", 0, kMaxBytes);
   const int64_t key_slot = words.take("the key's slot", kNoSlot);
+  const int64_t draws = words.take("the number of draws");
   auto blocks = read_list(words, "a block count", [&] {
     return std::pair{words.take("a block's slot", 1), words.take("a block number", 0, last_block)};
   });
   auto kernels = read_list(words, "a kernel count", [&] { return words.take("a kernel", 0, file.kernel_count - 1); });
   auto plan_words = read_list(words, "the plan's length", [&] { return words.take("the plan", INT64_MIN); });
   Plan plan({plan_words.data(), plan_words.size()}, kernels.size(), 0);
-  Signature signature{{std::move(inputs), std::move(outputs)}, arena_bytes, key_slot, std::move(blocks),
+  Signature signature{{std::move(inputs), std::move(outputs)}, arena_bytes, key_slot, draws, std::move(blocks),
                       std::move(kernels), std::move(plan_words), std::move(plan)};
   check_slots(signature);
   return signature;

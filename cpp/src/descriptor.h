@@ -34,6 +34,7 @@ struct Signature {
   std::array<std::vector<TensorSpec>, 2> tensors;  // by hybrid_side
   int64_t arena_bytes;
   int64_t key_slot;                                 // of the random key, or kNoSlot
+  int64_t draws;                                    // how far one run moves the key's counter
   std::vector<std::pair<int64_t, int64_t>> blocks;  // slot and block number
   std::vector<int64_t> kernels;                     // the file's number for each of the plan's kernels
   std::vector<int64_t> plan_words;

@@ -67,6 +67,7 @@ class Signature:
     outputs: list[TensorSpec]
     arena_bytes: int
     key_slot: int  # -1 if it draws no random numbers
+    draws: int
     blocks: list[tuple[int, int]]  # slot and block number
     kernels: list[int]
     plan: list[int]

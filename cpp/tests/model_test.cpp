@@ -1,0 +1,206 @@
+// <hybrid/model.h> on tests/deploy/format1.model, which tests/deploy/make_sample.py describes.
+#include <hybrid/model.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <random>
+#include <sstream>
+#include <thread>
+
+#include "check.h"
+#include "failure.h"
+#include "model_file.h"
+
+namespace {
+
+std::atomic<size_t> allocations{0};
+std::string sample_path, sample, scratch_path;
+
+template <class Action>
+bool throws(hybrid_status status, const char* text, Action action) {
+  try {
+    action();
+  } catch (const hybrid::Error& error) {
+    if (error.status() == status && std::strstr(error.what(), text)) return true;
+    fprintf(stderr, "status %d: %s\n", error.status(), error.what());
+  }
+  return false;
+}
+
+const std::string& saved(const std::string& content) {
+  std::ofstream(scratch_path, std::ios::binary) << content;
+  return scratch_path;
+}
+
+bool refused(const std::string& path, hybrid_status status, const char* text) {
+  return throws(status, text, [&] { hybrid::Model model(path); });
+}
+
+// The descriptor follows the note's name.
+size_t descriptor_offset() { return sample.find(std::string("hybrid\0\0", 8)) + 8; }
+
+void run_and_check(hybrid::Context& context, float value) {
+  const hybrid::Tensor data = context.input("data"), shift = context.input(1), scores = context.output("scores");
+  std::fill_n(data.data<float>(), data.size(), value);
+  std::fill_n(shift.data<int32_t>(), shift.size(), 7);
+  context.run();
+  for (size_t index = 0; index < scores.size(); ++index) {
+    CHECK(scores.data<float>()[index] == (index % 2 ? 15 : 6) * value + 7);
+  }
+}
+
+void signatures_are_selected_by_number_or_shape() {
+  hybrid::Model model(sample_path);
+  CHECK(model.target() == "x86-64-v2" && model.num_signatures() == 2 && model.num_outputs() == 3);
+  const float row[] = {5, -1, 2};
+  model.input(0).copy_from(row, {1, 3});
+  model.run();
+  const int64_t* order = model.output("order").data<int64_t>();
+  CHECK(order[0] == 1 && order[1] == 2 && order[2] == 0);
+  model.select({{"data", {4096, 3}}});
+  CHECK(model.output(0).shape() == hybrid::Shape{4096, 2} && model.output(1).data<int64_t>() == order);
+  run_and_check(model, 3);
+  model.select(0);
+  run_and_check(model, 4);
+}
+
+void a_seed_repeats_the_random_numbers() {
+  hybrid::Model model(sample_path);
+  const auto draw = [&] { return model.run(), *model.output("noise").data<float>(); };
+  const float first = draw();
+  CHECK(draw() != first);
+  model.seed(0);
+  CHECK(draw() == first);
+}
+
+void running_allocates_nothing() {
+  hybrid::Model model(sample_path, 3);
+  const size_t before = allocations;
+  for (size_t signature : {0, 1}) model.select(signature), model.run();
+  CHECK(before > 0 && allocations == before);
+}
+
+void threads_share_a_model_that_they_outlive() {
+  std::vector<std::thread> threads;
+  {
+    const hybrid::Model model(sample_path, 1);
+    for (int number = 1; number <= 3; ++number) {
+      threads.emplace_back([number, context = model.context(number)]() mutable {
+        context.select(1);
+        for (int round = 0; round < 20; ++round) run_and_check(context, static_cast<float>(number * round));
+      });
+    }
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
+void mistakes_are_explained() {
+  hybrid::Model model(sample_path);
+  const float row[4] = {};
+  const auto wrong = HYBRID_BAD_ARGUMENT;
+  CHECK(throws(wrong, "no input named 'x\\x1b'; the model has 'data', 'shift'", [&] { model.input("x\x1b"); }));
+  CHECK(throws(wrong, "no output 3", [&] { model.output(3); }));
+  CHECK(throws(wrong, "'shift' has dtype int32, not float32", [&] { model.input(1).data<float>(); }));
+  CHECK(throws(wrong, "'data' has shape (1, 3), not (4)", [&] { model.input(0).copy_from(row, {4}); }));
+  CHECK(throws(wrong, "not compiled for the shape 'data' (2, 3)", [&] { model.select({{"data", {2, 3}}}); }));
+  CHECK(throws(wrong, "no signature 2", [&] { model.select(2); }));
+  CHECK(throws(wrong, "number of threads", [&] { model.set_threads(-1); }));
+  run_and_check(model, 1);
+}
+
+void bad_files_are_refused() {
+  CHECK(refused(scratch_path + ".missing", HYBRID_CANNOT_READ, "No such file"));
+  CHECK(refused(".", HYBRID_CANNOT_READ, "Is a directory"));
+  CHECK(refused(saved(""), HYBRID_BAD_MODEL, "is empty"));
+  CHECK(refused(saved("{\"nodes\": []}"), HYBRID_BAD_MODEL, "not a compiled model"));
+  CHECK(refused("/proc/self/exe", HYBRID_BAD_MODEL, "not a compiled model"));
+  for (size_t size = sample.size() - 1; size > 0; size = size * 15 / 16) {
+    CHECK(refused(saved(sample.substr(0, size)), HYBRID_BAD_MODEL, "cut short"));
+  }
+  std::string changed = sample;
+  changed[descriptor_offset()] = 2;
+  CHECK(refused(saved(changed), HYBRID_UNSUPPORTED, "format 2, which is newer"));
+  changed = sample;
+  changed.replace(changed.find("popcnt"), 6, "future");
+  CHECK(refused(saved(changed), HYBRID_BAD_MODEL, "checksum"));
+  hybrid::runtime::seal_model(scratch_path);
+  CHECK(refused(scratch_path, HYBRID_UNSUPPORTED, "this CPU lacks ('future')"));
+}
+
+void a_loaded_model_survives_its_file() {
+  hybrid::Model model(saved(sample));
+  saved("overwritten");
+  run_and_check(model, 2);
+}
+
+// Whichever byte is damaged, the model is refused or still right.
+void damage_never_goes_unnoticed() {
+  std::mt19937 random(0);
+  int caught = 0;
+  for (int round = 0; round < 1000; ++round) {
+    std::string changed = sample;
+    changed[round < 512 ? round : random() % sample.size()] ^= static_cast<char>(1 + random() % 255);
+    try {
+      hybrid::Model model(saved(changed), 1);
+      run_and_check(model, 2);
+    } catch (const hybrid::Error&) {
+      ++caught;
+    }
+  }
+  CHECK(caught > 500);
+}
+
+// With the checksum made right again, the parser itself meets the damage.
+void forged_descriptors_are_read_safely() {
+  std::mt19937 random(0);
+  const int64_t values[] = {0, 1, 2, 9, -1, -2, 1 << 20, int64_t{1} << 45, INT64_MAX, INT64_MIN};
+  uint32_t bytes;
+  std::memcpy(&bytes, &sample[descriptor_offset() - 16], sizeof bytes);
+  int caught = 0;
+  for (int round = 0; round < 2000; ++round) {
+    std::string changed = sample;
+    std::memcpy(&changed[descriptor_offset() + random() % (bytes / 8) * 8], &values[random() % std::size(values)], 8);
+    try {
+      hybrid::runtime::seal_model(saved(changed));
+      hybrid::runtime::describe_model(scratch_path);
+    } catch (const hybrid::runtime::Failure&) {
+      ++caught;
+    }
+  }
+  CHECK(caught > 500);
+}
+
+}  // namespace
+
+// Out of line, or GCC takes the pairing of `new` with `free` for a mistake.
+__attribute__((noinline)) void* operator new(size_t bytes) {
+  ++allocations;
+  if (void* memory = malloc(bytes)) return memory;
+  throw std::bad_alloc();
+}
+__attribute__((noinline)) void operator delete(void* memory) noexcept { free(memory); }
+__attribute__((noinline)) void operator delete(void* memory, size_t) noexcept { free(memory); }
+
+int main(int argc, char** argv) {
+  CHECK(argc == 2);
+  sample_path = argv[1];
+  std::ostringstream content;
+  content << std::ifstream(sample_path, std::ios::binary).rdbuf();
+  sample = content.str();
+  scratch_path = std::filesystem::temp_directory_path() / "hybrid-model-XXXXXX";
+  CHECK(close(mkstemp(scratch_path.data())) == 0);
+
+  signatures_are_selected_by_number_or_shape();
+  a_seed_repeats_the_random_numbers();
+  running_allocates_nothing();
+  threads_share_a_model_that_they_outlive();
+  mistakes_are_explained();
+  bad_files_are_refused();
+  a_loaded_model_survives_its_file();
+  damage_never_goes_unnoticed();
+  forged_descriptors_are_read_safely();
+  std::filesystem::remove(scratch_path);
+}

@@ -1,0 +1,48 @@
+"""A network's forward pass for fixed input types: what gets deployed, explained and profiled."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybrid.ndarray.ndarray import NDArray, array
+from hybrid_ir import Array, Graph, Tensor
+
+
+class Inference(NamedTuple):
+    """The graph's inputs are the random key if it `draws`, then the named inputs, then the weights."""
+
+    graph: Graph
+    draws: int
+    weights: Sequence[Array]
+    input_names: Sequence[str]
+    output_names: Sequence[str]
+
+    @property
+    def inputs(self) -> Sequence[Tensor]:
+        return self.graph.inputs[bool(self.draws) :][: len(self.input_names)]
+
+
+def trace_block(net: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Inference, list[Array]]:
+    """`net(*inputs)` outside training, and the arrays among `inputs`, which may be nested and may be NumPy's."""
+    from hybrid.gluon._trace import trace_function
+
+    arguments = _as_ndarrays(list(inputs))
+    traced = trace_function(net, arguments, False)
+    weights = [parameter.data()._data for parameter in traced.parameters]
+    inference = Inference(traced.graph, traced.draws, weights, traced.input_names, traced.output_names)
+    return inference, list(_flatten(arguments))
+
+
+def _as_ndarrays(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_as_ndarrays, value))
+    return array(value, dtype=value.dtype) if isinstance(value, np.ndarray) else value
+
+
+def _flatten(value: Any) -> Iterator[Array]:
+    if isinstance(value, NDArray):
+        yield value._data
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _flatten(item)

@@ -1,0 +1,81 @@
+"""What the compiler makes of a block, and where its time goes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from hybrid._inference import Inference, trace_block
+from hybrid._tables import table
+from hybrid_ir import Array
+
+View = Literal["ir", "fusion", "llvm", "asm"]
+
+
+class KernelTime(NamedTuple):
+    name: str
+    layers: tuple[str, ...]
+    seconds: float  # the median
+    flops: int
+
+    @property
+    def gflops(self) -> float:
+        """GFLOP/s."""
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """The kernels of one forward pass, in order. It prints as a table."""
+
+    kernels: tuple[KernelTime, ...]
+
+    @property
+    def seconds(self) -> float:
+        return sum(kernel.seconds for kernel in self.kernels)
+
+    def __repr__(self) -> str:
+        total = KernelTime("total", (), self.seconds, sum(kernel.flops for kernel in self.kernels))
+        rows = (
+            (
+                kernel.name,
+                f"{kernel.seconds * 1e3:.4f}",
+                f"{kernel.seconds / (total.seconds or 1):.1%}",
+                f"{kernel.gflops:.1f}" if kernel.flops else "-",
+                ", ".join(kernel.layers),
+            )
+            for kernel in (*self.kernels, total)
+        )
+        return table(("kernel", "ms", "share", "GFLOP/s", "layers"), rows, "<>>><")
+
+
+def explain(net: Callable[..., Any], *inputs: Any, view: View = "fusion") -> str:
+    """How `net(*inputs)` compiles for inference: its `ir`, its `fusion` into kernels, or those as `llvm` or `asm`."""
+    return explain_inference(trace_block(net, inputs)[0], view)
+
+
+def profile(net: Callable[..., Any], *inputs: Any, repeats: int = 20) -> Profile:
+    """Compile `net(*inputs)` for inference, run it `repeats` times, and time each kernel."""
+    return profile_inference(*trace_block(net, inputs), repeats)
+
+
+def explain_inference(inference: Inference, view: str, target: str | None = None) -> str:
+    from hybrid_codegen import current_target, find_target, report
+    from hybrid_codegen.module import Module
+
+    chosen = find_target(target) if target else current_target()
+    return report.explain(Module(inference.graph, chosen, len(inference.weights)), view)
+
+
+def profile_inference(inference: Inference, inputs: Sequence[Array], repeats: int) -> Profile:
+    from hybrid_codegen import Compiled
+
+    if repeats < 1:
+        raise ValueError(f"repeats must be at least 1, not {repeats}")
+    # Profiling neither draws from the process's random stream nor changes the arrays that the graph updates.
+    key = [np.zeros(2, np.int64)] if inference.draws else []
+    arrays = [*key, *inputs, *inference.weights]
+    arrays = [array.copy() if at in inference.graph.updates else array for at, array in enumerate(arrays)]
+    kernels = Compiled(inference.graph, len(inference.weights)).profile(arrays, repeats)
+    return Profile(tuple(KernelTime(*kernel) for kernel in kernels))

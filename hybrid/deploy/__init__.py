@@ -1,0 +1,6 @@
+"""Compile a network to one file that C and C++ programs run without Python or LLVM."""
+
+from hybrid.deploy._compile import compile
+from hybrid.deploy._model import Model, Signature, TensorSpec, load
+
+__all__ = ["Model", "Signature", "TensorSpec", "compile", "load"]

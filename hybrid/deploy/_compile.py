@@ -1,0 +1,88 @@
+"""From a block to a compiled model."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hybrid._files import PathLike
+from hybrid._inference import Inference, trace_block
+from hybrid.base import MXNetError
+
+MAX_SIGNATURES = 1024
+
+
+def compile(
+    net: Callable[..., Any],
+    example_inputs: Any,
+    path: PathLike,
+    *,
+    target: str = "native",
+    cc: str | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+) -> None:
+    """Write `net`'s inference pass, with its present weights, to `path`.
+
+    `example_inputs` gives the shapes and dtypes: an array, or a tuple of `net`'s arguments. A list of such tuples puts
+    one signature for each into the file. `target` is `native`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or
+    `aarch64-linux-gnu`, and `cc` is the C compiler that links for it. The names are by default those of `export`.
+    """
+    if not isinstance(example_inputs, list | tuple):
+        example_inputs = (example_inputs,)
+    several = isinstance(example_inputs, list) and example_inputs and all(type(x) is tuple for x in example_inputs)
+    inferences = []
+    for arguments in example_inputs if several else [example_inputs]:
+        inference, _ = trace_block(net, arguments)
+        inferences.append(
+            inference._replace(
+                input_names=_renamed(inference.input_names, input_names, "input"),
+                output_names=_renamed(inference.output_names, output_names, "output"),
+            )
+        )
+    write_model(inferences, path, target, cc)
+
+
+def write_model(inferences: Sequence[Inference], path: PathLike, target_name: str, cc: str | None) -> None:
+    """Compile one signature for each of `inferences`."""
+    from hybrid.deploy._descriptor import Contents
+    from hybrid.deploy._link import find_compiler, link
+    from hybrid_codegen import TARGET_NAMES, find_target, freeze
+
+    _check_signatures(inferences)
+    target = find_target(target_name)
+    compiler = find_compiler(cc, target.triple.partition("-")[0])
+    # "native" would say nothing on another machine.
+    levels = [name for name in TARGET_NAMES if name != "native" and find_target(name).features == target.features]
+    contents = Contents(levels[0] if levels else target.cpu, target.features)
+    first = inferences[0]
+    for inference in inferences:
+        try:
+            frozen = freeze(inference.graph, inference.weights, target)
+        except ValueError as error:
+            raise MXNetError(f"cannot compile {path}: {error}") from None
+        # Each trace of a block numbers its unnamed operators afresh, so the first one's names stand for all.
+        contents.add(inference._replace(input_names=first.input_names, output_names=first.output_names), frozen)
+    link(contents, compiler, path)
+
+
+def _renamed(names: Sequence[str], given: Sequence[str] | None, side: str) -> Sequence[str]:
+    if given is None:
+        return names
+    if isinstance(given, str) or not all(isinstance(name, str) for name in given):
+        raise TypeError(f"{side}_names must be a list of strings, not {given!r:.100}")
+    if len(given) != len(names) or len(set(given)) != len(given):
+        raise ValueError(f"{side}_names must be {len(names)} different names, not {given!r:.200}")
+    return given
+
+
+def _check_signatures(inferences: Sequence[Inference]) -> None:
+    if len(inferences) > MAX_SIGNATURES:
+        raise MXNetError(f"a model holds at most {MAX_SIGNATURES} signatures, not {len(inferences)}")
+    if len({(len(inference.input_names), len(inference.output_names)) for inference in inferences}) > 1:
+        raise MXNetError("the signatures of a model must all have the same inputs and outputs")
+    for name in (*inferences[0].input_names, *inferences[0].output_names):
+        if "\0" in name:
+            raise MXNetError(f"the name {name!r:.100} holds a NUL character, which a C program cannot spell")
+    types = Counter(", ".join(str(tensor.type) for tensor in inference.inputs) for inference in inferences)
+    if repeated := [inputs for inputs, count in types.items() if count > 1]:
+        raise MXNetError(f"the signature {repeated[0]} is given twice")

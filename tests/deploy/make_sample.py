@@ -1,0 +1,30 @@
+"""Writes a small model in today's format: `python make_sample.py formatN.model`. A kept sample is never made again."""
+
+import sys
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._inference import Inference
+from hybrid._ops import Context
+from hybrid.deploy._compile import write_model
+
+
+def sample(rows):
+    context = Context(training=False)
+    data, shift, weight = (
+        ir.placeholder((rows, 3), "float32"),
+        ir.placeholder((1,), "int32"),
+        ir.placeholder((3, 2), "float32"),
+    )
+    outputs = {
+        "scores": ir.MatMul()(data, weight) + shift.astype("float32"),
+        "order": ir.ArgSort()(data),
+        "noise": ir.uniform(context.next_key(), (1,)),
+    }
+    graph = context.graph([data, shift, weight], list(outputs.values()))
+    return Inference(graph, context.draws, [np.float32([[1, 4], [2, 5], [3, 6]])], ["data", "shift"], list(outputs))
+
+
+if __name__ == "__main__":
+    write_model([sample(1), sample(4096)], sys.argv[1], "x86-64-v2", None)

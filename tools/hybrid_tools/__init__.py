@@ -1,0 +1,1 @@
+"""The `hybrid-tools` command. Private to the `hybrid` distribution."""

@@ -1,0 +1,125 @@
+"""The `hybrid-tools` command: its arguments and its errors. Each command's work is in the module that it names."""
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from hybrid._files import printable
+from hybrid.base import MXNetError
+
+FAILED = 2  # 1 is how `diff` says that the files differ
+
+_TARGET_HELP = "native, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64-linux-gnu"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(FAILED, f"{self.prog}: {printable(message)} (see --help)\n")
+
+
+def _add_inputs(parser: argparse.ArgumentParser, more_help: str = "") -> None:
+    text = f"an input of the graph, such as data:1,3,224,224 or tokens:35,8:int32{more_help}"
+    parser.add_argument("--input", action="append", default=[], metavar="NAME:SHAPE[:DTYPE]", help=text)
+
+
+def _add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _parser() -> argparse.ArgumentParser:
+    root = _Parser(prog="hybrid-tools", description="Look into, convert, compile and run models.")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
+        parser = commands.add_parser(name, help=summary, description=summary)
+        parser.set_defaults(handler=handler)
+        return parser
+
+    def graph_command(name: str, summary: str) -> argparse.ArgumentParser:
+        parser = command(name, f"compiling:{name}_graph", summary)
+        parser.add_argument("graph", type=Path, help="a -symbol.json")
+        parser.add_argument("params", type=Path, nargs="?", help="its weights: .params, .safetensors or .npz")
+        _add_inputs(parser, "; repeat a name for more signatures" if name == "compile" else "")
+        return parser
+
+    parser = command("inspect", "inspection:inspect", "describe weights, a checkpoint, a graph or a compiled model")
+    parser.add_argument("file", type=Path)
+    _add_inputs(parser)
+    _add_json(parser)
+    text = "draw each array's histogram (by default to NAME.png in this folder)"
+    parser.add_argument("--plot", nargs="?", const="", metavar="IMAGE", help=text)
+
+    parser = command("diff", "comparison:diff", "compare two files of weights; the status is 1 if they differ")
+    parser.add_argument("first", type=Path)
+    parser.add_argument("second", type=Path)
+    parser.add_argument("--rtol", type=float, default=0.0, help="relative tolerance (default: 0)")
+    parser.add_argument("--atol", type=float, default=0.0, help="absolute tolerance (default: 0)")
+    _add_json(parser)
+
+    parser = command("convert", "array_files:convert", "convert between .params, .safetensors and .npz")
+    parser.add_argument("source", type=Path)
+    parser.add_argument("destination", type=Path, help="its suffix picks the format")
+
+    parser = graph_command("compile", "compile a graph and its weights to one file for C++")
+    parser.add_argument("-o", "--output", type=Path, required=True, help="the file to write")
+    parser.add_argument("--target", default="native", help=_TARGET_HELP)
+    parser.add_argument("--cc", help="the C compiler that links for the target")
+
+    parser = graph_command("explain", "show what the compiler makes of a graph")
+    parser.add_argument("--view", choices=("ir", "fusion", "llvm", "asm"), default="fusion")
+    parser.add_argument("--target", help=_TARGET_HELP)
+
+    parser = graph_command("profile", "time each kernel of a graph")
+    parser.add_argument("--repeats", type=int, default=20, help="runs to take the median of (default: 20)")
+    _add_json(parser)
+
+    parser = command("config", "config:config", "print what a C or C++ build needs")
+    for option, text in {
+        "cxxflags": "compiler flags",
+        "libs": "linker flags",
+        "sources": "the runtime's sources and their flags, in place of --libs in a cross build",
+        "cmake-dir": "the value of hybrid_DIR for find_package(hybrid)",
+        "source-dir": "the folder for add_subdirectory in a cross build",
+    }.items():
+        parser.add_argument(f"--{option}", dest="wanted", action="append_const", const=option, help=text)
+
+    parser = command("run", "", "run a script with `import mxnet` giving hybrid")
+    parser.add_argument("script", type=Path)
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+    return root
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(line.strip() for line in str(error).splitlines()) or type(error).__name__
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = _parser()
+    arguments = parser.parse_args(words)
+    if arguments.command == "run":
+        from hybrid_tools.scripts import run_script
+
+        if not arguments.script.exists():
+            parser.exit(FAILED, f"hybrid-tools: there is no script {printable(str(arguments.script))}\n")
+        # The script's errors are its own to show, and argparse would drop a `--` from its arguments.
+        run_script(words[2 if words[1] == "--" else 1 :])
+        return 0
+    module, function = arguments.handler.split(":")
+    try:
+        status: int | None = getattr(importlib.import_module(f"hybrid_tools.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `hybrid-tools inspect model.params | head`
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGPIPE)
+        raise
+    except (MXNetError, OSError, ValueError, MemoryError) as error:
+        print(f"hybrid-tools: {printable(_reason(error))}", file=sys.stderr)
+        return FAILED
+    return status or 0

@@ -1,0 +1,67 @@
+"""`compile`, `explain` and `profile`, which all start from a graph file and its weights."""
+
+import re
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from hybrid._files import printable
+from hybrid._inference import Inference
+from hybrid._introspect import explain_inference, profile_inference
+from hybrid.base import MXNetError
+from hybrid.deploy._compile import write_model
+from hybrid_ir import Array, TensorType
+from hybrid_tools.array_files import named, read_arrays
+from hybrid_tools.graphs import GraphFile, Input, parse_inputs, parse_one_signature, some
+from hybrid_tools.report import Report
+
+
+def compile_graph(arguments: Namespace) -> None:
+    signatures = parse_inputs(arguments.input)
+    if any(path and path.resolve() == arguments.output.resolve() for path in (arguments.graph, arguments.params)):
+        raise MXNetError(f"the output {arguments.output} would overwrite one of the files that it is made from")
+    file, weights = GraphFile(arguments.graph), _read_weights(arguments.params)
+    inferences = [_inference(file, inputs, weights) for inputs in signatures]
+    write_model(inferences, arguments.output, arguments.target, arguments.cc)
+
+
+def explain_graph(arguments: Namespace) -> None:
+    for line in explain_inference(_example(arguments), arguments.view, arguments.target).split("\n"):
+        print(printable(line.expandtabs()))
+
+
+def profile_graph(arguments: Namespace) -> None:
+    inference = _example(arguments)
+    profile = profile_inference(inference, [_made_up(tensor.type) for tensor in inference.inputs], arguments.repeats)
+    kernels = [{**kernel._asdict(), "gflops": kernel.gflops} for kernel in profile.kernels]
+    Report({"kernels": kernels, "seconds": profile.seconds}, str(profile)).show(arguments.json)
+
+
+def _example(arguments: Namespace) -> Inference:
+    """Without a file of weights, made-up ones do."""
+    weights = _read_weights(arguments.params) if arguments.params else None
+    return _inference(GraphFile(arguments.graph), parse_one_signature(arguments.input), weights)
+
+
+def _read_weights(path: Path | None) -> dict[str, Array]:
+    arrays = named(read_arrays(path)) if path else {}
+    return {re.sub("^(arg|aux):", "", name): np.atleast_1d(array) for name, array in arrays.items()}
+
+
+def _inference(file: GraphFile, inputs: Mapping[str, Input], weights: Mapping[str, Array] | None) -> Inference:
+    types = {name: TensorType(array.shape, array.dtype) for name, array in (weights or {}).items()}
+    lowered = file.lower(inputs, types)
+    if weights is None:
+        weights = {name: _made_up(kind) for name, kind in lowered.weights.items()}
+    if missing := [name for name in lowered.weights if name not in weights]:
+        raise MXNetError(f"{file.path} reads {some(missing)}, which must be among the weights or given with --input")
+    arrays = [weights[name] for name in lowered.weights]
+    return Inference(lowered.graph, lowered.draws, arrays, list(inputs), file.output_names)
+
+
+def _made_up(kind: TensorType) -> Array:
+    """Values in [0, 1) suit variances, scores and indices alike."""
+    values = np.random.default_rng(0).random(kind.shape, np.float32)
+    return values.astype(kind.dtype)

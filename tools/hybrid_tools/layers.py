@@ -1,0 +1,87 @@
+"""`inspect` on a graph: its layers and, given the inputs, their shapes, FLOPs and memory."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import hybrid_ir as ir
+from hybrid._engine.backends import _products
+from hybrid._ops import Context
+from hybrid._tables import quantity, table
+from hybrid.symbol._infer import apply
+from hybrid.symbol._node import Entry, Node, as_created
+from hybrid_tools.graphs import GraphFile, Lowered, parse_one_signature
+from hybrid_tools.report import Report, counted, spell_shape
+
+
+def describe_graph(path: Path, input_options: Sequence[str]) -> Report:
+    file = GraphFile(path)
+    operators = [(node, node.op.name) for node in as_created(file.heads) if node.op]
+    layers: list[dict[str, Any]] = [
+        {"name": node.name, "operator": operator, "inputs": [entry.node.name for entry in node.inputs]}
+        for node, operator in operators
+    ]
+    data = {"layers": layers, "variables": list(file.variables), "outputs": file.output_names}
+    summary = f"total: {counted(len(layers), 'layer')}"
+    if not input_options:
+        rows = ((layer["name"], layer["operator"], ", ".join(layer["inputs"])) for layer in layers)
+        summary += f", {counted(len(file.variables), 'variable')}; --input adds shapes, FLOPs and memory"
+        return Report(data, f"{table(('layer', 'operator', 'inputs'), rows, '<<<')}\n{summary}")
+
+    lowered = file.lower(parse_one_signature(input_options), {})
+    uncounted = dict(lowered.weights)
+    for layer, (node, _) in zip(layers, operators, strict=True):
+        layer |= _measure(node, lowered)
+        layer["parameters"] = sum(uncounted.pop(name).size for name in layer["inputs"] if name in uncounted)
+    totals = {
+        "parameters": sum(weight.size for weight in lowered.weights.values()),
+        "parameter_bytes": sum(weight.nbytes for weight in lowered.weights.values()),
+        "flops": sum(layer["flops"] for layer in layers),
+        "output_bytes": sum(layer["output_bytes"] for layer in layers),
+        "arena_bytes": _arena_bytes(lowered),
+    }
+    lines = (
+        table(("layer", "operator", "output", "parameters", "FLOPs", "memory"), map(_row, layers), "<<<>>>"),
+        f"{summary}, {counted(totals['parameters'], 'parameter')}, {quantity(totals['flops'], 'FLOP')}",
+        f"memory: {quantity(totals['parameter_bytes'], 'B')} of parameters; {quantity(totals['output_bytes'], 'B')} "
+        f"of layer outputs, for which the compiled graph uses {quantity(totals['arena_bytes'], 'B')}",
+    )
+    return Report({**data, "totals": totals}, "\n".join(lines))
+
+
+def _row(layer: dict[str, Any]) -> tuple[str, ...]:
+    shapes = ", ".join(map(spell_shape, layer["shapes"]))
+    counts = f"{layer['parameters']:,}", f"{layer['flops']:,}", quantity(layer["output_bytes"], "B")
+    return layer["name"], layer["operator"], shapes, *counts
+
+
+def _measure(node: Node, lowered: Lowered) -> dict[str, Any]:
+    solver = lowered.solver
+    operands = [ir.placeholder(solver.shapes[entry], solver.dtypes[entry]) for entry in node.inputs]
+    results = apply(node, operands, Context(False), solver.shapes.get(Entry(node)))
+    return {
+        "shapes": [result.shape for result in results],
+        "dtypes": [result.dtype.name for result in results],
+        "flops": _flops(ir.ancestors(results, set(operands))),
+        "output_bytes": sum(result.type.nbytes for result in results),
+    }
+
+
+def _flops(nodes: Iterable[ir.Node]) -> int:
+    """Two for a multiply-add, and one for each element that other floating-point arithmetic makes or reduces."""
+    total = 0
+    for node in nodes:
+        if isinstance(node.primitive, ir.Scan):
+            total += node.primitive.length * _flops(node.primitive.body.nodes)
+        elif isinstance(node.primitive, ir.Elementwise | ir.Reduce | ir.CumulativeSum):
+            total += max((x.size for x in (*node.operands, *node.results) if x.dtype.kind == "f"), default=0)
+        else:
+            total += 2 * _products(node)
+    return total
+
+
+def _arena_bytes(lowered: Lowered) -> int:
+    from hybrid_codegen import current_target
+    from hybrid_codegen.module import Module
+
+    return Module(lowered.graph, current_target(), len(lowered.weights)).forward.arena_bytes

@@ -1,0 +1,14 @@
+"""`run`: a script written for MXNet, as `python script.py` would start it."""
+
+import os
+import runpy
+import sys
+
+from hybrid import compat
+
+
+def run_script(argv: list[str]) -> None:
+    compat.install()
+    sys.argv = argv
+    sys.path.insert(0, os.path.dirname(os.path.realpath(argv[0])))
+    runpy.run_path(argv[0], run_name="__main__")
