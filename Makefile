@@ -1,0 +1,29 @@
+# `make demo` and `make test` set up .venv by themselves. To use an environment of your own: make BIN=path/to/bin test
+PYTHON ?= python3
+BIN ?= .venv/bin
+NATIVE_SOURCES := cpp/CMakeLists.txt $(wildcard cpp/src/* cpp/python/* cpp/include/hybrid/*)
+
+.PHONY: setup demo test lint bench
+
+setup: $(if $(filter .venv/bin,$(BIN)),.venv/installed)
+
+.venv/installed: pyproject.toml $(NATIVE_SOURCES)
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/python examples/train_lenet.py
+
+test: setup
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: setup
+	$(BIN)/python benchmarks/compare.py
+
+include cpp/rules.mk
