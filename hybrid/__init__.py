@@ -11,6 +11,7 @@ from hybrid import (
     checkpoint,
     context,
     contrib,
+    deploy,
     executor,
     gluon,
     image,
@@ -33,6 +34,7 @@ from hybrid import module as mod
 from hybrid import ndarray as nd
 from hybrid import random as rnd
 from hybrid import symbol as sym
+from hybrid._introspect import explain, profile
 from hybrid.attribute import AttrScope
 from hybrid.base import MXNetError
 from hybrid.context import Context, cpu, cpu_pinned, current_context, gpu
@@ -53,7 +55,9 @@ __all__ = [
     "cpu",
     "cpu_pinned",
     "current_context",
+    "deploy",
     "executor",
+    "explain",
     "gluon",
     "gpu",
     "image",
@@ -69,6 +73,7 @@ __all__ = [
     "nd",
     "ndarray",
     "optimizer",
+    "profile",
     "random",
     "recordio",
     "rnd",

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid.ndarray.ndarray import NDArray, array
+from hybrid.ndarray import NDArray, array
 from hybrid_ir import Array, Graph, Tensor
 
 

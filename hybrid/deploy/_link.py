@@ -72,7 +72,8 @@ def _write_sources(contents: Contents, folder: Path) -> None:
         ),
         table="\n".join(f'.quad "{symbol}"' for symbol in (*contents.kernels, *blocks)),
     )
-    for name, content in (*objects.items(), *blocks.items(), ("descriptor", descriptor)):
+    files: dict[str, bytes | memoryview] = {**objects, **blocks, "descriptor": descriptor}
+    for name, content in files.items():
         (folder / name).write_bytes(content)
     (folder / "model.s").write_text(assembly)
     (folder / "objects").write_text("\n".join(objects))

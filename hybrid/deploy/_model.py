@@ -91,7 +91,7 @@ def _contiguous(name: str, value: object) -> Array:
         return value._data
     if not isinstance(value, np.ndarray):
         raise TypeError(f"the input {name!r} must be an NDArray or a NumPy array, not {type(value).__name__}")
-    return np.require(value, requirements="CA")
+    return np.require(value, requirements=("C", "A"))
 
 
 def _bind(

@@ -119,7 +119,8 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
     arrays = {}
     try:
         # The library's NumPy reader fails on bfloat16, which published weights often are.
-        for name, tensor in sorted(safetensors.deserialize(path.read_bytes()), key=lambda entry: entry[0]):
+        tensors = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+        for name, tensor in sorted(tensors, key=lambda entry: entry[0]):
             if tensor["dtype"] not in _SAFETENSORS_DTYPES:
                 raise ValueError(f"{name!r:.100} has the unsupported dtype {tensor['dtype']}")
             array = np.frombuffer(tensor["data"], _SAFETENSORS_DTYPES[tensor["dtype"]])

@@ -73,7 +73,8 @@ class GraphFile:
             if name not in self.variables:
                 free = [known for known in self.variables if known not in weights]
                 raise MXNetError(f"{self.path} has no input {name!r:.100}; it has {some(free)}")
-        given = {node: kind for name, kind in {**weights, **inputs}.items() for node in self.variables.get(name, ())}
+        kinds: dict[str, Input | TensorType] = {**weights, **inputs}
+        given = {node: kind for name, kind in kinds.items() for node in self.variables.get(name, ())}
         try:
             solver = infer(
                 self.heads,
