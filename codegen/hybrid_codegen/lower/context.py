@@ -207,7 +207,7 @@ class Scope:
             value = None if tensor in self.lowering.views else inline(tensor.node.primitive, self, tensor, indices)
             if value is None:
                 value = self.load(self.lowering.view(tensor), indices)
-            else:
+            elif tensor.node.operands:  # layers share equal constants, which carry the first one's label
                 self.labels[tensor.node.label] = None
             self.known[key] = value
         return self.known[key]
