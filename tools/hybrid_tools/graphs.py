@@ -88,7 +88,9 @@ class GraphFile:
                 raise MXNetError(f"the shape of {some(unknown)} is unknown; give --input {unknown[0]}:SHAPE")
             graph, draws = lower_graph(self.heads, [(self.variables[name], types[name]) for name in types], False)
         except (MXNetError, ir.ShapeError) as error:
-            raise MXNetError(f"{self.path}: {error}") from None
+            # The "user's line" that ends the message would be this one.
+            reason = str(error).partition("\n  File ")[0].replace("\n  at node", ", at node")
+            raise MXNetError(f"{self.path}: {reason}") from None
         graph = ir.simplify(graph)
         edge = bool(draws) + len(inputs)
         used = {*graph.results, *(operand for node in graph.nodes for operand in node.operands)}

@@ -15,12 +15,13 @@ class Report(NamedTuple):
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they are spelled as strings."""
+    """JSON has no NaN, infinity or bytes, so they are spelled as strings."""
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_strict, value))
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    foreign = isinstance(value, bytes) or (isinstance(value, float) and not math.isfinite(value))
+    return str(value) if foreign else value
 
 
 def spell_shape(shape: Iterable[int]) -> str:

@@ -84,6 +84,9 @@ class Tensor {
     return static_cast<T*>(view_.data);
   }
 
+  // For code that handles any dtype.
+  void* raw_data() const { return view_.data; }
+
   // Throws unless the element type and the shape are this tensor's.
   template <class T>
   void copy_from(const T* values, const Shape& extents) const {

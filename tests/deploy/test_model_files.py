@@ -1,0 +1,136 @@
+"""The file format, on the stored sample that make_sample.py describes. cpp/tests has the same under sanitizers."""
+
+import platform
+import struct
+import subprocess
+import sys
+
+import hybrid_runtime
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import hybrid as mx
+from deploying import SAMPLE, succeeds, tools
+
+CONTENT = SAMPLE.read_bytes()
+DESCRIPTOR = CONTENT.index(b"hybrid\0\0") + 8
+WORDS = struct.unpack_from("<I", CONTENT, DESCRIPTOR - 16)[0] // 8
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the sample holds x86-64 code")
+fuzz = settings(
+    max_examples=200,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.so"
+
+
+def check_sample(model):
+    data = np.tile(np.float32([5, -1, 2]), (4096, 1))
+    for rows in 1, 4096:
+        scores, order, noise = model(data=data[:rows], shift=np.int32([7]))
+        assert scores.asnumpy().tolist() == [[16, 34]] * rows
+        assert order.asnumpy().tolist() == [[1, 2, 0]] * rows
+        assert 0 <= noise.asscalar() < 1
+
+
+def with_word(content, number, value):
+    at = DESCRIPTOR + 8 * number
+    return content[:at] + struct.pack("<q", value) + content[at + 8 :]
+
+
+@on_x86
+def test_format_1_still_runs():
+    assert hybrid_runtime.MODEL_FORMAT == 1, "keep this sample, and add one of the new format"
+    check_sample(mx.deploy.load(SAMPLE))
+
+
+@on_x86
+def test_a_stripped_model_still_runs(path):
+    subprocess.run(["strip", "-o", path, SAMPLE], check=True)
+    check_sample(mx.deploy.load(path))
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        (b"", "is empty"),
+        (b'{"nodes": []}', "is not a compiled model"),
+        (CONTENT[:30], "is cut short"),
+        (CONTENT[:-1], "is cut short"),
+        (with_word(CONTENT, 0, 2), "format 2, which is newer"),
+        (with_word(CONTENT, 5, 1), "checksum does not match"),
+    ],
+    ids=["empty", "json", "header", "cut", "newer", "damaged"],
+)
+def test_bad_files_are_refused(content, text, path):
+    path.write_bytes(content)
+    with pytest.raises(mx.MXNetError, match=f"model.so.* {text}|model.so.* is damaged: its {text}"):
+        mx.deploy.load(path)
+
+
+def test_other_things_than_models_are_refused(path):
+    with pytest.raises(FileNotFoundError, match=r"model\.so"):
+        mx.deploy.load(path)
+    with pytest.raises(mx.MXNetError, match="Is a directory"):
+        mx.deploy.load(path.parent)
+    for program in sys.executable, hybrid_runtime.__file__:
+        with pytest.raises(mx.MXNetError, match="not a compiled model"):
+            mx.deploy.load(program)
+
+
+@on_x86
+def test_a_model_that_this_cpu_cannot_run_can_be_inspected(path):
+    path.write_bytes(CONTENT.replace(b"popcnt", b"future"))
+    hybrid_runtime.seal_model(bytes(path))
+    with pytest.raises(mx.MXNetError, match=r"this CPU lacks \('future'\)"):
+        mx.deploy.load(path)
+    assert "future" in succeeds("inspect", path)
+
+
+@on_x86
+@fuzz
+@given(st.dictionaries(st.integers(0, len(CONTENT) - 1), st.integers(1, 255), min_size=1, max_size=3))
+def test_a_damaged_model_is_refused_or_still_right(path, flips):
+    content = bytearray(CONTENT)
+    for at, bits in flips.items():
+        content[at] ^= bits
+    path.write_bytes(content)
+    try:
+        model = mx.deploy.load(path)
+    except mx.MXNetError:
+        return
+    check_sample(model)
+
+
+@fuzz
+@given(
+    st.dictionaries(
+        st.integers(2, WORDS - 1), st.integers(-2, 12) | st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=2
+    )
+)
+def test_any_descriptor_is_read_or_refused(path, words):
+    """With the checksum made right again, the C++ parser meets the damage, and Python meets what that lets by."""
+    content = CONTENT
+    for number, value in words.items():
+        content = with_word(content, number, value)
+    path.write_bytes(content)
+    hybrid_runtime.seal_model(bytes(path))
+    status, out, err = tools("inspect", path)
+    assert all(line.isprintable() for line in (out + err).split("\n"))
+    assert (status, err) == (0, "") or (status == 2 and "is damaged" in err)
+    try:
+        # It is not run: a forged plan is native code that is wrong.
+        model = mx.deploy.load(path)
+    except mx.MXNetError:
+        return
+    assert status == 0
+    assert repr(model).isprintable()
