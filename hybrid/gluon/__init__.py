@@ -1,6 +1,6 @@
 """Layers, models and the tools that train them."""
 
-from hybrid.gluon import block, contrib, data, loss, model_zoo, nn, parameter, trainer, utils
+from hybrid.gluon import block, contrib, data, loss, model_zoo, nn, parameter, rnn, trainer, utils
 from hybrid.gluon._train_step import TrainStep
 from hybrid.gluon.block import Block, HybridBlock, SymbolBlock
 from hybrid.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
@@ -23,6 +23,7 @@ __all__ = [
     "model_zoo",
     "nn",
     "parameter",
+    "rnn",
     "trainer",
     "utils",
 ]

@@ -1,0 +1,197 @@
+"""Loops and branches over subgraphs, with the attributes that MXNet writes for them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any
+
+import hybrid_ir as ir
+from hybrid._ops.attributes import Count, Ints, Range
+from hybrid._ops.registry import Attrs, Context, ShapeRule, operator
+from hybrid._ops.shape_rules import Found, Known
+from hybrid_ir import Tensor
+
+Natural = Annotated[int, Range(0)]
+Places = Annotated[Ints, Range(0)]
+Outputs = Annotated[int, Range(1, 100_000)]
+# (the context for the body, the state, this step's items) -> (the new state, the outputs)
+Body = Callable[[Context, list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
+
+
+class _Inside(Context):
+    """The context of a body. Each step draws its own numbers, and updates stay here until the caller passes them on."""
+
+    def __init__(self, outer: Context, step: Tensor | None, updates: Mapping[Tensor, Tensor]) -> None:
+        super().__init__(outer.training)
+        self.outer, self.step, self.updates = outer, step, dict(updates)
+
+    def next_key(self) -> Tensor:
+        key = self.outer.next_key()
+        return key if self.step is None else ir.derive_key(key, self.step)
+
+    def current(self, state: Tensor) -> Tensor:
+        return self.updates[state] if state in self.updates else self.outer.current(state)
+
+
+def _loop(
+    body: Body, initial: Sequence[Tensor], sequences: Sequence[Tensor], length: int, context: Context
+) -> list[Tensor]:
+    """The stacked outputs, then the last state. What the body updates, such as running statistics, is state too."""
+    rehearsal = Context(context.training)
+    body(rehearsal, list(initial), [ir.placeholder(x.shape[1:], x.dtype) for x in sequences])
+    updated, count = list(rehearsal.updates), len(initial)
+
+    def step(state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        inside = _Inside(context, items[0], dict(zip(updated, state[count:], strict=True)))
+        new_state, outputs = body(inside, state[:count], items[1:])
+        return new_state + [inside.current(target) for target in updated], outputs
+
+    final, stacked = ir.scan(step, [*initial, *map(context.current, updated)], [ir.iota(length), *sequences], length)
+    for target, value in zip(updated, final[count:], strict=True):
+        context.update(target, value)
+    return stacked + final[:count]
+
+
+def _check_bodies(subgraphs: Sequence[Any], places: Sequence[Ints], outputs: Sequence[int], inputs: int) -> None:
+    found = [(len(body.variables), len(body.heads)) for body in subgraphs]
+    if found != list(zip(map(len, places), outputs, strict=True)) or any(at >= inputs for x in places for at in x):
+        raise ir.ShapeError("its attributes do not match its inputs and subgraphs")
+
+
+def _truth(condition: Tensor) -> Tensor:
+    if condition.size != 1:
+        raise ir.ShapeError(f"the condition must be one element, not of the shape {condition.shape}")
+    return ir.not_equal(condition.reshape(()), 0)
+
+
+def _through_bodies(*names: str) -> ShapeRule:
+    """For operators whose attributes `names` say which input feeds each variable of each body."""
+
+    def rule(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+        found = {}
+        for name, body in zip(names, attrs["subgraphs"], strict=False):
+            if len(attrs[name]) == len(body.variables):
+                shapes = body.infer_shapes([inputs[at] for at in attrs[name]])
+                found |= {at: shape for at, shape in zip(attrs[name], shapes, strict=True) if shape}
+        return found
+
+    return rule
+
+
+def _foreach_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    places, sliced = attrs["in_data_locs"] + attrs["in_state_locs"] + attrs["remain_locs"], len(attrs["in_data_locs"])
+    if sorted(places) != list(range(len(attrs["subgraphs"][0].variables))):
+        return {}
+    rows = [shape and (shape[1:] or (1,)) for shape in inputs[:sliced]]
+    given = dict(zip(places, [*rows, *inputs[sliced:]], strict=False))
+    shapes = attrs["subgraphs"][0].infer_shapes([given.get(at) for at in range(len(places))])
+    return {at: shapes[place] for at, place in enumerate(places) if at >= sliced and shapes[place]}
+
+
+@operator("_foreach", outputs=lambda attrs: attrs["num_outputs"], input_shapes=_foreach_shapes)
+def foreach(
+    *inputs: Tensor,
+    num_args: Count,
+    num_outputs: Outputs,
+    num_out_data: Natural,
+    in_state_locs: Places,
+    in_data_locs: Places,
+    remain_locs: Places,
+    subgraphs: Any,
+    context: Context,
+) -> list[Tensor]:
+    """The operator behind `contrib.foreach`. Its inputs are the data, the states and the rest."""
+    places, sliced = in_data_locs + in_state_locs + remain_locs, len(in_data_locs)
+    _check_bodies(subgraphs, [places], [num_outputs], len(inputs))
+    if sorted(places) != list(range(len(inputs))) or not sliced or num_out_data + len(in_state_locs) != num_outputs:
+        raise ir.ShapeError("its attributes do not match its inputs")
+    edge = sliced + len(in_state_locs)
+
+    def body(inside: Context, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        rows = [item.reshape(item.shape or (1,)) for item in items]
+        placed = dict(zip(places, [*rows, *state, *inputs[edge:]], strict=True))
+        results = subgraphs[0]([placed[at] for at in range(len(places))], inside)
+        return results[num_out_data:], results[:num_out_data]
+
+    return _loop(body, inputs[sliced:edge], inputs[:sliced], inputs[0].shape[0], context)
+
+
+@operator(
+    "_while_loop",
+    outputs=lambda attrs: attrs["num_outputs"],
+    input_shapes=_through_bodies("cond_input_locs", "func_input_locs"),
+)
+def while_loop(
+    *inputs: Tensor,
+    num_args: Count,
+    num_outputs: Outputs,
+    num_out_data: Natural,
+    max_iterations: Count,
+    cond_input_locs: Places,
+    func_input_locs: Places,
+    func_var_locs: Places,
+    subgraphs: Any,
+    context: Context,
+) -> list[Tensor]:
+    """The operator behind `contrib.while_loop`. It takes `max_iterations` steps, and masks those past the end."""
+    _check_bodies(subgraphs, [cond_input_locs, func_input_locs], [1, num_outputs], len(inputs))
+    if num_out_data + len(func_var_locs) != num_outputs or max(func_var_locs, default=0) >= len(func_input_locs):
+        raise ir.ShapeError("its attributes do not match its inputs")
+    looping = [func_input_locs[at] for at in func_var_locs]
+    initial = [inputs[at] for at in looping]
+
+    def arguments(places: Ints, values: Sequence[Tensor]) -> list[Tensor]:
+        current = dict(zip(looping, values, strict=True))
+        return [current.get(at, inputs[at]) for at in places]
+
+    def body(inside: Context, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        *values, running = state
+        running = running & _truth(subgraphs[0](arguments(cond_input_locs, values), inside)[0])
+        # A masked step runs on the first values, since the last ones may be where the body gives NaN.
+        safe = [ir.where(running, x, ir.stop_gradient(first)) for x, first in zip(values, initial, strict=True)]
+        before = dict(inside.updates)
+        results = subgraphs[1](arguments(func_input_locs, safe), inside)
+        inside.updates |= {target: ir.where(running, inside.updates[target], old) for target, old in before.items()}
+        for new, old in zip(results[num_out_data:], values, strict=True):
+            if new.type != old.type:
+                raise ir.ShapeError(f"a loop variable changes from {old.type} to {new.type}")
+        values = [ir.where(running, new, old) for new, old in zip(results[num_out_data:], values, strict=True)]
+        return [*values, running], [ir.where(running, output, 0) for output in results[:num_out_data]]
+
+    return _loop(body, [*initial, ir.constant(True)], [], max_iterations, context)[:-1]
+
+
+@operator(
+    "_cond",
+    outputs=lambda attrs: attrs["num_outputs"],
+    input_shapes=_through_bodies("cond_input_locs", "then_input_locs", "else_input_locs"),
+)
+def cond(
+    *inputs: Tensor,
+    num_args: Count,
+    num_outputs: Outputs,
+    cond_input_locs: Places,
+    then_input_locs: Places,
+    else_input_locs: Places,
+    subgraphs: Any,
+    context: Context,
+) -> list[Tensor]:
+    """The operator behind `contrib.cond`. It computes both branches, and keeps one."""
+    places = [cond_input_locs, then_input_locs, else_input_locs]
+    _check_bodies(subgraphs, places, [1, num_outputs, num_outputs], len(inputs))
+    chosen = _truth(subgraphs[0]([inputs[at] for at in cond_input_locs], context)[0])
+
+    def branch(body: Any, places: Ints, taken: Tensor) -> list[Tensor]:
+        # The selection keeps a NaN in the other branch out of the gradient.
+        sources = [(inputs[at], context.current(inputs[at])) for at in places]
+        gated = {ir.where(taken, value, ir.stop_gradient(value)): source for source, value in sources}
+        inside = _Inside(context, None, {})
+        results: list[Tensor] = body(list(gated), inside)
+        for target, value in inside.updates.items():
+            if target in gated:
+                context.update(gated[target], ir.where(taken, value, context.current(gated[target])))
+        return results
+
+    pairs = list(zip(branch(subgraphs[1], places[1], chosen), branch(subgraphs[2], places[2], ~chosen), strict=True))
+    for first, second in pairs:
+        if first.type != second.type:
+            raise ir.ShapeError(f"one branch gives {first.type}, and the other {second.type}")
+    return [ir.where(chosen, first, second) for first, second in pairs]

@@ -1,0 +1,110 @@
+"""`Custom`: an operator written in Python, which a compiled graph reaches by a host call."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._ops.registry import Attrs, Context, operator
+from hybrid._ops.shape_rules import Found, Known
+from hybrid.base import MXNetError
+from hybrid_ir import Array, Tensor
+
+PROPERTIES: dict[str, Callable[..., Any]] = {}
+# Forward calls of one node that can await their backward call.
+MAX_WAITING = 1024
+
+
+def _describe(attrs: Attrs) -> Any:
+    """The user's `CustomOpProp`."""
+    if attrs["op_type"] not in PROPERTIES:
+        raise MXNetError(f"no custom operator is registered as {attrs['op_type']!r}; see operator.register")
+    return PROPERTIES[attrs["op_type"]](**{name: value for name, value in attrs.items() if name != "op_type"})
+
+
+def _input_names(attrs: Attrs) -> Sequence[str]:
+    described = _describe(attrs)
+    return [*described.list_arguments(), *described.list_auxiliary_states()]
+
+
+def _input_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    if not inputs[0]:
+        return {}
+    described = _describe(attrs)
+    arguments, _, *states = described.infer_shape([list(x or ()) for x in inputs[: len(described.list_arguments())]])
+    return dict(enumerate(map(tuple, itertools.chain(arguments, *states))))
+
+
+class _Host:
+    """Runs one node. Each call has its own `CustomOp`, which backward finds by a ticket, as it may have kept values."""
+
+    def __init__(self, described: Any, inputs: Sequence[ir.TensorType], training: bool) -> None:
+        self.described, self.training = described, training
+        self.arguments = inputs[: len(described.list_arguments())]
+        self.shapes, self.dtypes = [list(x.shape) for x in self.arguments], [x.dtype.type for x in self.arguments]
+        wanted, shapes = described.infer_shape([list(shape) for shape in self.shapes])[:2]
+        if list(map(list, wanted)) != self.shapes:
+            raise ir.ShapeError(f"its infer_shape wants inputs of the shapes {wanted}")
+        dtypes = described.infer_type(list(self.dtypes))[1]
+        self.outputs = [ir.TensorType(tuple(map(int, x)), np.dtype(t)) for x, t in zip(shapes, dtypes, strict=True)]
+        self._tickets = itertools.count()
+        self._waiting: dict[int, Any] = {}
+        self._latest: dict[int, Any] = {}
+
+    def forward(self, *values: Array) -> list[Array]:
+        from hybrid import autograd, cpu, nd
+
+        count, ticket = len(self.arguments), next(self._tickets)
+        instance = self.described.create_operator(cpu(), self.shapes, self.dtypes)
+        if self.training or autograd.is_recording():
+            self._waiting[ticket] = instance
+            self._waiting.pop(ticket - MAX_WAITING, None)
+        with autograd.pause(self.training):
+            given = [nd.array(value, dtype=value.dtype) for value in values]
+            outputs = [nd.zeros(shape, dtype=dtype) for shape, dtype in self.outputs]
+            instance.forward(self.training, ["write"] * len(outputs), given[:count], outputs, given[count:])
+        return [np.array(ticket, "int64"), *(array.asnumpy() for array in (*outputs, *given[count:]))]
+
+    def backward(self, ticket: Array, *values: Array) -> list[Array]:
+        from hybrid import autograd, nd
+
+        number = int(ticket)
+        if number in self._waiting:
+            self._latest = {number: self._waiting.pop(number)}
+        if (instance := self._latest.get(number)) is None:
+            raise MXNetError(
+                f"a custom operator's backward came too late: it can follow the last {MAX_WAITING} forward calls,"
+                " and be repeated only for the latest of them"
+            )
+        with autograd.pause(self.training):
+            given = iter([nd.array(value, dtype=value.dtype) for value in values])
+            seeds, outputs, inputs = ([next(given) for _ in x] for x in (self.outputs, self.outputs, self.arguments))
+            grads = [array.zeros_like() for array in inputs]
+            instance.backward(["write"] * len(grads), seeds, inputs, outputs, grads, list(given))
+        return [grad.asnumpy() for grad in grads]
+
+    def gradient(self, grads: ir.Gradients, results: Sequence[Tensor], operands: Sequence[Tensor]) -> ir.Gradients:
+        count, edge = len(self.arguments), 1 + len(self.outputs)
+        seeds = [ir.zeros_like(x) if g is None else g for g, x in zip(grads[1:edge], results[1:edge], strict=True)]
+        call = ir.Callback(self.backward, tuple(self.arguments))
+        found = call.apply(results[0], *seeds, *results[1:edge], *operands[:count], *results[edge:])
+        return [*found, *[None] * (len(operands) - count)]
+
+
+@operator(
+    "Custom",
+    used_inputs=_input_names,
+    outputs=lambda attrs: len(_describe(attrs).list_outputs()),
+    input_shapes=_input_shapes,
+)
+def custom(*inputs: Tensor, op_type: str, context: Context, **arguments: str) -> Sequence[Tensor]:
+    """Run the operator that `operator.register(op_type)` named. Other keywords reach its constructor as strings."""
+    host = _Host(_describe({"op_type": op_type, **arguments}), [x.type for x in inputs], context.training)
+    count = len(host.arguments)
+    types = (ir.TensorType((), np.dtype("int64")), *host.outputs, *(state.type for state in inputs[count:]))
+    _, *results = ir.Callback(host.forward, types, host.gradient).apply(*map(context.current, inputs))
+    for state, value in zip(inputs[count:], results[len(host.outputs) :], strict=True):
+        context.update(state, value)
+    return results[: len(host.outputs)]

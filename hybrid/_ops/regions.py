@@ -1,0 +1,131 @@
+"""Pooling over regions of interest. A region is a row `(image, left, top, right, bottom)`."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, NamedTuple
+
+import hybrid_ir as ir
+from hybrid._ops import formulas
+from hybrid._ops.attributes import Ints, Range
+from hybrid._ops.registry import operator
+from hybrid_ir import Tensor
+
+Size = Annotated[Ints, Range(1)]
+# Adaptive samples lie more than half a pixel apart, so no more than these can touch one pixel.
+_SAMPLES_NEAR_A_PIXEL = 6
+
+
+def _check(data: Tensor, rois: Tensor, pooled_size: Ints) -> None:
+    formulas.require_rank("data", data, 4, 4)
+    formulas.same_dtype(data, rois)
+    if rois.ndim != 2 or rois.shape[1] != 5 or len(pooled_size) != 2:
+        raise ir.ShapeError(f"rois {rois.shape} must be rows of five, and pooled_size {pooled_size} two numbers")
+
+
+def _each_region(function: Callable[..., Tensor], data: Tensor, rois: Tensor, *per_region: Tensor) -> Tensor:
+    """`function(image, *rows of per_region)`, one region at a time, which bounds the memory."""
+
+    def step(state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return [], [function(ir.take(data, items[0], 0), *items[1:])]
+
+    return ir.scan(step, [], [formulas.as_index(rois[:, 0]), *per_region], rois.shape[0])[1][0]
+
+
+def _without_strays(pooled: Tensor, data: Tensor, rois: Tensor) -> Tensor:
+    image = rois[:, 0, None, None, None]
+    return ir.where((image >= 0) & (image < data.shape[0]), pooled, 0)
+
+
+class _Bins(NamedTuple):
+    """The bins of all regions along one axis. Tensors are `(regions, bins, 1, 1)` or broadcast to that."""
+
+    start: Tensor
+    size: Tensor
+    extent: int
+
+    def _share(self, sample: Tensor, pixel: Tensor) -> Tensor:
+        inside = (sample >= -1) & (sample <= self.extent) & (pixel < self.extent)
+        return ir.where(inside, ir.maximum(1 - abs(sample.clip(0, self.extent - 1) - pixel), 0), 0)
+
+    def taps(self, samples: int) -> tuple[Tensor, Tensor]:
+        """The pixels that each bin reads and their weights, as `(regions, bins, taps)`."""
+        sample = self.start + (ir.iota((samples, 1), self.size.dtype) + 0.5) * self.size / samples
+        pixel = ir.floor(sample.clip(0, self.extent - 1)) + ir.iota(2, sample.dtype)
+        shape = (*pixel.shape[:2], 2 * samples)
+        index = formulas.as_index(pixel).clip(0, self.extent - 1)
+        return index.reshape(shape), (self._share(sample, pixel) / samples).reshape(shape)
+
+    def weights(self) -> Tensor:
+        """The weight of every pixel in each bin, with about one sample a pixel: `(regions, bins, extent)`."""
+        samples = ir.maximum(ir.elementwise("ceil", self.size), 1)
+        spacing, pixel = self.size / samples, ir.iota((self.extent, 1), self.size.dtype)
+        first = ir.where(samples > 1, ir.maximum(ir.floor((pixel - 1 - self.start) / spacing - 0.5), 0), 0)
+        number = first + ir.iota(_SAMPLES_NEAR_A_PIXEL, pixel.dtype)
+        shares = self._share(self.start + (number + 0.5) * spacing, pixel)
+        return ir.where(number < samples, shares / samples, 0).sum(3)
+
+
+@operator("_contrib_ROIAlign")
+def roi_align(
+    data: Tensor,
+    rois: Tensor,
+    *,
+    pooled_size: Size,
+    spatial_scale: float,
+    sample_ratio: int = -1,
+    position_sensitive: bool = False,
+    aligned: bool = False,
+) -> Tensor:
+    """Average bilinear samples over a grid of bins in each region.
+
+    A bin takes `sample_ratio` samples along each axis, or about one a pixel. `aligned` shifts regions by half a pixel.
+    With `position_sensitive`, each bin reads channels of its own.
+    """
+    _check(data, rois, pooled_size)
+    batch, channels, height, width = data.shape
+    rois = ir.stop_gradient(rois)
+    edges = rois[:, 1:, None, None, None] * spatial_scale - (0.5 if aligned else 0)
+
+    def bins(low: Tensor, high: Tensor, count: int, extent: int) -> _Bins:
+        size = (high - low if aligned else ir.maximum(high - low, 1)) / count
+        return _Bins(low + ir.iota((count, 1, 1), data.dtype) * size, size, extent)
+
+    down = bins(edges[:, 1], edges[:, 3], pooled_size[0], height)
+    across = bins(edges[:, 0], edges[:, 2], pooled_size[1], width)
+    if sample_ratio > 0:
+        (y, y_weight), (x, x_weight) = down.taps(sample_ratio), across.taps(sample_ratio)
+        image = formulas.as_index(rois[:, 0, None, None, None, None]).clip(0, batch - 1)
+        index = (image * height + y[:, :, None, :, None]) * width + x[:, None, :, None, :]
+        weight = y_weight[:, :, None, :, None] * x_weight[:, None, :, None, :]
+        pixels = ir.take(formulas.rows(data.moveaxis(1, -1), 3), index, 0)
+        pooled = (pixels * weight.expand_dims(-1)).sum((3, 4)).moveaxis(-1, 1)
+    else:
+        pooled = _each_region(lambda image, y, x: y @ (image @ x.mT), data, rois, down.weights(), across.weights())
+    if position_sensitive:
+        cells = math.prod(pooled_size)
+        if channels % cells:
+            raise ir.ShapeError(f"{channels} channels do not divide among {cells} bins")
+        spread = pooled.reshape((rois.shape[0], channels // cells, cells, cells))
+        pooled = formulas.gather(spread, ir.iota((1, 1, 1, cells)), 2).reshape((*spread.shape[:2], *pooled_size))
+    return _without_strays(pooled, data, rois)
+
+
+@operator("ROIPooling")
+def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Size, spatial_scale: float) -> Tensor:
+    """The maximum over each of a grid of bins in each region, whose edges round to pixels. An empty bin gives 0."""
+    _check(data, rois, pooled_size)
+    edges = formulas.round_half_away(ir.stop_gradient(rois)[:, 1:, None, None] * spatial_scale)
+
+    def members(low: Tensor, high: Tensor, count: int, extent: int) -> Tensor:
+        size, number = ir.maximum(high - low + 1, 1) / count, ir.iota((count, 1), data.dtype)
+        pixel = ir.iota(extent, data.dtype) - low
+        return (pixel >= ir.floor(number * size)) & (pixel < ir.elementwise("ceil", (number + 1) * size))
+
+    def pool(image: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        by_row = formulas.first_max(ir.where(columns, image[:, :, None], -math.inf), (3,))[..., 0]
+        largest = formulas.first_max(ir.where(rows[..., None], by_row[:, None], -math.inf), (2,))[:, :, 0]
+        return ir.where(rows.max(1, keepdims=True) & columns.max(1), largest, 0)
+
+    rows = members(edges[:, 1], edges[:, 3], pooled_size[0], data.shape[2])
+    columns = members(edges[:, 0], edges[:, 2], pooled_size[1], data.shape[3])
+    return _without_strays(_each_region(pool, data, rois, rows, columns), data, rois)

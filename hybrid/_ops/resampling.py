@@ -1,0 +1,182 @@
+"""Operators that read feature maps `(batch, channels, height, width)` at other positions."""
+
+import functools
+from typing import Annotated, Literal
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._ops import formulas
+from hybrid._ops.attributes import Count, Hint, Ints, Range
+from hybrid._ops.convolution import deconvolution
+from hybrid._ops.registry import Attrs, operator
+from hybrid._ops.shape_rules import Found, Known
+from hybrid_ir import Tensor
+
+ResizeMode = Literal["size", "like", "odd_scale", "to_even_down", "to_even_up", "to_odd_down", "to_odd_up"]
+
+
+def _bilinear_kernel(scale: int) -> Ints:
+    return (2 * scale - scale % 2,) * 2
+
+
+def _upsampling_weight(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    return {"weight": (inputs[0][1], 1, *_bilinear_kernel(attrs["scale"]))} if inputs[0] else {}
+
+
+def _repeated(data: Tensor, height: int, width: int) -> Tensor:
+    batch, channels, rows, columns = data.shape
+    if not rows or not columns or height % rows or width % columns:
+        raise ir.ShapeError(f"{data.shape} does not scale to {height} by {width} pixels by a whole factor")
+    spread = data[:, :, :, None, :, None].broadcast_to((batch, channels, rows, height // rows, columns, width // columns))
+    return spread.reshape((batch, channels, height, width))
+
+
+@operator(
+    "UpSampling",
+    used_inputs=lambda attrs: ("data", "weight") if attrs["sample_type"] == "bilinear" else (),
+    input_shapes=_upsampling_weight,
+)
+def upsampling(
+    *inputs: Tensor,
+    scale: Count,
+    num_filter: int = 0,
+    sample_type: Literal["nearest", "bilinear"],
+    multi_input_mode: Literal["concat", "sum"] = "concat",
+    num_args: Count = 1,
+    workspace: Hint = 512,
+) -> Tensor:
+    """Enlarge by a whole factor.
+
+    `nearest` repeats the pixels of each input up to the first one's new size, and joins the results. `bilinear` is a
+    transposed convolution of each channel with the second input, which `init.Bilinear` fills.
+    """
+    for data in inputs:
+        formulas.require_rank("an input", data, 4, 4)
+    channels, height, width = inputs[0].shape[1:]
+    if sample_type == "bilinear":
+        if len(inputs) != 2 or num_filter not in (0, channels):
+            raise ir.ShapeError(f"bilinear takes data and a weight, and num_filter must be {channels}")
+        return deconvolution(
+            inputs[0],
+            inputs[1],
+            kernel=_bilinear_kernel(scale),
+            stride=(scale, scale),
+            pad=(scale // 2,) * 2,
+            num_filter=channels,
+            num_group=channels,
+        )
+    enlarged = [_repeated(data, height * scale, width * scale) for data in inputs]
+    return ir.concat(enlarged, 1) if multi_input_mode == "concat" else functools.reduce(Tensor.__add__, enlarged)
+
+
+def _stretched(data: Tensor, axis: int, extent: int, align_corners: bool) -> Tensor:
+    source = data.shape[axis]
+    if extent == source:
+        return data
+    position = ir.iota(extent, data.dtype)
+    if align_corners:
+        position = position * ((source - 1) / (extent - 1) if extent > 1 else 0)
+    else:
+        position = ir.maximum((position + 0.5) * (source / extent) - 0.5, 0)
+    before = position.astype("int32")
+    share = formulas.along(position - before.astype(data.dtype), axis, 4)
+    return ir.take(data, before, axis) * (1 - share) + ir.take(data, before + 1, axis) * share
+
+
+def _new_extent(mode: ResizeMode, extent: int, wanted: int, scale: float | None) -> int:
+    if mode.startswith("to_"):
+        fits = extent % 2 == ("odd" in mode)
+        return extent if fits else extent + (1 if mode.endswith("up") else -1)
+    if scale is None:
+        if mode == "odd_scale":
+            raise ir.ShapeError("the mode odd_scale needs scale_height and scale_width")
+        return wanted
+    odd = extent % 2 if mode == "odd_scale" else 0
+    return int(np.float32(scale) * np.float32(extent - odd)) + odd
+
+
+@operator(
+    "_contrib_BilinearResize2D", used_inputs=lambda attrs: ("data", "like") if attrs["mode"] == "like" else ("data",)
+)
+def bilinear_resize(
+    data: Tensor,
+    like: Tensor | None = None,
+    *,
+    height: Count = 1,
+    width: Count = 1,
+    scale_height: Annotated[float, Range(0, 1e9)] | None = None,
+    scale_width: Annotated[float, Range(0, 1e9)] | None = None,
+    mode: ResizeMode = "size",
+    align_corners: bool = True,
+) -> Tensor:
+    """Resize to `height` and `width`, by the scales, to the size of `like`, or to the nearest even or odd size."""
+    formulas.require_rank("data", data, 4, 4)
+    if like is None:
+        height = _new_extent(mode, data.shape[2], height, scale_height)
+        width = _new_extent(mode, data.shape[3], width, scale_width)
+    else:
+        formulas.require_rank("like", like, 4, 4)
+        height, width = like.shape[2:]
+    if not height or not width:
+        raise ir.ShapeError(f"the result would have {height} by {width} pixels")
+    wide = _stretched(formulas.widened(data), 3, width, align_corners)
+    return _stretched(wide, 2, height, align_corners).astype(data.dtype)
+
+
+@operator("BilinearSampler")
+def bilinear_sampler(data: Tensor, grid: Tensor, *, cudnn_off: Hint = None) -> Tensor:
+    """Read `data` at the points `grid` `(batch, 2, height, width)`: x then y, from -1 to 1, with zeros outside."""
+    formulas.require_rank("data", data, 4, 4)
+    formulas.require_rank("grid", grid, 4, 4)
+    batch, channels, height, width = data.shape
+    formulas.require_shape("grid", grid, (batch, 2, *grid.shape[2:]))
+    points = grid.reshape((batch, 2, grid.shape[2] * grid.shape[3]))
+
+    def neighbours(coordinate: Tensor, extent: int) -> list[tuple[Tensor, Tensor, Tensor]]:
+        position = (coordinate + 1) * ((extent - 1) / 2)
+        low = ir.floor(position)
+        pairs = (low, 1 - (position - low)), (low + 1, position - low)
+        return [(formulas.as_index(at), share, (at >= 0) & (at < extent)) for at, share in pairs]
+
+    pixels = data.reshape((batch, channels, height * width))
+    corners = [
+        ir.where(has_y & has_x, formulas.gather(pixels, y * width + x, 2), 0) * (y_share * x_share)
+        for y, y_share, has_y in neighbours(points[:, 1:], height)
+        for x, x_share, has_x in neighbours(points[:, :1], width)
+    ]
+    return functools.reduce(Tensor.__add__, corners).reshape((batch, channels, *grid.shape[2:]))
+
+
+@operator("GridGenerator")
+def grid_generator(
+    data: Tensor, *, transform_type: Literal["affine", "warp"], target_shape: Ints = (0, 0)
+) -> Tensor:
+    """A grid for `BilinearSampler`, from affine matrices `(batch, 6)` or from a flow in pixels `(batch, 2, h, w)`."""
+    if transform_type == "warp":
+        formulas.require_rank("data", data, 4, 4)
+        formulas.require_shape("data", data, (data.shape[0], 2, *data.shape[2:]))
+        target_shape = data.shape[2:]
+    elif data.shape[1:] != (6,) or len(target_shape) != 2 or min(target_shape) < 1:
+        raise ir.ShapeError(f"affine takes rows of 6 and a positive target_shape, not {target_shape}")
+    height, width = target_shape
+    x, y = ir.iota((1, width), data.dtype), ir.iota((height, 1), data.dtype)
+    x_step, y_step = 2 / max(width - 1, 1), 2 / max(height - 1, 1)
+    if transform_type == "warp":
+        return ir.stack([(data[:, 0] + x) * x_step - 1, (data[:, 1] + y) * y_step - 1], 1)
+    matrix = data.reshape((data.shape[0], 2, 3, 1, 1))
+    return matrix[:, :, 0] * (x * x_step - 1) + matrix[:, :, 1] * (y * y_step - 1) + matrix[:, :, 2]
+
+
+@operator("SpatialTransformer", input_shapes=lambda attrs, inputs, outputs: {"loc": ((inputs[0] or (0,))[0], 6)})
+def spatial_transformer(
+    data: Tensor,
+    loc: Tensor,
+    *,
+    target_shape: Ints = (0, 0),
+    transform_type: Literal["affine"],
+    sampler_type: Literal["bilinear"],
+    cudnn_off: Hint = None,
+) -> Tensor:
+    """`BilinearSampler` on the grid that the affine matrices `loc` give."""
+    return bilinear_sampler(data, grid_generator(loc, transform_type=transform_type, target_shape=target_shape))

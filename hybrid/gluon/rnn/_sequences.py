@@ -1,0 +1,59 @@
+"""Sequences as one array or as a list of steps, and their first states."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from hybrid import ndarray, symbol
+from hybrid.symbol import _tracing
+
+
+def frontend(value: Any) -> Any:
+    first = value[0] if isinstance(value, list | tuple) else value
+    return symbol if isinstance(first, symbol.Symbol) else ndarray
+
+
+def time_axis(layout: str) -> int:
+    if layout.find("T") not in (0, 1) or layout.find("N") not in (0, 1):
+        raise ValueError(f"layout must begin with TN or NT, not be {layout!r}")
+    return layout.find("T")
+
+
+def steps_of(inputs: Any, length: int | None, axis: int) -> list[Any]:
+    if isinstance(inputs, list | tuple):
+        found = len(inputs)
+    else:
+        found = length if length and frontend(inputs) is symbol else inputs.shape[axis]
+    if length not in (None, found):
+        raise ValueError(f"length is {length}, but the sequence has {found} steps")
+    if isinstance(inputs, list | tuple):
+        return list(inputs)
+    parts = frontend(inputs).split(inputs, axis=axis, num_outputs=found, squeeze_axis=True)
+    return [parts] if found == 1 else list(parts)
+
+
+def joined(steps: Any, axis: int) -> Any:
+    return frontend(steps).stack(*steps, axis=axis) if isinstance(steps, list | tuple) else steps
+
+
+def in_form(outputs: Any, length: int, axis: int, merge: bool | None, valid_length: Any) -> Any:
+    """Zero past `valid_length`; one array if `merge`, a list if it is False, and as they are if it is None."""
+    if merge is None:
+        merge = not isinstance(outputs, list | tuple)
+    if valid_length is not None:
+        outputs = frontend(outputs).SequenceMask(
+            joined(outputs, axis), valid_length, use_sequence_length=True, axis=axis
+        )
+    return joined(outputs, axis) if merge else steps_of(outputs, length, axis)
+
+
+def zero_states(block: Any, sample: Any, batch_axis: int) -> list[Any]:
+    """The first states of `block` for the batch `sample`. In a graph, the batch size is left to shape inference."""
+    if frontend(sample) is ndarray:
+        states = block.begin_state(sample.shape[batch_axis], func=ndarray.zeros, ctx=sample.context, dtype=sample.dtype)
+    else:
+        states = block.begin_state(0, func=symbol.zeros, **({"dtype": sample.dtype} if _tracing.current.trace else {}))
+    return list(states)
+
+
+def make_state(func: Callable[..., Any], name: str, info: Mapping[str, Any] | None, more: Mapping[str, Any]) -> Any:
+    return func(name=name, **{key: value for key, value in {**(info or {}), **more}.items() if key != "__layout__"})
