@@ -1,12 +1,13 @@
 """Atomic writing, and naming what a mistaken file really is."""
 
 import contextlib
+import json
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 PathLike = str | os.PathLike[str]
 
@@ -33,27 +34,78 @@ def identify(start: bytes) -> str | None:
     return next((kind for signature, kind in _SIGNATURES.items() if text.startswith(signature)), None)
 
 
+def parse_json(content: bytes) -> Any:
+    """JSON in any Unicode encoding. The message of a ValueError completes "the file is ..."."""
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+    except ValueError as error:
+        if content.startswith(b"\x12\x01\0\0"):
+            reason = "a .params file, not JSON"
+        elif content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and content.count(b"{") > content.count(b"}"):
+            reason = f"cut short, probably by a failed download: {error}"
+        else:
+            reason = identify(content) or f"not valid JSON: {error}"
+        raise ValueError(reason) from None
+
+
 def printable(text: str) -> str:
     """`text` with control characters escaped, so that a name from a file cannot drive the terminal."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+class Replacement:
+    """The next content of `path`, written to `file` beside it. Until `commit`, the path keeps what it had."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = os.fspath(path)
+        self._target = target = Path(os.path.realpath(path))
+        self._temporary = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
+        # A pipe or a device has no content to keep, and renaming over it would destroy it.
+        self._direct = os.path.exists(path) and not os.path.isfile(path)
+        with self.naming_errors():
+            self.file: BinaryIO = open(path, "wb") if self._direct else open(self._temporary, "xb")  # noqa: SIM115
+
+    @contextlib.contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """Make a failure name the path that the user gave."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno and error.filename in (None, str(self._temporary)):
+                raise OSError(error.errno, error.strerror, self._path) from None
+            raise
+
+    def finish(self) -> None:
+        """Put everything on disk, which is the last step that a full disk can fail."""
+        with self.naming_errors(), self.file:
+            self.file.flush()
+            if not self._direct:
+                os.fsync(self.file.fileno())
+
+    def commit(self) -> None:
+        if not self._direct:
+            with self.naming_errors():
+                if self._target.exists():
+                    shutil.copymode(self._target, self._temporary)
+                os.replace(self._temporary, self._target)
+
+    def discard(self) -> None:
+        """Drop whatever has not been committed."""
+        with contextlib.suppress(OSError):  # closing flushes, and fails again on a full disk
+            self.file.close()
+        self._temporary.unlink(missing_ok=True)
+
+
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Write beside `path`, and replace it only once everything is on disk."""
-    target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
+    replacement = Replacement(path)
     try:
-        with open(temporary, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, temporary)
-        os.replace(temporary, target)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(temporary)):
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-        raise
+        with replacement.naming_errors():
+            yield replacement.file
+        replacement.finish()
+        replacement.commit()
     finally:
-        temporary.unlink(missing_ok=True)
+        replacement.discard()

@@ -25,7 +25,8 @@ def read_idx(path: PathLike) -> Array:
         try:
             return _parse(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file)
         except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise MXNetError(f"cannot read {os.fspath(path)!r} as IDX: {error}") from None
+            reason = "it is cut short, probably by a failed download" if isinstance(error, EOFError) else error
+            raise MXNetError(f"cannot read {os.fspath(path)!r} as IDX: {reason}") from None
 
 
 def read_labelled_images(images_path: PathLike, labels_path: PathLike) -> tuple[Array, Array]:

@@ -28,10 +28,12 @@ def trace_block(net: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Inferen
     from hybrid.gluon._trace import trace_function
 
     arguments = _as_ndarrays(list(inputs))
+    if not (arrays := list(_flatten(arguments))):
+        raise TypeError(f"the example inputs must hold an NDArray or a NumPy array, not only {inputs!r:.100}")
     traced = trace_function(net, arguments, False)
     weights = [parameter.data()._data for parameter in traced.parameters]
     inference = Inference(traced.graph, traced.draws, weights, traced.input_names, traced.output_names)
-    return inference, list(_flatten(arguments))
+    return inference, arrays
 
 
 def _as_ndarrays(value: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from hybrid._files import printable
+
 __all__ = ["MXNetError", "integer_types", "numeric_types", "string_types"]
 
 string_types = (str,)
@@ -11,3 +13,7 @@ numeric_types = (float, int, np.generic)
 
 class MXNetError(RuntimeError):
     """An operator, a graph or a file was refused."""
+
+    def __str__(self) -> str:
+        """Messages quote names from files, which must not drive the terminal."""
+        return "\n".join(map(printable, super().__str__().split("\n")))

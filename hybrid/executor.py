@@ -9,6 +9,7 @@ import numpy as np
 
 from hybrid import autograd, ndarray
 from hybrid._engine.program import Program
+from hybrid._files import printable
 from hybrid.base import MXNetError
 from hybrid.context import Context
 from hybrid.ndarray.ndarray import NDArray
@@ -128,13 +129,15 @@ class Executor:
 def _by_name(arrays: Arrays, names: Sequence[str], what: str, optional: bool = False) -> Named:
     if not isinstance(arrays, Mapping):
         if len(arrays) != len(names):
-            raise ValueError(f"{what} must hold an array for each of ({', '.join(names)}), but has {len(arrays)}")
+            raise ValueError(
+                f"{what} must hold an array for each of ({printable(', '.join(names))}), but has {len(arrays)}"
+            )
         arrays = dict(zip(names, arrays, strict=True))
     for name in names:
         if arrays.get(name) is None and not optional:
-            raise ValueError(f"{what} lacks an array for {name}")
+            raise ValueError(f"{what} lacks an array for {printable(name)}")
         if not isinstance(arrays.get(name), NDArray | None):
-            raise TypeError(f"{what}: {name} must be an NDArray, not {type(arrays[name]).__name__}")
+            raise TypeError(f"{what}: {printable(name)} must be an NDArray, not {type(arrays[name]).__name__}")
     return {name: arrays[name] for name in names if arrays.get(name) is not None}
 
 

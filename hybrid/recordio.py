@@ -1,9 +1,12 @@
 """MXNet's RecordIO files (`.rec`, with an optional `.idx`), and the header that image records carry."""
 
+import contextlib
 import io
 import numbers
 import os
 import struct
+import sys
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,7 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hybrid import _pixels
-from hybrid._files import PathLike, identify
+from hybrid._files import PathLike, Replacement, identify
 from hybrid._sampling import one_of
 from hybrid.base import MXNetError
 from hybrid_ir import Array
@@ -26,10 +29,61 @@ _LENGTH_BITS = 29
 _HEADER = struct.Struct("<IfQQ")
 
 
+class _Output:
+    """The files that one writer is making. They take the place of the old ones when it ends well."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self._process, self._earlier_error = os.getpid(), getattr(sys, "last_value", None)
+        self.files: list[Replacement] = []
+        with self._or_discard():
+            self.files.extend(map(Replacement, paths))
+
+    @contextlib.contextmanager
+    def _or_discard(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.end(keep=False)
+            raise
+
+    def append(self, *contents: bytes | bytearray) -> None:
+        """Add each content to its file. Half a record is of no use, so a failure ends the writing."""
+        if os.getpid() != self._process:
+            raise MXNetError("a RecordIO writer belongs to the process that opened it")
+        with self._or_discard():
+            for replacement, content in zip(self.files, contents, strict=False):
+                # Past the buffer, so that a forked child has nothing to flush a second time.
+                rest = memoryview(content)
+                with replacement.naming_errors():
+                    while rest:
+                        rest = rest[os.write(replacement.file.fileno(), rest) :]
+
+    def end(self, keep: bool) -> None:
+        files, self.files = self.files, []
+        if os.getpid() != self._process:
+            return
+        try:
+            for step in (Replacement.finish, Replacement.commit) if keep else ():
+                for replacement in files:
+                    step(replacement)
+        finally:
+            for replacement in files:
+                replacement.discard()
+
+    def end_unclosed(self) -> None:
+        """MXNet's scripts, im2rec among them, never close their writers. Keep their work unless they crashed."""
+        crashed = getattr(sys, "last_value", self._earlier_error) is not self._earlier_error
+        self.end(keep=not crashed or hasattr(sys, "ps1"))
+
+
 class MXRecordIO:
-    """Reads (`flag='r'`) or writes (`'w'`) records in order. Readers can be pickled and survive `fork`."""
+    """Reads (`flag='r'`) or writes (`'w'`) records in order. Readers can be pickled and survive `fork`.
+
+    A writer replaces the file when it is closed or dropped. If it fails or is killed first, the old file stays.
+    """
 
     _file: io.FileIO | None = None
+    _output: _Output | None = None
 
     def __init__(self, uri: PathLike, flag: str) -> None:
         one_of(("r", "w"), "flag", flag)
@@ -38,42 +92,60 @@ class MXRecordIO:
 
     @property
     def is_open(self) -> bool:
-        return self._file is not None
+        return self._file is not None or bool(self._output and self._output.files)
 
     def open(self) -> None:
-        """Start at the first record. A writer empties the file."""
+        """Start at the first record. A writer starts an empty file."""
         self.close()
-        self._file, self._position = io.FileIO(self.uri, self.flag), 0
+        self._position = 0
+        if self.writable:
+            self._output = _Output(self._paths())
+            weakref.finalize(self, self._output.end_unclosed)
+        else:
+            self._file = io.FileIO(self.uri)
+
+    def _paths(self) -> list[str]:
+        return [self.uri]
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        file, output, self._file, self._output = self._file, self._output, None, None
+        if file is not None:
+            file.close()
+        if output is not None:
+            output.end(keep=True)
 
     def reset(self) -> None:
         """Open the file anew."""
         self.open()
 
     def __del__(self) -> None:
-        self.close()
+        if self._file is not None:
+            self._file.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *details: object) -> None:
+        if kind is not None and self._output is not None:
+            self._output.end(keep=False)
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
         if self.writable and self.is_open:
             raise TypeError(f"cannot copy the open writer of {self.uri!r}")
-        return {**vars(self), "_file": self.is_open}
+        return {**vars(self), "_file": self.is_open, "_output": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _file=io.FileIO(state["uri"]) if state["_file"] else None)
 
     def write(self, buf: bytes) -> None:
         """Append a record of less than 512 MiB."""
-        file, record = self._opened("w"), memoryview(buf).cast("B")
+        self._append(buf)
+
+    def _append(self, buf: bytes, *index_line: bytes) -> None:
+        if self._output is None or not self._output.files:
+            raise ValueError(f"{self.uri!r} is not open for writing")
+        record = memoryview(buf).cast("B")
         if len(record) >> _LENGTH_BITS:
             raise MXNetError(f"{self.uri!r}: a record must be under 512 MiB, and this one has {len(record)} bytes")
         words = np.frombuffer(record, "<u4", len(record) // 4)
@@ -83,7 +155,7 @@ class MXRecordIO:
         for kind, cut, stop in zip(kinds, [-4, *cuts], [*cuts, len(record)], strict=True):
             part = record[cut + 4 : stop]
             stored += _PART.pack(_MAGIC, kind << _LENGTH_BITS | len(part)) + part + bytes(-len(part) % 4)
-        _write_all(file, stored)
+        self._output.append(stored, *index_line)
         self._position += len(stored)
 
     def read(self) -> bytes | None:
@@ -93,17 +165,17 @@ class MXRecordIO:
         record, self._position = self._read_at(self._position)
         return record
 
-    def _opened(self, flag: str) -> io.FileIO:
-        if self._file is None or flag != self.flag:
-            raise ValueError(f"{self.uri!r} is not open for {'writing' if flag == 'w' else 'reading'}")
+    def _opened(self) -> io.FileIO:
+        if self._file is None:
+            raise ValueError(f"{self.uri!r} is not open for reading")
         return self._file
 
     def _size(self) -> int:
-        return os.fstat(self._opened("r").fileno()).st_size
+        return os.fstat(self._opened().fileno()).st_size
 
     def _read_at(self, position: int) -> tuple[bytes, int]:
         """A record and the position after it. `pread` shares no offset with other threads or processes."""
-        descriptor = self._opened("r").fileno()
+        descriptor = self._opened().fileno()
         parts, end = self._locate(position)
         return _MAGIC.join(os.pread(descriptor, length, start) for start, length in parts), end
 
@@ -114,7 +186,7 @@ class MXRecordIO:
             position = self._locate(position)[1]
 
     def _locate(self, position: int) -> tuple[list[tuple[int, int]], int]:
-        descriptor, size = self._opened("r").fileno(), self._size()
+        descriptor, size = self._opened().fileno(), self._size()
         parts: list[tuple[int, int]] = []
         while 0 <= position <= size - _PART.size:
             magic, word = _PART.unpack(os.pread(descriptor, _PART.size, position))
@@ -128,14 +200,12 @@ class MXRecordIO:
         raise self._damaged(f"it is cut short: a record reaches past byte {position}, and the file has {size}")
 
     def _damaged(self, reason: str) -> MXNetError:
-        kind = identify(os.pread(self._opened("r").fileno(), 512, 0))
+        kind = identify(os.pread(self._opened().fileno(), 512, 0))
         return MXNetError(f"cannot read {self.uri!r} as RecordIO: {f'the file is {kind}' if kind else reason}")
 
 
 class MXIndexedRecordIO(MXRecordIO):
     """Records by key. The index file has a line for each: the key, a tab, and the position."""
-
-    _index_file: io.FileIO | None = None
 
     def __init__(self, idx_path: PathLike, uri: PathLike, flag: str, key_type: Callable[[Any], Any] = int) -> None:
         self.idx_path, self.key_type = os.fspath(idx_path), key_type
@@ -146,7 +216,6 @@ class MXIndexedRecordIO(MXRecordIO):
         self.idx: dict[Any, int] = {}
         self.keys: list[Any] = []
         if self.writable:
-            self._index_file = io.FileIO(self.idx_path, "w")
             return
         lines = Path(self.idx_path).read_text("utf-8-sig", "replace").split("\n")
         for number, line in enumerate(lines, 1):
@@ -159,15 +228,12 @@ class MXIndexedRecordIO(MXRecordIO):
                         f"{self.idx_path!r}, line {number}: expected a key, a tab and a position, not {line[:60]!r}"
                     ) from None
 
-    def close(self) -> None:
-        super().close()
-        if self._index_file is not None:
-            self._index_file.close()
-            self._index_file = None
+    def _paths(self) -> list[str]:
+        return [self.uri, self.idx_path]
 
     def seek(self, idx: Any) -> None:
         """Make the record with this key the next that `read` returns."""
-        self._opened("r")
+        self._opened()
         self._position = self.idx[idx]
 
     def tell(self) -> int:
@@ -184,21 +250,12 @@ class MXIndexedRecordIO(MXRecordIO):
         key, position = self.key_type(idx), self._position
         if set(str(key)) & set("\t\r\n"):
             raise ValueError(f"a key cannot hold a tab or a line break, as {key!r} does")
-        self.write(buf)
-        assert self._index_file is not None
-        _write_all(self._index_file, f"{key}\t{position}\n".encode())
+        self._append(buf, f"{key}\t{position}\n".encode())
         self._enter(key, position)
 
     def _enter(self, key: Any, position: int) -> None:
         self.idx[key] = position
         self.keys.append(key)
-
-
-def _write_all(file: io.FileIO, content: bytes | bytearray) -> None:
-    """Files are unbuffered, so that a forked child has nothing to flush a second time."""
-    rest = memoryview(content)
-    while rest:
-        rest = rest[file.write(rest) :]
 
 
 class IRHeader(NamedTuple):

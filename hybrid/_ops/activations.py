@@ -69,7 +69,9 @@ def leaky_relu(
     return result.astype(data.dtype)
 
 
-def _scaled(function: Callable[[Tensor], Tensor], data: Tensor, temperature: float | None, dtype: DType | None) -> Tensor:
+def _scaled(
+    function: Callable[[Tensor], Tensor], data: Tensor, temperature: float | None, dtype: DType | None
+) -> Tensor:
     x = widened(data.astype("float64") if dtype == "float64" else data)
     return function(x if temperature is None else x / temperature).astype(dtype or data.dtype)
 

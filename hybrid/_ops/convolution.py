@@ -115,7 +115,9 @@ def deconvolution(
         data, weight, True, kernel=kernel, num_group=num_group, num_filter=num_filter, layout=layout
     )
     geometry = window(kernel, stride, dilate, pad)
-    whole = [(n - 1) * step + span for n, step, span in zip(data.shape[2:], geometry.stride, geometry.span, strict=True)]
+    whole = [
+        (n - 1) * step + span for n, step, span in zip(data.shape[2:], geometry.stride, geometry.span, strict=True)
+    ]
     if any(len(given) not in (0, len(kernel)) for given in (adj, target_shape)):
         raise ir.ShapeError(f"adj {adj} and target_shape {target_shape} must have one entry per spatial axis")
     if any(target_shape):

@@ -77,7 +77,9 @@ def multibox_target(
     # Each object first takes the anchor that suits it best, however little.
     claimed, _ = boxes.greedy_matches(overlap, _LEAST_OVERLAP, label.shape[1])
     positive = (claimed >= 0) | (best > (overlap_threshold if overlap_threshold > 0 else math.inf))
-    matched = boxes.rows_at(label, ir.where(claimed >= 0, claimed, formulas.arg_max(overlap, 2)[..., 0].astype("int32")))
+    matched = boxes.rows_at(
+        label, ir.where(claimed >= 0, claimed, formulas.arg_max(overlap, 2)[..., 0].astype("int32"))
+    )
     negative = ~positive & real[:, :1]
     if negative_mining_ratio > 0:
         negative = negative & (best < negative_mining_thresh)

@@ -28,7 +28,9 @@ def _repeated(data: Tensor, height: int, width: int) -> Tensor:
     batch, channels, rows, columns = data.shape
     if not rows or not columns or height % rows or width % columns:
         raise ir.ShapeError(f"{data.shape} does not scale to {height} by {width} pixels by a whole factor")
-    spread = data[:, :, :, None, :, None].broadcast_to((batch, channels, rows, height // rows, columns, width // columns))
+    spread = data[:, :, :, None, :, None].broadcast_to(
+        (batch, channels, rows, height // rows, columns, width // columns)
+    )
     return spread.reshape((batch, channels, height, width))
 
 
@@ -149,9 +151,7 @@ def bilinear_sampler(data: Tensor, grid: Tensor, *, cudnn_off: Hint = None) -> T
 
 
 @operator("GridGenerator")
-def grid_generator(
-    data: Tensor, *, transform_type: Literal["affine", "warp"], target_shape: Ints = (0, 0)
-) -> Tensor:
+def grid_generator(data: Tensor, *, transform_type: Literal["affine", "warp"], target_shape: Ints = (0, 0)) -> Tensor:
     """A grid for `BilinearSampler`, from affine matrices `(batch, 6)` or from a flow in pixels `(batch, 2, h, w)`."""
     if transform_type == "warp":
         formulas.require_rank("data", data, 4, 4)

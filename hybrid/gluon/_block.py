@@ -14,7 +14,7 @@ from hybrid import name as names
 from hybrid import ndarray
 from hybrid._files import PathLike
 from hybrid.base import MXNetError
-from hybrid.gluon import _loading
+from hybrid.gluon import _loading, _structure
 from hybrid.gluon._parameter import Contexts, Parameter
 from hybrid.gluon._revision import Revision
 from hybrid.gluon.parameter import ParameterDict
@@ -281,6 +281,17 @@ class Block:
         arrays = {self.prefix + _loading.bare(key): array for key, array in arrays.items()}
         _loading.plan_load(parameters, arrays, path, options, lambda: _loading.advise(keys, list(parameters), path))()
 
+    def save(self, prefix: PathLike) -> None:
+        """Write the tree of blocks to `PREFIX-model.json`, and the parameters to `PREFIX-model.params`."""
+        _structure.save(self, prefix)
+
+    def load(self, prefix: PathLike) -> None:
+        """Read what `save` wrote, here or in MXNet, into a model built in the same order, and hybridize it as it was.
+
+        Children are matched by position, so their names may differ. If anything does not fit, nothing changes.
+        """
+        _structure.load(self, prefix)
+
     def save_params(self, filename: PathLike) -> None:
         """The older way of saving: full names, less this block's prefix."""
         warnings.warn("save_params is deprecated; use save_parameters", stacklevel=2)
@@ -308,6 +319,14 @@ class Block:
     def register_forward_hook(self, hook: Hook) -> HookHandle:
         """Call `hook(block, inputs, output)` after each forward pass. Inside a hybridized parent it sees the trace."""
         return HookHandle(self._forward_hooks, hook)
+
+    def register_op_hook(self, callback: Hook | None, monitor_all: bool = False) -> None:
+        """After each call of a hybridized block, from this one down, call `callback(name, operator, array)`.
+
+        It gets each operator's outputs and, with `monitor_all`, its inputs first. None removes the hook.
+        """
+        for child in self._children.values():
+            child.register_op_hook(callback, monitor_all)
 
     def apply(self, fn: Callable[[Block], Any]) -> Self:
         """Call `fn` on every block below this one, children first, and then on this one."""

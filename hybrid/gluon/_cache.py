@@ -57,8 +57,12 @@ class Cache:
             if key not in self.programs:
                 signature = Signature.of(arguments)
                 block._apply_own_shape_rule(arguments)
-                traced = self.recording(block, signature).lower(signature)
-                self._admit(key, Compiled(traced, signature, block._label))
+                recording, hook = self.recording(block, signature), block._op_hook
+                traced = (hook.widen(recording) if hook else recording).lower(signature)
+                program = Compiled(traced, signature, block._label)
+                if hook:
+                    program.run = hook.report(recording, program.run)
+                self._admit(key, program)
                 self._builds += 1
                 if self._builds == WARN_AFTER:
                     warnings.warn(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hybrid import autograd, initializer, ndarray
+from hybrid._files import printable
 from hybrid.base import MXNetError
 from hybrid.context import Context, _resolve
 from hybrid.gluon._revision import Revision, clock
@@ -84,10 +85,15 @@ class Parameter:
         self.grad_req = grad_req
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self.dtype})"
+        return f"{type(self).__name__} {self._label} (shape={self.shape}, dtype={self.dtype})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_variable": None, "_on_initialized": None}
+
+    @property
+    def _label(self) -> str:
+        """The name may have come from a file."""
+        return printable(str(self.name))
 
     @property
     def grad_req(self) -> str:
@@ -96,7 +102,7 @@ class Parameter:
     @grad_req.setter
     def grad_req(self, request: str) -> None:
         if request not in ("write", "add", "null"):
-            raise ValueError(f"grad_req of {self.name} must be one of 'write', 'add', 'null', not {request!r}")
+            raise ValueError(f"grad_req of {self._label} must be one of 'write', 'add', 'null', not {request!r}")
         if self._differentiable and request != self._grad_req:
             self._grad_req = request
             self._attach_grad()
@@ -120,7 +126,7 @@ class Parameter:
 
     def _fitted(self, shape: Shape) -> Shape:
         if (merged := merged_shape(self._shape, shape)) is None:
-            raise MismatchError(f"the parameter {self.name} has the shape {self._shape}, which {shape} does not fit")
+            raise MismatchError(f"the parameter {self._label} has the shape {self._shape}, which {shape} does not fit")
         return merged
 
     @property
@@ -132,11 +138,11 @@ class Parameter:
     ) -> None:
         """Fill the array by `init`, else the parameter's own initializer, else `default_init`, else `Uniform()`."""
         if self._data is not None and not force_reinit:
-            warnings.warn(f"{self.name} is initialized already; pass force_reinit=True to do it again", stacklevel=2)
+            warnings.warn(f"{self._label} is initialized already; pass force_reinit=True to do it again", stacklevel=2)
             return
         if not self._has_shape and not self._allow_deferred_init:
             raise ValueError(
-                f"cannot initialize {self.name}, whose shape {self._shape} is incomplete; "
+                f"cannot initialize {self._label}, whose shape {self._shape} is incomplete; "
                 "give its shape, or allow_deferred_init=True"
             )
         default_init = initializer.Uniform() if default_init is None else default_init
@@ -151,7 +157,7 @@ class Parameter:
             if self._deferred_init:
                 if not self._has_shape:
                     raise DeferredInitializationError(
-                        f"the shape of {self.name} is {self._shape}, and the rest does not follow from the inputs; "
+                        f"the shape of {self._label} is {self._shape}, and the rest does not follow from the inputs; "
                         "give it in full (in_units, in_channels)"
                     )
                 self._draw(*self._deferred_init)
@@ -186,10 +192,10 @@ class Parameter:
     def _check_loadable(self, data: NDArray, cast_dtype: bool) -> None:
         self._fitted(data.shape)
         if not data.size and data.shape != self._shape:
-            raise MismatchError(f"the parameter {self.name} cannot take an empty array of shape {data.shape}")
+            raise MismatchError(f"the parameter {self._label} cannot take an empty array of shape {data.shape}")
         if not cast_dtype and np.dtype(self._dtype) != data.dtype:
             raise MismatchError(
-                f"the parameter {self.name} is {np.dtype(self._dtype)}, but the array is {np.dtype(data.dtype)}; "
+                f"the parameter {self._label} is {np.dtype(self._dtype)}, but the array is {np.dtype(data.dtype)}; "
                 "pass cast_dtype=True to convert it"
             )
 
@@ -222,11 +228,11 @@ class Parameter:
             return self._data[0]
         if self._deferred_init:
             raise DeferredInitializationError(
-                f"the parameter {self.name} has no values yet: it is initialized by the first forward pass, which "
+                f"the parameter {self._label} has no values yet: it is initialized by the first forward pass, which "
                 f"tells its shape (now {self._shape}). Call the block once, or give in_units or in_channels"
             )
         raise RuntimeError(
-            f"the parameter {self.name} has not been initialized; call initialize() or load_parameters() on its block. "
+            f"the parameter {self._label} has not been initialized; call initialize() or load_parameters() on its block. "
             "A block finds only the parameters from self.params.get, and the children that are attributes or registered"
         )
 
@@ -234,7 +240,7 @@ class Parameter:
         """The array that `backward` fills."""
         self.data(ctx)
         if not self._grad:
-            raise RuntimeError(f"the parameter {self.name} has no gradient, since its grad_req is 'null'")
+            raise RuntimeError(f"the parameter {self._label} has no gradient, since its grad_req is 'null'")
         return self._grad[0]
 
     def list_data(self) -> list[NDArray]:

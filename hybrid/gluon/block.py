@@ -13,9 +13,10 @@ from hybrid._engine import modes
 from hybrid._files import PathLike, printable
 from hybrid.base import MXNetError
 from hybrid.gluon import _export, _nesting
-from hybrid.gluon._block import Block
+from hybrid.gluon._block import Block, Hook
 from hybrid.gluon._block import indent as _indent
 from hybrid.gluon._cache import Cache, calls
+from hybrid.gluon._op_hook import OpHook
 from hybrid.gluon._parameter import Contexts, DeferredInitializationError
 from hybrid.gluon._revision import clock
 from hybrid.gluon._trace import Recording, Signature
@@ -41,6 +42,7 @@ class HybridBlock(Block):
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix=prefix, params=params)
         self._active = False
+        self._op_hook: OpHook | None = None
         self._cache = Cache()
 
     def __copy__(self) -> HybridBlock:
@@ -75,6 +77,13 @@ class HybridBlock(Block):
         """Hybridize, and trace for these inputs, so that `export` can follow."""
         self.hybridize(True, backend=backend, clear=clear, **kwargs)
         self._cache.find(self, Signature.of((x, *args)), (x, *args))
+
+    def register_op_hook(self, callback: Hook | None, monitor_all: bool = False) -> None:
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function or None, not {type(callback).__name__}")
+        self._op_hook = None if callback is None else OpHook(callback, monitor_all)
+        self._clear_cached_op()
+        super().register_op_hook(callback, monitor_all)
 
     def _clear_cached_op(self) -> None:
         self._cache = Cache()

@@ -124,7 +124,7 @@ class ParameterDict:
         """Write the arrays under their full names, less `strip_prefix`."""
         for parameter in self.values():
             if not parameter.name.startswith(strip_prefix):
-                raise ValueError(f"cannot strip the prefix {strip_prefix!r}: {parameter.name} does not start with it")
+                raise ValueError(f"cannot strip the prefix {strip_prefix!r}: {parameter._label} does not start with it")
         ndarray.save(filename, {p.name.removeprefix(strip_prefix): p.data() for p in self.values()})
 
     def load(

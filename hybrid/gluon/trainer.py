@@ -11,6 +11,7 @@ from hybrid.gluon.parameter import Parameter, ParameterDict
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.optimizer import Optimizer, Updater, create
 from hybrid.optimizer._base import Index
+from hybrid.optimizer._builtin import could_be_state
 from hybrid.optimizer._snapshot import plan_restore, snapshot
 
 __all__ = ["Trainer"]
@@ -21,7 +22,7 @@ _MPI_STORES = ("mpi", "dist_sync", "dist_device_sync", "dist_sync_device")
 
 def _stale_gradient(parameter: Parameter) -> UserWarning:
     return UserWarning(
-        f"Gradient of Parameter `{parameter.name}` has not been updated by backward since the last step. "
+        f"Gradient of Parameter `{parameter._label}` has not been updated by backward since the last step. "
         "If the model is meant to leave it out, pass ignore_stale_grad=True"
     )
 
@@ -154,6 +155,11 @@ class Trainer:
                 case {"optimizer": settings, "parameters": list(parameters), "states": dict(states)}:
                     restore = plan_restore(self._optimizer, settings)
                     indices = self._match(parameters)
+                    for index, ours in indices.items():
+                        parameter = self._params[ours]
+                        shape = parameter.shape if parameter._has_shape else None
+                        if not could_be_state(self._optimizer, states.get(index), shape):
+                            raise ValueError(f"its optimizer state does not fit {parameter.name}")
                 case _:
                     raise ValueError("it holds no trainer")
         except ValueError as error:

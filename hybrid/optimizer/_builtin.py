@@ -139,6 +139,13 @@ def _leaves(state: Any) -> list[NDArray]:
     return [] if state is None else [state]
 
 
+def could_be_state(optimizer: Optimizer, state: Any, shape: ir.Shape | None) -> bool:
+    """Whether a value from a file can serve a weight of `shape`, if that is known. A user's optimizer takes any."""
+    return not is_fusable(optimizer) or all(
+        isinstance(leaf, NDArray) and (shape is None or leaf.shape in (shape, (shape[0], 1))) for leaf in _leaves(state)
+    )
+
+
 class FusedUpdate:
     """The update of fixed weights and states. Its Python work grows with the groups that have scalars of their own."""
 

@@ -1,11 +1,11 @@
 """Reading `-symbol.json`, in every layout from MXNet 0.8 on."""
 
-import json
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from hybrid._files import PathLike, identify, printable
+from hybrid._files import PathLike, parse_json, printable
 from hybrid._ops import OPERATORS, Operator
 from hybrid.base import MXNetError
 from hybrid.symbol import _annotations as annotations
@@ -23,7 +23,9 @@ Kind = TypeVar("Kind", dict[str, Any], list[Any], str)
 
 def read_file(path: PathLike) -> list[Entry]:
     with open(path, "rb") as file:
-        return read(file.read(MAX_BYTES + 1), printable(os.fsdecode(path)))
+        # A megabyte at a time, as one read would allocate all that it asks for.
+        chunks = itertools.islice(iter(lambda: file.read(1 << 20), b""), (MAX_BYTES >> 20) + 1)
+        return read(b"".join(chunks), printable(os.fsdecode(path)))
 
 
 def read(content: str | bytes, source: str) -> list[Entry]:
@@ -32,23 +34,13 @@ def read(content: str | bytes, source: str) -> list[Entry]:
         raise MXNetError(f"{source} is larger than {MAX_BYTES >> 20} MB, the limit for a graph")
     data = content.encode(errors="replace") if isinstance(content, str) else content
     try:
-        graph = json.loads(data)
-    except RecursionError:
-        raise MXNetError(f"{source} is nested too deeply to be a graph") from None
+        graph = parse_json(data)
     except ValueError as error:
-        raise MXNetError(f"{source} is {_mistake(data, error)}") from None
+        raise MXNetError(f"{source} is {error}") from None
     try:
         return _Reader(_version(graph)).graph(graph, 0)
     except MXNetError as error:
         raise MXNetError(f"{source}: {printable(str(error))}") from None
-
-
-def _mistake(data: bytes, error: ValueError) -> str:
-    if data.startswith(b"\x12\x01\0\0"):
-        return "a .params file, not a -symbol.json"
-    if data.lstrip().startswith(b"{") and data.count(b"{") > data.count(b"}"):
-        return f"cut short, probably by a failed download: {error}"
-    return identify(data) or f"not valid JSON: {error}"
 
 
 def _expect(value: Any, kind: type[Kind], what: str) -> Kind:

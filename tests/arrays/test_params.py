@@ -1,12 +1,9 @@
-import contextlib
 import struct
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import hybrid as mx
@@ -111,20 +108,3 @@ def test_a_failed_save_keeps_the_previous_file(tmp_path):
         _params.write(path, {"good": np.zeros(2), "bad": np.zeros(2, "complex64")})
     assert list(tmp_path.iterdir()) == [path]
     assert_array_equal(nd.load(path), [[1, 1]])
-
-
-numbers = st.sampled_from([0, 1, 2, 3, 12, -1, -2, 2**31 - 1, 2**62]).map(struct.Struct("<q").pack)
-patches = st.binary(min_size=1, max_size=4) | numbers | numbers.map(lambda word: word[:4])
-
-
-@settings(max_examples=1000, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.tuples(st.integers(4, len(STORAGE_TYPES) // 4), patches), min_size=1, max_size=3))
-def test_a_mutated_file_gives_arrays_or_a_clear_error(edits):
-    content = bytearray(STORAGE_TYPES)
-    for word, patch in edits:
-        content[4 * word : 4 * word + len(patch)] = patch
-    with contextlib.suppress(mx.MXNetError):
-        loaded = _params.parse(content, "fuzz")
-        arrays = loaded.values() if isinstance(loaded, dict) else loaded
-        assert all(array.ndim and array.dtype in DTYPES for array in arrays)
-        assert sum(array.nbytes for array in arrays) <= _params.MAX_EXPANDED_BYTES + 2 * len(content)

@@ -1,5 +1,4 @@
 import functools
-import gzip
 import hashlib
 import http.server
 import json
@@ -7,11 +6,8 @@ import threading
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import hybrid as mx
-from hybrid._idx import read_idx
 from hybrid.gluon.data import DataLoader, vision
 
 MAGIC = bytes.fromhex("0a23d7ce")
@@ -19,32 +15,6 @@ IDX = b"\0\0\x08\x01\0\0\0\x03abc"
 REC = MAGIC + b"\0\0\0\x20" + MAGIC + b"\x01\0\0\x60x\0\0\0"
 PIXELS = np.arange(8 * 8 * 3, dtype="uint8").reshape(8, 8, 3)
 PNG = mx.recordio.pack_img((0, 0, 0, 0), PIXELS, img_fmt=".png")[24:]
-
-
-def records(path):
-    return list(iter(mx.recordio.MXRecordIO(path, "r").read, None))
-
-
-@pytest.mark.parametrize(
-    ("read", "good", "want"),
-    [
-        (read_idx, IDX, [97, 98, 99]),
-        (read_idx, gzip.compress(IDX, mtime=0), [97, 98, 99]),
-        (records, REC, [MAGIC + b"x"]),
-    ],
-    ids=["idx", "gzip", "rec"],
-)
-@settings(derandomize=True, deadline=None, database=None)
-@given(at=st.integers(0, 30), cut=st.integers(0, 30), noise=st.binary(max_size=6))
-def test_damage_gives_a_result_or_names_the_file(tmp_path_factory, read, good, want, at, cut, noise):
-    path = tmp_path_factory.getbasetemp() / "fuzzed"
-    path.write_bytes(good)
-    assert list(read(path)) == want
-    path.write_bytes(good[:at] + noise + good[at + cut :])
-    try:
-        read(path)
-    except mx.MXNetError as error:
-        assert "fuzzed" in str(error)
 
 
 def test_record_iterators(tmp_path):

@@ -66,14 +66,14 @@ def test_a_stripped_model_still_runs(path):
         (b'{"nodes": []}', "is not a compiled model"),
         (CONTENT[:30], "is cut short"),
         (CONTENT[:-1], "is cut short"),
-        (with_word(CONTENT, 0, 2), "format 2, which is newer"),
-        (with_word(CONTENT, 5, 1), "checksum does not match"),
+        (with_word(CONTENT, 0, 2), "has format 2, which is newer"),
+        (with_word(CONTENT, 5, 1), "is damaged: its checksum does not match"),
     ],
     ids=["empty", "json", "header", "cut", "newer", "damaged"],
 )
 def test_bad_files_are_refused(content, text, path):
     path.write_bytes(content)
-    with pytest.raises(mx.MXNetError, match=f"model.so.* {text}|model.so.* is damaged: its {text}"):
+    with pytest.raises(mx.MXNetError, match=f"model.so' {text}"):
         mx.deploy.load(path)
 
 

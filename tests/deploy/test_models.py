@@ -115,6 +115,7 @@ def test_names_and_paths_are_only_data(tmp_path, monkeypatch):
     [
         ([(sample(2),), (sample(2),)], {}, mx.MXNetError, "given twice"),
         ([(sample(2),), (sample(2), sample(2))], {}, mx.MXNetError, "same inputs and outputs"),
+        ((1, 3), {}, TypeError, r"must hold an NDArray or a NumPy array, not only \(1, 3\)"),
         (sample(2), {"target": "sparc"}, ValueError, "unknown target 'sparc'"),
         (sample(2), {"cc": "no-such-compiler"}, mx.MXNetError, "needs the C compiler 'no-such-compiler'"),
         (sample(2), {"cc": "false"}, mx.MXNetError, "could not link"),

@@ -173,3 +173,50 @@ def test_shared_parameters_and_other_dtypes_load(tmp_path):
     net.load_parameters(tmp_path / "w", cast_dtype=True, dtype_source="saved")
     assert len(nd.load(tmp_path / "w")) == 2
     assert_same(net(sample(2, 4).astype("float64")), saved(sample(2, 4).astype("float64")))
+
+
+def by_automatic_names():
+    net = nn.HybridSequential()
+    for layer in Model(), nn.BatchNorm():
+        net.register_child(layer, layer.name)
+    return net
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_save_and_load_pair_children_by_position(tmp_path, hybridized):
+    net, other, x = by_automatic_names(), by_automatic_names(), sample(2, 4)
+    net.initialize()
+    net.hybridize(hybridized)
+    y = net(x)
+    net.save(tmp_path / "a")
+    other.load(tmp_path / "a")
+    assert_same(other(x), y)
+    assert other._active == hybridized
+    with pytest.raises(mx.MXNetError, match=r"a-model\.json: it has no dense1"):
+        chain(nn.Dense(2)).load(tmp_path / "a")
+
+
+def test_an_op_hook_sees_every_operator_and_changes_no_result():
+    net, x, seen = chain(dense(sample(3, 4), prefix="a_"), nn.Activation("relu", prefix="b_")), sample(2, 4), {}
+    net.hybridize()
+
+    def gradient():
+        with autograd.record():
+            y = net(x)
+        y.backward()
+        return net[0].weight.grad().copy()
+
+    wanted = gradient()
+    net.register_op_hook(lambda name, operator, array: seen.update({name: (operator, array)}))
+    assert_same(gradient(), wanted)
+    assert {name: operator for name, (operator, _) in seen.items()} == {
+        "a_fwd_output": "FullyConnected",
+        "b_fwd_output": "Activation",
+    }
+    assert_same(seen["a_fwd_output"][1], nd.dot(x, sample(3, 4).T))
+    names = []
+    net.register_op_hook(lambda name, *_: names.append(name), monitor_all=True)
+    y = net(x)
+    net.register_op_hook(None)
+    assert_same(net(x), y)
+    assert names == ["a_fwd_data", "a_fwd_weight", "a_fwd_output", "b_fwd_data", "b_fwd_output"]

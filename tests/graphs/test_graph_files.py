@@ -1,9 +1,6 @@
-import contextlib
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import hybrid as mx
 from graph_helpers import Function, assert_same, chain, dense, sample
@@ -70,34 +67,6 @@ def test_a_bad_node_is_named(tmp_path, change, message):
 def test_a_mistaken_file_is_called_what_it_is(content, message):
     with pytest.raises(mx.MXNetError, match=message):
         sym.load_json(content)
-
-
-def places(value):
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(item)
-
-
-WORDS = ["null", "-1", "0", "None", "()", "(0,)", "(9, 9, 9)", "1e999", "nan", "RNN", "_foreach", "add_n", "\ud800"]
-VALUES = st.recursive(
-    st.none() | st.integers(-2, 12) | st.integers() | st.floats() | st.text(max_size=4) | st.sampled_from(WORDS),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["axis", "op", "__shape__"]), inner),
-    max_leaves=4,
-)
-
-
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.tuples(st.integers(0, 10_000), VALUES), min_size=1, max_size=2))
-def test_any_damage_gives_a_graph_or_a_clear_error(edits):
-    description = graph()
-    for position, value in edits:
-        found = list(places(description))
-        container, key = found[position % len(found)]
-        container[key] = value
-    with contextlib.suppress(mx.MXNetError):
-        net = sym.load_json(json.dumps(description))
-        assert sym.load_json(net.tojson().encode().decode()).list_outputs() == net.list_outputs()
-        net.infer_shape_partial()
 
 
 def reimported(net, folder, inputs=("data",)):

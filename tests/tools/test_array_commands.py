@@ -68,10 +68,12 @@ def test_inspect_reads_checkpoints():
     net = nn.Dense(2, in_units=3)
     net.initialize(mx.init.Constant(4))
     trainer = mx.gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.25})
-    mx.checkpoint.save("run.checkpoint", net=net, trainer=trainer, epoch=7, best=float("inf"), token=b"\xff")
+    extra = {"epoch": 7, "best": float("inf"), "token": b"\xff", "losses": [np.float32(0.5)]}
+    mx.checkpoint.save("run.checkpoint", net=net, trainer=trainer, **extra)
     assert ["extra/epoch", "7"] in [line.split() for line in succeeds("inspect", "run.checkpoint").splitlines()]
     report = json.loads(succeeds("inspect", "run.checkpoint", "--json"))
     assert (report["kind"], report["values"]["extra/epoch"], report["values"]["extra/best"]) == ("checkpoint", 7, "inf")
+    assert report["values"]["extra/losses"] == [0.5]
     assert 0.25 in report["values"].values()
     assert {entry["name"]: entry["mean"] for entry in report["arrays"]}["net/weight"] == 4
 

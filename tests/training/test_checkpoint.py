@@ -1,18 +1,12 @@
-import contextlib
-import json
 import pickle
 import random
 import signal
-import struct
 import subprocess
 import sys
-import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import hybrid as mx
 from hybrid import _archive, checkpoint, gluon
@@ -104,6 +98,14 @@ def test_format_1_still_loads():
     assert (extra["epoch"], trainer.learning_rate) == (3, 0.0005)
     assert_close(net(batch(0)[0]).asnumpy(), extra["outputs"])
     assert _archive.contents(SAMPLE).arrays["net/0.weight"].shape == (4, 5)
+    assert_close(train(net, trainer, [3]), extra["resumed"])
+
+
+def test_trainer_states_of_format_1_still_load():
+    net, trainer = start(seed=5, schedule=False)
+    extra = checkpoint.load(SAMPLE, net=net)
+    trainer.load_states(SAMPLE.with_suffix(".states"))
+    assert_close(train(net, trainer, [3]), extra["resumed"])
 
 
 def test_a_failed_load_changes_nothing():
@@ -130,35 +132,3 @@ def test_a_bad_file_is_named_for_what_it_is(tmp_path, damage, message):
     (tmp_path / "bad").write_bytes(damage(SAMPLE.read_bytes()))
     with pytest.raises(mx.MXNetError, match=f"bad: .*{message}"):
         checkpoint.load(tmp_path / "bad")
-
-
-def places(node):
-    for key, child in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
-        yield node, key
-        yield from places(child)
-
-
-TAGS = st.sampled_from(["dict", "tuple", "ndarray", "numpy", "scalar", "bytes", "update", "float32"])
-VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers(-2, 40) | st.integers() | st.floats() | TAGS,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TAGS, inner, max_size=1),
-    max_leaves=4,
-)
-
-
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(st.integers(0, 2**32).map(random.Random), VALUES, st.binary(max_size=2))
-def test_any_file_loads_or_gets_a_clear_error(tmp_path_factory, chance, value, noise):
-    data, path = SAMPLE.read_bytes(), tmp_path_factory.getbasetemp() / "fuzzed"
-    end = 24 + struct.unpack_from("<Q", data, 16)[0]
-    index = json.loads(data[24:end])
-    node, key = chance.choice(list(places(index)))
-    node[key] = value
-    text = json.dumps(index).encode()
-    body = bytearray(data[:12] + struct.pack("<IQ", zlib.crc32(text + data[end:]), len(text)) + text + data[end:])
-    if len(noise) == 2:
-        body[chance.randrange(40)] = noise[0]
-    path.write_bytes(body)
-    with contextlib.suppress(mx.MXNetError):
-        _archive.contents(path)
-        assert isinstance(checkpoint.load(path, *start()), dict)

@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class Report(NamedTuple):
     data: dict[str, Any]
@@ -20,6 +22,8 @@ def _strict(value: Any) -> Any:
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_strict, value))
+    if isinstance(value, np.generic):
+        return _strict(value.item())
     foreign = isinstance(value, bytes) or (isinstance(value, float) and not math.isfinite(value))
     return str(value) if foreign else value
 

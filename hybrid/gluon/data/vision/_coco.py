@@ -1,6 +1,5 @@
 """Object detection data in COCO's format."""
 
-import json
 import math
 import os
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._files import PathLike, identify
+from hybrid._files import PathLike, parse_json
 from hybrid.base import MXNetError
 from hybrid.gluon.data._batching import adopt
 from hybrid.gluon.data.dataloader import default_batchify_fn
@@ -37,12 +36,15 @@ class COCODetection(Dataset):
         use_crowd: bool = False,
     ) -> None:
         self._root, self._transform = os.path.expanduser(root), transform
-        content = Path(annotations).expanduser().read_bytes()
+        failure = f"cannot read {os.fspath(annotations)!r} as COCO annotations"
         try:
-            self._parse(json.loads(content), skip_empty, use_crowd)
-        except (ValueError, TypeError, OverflowError, RecursionError) as error:
-            reason = f"the file is {kind}" if (kind := identify(content)) else error
-            raise MXNetError(f"cannot read {os.fspath(annotations)!r} as COCO annotations: {reason}") from None
+            document = parse_json(Path(annotations).expanduser().read_bytes())
+        except ValueError as error:
+            raise MXNetError(f"{failure}: the file is {error}") from None
+        try:
+            self._parse(document, skip_empty, use_crowd)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise MXNetError(f"{failure}: {error}") from None
 
     def _parse(self, document: Any, skip_empty: bool, use_crowd: bool) -> None:
         names, files = _by_id(document, "categories", "name"), _by_id(document, "images", "file_name")

@@ -1,0 +1,52 @@
+"""Showing a callback the values inside a compiled graph, by making each of them an output."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from hybrid._engine import modes
+from hybrid._ops import OPERATORS
+from hybrid.gluon._block import Hook
+from hybrid.gluon._trace import Recording
+from hybrid.ndarray.ndarray import NDArray
+from hybrid.symbol._node import Entry, Node, as_created
+from hybrid.symbol._spelling import output_name
+
+Run = Callable[[Sequence[NDArray]], list[NDArray]]
+
+
+class OpHook(NamedTuple):
+    callback: Hook
+    with_inputs: bool
+
+    def _watched(self, recording: Recording) -> Iterator[tuple[str, str, Entry]]:
+        for node in as_created(recording.heads):
+            if node.op is None:
+                continue
+            names = node.op.input_names(node.attrs)
+            for at, entry in enumerate(node.inputs if self.with_inputs else ()):
+                argument = names[at] if len(names) == len(node.inputs) else f"input{at}"
+                yield f"{node.name}_{argument}", node.op.name, entry
+            for entry in node.outputs:
+                yield output_name(entry), node.op.name, entry
+
+    def widen(self, recording: Recording) -> Recording:
+        """The same graph, with the watched values after its outputs."""
+        widened, stop = copy.copy(recording), OPERATORS["BlockGrad"]
+        # Their gradients would be zeros, and zero times an infinity in the backward pass is NaN.
+        extra = [Entry(Node(stop, name, [entry])) for name, _, entry in self._watched(recording)]
+        widened.heads = recording.heads + extra
+        return widened
+
+    def report(self, recording: Recording, run: Run) -> Run:
+        """From `run`, which computes the widened graph, a function that gives the outputs of `recording` alone."""
+        count, labels = len(recording.heads), [(name, operator) for name, operator, _ in self._watched(recording)]
+
+        def reporting(inputs: Sequence[NDArray]) -> list[NDArray]:
+            outputs = run(inputs)
+            with modes.Scope(False, None):
+                for label, array in zip(labels, outputs[count:], strict=True):
+                    self.callback(*label, array.detach())
+            return outputs[:count]
+
+        return reporting

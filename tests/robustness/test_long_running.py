@@ -1,0 +1,209 @@
+"""What a server or a notebook needs. Tests that measure memory, fork or take signals get a process of their own."""
+
+import copy
+import gc
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from graph_helpers import Function, assert_same, chain, dense, sample
+from hybrid import autograd, gluon, nd
+from hybrid.gluon import nn
+
+
+def apart(body):
+    def test():
+        script = f"import runpy; runpy.run_path({__file__!r})[{body.__name__!r}].body()"
+        options = {"cwd": Path(__file__).parents[1], "env": os.environ | {"HYBRID_NUM_THREADS": "2"}, "timeout": 600}
+        finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **options)
+        assert finished.returncode == 0, finished.stderr
+
+    test.body = body
+    return test
+
+
+def resident_megabytes():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
+
+
+def code_megabytes():
+    """Executable memory that belongs to no file."""
+    rows = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+    spans = [row[0].split("-") for row in rows if "x" in row[1] and len(row) == 5]
+    return sum(int(end, 16) - int(start, 16) for start, end in spans) / 2**20
+
+
+def make(width=8):
+    net = chain(dense(sample(width, width)), nn.Activation("tanh"))
+    net.hybridize()
+    return net
+
+
+def by_numpy(x):
+    return np.tanh(x.asnumpy() @ sample(x.shape[1], x.shape[1]).asnumpy().T)
+
+
+@apart
+def test_memory_levels_off_over_a_thousand_shapes():
+    net = Function(lambda F, x: x + 1)
+
+    def run(sizes):
+        for size in sizes:
+            assert net(nd.array(np.ones((size, 1000), "float32")))[-1, -1] == 2
+        return resident_megabytes()
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        before, code = run(range(1000, 950, -1)), code_megabytes()
+        # The arrays come to 4 GB, and the pool may keep 64 MB of them for reuse.
+        assert run(range(950, 0, -1)) - before < 100 and code_megabytes() < code + 1
+    assert ["Pad inputs" in str(warning.message) for warning in caught] == [True]
+
+
+@apart
+def test_memory_levels_off_over_a_hundred_thousand_calls():
+    net, x = make(), sample(4, 8)
+    trainer = gluon.Trainer(net.collect_params(), "adam")
+    step = gluon.TrainStep(net, None, trainer)
+
+    def run(rounds):
+        for _ in range(rounds):
+            for _ in range(20):
+                net(x)
+            with autograd.record():
+                net(x)  # a record that is never used
+                y = net(x) * 2
+            y.backward()
+            trainer.step(4)
+            step(x)
+        return resident_megabytes()
+
+    before = run(200)
+    assert run(5000) - before < 2
+
+
+@apart
+def test_dropping_a_block_frees_its_code():
+    x = sample(4, 8)
+    make()(x)
+    before = code_megabytes()
+    nets = [make() for _ in range(20)]
+    for net in nets:
+        net(x)
+    grown = code_megabytes() - before
+    del nets, net
+    gc.collect()
+    assert code_megabytes() - before < grown / 4
+
+
+def test_threads_share_a_block_in_different_modes_and_shapes():
+    net, gate = chain(nn.Dense(8), nn.Dropout(0.5)), threading.Barrier(4)
+    net.initialize()
+    net.hybridize()
+
+    def work(number):
+        x, training = sample(16 + number // 2, 8, seed=number), number % 2 == 1
+        x.attach_grad()
+        with autograd.record() if training else autograd.pause():
+            gate.wait()
+            outputs = [net(x) for _ in range(50)]
+            assert autograd.is_recording() == autograd.is_training() == training
+        plain = x.asnumpy() @ net[0].weight.data().asnumpy().T
+        for y in map(np.asarray, outputs):
+            assert (y == 0).any() == training
+            assert_same(y, np.where(y == 0, 0, 2 * plain) if training else plain)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+@apart
+def test_a_child_forked_while_others_compile_and_compute_can_do_both():
+    net, x, done = make(256), sample(256, 256), threading.Event()
+    wanted = net(x)
+
+    def busy():
+        while not done.is_set():
+            Function(lambda F, x: x * np.random.rand())(net(x))
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(busy)
+        try:
+            for number in range(8):
+                if not (child := os.fork()):
+                    signal.alarm(120)
+                    right = (net(x) == wanted).min() and Function(lambda F, x, n=number: x * 0 + n)(x).max() == number
+                    os._exit(0 if right else 1)
+                assert os.waitpid(child, 0)[1] == 0
+        finally:
+            done.set()
+        running.result()
+
+
+@apart
+def test_a_block_works_after_ctrl_c_at_any_moment():
+    """The interrupt is raised at every so many Python calls of a first step, so that runs repeat."""
+    x, interrupted = sample(4, 8), 0
+
+    def train(net):
+        with autograd.record():
+            y = net(x)
+        y.backward()
+        return net[0].weight.grad()
+
+    def interrupt_at(count):
+        def watch(frame, event, _):
+            nonlocal count
+            if (count := count - 1) == 0:
+                raise KeyboardInterrupt
+
+        return watch
+
+    wanted = train(make())
+    for count in range(1, 10**6, 151):
+        net = make()
+        sys.settrace(interrupt_at(count))
+        try:
+            train(net)
+            break
+        except KeyboardInterrupt:
+            interrupted += 1
+        finally:
+            sys.settrace(None)
+        assert not autograd.is_recording()
+        with ThreadPoolExecutor(1) as pool:  # no lock was left held
+            assert_same(pool.submit(net, x).result(120), by_numpy(x))
+        assert_same(train(net), wanted)
+    assert interrupted > 10
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_copy_of_a_run_goes_on_alone(clone):
+    net, x = make(), sample(4, 8)
+    step = gluon.TrainStep(net, None, gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.1}))
+    step(x)
+    net(x)
+    twin, twin_step = clone((net, step))
+    losses = [step(x) for _ in range(3)]
+    for loss in losses:
+        assert_same(twin_step(x), loss)
+    assert_same(twin(x), net(x))
+
+
+def test_a_graph_of_thirty_thousand_operators_compiles():
+    def deep(F, x):
+        for _ in range(15_000):
+            x = F.abs(x) + 1
+        return x
+
+    assert_same(Function(deep)(nd.array([-1, 2])), [15_001, 15_002])
