@@ -22,7 +22,7 @@ _UNUSED = -1
 
 def _call_back(primitive: Callback, operands: Sequence[TensorType], addresses: Sequence[int]) -> None:
     arrays = [
-        np.frombuffer((ctypes.c_char * kind.nbytes).from_address(address), kind.dtype).reshape(kind.shape)
+        np.ctypeslib.as_array((ctypes.c_uint8 * kind.nbytes).from_address(address)).view(kind.dtype).reshape(kind.shape)
         for kind, address in zip([*operands, *primitive.types], addresses, strict=True)
     ]
     # Copies, because a traceback or the function itself may keep them after the arena is gone.
@@ -66,9 +66,8 @@ class _Preparation:
     def __call__(self, weights: Sequence[Array], zeroed: bool = False) -> list[tuple[int, Array]]:
         into = [np.zeros(shape, dtype) for _, shape, dtype in self._derived] if zeroed else None
         arrays = [*weights, *self._call(weights, None, into)]
-        return self._constants + [
-            (entry[0], x) for entry, x in zip([*self._weights, *self._derived], arrays, strict=True)
-        ]
+        slots = [slot for slot, _ in self._weights] + [slot for slot, _, _ in self._derived]
+        return [*self._constants, *zip(slots, arrays, strict=True)]
 
 
 class Compiled:

@@ -30,7 +30,7 @@ def random_bits(key: Tensor, shape: Iterable[int]) -> Tensor:
 
 def uniform(key: Tensor, shape: Iterable[int], dtype: npt.DTypeLike = "float32") -> Tensor:
     """Floats in [0, 1)."""
-    digits = np.finfo(np.dtype(dtype)).nmant + 1
+    digits = np.finfo(np.dtype(dtype).name).nmant + 1
     whole = elementwise("shr", random_bits(key, shape), 64 - digits)
     return (whole.astype("int32") if digits < 32 else whole).astype(dtype) * 2.0**-digits
 

@@ -49,8 +49,8 @@ class Memory:
             pointer = builder.select(guard, pointer, builder.table(builder.splat(fill, self._target.lanes)))
             access = access._replace(pointer=pointer, guard=None)
         if not active or stride == 1:
-            if mask := self._mask(access):
-                return self._masked_load("load", pointer, mask, builder.splat(fill, lanes))
+            if partial := self._mask(access):
+                return self._masked_load("load", pointer, partial, builder.splat(fill, lanes))
             return builder.pure(f"load {vector_type(scalar, lanes)}, {pointer}, align 1", scalar, lanes, pointer)
         if -1 <= stride <= SHUFFLED_STRIDE:
             first = min(stride, 0) * (active - 1)
@@ -75,8 +75,8 @@ class Memory:
         elif guard and not (active and (guard.lanes or self._target.has_masks)):
             self._discard = self._discard or builder.stack("i64", self._target.lanes)
             self.store(access._replace(pointer=builder.select(guard, pointer, self._discard), guard=None), value)
-        elif mask := self._mask(access):
-            self._masked_store("store", pointer, mask, value)
+        elif partial := self._mask(access):
+            self._masked_store("store", pointer, partial, value)
         else:
             builder.effect(f"store {value}, {pointer}, align 1")
 

@@ -70,7 +70,7 @@ def _row_size(index: Index, nest: Nest, rows: int) -> int | None:
         return None
     extents = {first.axis: per_row, **{loop.axis: loop.extent for loop in others}}
     reaches = [
-        factor * (extents.get(term, 1) - 1 if term in term.axes else term.extent - 1)  # type: ignore[arg-type]
+        factor * (extents.get(term, 1) - 1 if term in term.axes else term.extent - 1)
         for term, factor in index.terms.items()
     ]
     low, high = (index.constant + sum(bound(reach, 0) for reach in reaches) for bound in (min, max))

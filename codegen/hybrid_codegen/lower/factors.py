@@ -101,7 +101,9 @@ def rearrange(
     view, address, borders = factor.view, factor.address, factor.borders
     stride, padded = address.terms.get(vector, 0), any(map(any, borders))
     points = math.prod(axis.extent for axis in factor.axes)
-    price = 0 if view.buffer.level == STATIC else COPY_COST if stride in (0, 1) else TRANSPOSE_COST
+    # A copy of weights, or one made before a loop, serves many products.
+    lasting = view.buffer.level == STATIC or view.buffer.level < other.view.buffer.level
+    price = 0 if lasting else COPY_COST if stride in (0, 1) else TRANSPOSE_COST
     if stride and not padded and points <= view.size:
         alone = vector in axes and vector not in other.axes
         reuse = math.prod(axis.extent for axis in axes if axis not in factor.axes)
@@ -123,12 +125,12 @@ def rearrange(
     )
     if stride in (0, 1) and (checked or not padded):
         return Rearrangement(factor, factor)
-    order = list(view.order)
+    layout = list(view.order)
     if stride:
         dims = [dim for dim, index in enumerate(factor.indices) if vector in index.axes]
         if [factor.indices[dim].terms[vector] for dim in dims] != [1]:
             return None
-        order.sort(key=lambda dim: dim == dims[0])
+        layout.sort(key=lambda dim: dim == dims[0])
 
     def placed(copy: View, widths: Borders) -> Factor:
         return Factor(copy, tuple(index + low for index, (low, _) in zip(factor.indices, widths, strict=True)))
@@ -138,5 +140,5 @@ def rearrange(
         if not any(map(any, reused.borders)) and reused.address.terms.get(vector, 0) in (0, 1):
             return Rearrangement(reused, reused)
     shape = tuple(extent + sum(border) for extent, border in zip(view.shape, borders, strict=True))
-    copy = View.dense(shape, view.buffer.dtype, view.buffer.level, order)
+    copy = View.dense(shape, view.buffer.dtype, view.buffer.level, layout)
     return Rearrangement(factor, placed(copy, borders), copy.size * price, None, borders)

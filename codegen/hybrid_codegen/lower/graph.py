@@ -38,8 +38,8 @@ class GraphLowering:
             if isinstance(node.primitive, ir.Reshape) and node.results[0].size:
                 source = node.operands[0]
                 order = list(range(source.ndim))
-                if isinstance(source.node.primitive, ir.Transpose):
-                    source, order = source.node.operands[0], list(source.node.primitive.axes)
+                if isinstance(transpose := source.node.primitive, ir.Transpose):
+                    source, order = source.node.operands[0], list(transpose.axes)
                 if not (source in self._reshapes and len(node.primitive.shape) > len(self._reshapes[source][1])):
                     self._reshapes[source] = order, node.primitive.shape
         values = [[self._updates[target] for target in group] for group in self._groups]
@@ -91,7 +91,8 @@ class GraphLowering:
         """A group that reads old values anywhere but where it writes them is computed aside, and copied last."""
         lowering = self._lowering
         targets = {lowering.views[target].buffer for target in self._updates}
-        direct, staged = [], []
+        direct: list[Nest] = []
+        staged: list[tuple[View, View]] = []
         for group in self._groups:
             scope, (axes, indices) = Scope(lowering), domain(group[0].shape)
             values = [scope.element(self._updates[target], indices) for target in group]
@@ -115,7 +116,7 @@ class GraphLowering:
 
 
 def _source_of(tensor: Tensor, home: View) -> tuple[Tensor, View]:
-    """The tensor that reshapes and transposes turn into `tensor`, and where it must lie for that one to be at `home`."""
+    """The tensor that reshapes and transposes turn into `tensor`, and where it lies if that one is at `home`."""
     while tensor.size:
         primitive = tensor.node.primitive
         if isinstance(primitive, ir.Transpose):
@@ -172,4 +173,5 @@ def _(primitive: ir.Scan, lowering: Lowering, node: Node, wanted: Wanted) -> Non
     lowering.blocks.append([])
     GraphLowering(lowering, body, inputs).run(body.outputs, [item(stack) for stack in stacks.values()])
     steps = lowering.blocks.pop()
-    lowering.blocks[level].append(Repeat(count, sliders, steps, (node.label,)))
+    used = {buffer for step in steps for buffer in (*step.reads, *step.writes)}
+    lowering.blocks[level].append(Repeat(count, [x for x in sliders if x.buffer in used], steps, (node.label,)))

@@ -37,7 +37,7 @@ class Product(NamedTuple):
 
     def estimate(self, result: Indices | None, home: View | None) -> tuple[float, int]:
         """The cycles that it takes, and the best width along the vector axis."""
-        indices = indices_in(expressions([]), []) + [self.a.address, self.b.address]
+        indices = [self.a.address, self.b.address]
         indices += [
             index
             for factor in (self.a, self.b)
@@ -78,7 +78,7 @@ class Product(NamedTuple):
         loops = coalesce(by_stride(self.axes, stores[0].index), indices, vector)
         _, width, tiles = self._tile(loops, width)
         tiles[vector] = width
-        streamed, held = self._roles()
+        streamed = self._streamed()
         loops.sort(key=lambda loop: (loop.axis is vector and loop.extent == width, loop.axis not in streamed.axes))
         loops = [loop._replace(tile=tiles.get(loop.axis, 1)) for loop in loops]
 
@@ -98,11 +98,11 @@ class Product(NamedTuple):
         chosen = vector if vector.extent > 1 else None
         return Schedule(tuple(loops), tuple(reduction), chosen, self.lanes, overlap=True, prefetch=prefetch)
 
-    def _roles(self) -> tuple[Factor, Factor]:
-        """The operand that is read once, from the outer loops, and the one that is read again for each of its tiles."""
+    def _streamed(self) -> Factor:
+        """The operand that is read once, from the outer loops. The other is read again for each of its tiles."""
         smaller, larger = sorted((self.a, self.b), key=lambda factor: factor.view.size)
         fits = smaller.view.size * smaller.view.buffer.dtype.itemsize <= self.target.cache_bytes * 0.6
-        return (larger, smaller) if fits or self.vector in larger.axes else (smaller, larger)
+        return larger if fits or self.vector in larger.axes else smaller
 
     def _prefetch(
         self, streamed: Factor, loops: Sequence[Loop], reduction: Sequence[Loop]

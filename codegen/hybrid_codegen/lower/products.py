@@ -89,7 +89,7 @@ def _data_gradient(
     drafts, gaps = [], []
     # Later phases tend to need the wider border, and the others can then share that copy.
     for phase in reversed(list(phases(window, primitive.extents))):
-        axes, (sample, *place, group, channel) = domain((shape[0], *(part.count for part in phase), groups, depth))
+        axes, (sample, *place, group, channel) = domain((shape[0], *(part.length for part in phase), groups, depth))
         spatial = (at * stride + part.first for at, stride, part in zip(place, window.stride, phase, strict=True))
         result = (sample, group * depth + channel, *spatial)
         if not all(part.taps for part in phase):

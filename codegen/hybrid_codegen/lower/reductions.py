@@ -30,7 +30,7 @@ class Segment(NamedTuple):
 
 
 def split_reduction(reduction: Sequence[Axis], limit: int) -> tuple[int, list[Segment]]:
-    """Cut axes, outermost first, into blocks of at most `limit` steps. Returns how many there are, and their segments."""
+    """Cut axes, outermost first, into blocks of at most `limit` steps. Returns their number and their segments."""
     cut, inside = len(reduction) - 1, 1
     while inside * reduction[cut].extent <= limit:
         cut, inside = cut - 1, inside * reduction[cut].extent
@@ -110,7 +110,7 @@ class Phase(NamedTuple):
     """
 
     first: int
-    count: int
+    length: int
     taps: range
     source: int
     step: int
@@ -159,7 +159,7 @@ def _(primitive: ir.Fold, lowering: Lowering, result: Tensor, home: View | None)
     zero, pieces = number(0, compute_dtype(result.dtype)), []
     parts = list(phases(window, primitive.extents))
     if max(math.prod(window.size), len(parts)) <= _UNROLLED_TAPS:
-        axes, indices = domain((*result.shape[:lead], *(part.count for part in parts[0])))
+        axes, indices = domain((*result.shape[:lead], *(part.length for part in parts[0])))
         elements = []
         for phase in parts:
             taps = itertools.product(*([ZERO + t for t in range(len(part.taps))] for part in phase))
@@ -168,7 +168,7 @@ def _(primitive: ir.Fold, lowering: Lowering, result: Tensor, home: View | None)
         pieces.append(Piece(axes, elements, kind="fold"))
     else:
         for phase in parts:
-            axes, indices = domain((*result.shape[:lead], *(part.count for part in phase)))
+            axes, indices = domain((*result.shape[:lead], *(part.length for part in phase)))
             reached = all(part.taps for part in phase)
             reduction, steps = domain([len(part.taps) for part in phase if reached])
             total = Total("add", term(indices, phase, steps), reduction) if reached else zero

@@ -150,7 +150,7 @@ class Unfold(Primitive):
     def evaluate(self, data: Array) -> Any:
         window, lead = self.window, data.ndim - self.window.rank
         padded = Pad(((0, 0),) * lead + tuple(zip(window.low, window.high, strict=True)), self.fill).evaluate(data)
-        spans = np.lib.stride_tricks.sliding_window_view(padded, window.span, tuple(range(lead, data.ndim)))  # type: ignore[call-overload]
+        spans: Any = np.lib.stride_tricks.sliding_window_view(padded, window.span, tuple(range(lead, data.ndim)))
         return spans[(..., *(slice(None, None, step) for step in window.stride + window.dilation))]
 
     def vjp(self, grad: Tensor, result: Tensor, data: Tensor) -> Gradients:
@@ -170,9 +170,9 @@ class Fold(Primitive):
             raise ShapeError(f"{windows.shape} does not hold the windows of {self.extents}")
         return TensorType(windows.shape[:lead] + self.extents, windows.dtype)
 
-    def evaluate(self, windows: Array) -> Any:
+    def evaluate(self, windows: Any) -> Any:
         window = self.window
-        total = np.zeros(windows.shape[: -2 * window.rank] + window.padded(self.extents), windows.dtype)
+        total: Any = np.zeros(windows.shape[: -2 * window.rank] + window.padded(self.extents), windows.dtype)
         for tap, reached in self._taps():
             total[(..., *reached)] += windows[(..., *tap)]
         return total[(..., *(slice(low, low + n) for low, n in zip(window.low, self.extents, strict=True)))]
