@@ -1,6 +1,7 @@
 """Recurrent layers over the fused `RNN` operator."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from hybrid import ndarray
 from hybrid._ops.recurrent import GATES
 from hybrid.gluon.block import HybridBlock
 from hybrid.gluon.nn._arguments import Init
+from hybrid.gluon.parameter import Parameter
 from hybrid.gluon.rnn import _sequences
 
 __all__ = ["GRU", "LSTM", "RNN"]
@@ -55,6 +57,13 @@ class _RNNLayer(HybridBlock):
 
     def _units(self) -> Iterator[str]:
         return (f"{side}{layer}" for layer in range(self._num_layers) for side in "lr"[: self._dir])
+
+    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
+        # In MXNet's files, the weights are named as those of a stack of cells.
+        collected = super()._collect_params_with_prefix(prefix)
+        prefix += "." if prefix else ""
+        cell = r"_unfused.\2.\1_cell." if self._dir == 2 else r"_unfused.\2."
+        return {prefix + re.sub(r"^([lr])(\d+)_", cell, name.removeprefix(prefix)): x for name, x in collected.items()}
 
     def __repr__(self) -> str:
         width, inputs = self._reg_params["l0_i2h_weight"].shape or (0, 0)
