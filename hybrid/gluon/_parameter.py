@@ -232,7 +232,8 @@ class Parameter:
                 f"tells its shape (now {self._shape}). Call the block once, or give in_units or in_channels"
             )
         raise RuntimeError(
-            f"the parameter {self._label} has not been initialized; call initialize() or load_parameters() on its block. "
+            f"the parameter {self._label} has not been initialized; "
+            "call initialize() or load_parameters() on its block. "
             "A block finds only the parameters from self.params.get, and the children that are attributes or registered"
         )
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from fuzzing import damaged, edited, json_values, result_or_refusal, seeded
 from hybrid import _archive, checkpoint, gluon
 from hybrid.optimizer._builtin import _leaves
-from training_helpers import backward, batch, make_net, weights
+from training_helpers import batch, make_net, weights
 
 SAMPLE = (Path(__file__).parents[1] / "training" / "format1.checkpoint").read_bytes()
 END = 24 + struct.unpack_from("<Q", SAMPLE, 16)[0]
