@@ -91,7 +91,8 @@ for _words, (_summary, _function) in _FUNCTIONS.items():
     # Files from MXNet 0.x spell them _Plus, _Not_Equal, _PlusScalar and _NotEqualScalar.
     _legacy = _word.title()
     _public = [f"elemwise_{_words[0]}"] if _words[0] in ("add", "sub", "mul", "div") else []
-    _same_shape([*_public, *(f"_{word}" for word in _words), f"_{_legacy}"], _summary, _function)
+    _private = [*(f"_{word}" for word in _words), f"_{_legacy}", *(["_grad_add"] if _word == "plus" else [])]
+    _same_shape([*_public, *_private], _summary, _function)
     _broadcasting([f"broadcast_{word}" for word in _words], _summary, _function)
     _with_number([f"_{_word}_scalar", f"_{_legacy.replace('_', '')}Scalar"], _summary, _function)
     if _word in ("minus", "div", "mod", "power"):

@@ -66,7 +66,7 @@ def _through_bodies(*names: str) -> ShapeRule:
     """For operators whose attributes `names` say which input feeds each variable of each body."""
 
     def rule(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
-        found = {}
+        found: dict[int, ir.Shape] = {}
         for name, body in zip(names, attrs["subgraphs"], strict=False):
             if len(attrs[name]) == len(body.variables):
                 shapes = body.infer_shapes([inputs[at] for at in attrs[name]])

@@ -1,7 +1,7 @@
 """Arrays made from attributes or shapes alone."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -19,6 +19,13 @@ Extents = Annotated[tuple[int, ...], Range(0)]
 def zeros(*, shape: Extents = (), dtype: DType = FLOAT32) -> Tensor:
     """Zeros."""
     return ir.full(shape or (1,), 0, dtype)
+
+
+@operator("_zeros_without_dtype")
+def zeros_without_dtype(*, shape: Extents = (), dtype: Literal[-1, 0, 1, 2, 3, 4, 5, 6] = -1) -> Tensor:
+    """Zeros. `dtype` is MXNet's number for a type, and -1 gives float32."""
+    numbered = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64")
+    return zeros(shape=shape, dtype=np.dtype(numbered[max(dtype, 0)]))
 
 
 @operator("_ones")

@@ -71,10 +71,9 @@ def encode_key(key: Any, kind: type) -> tuple[tuple[Any, ...], list[Any]]:
 def index(data: Tensor, *indices: Tensor, key: Any) -> Tensor:
     """`data[key]`, for a key from `encode_key`. Values of an index input that are out of range are clipped."""
     try:
-        result = _advanced(data, key, indices) if any(map(_is_array, key)) else data[tuple(map(_basic, key))]
+        return _advanced(data, key, indices) if any(map(_is_array, key)) else data[tuple(map(_basic, key))]
     except (IndexError, ValueError) as error:
         raise ir.ShapeError(str(error)) from None
-    return result if result.ndim else result.reshape((1,))
 
 
 def _is_array(entry: Any) -> bool:

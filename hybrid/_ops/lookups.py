@@ -121,10 +121,17 @@ def _assign_rows(target: Tensor, index: Tensor, values: Tensor) -> Tensor:
 @operator()
 def scatter_nd(data: Tensor, indices: Tensor, *, shape: Extents) -> Tensor:
     """Zeros of `shape`, with `data` at `[indices[0], indices[1], ...]`. The last of equal positions wins."""
+    return scatter_set_nd(ir.full(shape, 0, data.dtype), data, indices, shape=shape)
+
+
+@operator("_scatter_set_nd")
+def scatter_set_nd(lhs: Tensor, rhs: Tensor, indices: Tensor, *, shape: Extents) -> Tensor:
+    """As `scatter_nd` of `rhs`, but onto `lhs`, which has the given `shape`."""
+    formulas.require_shape("lhs", lhs, shape)
     flat, joined = _flat_index(indices, shape)
-    formulas.require_shape("data", data, flat.shape + joined[1:] or (1,))
-    values = data.reshape((flat.size, *joined[1:]))
-    return _assign_rows(ir.full(joined, 0, data.dtype), flat.reshape((flat.size,)), values).reshape(shape)
+    formulas.require_shape("the values", rhs, flat.shape + joined[1:] or (1,))
+    values = rhs.reshape((flat.size, *joined[1:]))
+    return _assign_rows(lhs.reshape(joined), flat.reshape((flat.size,)), values).reshape(shape)
 
 
 @operator("_contrib_index_copy")

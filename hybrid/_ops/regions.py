@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 import hybrid_ir as ir
 from hybrid._ops import formulas
-from hybrid._ops.attributes import Ints, Range
+from hybrid._ops.attributes import Count, Ints, Range
 from hybrid._ops.registry import operator
 from hybrid_ir import Tensor
 
@@ -128,4 +128,38 @@ def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Size, spatial_scale:
 
     rows = members(edges[:, 1], edges[:, 3], pooled_size[0], data.shape[2])
     columns = members(edges[:, 0], edges[:, 2], pooled_size[1], data.shape[3])
+    return _without_strays(_each_region(pool, data, rois, rows, columns), data, rois)
+
+
+@operator("_contrib_PSROIPooling")
+def position_sensitive_pooling(
+    data: Tensor,
+    rois: Tensor,
+    *,
+    spatial_scale: float,
+    output_dim: Count,
+    pooled_size: Count,
+    group_size: Annotated[int, Range(0)] = 0,
+) -> Tensor:
+    """The mean over each bin of each region, from channels of its own in a grid of `group_size` or `pooled_size`."""
+    _check(data, rois, (pooled_size, pooled_size))
+    groups = group_size or pooled_size
+    formulas.require_shape("data", data, ir.with_extent(data.shape, 1, output_dim * groups * groups))
+    corners = formulas.round_half_away(ir.stop_gradient(rois)[:, 1:, None, None])
+
+    def weights(first: Tensor, last: Tensor, extent: int) -> Tensor:
+        low, number = first * spatial_scale, ir.iota((pooled_size, 1), data.dtype)
+        size, pixel = ir.maximum((last + 1) * spatial_scale - low, 0.1) / pooled_size, ir.iota(extent, data.dtype)
+        inside = (pixel >= ir.floor(number * size + low)) & (pixel < ir.elementwise("ceil", (number + 1) * size + low))
+        return inside.astype(data.dtype) / ir.maximum(inside.astype(data.dtype).sum(2, keepdims=True), 1)
+
+    def pool(image: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        cells = image.reshape((output_dim, groups, groups, *image.shape[1:]))
+        if groups != pooled_size:
+            group = ir.iota(pooled_size) * groups / pooled_size
+            cells = ir.take(ir.take(cells, group, 1), group, 2)
+        return ((cells * columns[:, None]).sum(4) * rows[:, None]).sum(3)
+
+    rows = weights(corners[:, 1], corners[:, 3], data.shape[2])
+    columns = weights(corners[:, 0], corners[:, 2], data.shape[3])
     return _without_strays(_each_region(pool, data, rois, rows, columns), data, rois)

@@ -120,18 +120,22 @@ class Operator:
         except ir.ShapeError as error:
             shapes = " and ".join(str(tensor.shape) for tensor in inputs)
             raise MXNetError(f"{self.name}{f' on {shapes}' if inputs else ''}: {error}") from None
-        return [results] if isinstance(results, Tensor) else list(results)
+        # An array has at least one axis.
+        return [x if x.ndim else x.reshape((1,)) for x in ([results] if isinstance(results, Tensor) else results)]
+
+
+def register(definition: Operator) -> None:
+    for key in (definition.name, *definition.aliases):
+        if key in OPERATORS:
+            raise ValueError(f"two operators are named {key}")
+        OPERATORS[key] = definition
 
 
 def operator(name: str | None = None, **options: Any) -> Callable[[Definition], Definition]:
     """Register a function under MXNet's registered `name`, by default its own. `options` are fields of `Operator`."""
 
-    def register(function: Definition) -> Definition:
-        definition = Operator(name or function.__name__, function, **options)
-        for key in (definition.name, *definition.aliases):
-            if key in OPERATORS:
-                raise ValueError(f"two operators are named {key}")
-            OPERATORS[key] = definition
+    def decorate(function: Definition) -> Definition:
+        register(Operator(name or function.__name__, function, **options))
         return function
 
-    return register
+    return decorate

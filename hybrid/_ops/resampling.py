@@ -126,17 +126,11 @@ def bilinear_resize(
     return _stretched(wide, 2, height, align_corners).astype(data.dtype)
 
 
-@operator("BilinearSampler")
-def bilinear_sampler(data: Tensor, grid: Tensor, *, cudnn_off: Hint = None) -> Tensor:
-    """Read `data` at the points `grid` `(batch, 2, height, width)`: x then y, from -1 to 1, with zeros outside."""
-    formulas.require_rank("data", data, 4, 4)
-    formulas.require_rank("grid", grid, 4, 4)
+def interpolated(data: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Each channel at the pixel coordinates `(batch, 1, points)`, with zeros outside."""
     batch, channels, height, width = data.shape
-    formulas.require_shape("grid", grid, (batch, 2, *grid.shape[2:]))
-    points = grid.reshape((batch, 2, grid.shape[2] * grid.shape[3]))
 
-    def neighbours(coordinate: Tensor, extent: int) -> list[tuple[Tensor, Tensor, Tensor]]:
-        position = (coordinate + 1) * ((extent - 1) / 2)
+    def neighbours(position: Tensor, extent: int) -> list[tuple[Tensor, Tensor, Tensor]]:
         low = ir.floor(position)
         pairs = (low, 1 - (position - low)), (low + 1, position - low)
         return [(formulas.as_index(at), share, (at >= 0) & (at < extent)) for at, share in pairs]
@@ -144,10 +138,22 @@ def bilinear_sampler(data: Tensor, grid: Tensor, *, cudnn_off: Hint = None) -> T
     pixels = data.reshape((batch, channels, height * width))
     corners = [
         ir.where(has_y & has_x, formulas.gather(pixels, y * width + x, 2), 0) * (y_share * x_share)
-        for y, y_share, has_y in neighbours(points[:, 1:], height)
-        for x, x_share, has_x in neighbours(points[:, :1], width)
+        for y, y_share, has_y in neighbours(rows, height)
+        for x, x_share, has_x in neighbours(columns, width)
     ]
-    return functools.reduce(Tensor.__add__, corners).reshape((batch, channels, *grid.shape[2:]))
+    return functools.reduce(Tensor.__add__, corners)
+
+
+@operator("BilinearSampler")
+def bilinear_sampler(data: Tensor, grid: Tensor, *, cudnn_off: Hint = None) -> Tensor:
+    """Read `data` at the points `grid` `(batch, 2, height, width)`: x then y, from -1 to 1, with zeros outside."""
+    formulas.require_rank("data", data, 4, 4)
+    formulas.require_rank("grid", grid, 4, 4)
+    batch, channels, height, width = data.shape
+    formulas.require_shape("grid", grid, (batch, 2, *grid.shape[2:]))
+    points = grid.reshape((batch, 2, grid.shape[2] * grid.shape[3])) + 1
+    found = interpolated(data, points[:, 1:] * ((height - 1) / 2), points[:, :1] * ((width - 1) / 2))
+    return found.reshape((batch, channels, *grid.shape[2:]))
 
 
 @operator("GridGenerator")

@@ -8,7 +8,7 @@ import hybrid_ir as ir
 from hybrid._ops import formulas
 from hybrid._ops.attributes import Count, Ints, Range
 from hybrid._ops.registry import Attrs, operator
-from hybrid._ops.shape_rules import Found, Known, merged
+from hybrid._ops.shape_rules import Found, Known, first_like_result, merged
 from hybrid_ir import Tensor
 
 Bounds = tuple[int | None, ...]
@@ -26,6 +26,29 @@ def slice_(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Te
         if start is not None and not -extent <= start <= extent:
             raise ir.ShapeError(f"begin {begin} is outside the array")
     return data[tuple(map(slice, begin, end, step))]
+
+
+@operator("_slice_assign", aliases=["_crop_assign"], input_shapes=first_like_result)
+def slice_assign(lhs: Tensor, rhs: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
+    """`lhs` with `rhs` in the place of `slice(lhs, begin, end, step)`."""
+    formulas.require_shape("rhs", rhs, slice_(lhs, begin=begin, end=end, step=step).shape)
+    if not rhs.size:
+        return lhs
+    inside = ir.constant(True)
+    for axis, span in enumerate(map(slice, begin, end, step or (None,) * len(begin))):
+        start, _, stride = span.indices(lhs.shape[axis])
+        distance = ir.iota(lhs.shape[axis]) - start
+        source = distance / stride
+        chosen = ir.equal(source * stride, distance) & (source >= 0) & (source < rhs.shape[axis])
+        inside, rhs = inside & formulas.along(chosen, axis, lhs.ndim), ir.take(rhs, source, axis)
+    return ir.where(inside, rhs, lhs)
+
+
+@operator("_slice_assign_scalar", aliases=["_crop_assign_scalar"], input_shapes=first_like_result)
+def slice_assign_scalar(data: Tensor, *, scalar: float = 0, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
+    """`data` with `scalar` in the place of `slice(data, begin, end, step)`."""
+    filling = ir.full(slice_(data, begin=begin, end=end, step=step).shape, scalar, data.dtype)
+    return slice_assign(data, filling, begin=begin, end=end, step=step)
 
 
 @operator()

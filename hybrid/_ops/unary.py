@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal
 
 import hybrid_ir as ir
 from hybrid._ops import formulas, special
 from hybrid._ops.registry import operator
-from hybrid._ops.shape_rules import all_alike
+from hybrid._ops.shape_rules import all_alike, first_like_result
 from hybrid_ir import DType, Tensor
 
 Function = Callable[[Tensor], Tensor]
@@ -91,6 +92,18 @@ _register("digamma", "The derivative of `gammaln`.", _in_float64(special.digamma
 def cast(data: Tensor, *, dtype: DType) -> Tensor:
     """Convert to `dtype`. Floats become integers by truncation."""
     return data.astype(dtype)
+
+
+@operator(input_shapes=all_alike)
+def cast_storage(data: Tensor, *, stype: Literal["default"]) -> Tensor:
+    """A copy. All arrays are dense."""
+    return data
+
+
+@operator("_identity_with_attr_like_rhs", input_shapes=first_like_result)
+def identity_beside(lhs: Tensor, rhs: Tensor) -> Tensor:
+    """A copy of `lhs`. It keeps `rhs` in a graph that has no other use for it."""
+    return lhs
 
 
 @operator(input_shapes=all_alike)

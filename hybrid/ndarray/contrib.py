@@ -60,7 +60,7 @@ def cond(pred: Any, then_func: Callable[[], Any], else_func: Callable[[], Any]) 
 
 
 def boolean_mask(data: NDArray, index: NDArray, axis: int = 0) -> NDArray:
-    """The positions along `axis` where `index` is not zero. The result's shape depends on values, so it is eager only."""
+    """The positions along `axis` where `index` is not zero. Values decide the shape, so it is eager only."""
     if index.shape != (data.shape[axis],):
         raise MXNetError(f"boolean_mask: index {index.shape} does not match axis {axis} of {data.shape}")
     chosen: NDArray = _call("take", data, NDArray(np.flatnonzero(index.asnumpy()), data.context), axis=axis)

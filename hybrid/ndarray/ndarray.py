@@ -257,8 +257,9 @@ class NDArray(Operand):
 
     @property
     def grad(self) -> NDArray | None:
-        """The attached gradient, or None."""
-        return self._port[0].grad
+        """The attached gradient. None if there is none, or its `grad_req` is 'null'."""
+        origin = self._port[0]
+        return origin.grad if origin.alive else None
 
     @property
     def _fresh_grad(self) -> bool:

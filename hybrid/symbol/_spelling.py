@@ -29,6 +29,8 @@ _HINTS = {
 _OUTPUTS = {
     "BatchNorm": ("output", "mean", "var"),
     "_contrib_SyncBatchNorm": ("output", "mean", "var"),
+    "_contrib_BatchNormWithReLU": ("output", "mean", "var"),
+    "_contrib_MultiProposal": ("output", "score"),
     "LayerNorm": ("output", "mean", "std"),
     "GroupNorm": ("output", "mean", "std"),
     "RNN": ("output", "state_output", "statecell_output"),

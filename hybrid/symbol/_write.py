@@ -16,7 +16,10 @@ from hybrid_ir import TensorType
 
 VERSION = 10901
 # Outputs that MXNet counts although users never see them.
-_ALL_OUTPUTS = {"BatchNorm": 3, "LayerNorm": 3, "GroupNorm": 3, "InstanceNorm": 3, "Dropout": 2, "LRN": 2}
+_ALL_OUTPUTS = {
+    **dict.fromkeys(("BatchNorm", "_contrib_BatchNormWithReLU", "LayerNorm", "GroupNorm", "InstanceNorm"), 3),
+    **dict.fromkeys(("Dropout", "LRN"), 2),
+}
 
 
 def write(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_cast: bool = True) -> str:

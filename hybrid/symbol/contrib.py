@@ -98,7 +98,10 @@ def while_loop(
     cond_places = inputs.add_body([_frontend.call("Cast", condition != 0, dtype="int32")], tested)
     states = _formals(f"{name}_var", initial)
     outputs, final = func(*structures.arguments(structures.shaped_like(loop_vars, states)))
-    model = [[] if outputs is None else outputs, structures.same_count(loop_vars, final, Symbol, "loop_vars")]
+    model: list[Any] = [
+        [] if outputs is None else outputs,
+        structures.same_count(loop_vars, final, Symbol, "loop_vars"),
+    ]
     results = structures.leaves(model, Symbol, "the body's result")
     func_places = inputs.add_body(_heads(results, states, len(states)), states)
     found = inputs.invoke(
