@@ -20,11 +20,11 @@ def test_the_ssd_learns_and_its_compiled_model_finds_a_square(tmp_path):
     assert int(re.search(r"Found (\d+) of 100", finished.stdout)[1]) > 50
     assert (tmp_path / "boxes.png").read_bytes().startswith(b"\x89PNG")
     image = np.random.default_rng(0).uniform(0, 0.3, (1, 3, 64, 64))
-    image[:, :, 4:28, 36:60] = 0.8
+    image[:, :, 12:29, 36:53] = 0.8
     boxes = mx.deploy.load(tmp_path / "ssd.so")(data=mx.nd.array(image))
     kind, _, *corners = np.asarray(boxes)[0, 0] * [1, 1, 64, 64, 64, 64]
     assert kind == 1
-    np.testing.assert_allclose(corners, [36, 4, 60, 28], atol=4)
+    np.testing.assert_allclose(corners, [36, 12, 53, 29], atol=4)
 
 
 def test_the_character_lstm_learns_a_phrase(tmp_path):
