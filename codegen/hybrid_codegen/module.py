@@ -12,6 +12,7 @@ from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower.context import Lowering
 from hybrid_codegen.lower.graph import GraphLowering
 from hybrid_codegen.lower.steps import Work
+from hybrid_codegen.lower.unfolding import unfold_small_convolutions
 from hybrid_codegen.plan import Operand
 from hybrid_codegen.target import Target
 from hybrid_ir import Graph, Tensor
@@ -36,13 +37,14 @@ class Module:
     saved_slot = _SAVED_SLOT
 
     def __init__(self, graph: Graph, target: Target, weights: int = 0, forward_outputs: int | None = None) -> None:
-        self.graph = graph = ir.simplify(graph)
         self.target = target
         lowering = Lowering(target, _winograd_allowed())
         first_weight = len(graph.inputs) - weights
         levels = [
             STATIC if at >= first_weight and at not in graph.updates else PER_CALL for at in range(len(graph.inputs))
         ]
+        constant = [tensor for tensor, level in zip(graph.inputs, levels, strict=True) if level == STATIC]
+        self.graph = graph = ir.simplify(unfold_small_convolutions(graph, constant))
         inputs = [_whole(tensor, level) for tensor, level in zip(graph.inputs, levels, strict=True)]
         outputs = [_whole(tensor, PER_CALL) for tensor in graph.outputs]
         edge = len(outputs) if forward_outputs is None else forward_outputs

@@ -4,8 +4,8 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 from llvmlite import binding as llvm
 
@@ -17,6 +17,25 @@ from hybrid_codegen.target import Target
 # A child forked while another thread is inside LLVM would inherit its lock, held for ever.
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _inside_llvm(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """llvmlite takes and drops its own lock in Python, so Ctrl-C can leave it held and every other thread waiting."""
+
+    @functools.wraps(function)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        theirs = llvm.ffi.lib._lock._lock
+        nested = theirs._is_owned()  # a finalizer can run in the middle of a call
+        try:
+            return function(*args, **kwargs)
+        finally:
+            while not nested and theirs._is_owned():
+                theirs.release()
+
+    return guarded
 
 
 def _new_machine(target: Target) -> Any:
@@ -31,6 +50,7 @@ def _new_machine(target: Target) -> Any:
 _machine = functools.cache(_new_machine)
 
 
+@_inside_llvm
 def _translate(kernel: Kernel, target: Target, form: str) -> Any:
     text = f'target triple = "{target.triple}"\n{emit_kernel(kernel, target)}'
     with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
@@ -47,6 +67,7 @@ def assembly_code(kernel: Kernel, target: Target) -> str:
     return str(_translate(kernel, target, "emit_assembly"))
 
 
+@_inside_llvm
 def _unload(tracker: Any, jit: Any) -> None:
     with _lock:
         tracker.close()
@@ -56,6 +77,7 @@ def _unload(tracker: Any, jit: Any) -> None:
 class Library:
     """Kernels loaded into this process. Their code is freed with this object."""
 
+    @_inside_llvm
     def __init__(self, kernels: Sequence[Kernel], target: Target) -> None:
         self.addresses: list[int] = []
         if not kernels:

@@ -79,10 +79,11 @@ def test_row_kernels_fuse_in_strips(shape):
     [
         ((1, 1), (1, 1)), ((1, 33), (19, 33)), ((37, 5), (1, 5)), ((17, 33), (84, 33)), ((131, 300), (301, 300)),
         ((2, 1, 5, 9), (3, 4, 9)), ((3, 5003), (5, 5003)), ((5, 0), (3, 0)), ((1, 70), (1, 70)),
+        ((37, 2503), (41, 2503)), ((403, 601), (409, 601)), ((1301, 9), (503, 9)),
     ],
 )  # fmt: skip
 def test_matrix_products(a, b, weights):
-    check(lambda x, w: ir.maximum(x @ w.mT + 1, 0), normal(*a), normal(*b), weights=weights)
+    check(lambda x, w: ir.tanh(x @ w.mT * 0.01 + 1), normal(*a), normal(*b), weights=weights)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float16", "int32"])
@@ -104,6 +105,8 @@ def test_matrix_products_in_other_types(dtype):
         ((1, 4, 3, 5, 6), (2, 2, 3, 2, 2), {"stride": (1, 2, 2), "pad": (1, 0, 1)}),
         ((3, 48, 19, 22), (64, 48, 3, 3), {"pad": 1}),
         ((1, 35, 30, 7), (37, 35, 3, 3), {"pad": (0, 2)}),
+        ((2, 5, 3, 4), (67, 5, 3, 2), {"pad": 1, "stride": (2, 1)}),
+        ((1, 301, 5, 6), (35, 301, 3, 3), {"pad": 1, "stride": (1, 2)}),
     ],
 )
 def test_convolutions(data, weight, options):

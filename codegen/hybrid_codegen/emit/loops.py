@@ -79,6 +79,10 @@ class _NestEmitter:
         builder, (axis, extent, tile), number = self._builder, loops[0], numbers[0]
 
         def inner(span: Span) -> None:
+            if outer := spans.get(axis):
+                bases = [base for base in (outer.base, span.base) if base]
+                base = builder.binary("add", *bases) if len(bases) == 2 else next(iter(bases), None)
+                span = Span(base, outer.start + span.start, span.size, outer.reach + span.reach)
             self._place(loops[1:], numbers[1:], {**spans, axis: span})
 
         whole, tail = divmod(extent, tile)
@@ -94,7 +98,8 @@ class _NestEmitter:
 
     def outer(self, loops: Sequence[Loop], spans: Spans) -> None:
         if loops:
-            self.loop(loops[0], spans, functools.partial(self.outer, loops[1:]), self._schedule.overlap)
+            rest, origin = functools.partial(self.outer, loops[1:]), spans.get(loops[0].axis, _START)
+            self.loop(loops[0], spans, rest, self._schedule.overlap, origin=origin)
         else:
             self._tile(spans)
 

@@ -43,7 +43,8 @@ class Memory:
         if self._irregular(access):
             pointers, mask = self._pointers(access), self._mask(access) or lane_mask(lanes, lanes)
             return self._masked_load("gather", pointers, mask, builder.splat(fill, lanes))
-        if guard and not (active and stride == 1 and (guard.lanes or self._target.has_masks)):
+        # A masked access to an unmapped page is very slow, so a failing guard points elsewhere where it can.
+        if guard and not guard.lanes:
             if active and stride != 1:
                 return self.load(access._replace(guard=builder.splat(guard, lanes)), fill)
             pointer = builder.select(guard, pointer, builder.table(builder.splat(fill, self._target.lanes)))
@@ -72,7 +73,7 @@ class Memory:
             for lane in range(active):
                 element = Access(advance(builder, pointer, scalar, integer(lane * stride)), scalar)
                 self.store(element, builder.extract(value, lane))
-        elif guard and not (active and (guard.lanes or self._target.has_masks)):
+        elif guard and not guard.lanes:
             self._discard = self._discard or builder.stack("i64", self._target.lanes)
             self.store(access._replace(pointer=builder.select(guard, pointer, self._discard), guard=None), value)
         elif partial := self._mask(access):

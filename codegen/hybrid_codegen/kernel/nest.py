@@ -35,6 +35,7 @@ class Loop(NamedTuple):
     """`tile` positions of `axis` are unrolled in each iteration.
 
     An axis without a loop stays at 0: `extent` exceeds the axis's own where the loop runs on through outer axes.
+    A second loop over the same axis runs through one tile of the first.
     """
 
     axis: Axis
@@ -57,6 +58,10 @@ class Schedule(NamedTuple):
     overlap: bool = False
     # Fetched into cache in each step of the reduction.
     prefetch: tuple[tuple[Buffer, Index], ...] = ()
+
+    @property
+    def extents(self) -> dict[Axis, int]:
+        return {loop.axis: loop.extent for loop in reversed(self.loops)}
 
 
 @dataclass(eq=False)
@@ -94,7 +99,7 @@ class Nest:
         inside = sum(isinstance(node, kinds) for node in walk(totals))
         outside = sum(isinstance(node, kinds) for node in self.nodes) - inside
         steps = math.prod(loop.extent for loop in self.schedule.reduction)
-        return math.prod(loop.extent for loop in self.schedule.loops) * (inside * steps + outside)
+        return math.prod(self.schedule.extents.values()) * (inside * steps + outside)
 
     @property
     def flops(self) -> int:
@@ -103,7 +108,7 @@ class Nest:
     @cached_property
     def cycles(self) -> float:
         """A rough cost on one core."""
-        points = math.prod(loop.extent for loop in self.schedule.loops)
+        points = math.prod(self.schedule.extents.values())
         work = self.flops / 2 if self.schedule.overlap else self._count((Apply, Total, Load))
         return (work + 3 * points * len(self.stores)) / self.schedule.lanes
 

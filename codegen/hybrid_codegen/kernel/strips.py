@@ -41,7 +41,7 @@ def fuse_strips(
 
 def _shared_rows(group: Sequence[Nest], target: Target) -> tuple[int, dict[Buffer, int]] | None:
     """The number of rows, and the row size of each buffer that passes between nests, if rows are independent."""
-    if any(nest.in_place or not nest.schedule.loops for nest in group):
+    if any(nest.in_place or not 0 < len(nest.schedule.loops) == len(nest.schedule.extents) for nest in group):
         return None
     rows = math.gcd(*(nest.schedule.loops[0].extent for nest in group))
     written = {buffer for nest in group for buffer in nest.writes}

@@ -20,6 +20,7 @@ from hybrid_ir import Shape
 
 # A reduction is cut into blocks of _BLOCK when it is longer than that and its result small, or longer than _LONG.
 _BLOCK, _LONG, _SMALL_PARTIALS = 2048, 16384, 1 << 19
+_MAX_PARTIALS = 1 << 22
 
 
 class Contraction(NamedTuple):
@@ -49,16 +50,11 @@ class Strategy(NamedTuple):
 
 
 def contract(lowering: Lowering, problem: Contraction, home: View | None = None) -> Draft:
-    steps = math.prod(axis.extent for axis in problem.reduction)
-    outputs = math.prod(problem.shape)
-    covers_result = outputs == math.prod(axis.extent for axis in problem.axes)
-    small = steps > _BLOCK and outputs * steps <= _SMALL_PARTIALS * _BLOCK
-    # Packed weights are streamed once, and cutting them up would gain nothing.
-    streamed = STATIC in (problem.a.view.buffer.level, problem.b.view.buffer.level)
-    if not (covers_result and (steps > _LONG or (small and not streamed))):
+    limit = _block_length(lowering, problem)
+    if limit is None:
         return _draft(lowering, problem, choose_strategy(lowering, problem, home))
     larger = max(problem.a, problem.b, key=lambda factor: factor.view.size)
-    count, segments = split_reduction(by_stride(problem.reduction, larger.address), _BLOCK if small else _LONG // 4)
+    count, segments = split_reduction(by_stride(problem.reduction, larger.address), limit)
     partials = None
     for blocks, reduction, values, slot in segments:
         part = problem.substitute(values)
@@ -72,6 +68,23 @@ def contract(lowering: Lowering, problem: Contraction, home: View | None = None)
         lowering.commit(draft, partials)
     assert partials
     return Draft([combine_partials(lowering, "add", partials, problem.level)])
+
+
+def _block_length(lowering: Lowering, problem: Contraction) -> int | None:
+    """The most steps of the reduction to take at a time, if it is better cut into blocks that are added afterwards."""
+    steps, outputs = math.prod(axis.extent for axis in problem.reduction), math.prod(problem.shape)
+    if outputs != math.prod(axis.extent for axis in problem.axes):
+        return None
+    # Panels that are used again must stay in cache.
+    cached = max(lowering.target.cache_bytes // (64 * lowering.target.lanes), 256)
+    reuse = min(math.prod(x.extent for x in problem.axes if x not in factor.axes) for factor in (problem.a, problem.b))
+    if reuse >= 16 and steps > 1.25 * cached and outputs * steps <= _MAX_PARTIALS * cached:
+        return cached
+    # Packed weights are streamed once, and cutting them up would gain nothing.
+    streamed = STATIC in (problem.a.view.buffer.level, problem.b.view.buffer.level)
+    if steps > _BLOCK and outputs * steps <= _SMALL_PARTIALS * _BLOCK and not streamed:
+        return _BLOCK
+    return _LONG // 4 if steps > _LONG else None
 
 
 def choose_strategy(
@@ -92,6 +105,8 @@ def choose_strategy(
         if a is None or b is None:
             continue
         cycles = a.cycles + b.cycles
+        # An operand that is already laid out along this axis shows that the layout suits the layers around.
+        inherited = any(x.address.stride(axis) == 1 and x.view.order[-1] == 0 for x in (problem.a, problem.b))
         if axis in problem.axes:
             stride = (
                 (home or View.dense(problem.shape, a.factor.view.buffer.dtype, 0, _order(problem, axis)))
@@ -100,7 +115,7 @@ def choose_strategy(
             )
             if stride != 1:
                 cycles += outputs * (TRANSPOSE_COST if any(index.stride(axis) == 1 for index in problem.result) else 2)
-            elif not home and axis is not usual:
+            elif not home and axis is not usual and not inherited:
                 cycles += outputs * TRANSPOSE_COST  # its users will probably want it the usual way round
         if best and cycles + work / axis.extent * math.ceil(axis.extent / lanes) >= best.cycles:
             continue
@@ -127,6 +142,7 @@ def _draft(lowering: Lowering, problem: Contraction, strategy: Strategy) -> Draf
         change.source if panels else change.apply(lowering) for change, panels in zip(changes, packed, strict=True)
     ]
     problem = problem._replace(a=factors[0], b=factors[1])
+    panel = None
     if any(packed):
         # The last panel moves back to end with the axis, so that every panel is full.
         panel, lane = Axis(math.ceil(vector.extent / width)), Axis(width)
@@ -140,7 +156,7 @@ def _draft(lowering: Lowering, problem: Contraction, strategy: Strategy) -> Draf
         reduction = by_stride(problem.reduction, factors[1 - which].address)
         outer = [axis for axis in problem.axes if axis is not lane]
         factors[which] = factors[which].packed(lowering, [*outer, *reduction, lane])
-    product = Product(lowering.target, problem.axes, problem.reduction, factors[0], factors[1], vector)
+    product = Product(lowering.target, problem.axes, problem.reduction, factors[0], factors[1], vector, panel)
     total = Total("add", apply("product", factors[0].load(), factors[1].load()), problem.reduction)
     schedule = functools.partial(product.schedule, width)
     return Draft(

@@ -1,7 +1,7 @@
 """Lowers a whole graph, or the body of a loop: its nodes in order, then its outputs, then its updates in place."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import hybrid_ir as ir
 from hybrid_codegen.kernel.expr import STATIC
@@ -9,7 +9,7 @@ from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower import products  # noqa: F401  (registers its rules)
 from hybrid_codegen.lower.context import Draft, Lowering, Piece, Scope
-from hybrid_codegen.lower.fusion import OPAQUE, choose_stored, group_updates, is_view
+from hybrid_codegen.lower.fusion import OPAQUE, POINTWISE, choose_stored, group_updates, is_view
 from hybrid_codegen.lower.opaque import Wanted, lower_opaque
 from hybrid_codegen.lower.steps import Repeat, Slider, Work
 from hybrid_ir import Graph, Node, Tensor
@@ -52,6 +52,9 @@ class GraphLowering:
             tensor, home = _source_of(tensor, home)
             if lowering.levels[tensor] == home.buffer.level:
                 wanted.setdefault(tensor, home)
+        for target, value in self._updates.items():
+            for source, home in self._homes_like(target, value):
+                wanted.setdefault(source, home)
         for node in ir.ancestors([*outputs, *(self._updates.values() if update else ())], self._inputs):
             if node not in self._done:
                 self._done.add(node)
@@ -62,6 +65,21 @@ class GraphLowering:
                 lowering.commit(lowering.draft(source, place), place)
         if update:
             self._update_in_place()
+
+    def _homes_like(self, target: Tensor, value: Tensor) -> Iterator[tuple[Tensor, View]]:
+        """A place for each product that an update reads, laid out as the target is, so that neither is transposed."""
+        waiting, seen = [value], set()
+        while waiting:
+            tensor = waiting.pop()
+            if tensor.shape != target.shape or tensor in seen:
+                continue
+            seen.add(tensor)
+            if isinstance(tensor.node.primitive, POINTWISE):
+                waiting += tensor.node.operands
+                continue
+            source, home = _source_of(tensor, View.dense(tensor.shape, tensor.dtype, self._lowering.levels[tensor]))
+            if isinstance(source.node.primitive, ir.MatMul | ir.ConvWeightGrad):
+                yield source, home
 
     def _lower(self, node: Node, homes: Mapping[Tensor, View]) -> None:
         lowering, used = self._lowering, [result for result in node.results if result in self._used]

@@ -16,6 +16,8 @@ from hybrid_codegen.target import Target
 _CACHE_PERIOD, _WAYS = 4096, 7
 _UNROLLED_PRODUCTS = 100
 _MAX_VECTORS = 8
+# Of the second-level cache, for the operand that is read again and again. Two panels of the other need room too.
+_HELD_SHARE = 0.5
 
 
 class Product(NamedTuple):
@@ -25,6 +27,7 @@ class Product(NamedTuple):
     a: Factor
     b: Factor
     vector: Axis
+    panel: Axis | None = None  # numbers the panels, if the vector axis is the width of one
 
     @property
     def lanes(self) -> int:
@@ -53,15 +56,21 @@ class Product(NamedTuple):
         a, b, vector, lanes = self.a.address, self.b.address, self.vector, self.lanes
         itemsize, in_a, in_b = self.a.view.buffer.dtype.itemsize, a.axes, b.axes
 
-        def side(loop: Loop) -> Side:
-            strides = [index.terms.get(loop.axis, 0) * itemsize for index in (a, b)]
-            colliding = any(stride and stride % _CACHE_PERIOD == 0 for stride in strides)
-            return Side(loop.extent, loop.axis in in_a, loop.axis in in_b, _WAYS if colliding else 32)
-
         others = [loop for loop in loops if loop.axis is not vector]
         only_a = [loop for loop in others if loop.axis not in in_b]
         only_b = [loop for loop in others if loop.axis not in in_a and loop not in only_a]
-        free = [loop for loop in others if loop in only_a[-2:] + only_b[-2:]][-3:]
+        free = [loop for loop in others if loop in only_a[-2:] + only_b[-2:] and loop.axis is not self.panel][-3:]
+
+        def side(loop: Loop) -> Side:
+            step = a.terms.get(loop.axis, 0) or b.terms.get(loop.axis, 0)
+            sets = _CACHE_PERIOD // math.gcd(step * itemsize, _CACHE_PERIOD)
+            limit = min(_WAYS * sets, 32) if step else 32
+            # Two sides of one operand that each crowd the cache must not both be unrolled.
+            inner = [x for x in free[free.index(loop) + 1 :] if (x.axis in in_a) == (loop.axis in in_a)]
+            if limit < 32 and any(side(x).limit < 32 for x in inner):
+                limit = 1
+            return Side(loop.extent, loop.axis in in_a, loop.axis in in_b, limit)
+
         reduced = vector not in self.axes
         steps = math.prod(axis.extent for axis in self.reduction if axis is not vector)
         registers = self.target.registers - (not self.target.has_fma)
@@ -69,7 +78,7 @@ class Product(NamedTuple):
         sums = min(9, registers // 2 - 1) if self.elementwise else registers
         fixed = width is not None and not reduced
         along = Side(width if width and fixed else vector.extent, vector in in_a, vector in in_b, _MAX_VECTORS)
-        choice = choose_tile(TileProblem(tuple(map(side, free)), along, reduced, steps, lanes, registers, sums))
+        choice = choose_tile(TileProblem(tuple(map(side, free)), along, reduced, steps, lanes, registers, sums, fixed))
         repeats = math.prod(loop.extent for loop in others if loop not in free)
         return choice.cycles * repeats, choice.width, {loop.axis: n for loop, n in zip(free, choice.tiles, strict=True)}
 
@@ -79,8 +88,9 @@ class Product(NamedTuple):
         _, width, tiles = self._tile(loops, width)
         tiles[vector] = width
         streamed = self._streamed()
-        loops.sort(key=lambda loop: (loop.axis is vector and loop.extent == width, loop.axis not in streamed.axes))
-        loops = [loop._replace(tile=tiles.get(loop.axis, 1)) for loop in loops]
+        if not self._mostly_writes():
+            loops.sort(key=lambda x: (x.axis is vector and x.extent == width, x.axis not in streamed.axes))
+        loops = self._blocked([loop._replace(tile=tiles.get(loop.axis, 1)) for loop in loops], streamed)
 
         # The operand that is broadcast sets the order, since the other one is packed to follow it.
         leader = self.b if vector in self.a.axes else self.a
@@ -98,25 +108,66 @@ class Product(NamedTuple):
         chosen = vector if vector.extent > 1 else None
         return Schedule(tuple(loops), tuple(reduction), chosen, self.lanes, overlap=True, prefetch=prefetch)
 
+    def _bytes(self, factor: Factor) -> float:
+        """How much of an operand one product of a batch reads."""
+        size = min(factor.view.size, math.prod(axis.extent for axis in factor.axes))
+        batch = math.prod(axis.extent for axis in self.axes if axis in self.a.axes and axis in self.b.axes)
+        return size * factor.view.buffer.dtype.itemsize / batch
+
+    def _mostly_writes(self) -> bool:
+        """Whether the result is so much the largest thing that the loops should follow its layout."""
+        outputs = math.prod(axis.extent for axis in self.axes)
+        cached = self.target.cache_bytes // self.a.view.buffer.dtype.itemsize
+        return self.vector in self.axes and outputs > 1.5 * max(self.a.view.size, self.b.view.size, cached)
+
     def _streamed(self) -> Factor:
         """The operand that is read once, from the outer loops. The other is read again for each of its tiles."""
+        if self._mostly_writes():
+            return self.b if self.vector in self.a.axes else self.a
         smaller, larger = sorted((self.a, self.b), key=lambda factor: factor.view.size)
         fits = smaller.view.size * smaller.view.buffer.dtype.itemsize <= self.target.cache_bytes * 0.6
         return larger if fits or self.vector in larger.axes else smaller
+
+    def _blocked(self, loops: list[Loop], streamed: Factor) -> list[Loop]:
+        """Where the other operand is too large to stay in cache, take its rows one block at a time."""
+        held = self.b if streamed is self.a else self.a
+        excess = self._bytes(held) / (self.target.cache_bytes * _HELD_SHARE)
+        columns = [loop for loop in loops if loop.axis not in held.axes and loop.trips > 1]
+        if not columns or self.elementwise:
+            return loops
+        at, loops = loops.index(columns[0]), list(loops)
+        for loop in [loop for loop in loops[at:] if loop.axis not in streamed.axes]:
+            if excess <= 1:
+                break
+            trips = math.ceil(loop.trips / math.ceil(excess))
+            # The last block overlaps its neighbour, so equal blocks repeat the least work.
+            fitting = (n for n in range(trips, trips // 2, -1) if -loop.trips % n <= loop.trips // 64)
+            size = min(next(fitting, trips) * loop.tile, loop.extent)
+            loops[loops.index(loop)] = loop._replace(extent=size)
+            loops.insert(at, loop._replace(tile=size))
+            at, excess = at + 1, excess * size / loop.extent
+        return loops
 
     def _prefetch(
         self, streamed: Factor, loops: Sequence[Loop], reduction: Sequence[Loop]
     ) -> tuple[tuple[Buffer, Index], ...]:
         """While the tiles of one panel of weights are computed, fetch the next panel, a little in each step."""
         address, buffer = streamed.address, streamed.view.buffer
-        rows = [loop for loop in loops if loop.axis not in streamed.axes]
+        last = max((at for at, x in enumerate(loops) if x.axis in streamed.axes and x.trips > 1), default=len(loops))
+        rows = [loop for loop in loops[last + 1 :] if loop.trips > 1]
         steps = [address.terms.get(loop.axis, 0) for loop in reduction]
         passes = math.prod(loop.trips for loop in rows)
-        if buffer.level != STATIC or self.vector not in streamed.axes or self.elementwise or passes < 2 or not steps:
+        cold = buffer.level == STATIC or buffer.nbytes > self.target.cache_bytes
+        if not cold or self.vector not in streamed.axes or self.elementwise or passes < 2 or not steps:
             return ()
         panel, row_length = steps[0] * reduction[0].extent, steps[-1]
+        line = 64 // buffer.dtype.itemsize
         if row_length <= 0 or panel != row_length * math.prod(loop.extent for loop in reduction):
             return ()
+        if loops[last].axis is self.vector:  # not packed: the next panel lies beside this one
+            pace = math.ceil(loops[last].tile / passes)
+            beside = address + loops[last].tile + Index({rows[-1].axis: math.ceil(pace / rows[-1].tile)})
+            return tuple((buffer, beside + offset) for offset in range(0, pace, line))
         pace = math.ceil(row_length / passes)
         parts = [(Index({axis: 1}), step) for axis, step in address.terms.items() if abs(step) >= panel]
         parts += [
@@ -126,5 +177,5 @@ class Product(NamedTuple):
         for loop in reversed(rows):
             parts.append((Index({loop.axis: 1}), int(share / loop.tile)))
             share *= loop.trips
-        ahead, line = weighted_sum(parts, address.constant + panel), 64 // buffer.dtype.itemsize
+        ahead = weighted_sum(parts, address.constant + panel)
         return tuple((buffer, ahead + offset) for offset in range(0, pace, line))

@@ -29,7 +29,10 @@ def _(
     elif isinstance(primitive, ir.ConvDataGrad):
         draft = _data_gradient(lowering, a, b, primitive, home)
     elif isinstance(primitive, ir.ConvWeightGrad):
-        draft = contract(lowering, _weight_gradient(a, b, primitive.window, primitive.groups), home)
+        direct = _weight_gradient(a, b, primitive.window, primitive.groups)
+        draft = winograd.try_weight_gradient(lowering, direct, a, b, primitive.window) or contract(
+            lowering, direct, home
+        )
     else:
         direct = _convolution(a, b, primitive.window, primitive.groups)
         draft = winograd.try_convolution(lowering, direct, a, b, primitive.window) or contract(lowering, direct, home)

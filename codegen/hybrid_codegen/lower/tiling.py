@@ -8,7 +8,9 @@ from typing import NamedTuple
 # Independent sums that keep the multiply-add units busy.
 _LATENCY = 8
 # A vector usually comes from the second-level cache, and a broadcast scalar from the first.
-_VECTOR_LOAD, _BROADCAST = 1.5, 0.8
+_VECTOR_LOAD, _BROADCAST = 2.0, 0.7
+# Loads keep up with multiply-adds only while there are clearly fewer of them.
+_LOAD_SLOT = 1.25
 _EPILOGUE, _HORIZONTAL_SUM, _TILE_OVERHEAD = 3, 10, 12
 
 
@@ -29,6 +31,7 @@ class TileProblem(NamedTuple):
     lanes: int
     registers: int
     max_sums: int
+    whole: bool = False  # whether the tile must take all of the vector axis
 
 
 class TileChoice(NamedTuple):
@@ -53,10 +56,12 @@ def _tilings(sides: tuple[Side, ...], room: int) -> Iterator[tuple[int, ...]]:
 
 @functools.lru_cache(maxsize=4096)
 def choose_tile(problem: TileProblem) -> TileChoice:
-    sides, vector, reduced, steps, lanes, registers, max_sums = problem
+    sides, vector, reduced, steps, lanes, registers, max_sums, whole = problem
     total_vectors = math.ceil(vector.extent / lanes)
     best = TileChoice(math.inf, 1, ())
-    for vectors in [1] if reduced else _even_tiles(total_vectors, min(vector.limit, max_sums)):
+    for vectors in (
+        [1] if reduced else [total_vectors] if whole else _even_tiles(total_vectors, min(vector.limit, max_sums))
+    ):
         for tiles in _tilings(sides, max_sums // vectors):
             sums, trips = vectors * math.prod(tiles), math.ceil(total_vectors / vectors)
             from_a, from_b = (vectors if used else 1 for used in (vector.in_a, vector.in_b))
@@ -67,7 +72,7 @@ def choose_tile(problem: TileProblem) -> TileChoice:
                 continue
             loads = from_a * (_VECTOR_LOAD if vector.in_a else _BROADCAST)
             loads += from_b * (_VECTOR_LOAD if vector.in_b else _BROADCAST)
-            step = max(sums, _LATENCY, loads) + 0.15 * loads + 0.3
+            step = max(sums, _LATENCY, loads, _LOAD_SLOT * (from_a + from_b)) + 0.15 * loads + 0.3
             finish = sums * (_HORIZONTAL_SUM / total_vectors if reduced else _EPILOGUE) + _TILE_OVERHEAD
             # Unrolling an outer side as well as an inner one scatters the accesses, so it has to gain something.
             cycles = trips * (steps * step + finish) * (1 + 0.005 * sum(tile > 1 for tile in tiles[:-1]))
