@@ -1,7 +1,9 @@
 """What a server or a notebook needs. Tests that measure memory, fork or take signals get a process of their own."""
 
+import contextlib
 import copy
 import gc
+import itertools
 import os
 import pickle
 import signal
@@ -153,7 +155,7 @@ def test_a_child_forked_while_others_compile_and_compute_can_do_both():
 @apart
 def test_a_block_works_after_ctrl_c_at_any_moment():
     """The interrupt is raised at every so many Python calls of a first step, so that runs repeat."""
-    x, interrupted = sample(4, 8), 0
+    x, results = sample(4, 8), []
 
     def train(net):
         with autograd.record():
@@ -161,30 +163,33 @@ def test_a_block_works_after_ctrl_c_at_any_moment():
         y.backward()
         return net[0].weight.grad()
 
-    def interrupt_at(count):
+    def interrupt_at(count, function):
         def watch(frame, event, _):
             nonlocal count
-            if (count := count - 1) == 0:
+            if frame.f_code.co_qualname.startswith(function) and (count := count - 1) == 0:
                 raise KeyboardInterrupt
 
         return watch
 
     wanted = train(make())
-    for count in range(1, 10**6, 151):
-        net = make()
-        sys.settrace(interrupt_at(count))
-        try:
-            train(net)
-            break
-        except KeyboardInterrupt:
-            interrupted += 1
-        finally:
-            sys.settrace(None)
-        assert not autograd.is_recording()
-        with ThreadPoolExecutor(1) as pool:  # no lock was left held
-            assert_same(pool.submit(net, x).result(120), by_numpy(x))
-        assert_same(train(net), wanted)
-    assert interrupted > 10
+    # llvmlite's lock is written in Python, so an interrupt can fall between its halves.
+    for function, stride in ("", 151), ("_LLVMLock.", 1):
+        for count in itertools.count(1, stride):
+            net = make()
+            sys.settrace(interrupt_at(count, function))
+            with contextlib.suppress(KeyboardInterrupt):
+                train(net)
+            if sys.gettrace():  # one that raised is removed, even if a __del__ swallowed the interrupt
+                sys.settrace(None)
+                break
+            assert not autograd.is_recording()
+            other = threading.Thread(target=lambda net=net: results.append(net(x)), daemon=True)
+            other.start()
+            other.join(60)
+            assert not other.is_alive(), "a lock was left held"
+            assert_same(results.pop(), by_numpy(x))
+            assert_same(train(net), wanted)
+        assert count > 5 * stride
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
