@@ -9,23 +9,28 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 import hybrid
 
 __all__ = ["install"]
 
 _MXNET_VERSION = "1.9.1"
+# MXNet needs NumPy below 1.24, so code written for it may use these spellings, which that release dropped.
+_OLD_NUMPY_NAMES = {"int": int, "float": float, "complex": complex, "object": object, "str": str}
 
 
 def install() -> None:
     """Make `mxnet` and its submodules import as hybrid's own, in this process and in its DataLoader workers.
 
-    Call it before anything imports `mxnet`. A second call does nothing.
+    It also restores `numpy.int` and its kin. Call it before anything imports `mxnet`. A second call does nothing.
     """
     if any(isinstance(finder, _Importer) for finder in sys.meta_path):
         return
     if sys.modules.get("mxnet") is not None:
         raise RuntimeError("mxnet is already imported; call hybrid.compat.install() before anything imports it")
     sys.meta_path.insert(0, _Importer())
+    vars(np).update(_OLD_NUMPY_NAMES)
 
 
 def _lacking(name: str) -> str:

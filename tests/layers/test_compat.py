@@ -48,5 +48,12 @@ def test_workers_have_the_alias():
     """)
 
 
+def test_the_numpy_names_of_mxnets_day_work():
+    assert not run("""
+        import numpy as np
+        assert np.array([1.5]).astype(np.int).tolist() == [1] and np.zeros(1, np.float).dtype == np.float64
+    """)
+
+
 def test_a_late_install_is_refused():
     assert "mxnet is already imported" in run("", before="import sys; sys.modules['mxnet'] = sys")
