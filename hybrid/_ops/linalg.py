@@ -223,9 +223,14 @@ def gelqf(A: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _eigenvectors(matrix: Array) -> tuple[Array, Array]:
-    values, columns = np.linalg.eigh(matrix)
+    # LAPACK raises for NaN, and has no float16.
+    finite = np.isfinite(matrix).all((-1, -2), keepdims=True)
+    values, columns = np.linalg.eigh(np.where(finite, matrix, 0).astype(np.promote_types(matrix.dtype, "float32")))
     rows = columns.swapaxes(-1, -2)
-    return rows * np.sign(np.take_along_axis(rows, abs(rows).argmax(-1, keepdims=True), -1)), values
+    if rows.size:
+        rows = rows * np.sign(np.take_along_axis(rows, abs(rows).argmax(-1, keepdims=True), -1))
+    rows, values = np.where(finite, rows, np.nan), np.where(finite[..., 0], values, np.nan)
+    return rows.astype(matrix.dtype), values.astype(matrix.dtype)
 
 
 @_with_two_outputs
@@ -237,7 +242,7 @@ def syevd(A: Tensor) -> tuple[Tensor, ...]:
         vectors, values = results
         to_vectors, to_values = (ir.zeros_like(x) if g is None else g for g, x in zip(grads, results, strict=True))
         inner, gaps = to_vectors @ vectors.mT, values[..., :, None] - values[..., None, :]
-        middle = ir.where(diagonal, to_values[..., None], (inner - inner.mT) / (2 * gaps))
+        middle = ir.where(diagonal, to_values[..., None], (inner - inner.mT) / ir.where(diagonal, 1, 2 * gaps))
         return [vectors.mT @ middle @ vectors]
 
     return ir.Callback(_eigenvectors, (A.type, ir.TensorType(A.shape[:-1], A.dtype)), rule).apply(A)
@@ -261,7 +266,8 @@ def _diagonal(size: int, offset: int) -> tuple[Array, Array]:
 
 
 def _half(size: int, offset: int, lower: bool) -> tuple[Array, Array]:
-    return (np.tril_indices if offset < 0 or (lower and not offset) else np.triu_indices)(size, offset)
+    rows, columns = np.tril_indices(size, -abs(offset))
+    return (rows, columns) if offset < 0 or (lower and not offset) else (columns, rows)
 
 
 @_linalg
@@ -285,7 +291,7 @@ def sumlogdiag(A: Tensor) -> Tensor:
 
 @_linalg
 def extracttrian(A: Tensor, *, offset: Offset = 0, lower: bool = True) -> Tensor:
-    """A triangle's entries, row by row. A positive `offset` means an upper triangle, and a negative a lower one."""
+    """A lower triangle's entries by row, or an upper one's by column. An `offset` chooses the side by its sign."""
     return _entries(A, *_half(_order(A), offset, lower))
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import hybrid_ir as ir
 from hybrid._ops import boxes, formulas
 from hybrid._ops.attributes import Count, Floats, Range
-from hybrid._ops.registry import operator
+from hybrid._ops.registry import Attrs, operator
 from hybrid_ir import Tensor
 
 Positive = Annotated[Floats, Range(1e-6, 1e6)]
@@ -21,7 +21,12 @@ def _anchor_sizes(stride: int, scales: Floats, ratios: Floats) -> list[tuple[flo
     ]
 
 
-@operator("_contrib_MultiProposal", aliases=["_contrib_Proposal"], outputs=lambda attrs: 1 + attrs["output_score"])
+def _outputs(attrs: Attrs) -> int:
+    return 2 if attrs["output_score"] else 1
+
+
+@operator("_contrib_Proposal", outputs=_outputs)
+@operator("_contrib_MultiProposal", outputs=_outputs)
 def proposals(
     cls_prob: Tensor,
     bbox_pred: Tensor,

@@ -30,6 +30,7 @@ _OUTPUTS = {
     "BatchNorm": ("output", "mean", "var"),
     "_contrib_SyncBatchNorm": ("output", "mean", "var"),
     "_contrib_BatchNormWithReLU": ("output", "mean", "var"),
+    "_contrib_Proposal": ("output", "score"),
     "_contrib_MultiProposal": ("output", "score"),
     "LayerNorm": ("output", "mean", "std"),
     "GroupNorm": ("output", "mean", "std"),
