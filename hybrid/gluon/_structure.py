@@ -50,8 +50,9 @@ class _Matcher:
 
     def entry(self, block: Block, parent: Any) -> dict[str, Any]:
         key = _key(block, self._numbers)
-        match parent.get(key) if isinstance(parent, dict) else None:
-            case {"orig_name": str(), "children": dict()} as entry:
+        entry: Any = parent.get(key) if isinstance(parent, dict) else None
+        match entry:
+            case {"orig_name": str(), "children": dict()}:
                 return dict(entry)
         raise ValueError(f"it has no {key} for {block._label}; build the model in the order of the one that was saved")
 

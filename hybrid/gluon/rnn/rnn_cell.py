@@ -377,7 +377,7 @@ class ZoneoutCell(ModifierCell):
         super().reset()
         self._prev_output: Any = None
 
-    def __call__(self, inputs: Any, states: Any) -> Any:  # type: ignore[override]
+    def __call__(self, inputs: Any, states: Any) -> Any:
         # The last output is an argument, since a compiled step would otherwise freeze it.
         self._prev_output, states = super().__call__(inputs, states, self._prev_output)
         return self._prev_output, states

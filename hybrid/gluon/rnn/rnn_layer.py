@@ -87,7 +87,7 @@ class _RNNLayer(HybridBlock):
         super().cast(dtype)
         self._dtype = dtype
 
-    def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:  # type: ignore[override]
+    def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:
         if (sequence_length is not None) != self._use_sequence_length:
             raise ValueError(f"{self.name} takes a sequence_length if, and only if, it has use_sequence_length=True")
         if states is None:
@@ -97,7 +97,9 @@ class _RNNLayer(HybridBlock):
         outputs, last = super().__call__(inputs, first, *[sequence_length] * self._use_sequence_length)
         return outputs if states is None else (outputs, last)
 
-    def hybrid_forward(self, F: Any, inputs: Any, states: Any, sequence_length: Any = None, **params: Any) -> Any:
+    def hybrid_forward(  # type: ignore[override]
+        self, F: Any, inputs: Any, states: Any, sequence_length: Any = None, **params: Any
+    ) -> Any:
         weights = ["i2h", "h2h", "h2r"] if self._projection_size else ["i2h", "h2h"]
         names = [f"{unit}_{kind}_weight" for unit in self._units() for kind in weights]
         names += [f"{unit}_{kind}_bias" for unit in self._units() for kind in ("i2h", "h2h")]
