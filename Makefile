@@ -24,6 +24,6 @@ lint: setup
 	$(BIN)/mypy
 
 bench: setup
-	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 include cpp/rules.mk
