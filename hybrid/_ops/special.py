@@ -29,6 +29,8 @@ def log_gamma(x: Tensor) -> Tensor:
 
 def gamma(x: Tensor) -> Tensor:
     whole, size = ir.floor(x), ir.exp(log_gamma(x))
+    # A factorial that fell just short would truncate to the wrong integer.
+    size = ir.with_gradient(ir.where(ir.equal(x, whole), ir.elementwise("rint", size), size), lambda g, y, x: [g], size)
     signed = ir.where((x < 0) & ir.not_equal(whole % 2, 0), -size, size)
     return ir.where((x < 0) & ir.equal(x, whole), math.nan, signed)
 

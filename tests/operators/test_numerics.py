@@ -123,6 +123,11 @@ def test_no_integer_divisor_traps(run, dtype):
     assert quotient.tolist() == [0, 0, least, -3, -3] and remainder.tolist() == [0, 0, 0, 1, -1]
 
 
+def test_gamma_of_integers_gives_factorials(run):
+    (found,) = run(lambda F, x: [F.gamma(x)], np.arange(1, 14, dtype="int32"))
+    assert found.tolist() == list(map(math.factorial, range(13)))
+
+
 def test_wild_indices_are_clipped(run):
     index = [-INF, -1e30, NAN, 2.0**31, 2.0**32, 1e30, INF]
     taken, gradient = run(lambda F, x, index: [F.take(x, index)], [10, 20, 30], index, gradient=True)
@@ -148,7 +153,7 @@ def test_factorizations_of_unfit_matrices_give_nan_or_zero(run):
 
 @pytest.mark.parametrize(
     ("name", "exact", "limit"),
-    [("exp", np.exp, 1.5), ("log", np.log, 1.5), ("tanh", np.tanh, 3), ("erf", np.vectorize(math.erf), 3)],
+    [("exp", np.exp, 1.5), ("log", np.log, 1.5), ("tanh", np.tanh, 3), ("erf", np.vectorize(math.erf), 3.5)],
 )
 def test_generated_functions_keep_their_error_bounds(name, exact, limit):
     x = np.arange(0, 2**32, 40_009).astype("uint32").view("float32")

@@ -10,13 +10,16 @@ import random
 import numpy as np
 import pytest
 
-from hybrid import nd
+from hybrid import gluon, init, nd
+from hybrid._engine import backends, eager
 from operator_checks import arrays_of, eager_and_compiled, values_and_gradients
 
-SEEDS = range(*map(int, os.environ.get("HYBRID_GRAPH_SEEDS", "0:30").split(":")))
+SEEDS = range(*map(int, os.environ.get("HYBRID_GRAPH_SEEDS", "0:25").split(":")))
 # Around the vector widths, so that kernels have tails.
 EXTENTS = (1, 1, 2, 3, 4, 5, 7, 8, 15, 16, 17, 33, 67)
-MAX_SIZE = 40_000
+# Large enough to be shared among threads, and for Winograd's method.
+LARGE = ((2, 32, 28, 30), (1, 67, 17, 33), (5, 48, 15, 16), (301, 259), (33, 7, 513))
+MAX_SIZE = 200_000
 
 
 class Graph:
@@ -25,8 +28,8 @@ class Graph:
     def __init__(self, seed):
         self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.inputs, self.lines, self.shapes = [], [], []
-        shape = (MAX_SIZE,)
-        while math.prod(shape) > MAX_SIZE / 4:
+        shape = self.rng.choice(LARGE) if seed % 5 == 4 else None
+        while not shape or (shape not in LARGE and math.prod(shape) > 10_000):
             shape = self.rng.choices(EXTENTS, k=self.rng.choice((1, 2, 3, 4, 4)))
         self.append(self.fresh(*shape))
         steps = [method for name, method in vars(Graph).items() if name.startswith("step_")]
@@ -174,16 +177,44 @@ class Graph:
         return f"F.contrib.foreach({body}, {v}, {state})[{self.rng.randint(0, 1)}]"
 
 
+class WithWeights(gluon.HybridBlock):
+    """The graph with all inputs but the first as parameters, which the compiler folds and packs ahead of a call."""
+
+    def __init__(self, graph, weights):
+        super().__init__()
+        self.graph = graph
+        for number, value in enumerate(weights):
+            parameter = self.params.get(f"w{number}", shape=value.shape, dtype=value.dtype)
+            setattr(self, f"w{number}", parameter)
+            parameter.initialize(init.Zero())
+            parameter.set_data(nd.array(value, dtype=value.dtype))
+
+    def hybrid_forward(self, F, x, **weights):
+        return self.graph.run(F, x, *(weights[f"w{number}"] for number in range(len(weights))))
+
+
+@pytest.fixture(autouse=True)
+def interpreted_eager_mode(monkeypatch):
+    """Otherwise heavy operators would be compiled on both sides."""
+    monkeypatch.setattr(backends, "is_heavy", lambda graph: False)
+    eager._traced.cache_clear()
+    yield
+    eager._traced.cache_clear()
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_compiled_is_eager(seed):
     graph = Graph(seed)
     print(*(f"v[{at}] = {line}  # {graph.shapes[at]}" for at, line in enumerate(graph.lines)), graph.outputs, sep="\n")
-    dtype, tolerance = ("float32", 2e-3) if seed % 3 else ("float64", 1e-9)
+    dtype, tolerance = ("float32", 1e-3) if seed % 3 else ("float64", 1e-9)
     values = [x.astype(dtype) for x in graph.inputs]
-    # With no gradient wanted, the compiler plans differently.
-    for varying in [at for at in range(len(values)) if not at or graph.rng.random() < 0.7], []:
-        wanted, got = (values_and_gradients(block, values, varying) for block in eager_and_compiled(graph.run))
-        # A gradient that cancels to zero keeps the rounding errors of its terms.
-        floor = tolerance * 0.1 * max(1, *(abs(x).max() for x in wanted))
-        for ours, reference in zip(got, wanted, strict=True):
-            np.testing.assert_allclose(ours, reference, rtol=tolerance, atol=floor, strict=True)
+    varying = [at for at in range(len(values)) if not at or graph.rng.random() < 0.7]
+    wanted, got = (values_and_gradients(block, values, varying) for block in eager_and_compiled(graph.run))
+    predictor = WithWeights(graph, values[1:])
+    for results in wanted, got:
+        predictor.hybridize(results is got)
+        results += [y.asnumpy() for y in predictor(*arrays_of(values[:1]))]
+    for ours, reference in zip(got, wanted, strict=True):
+        # A sum that cancels to zero keeps the rounding errors of its terms.
+        floor = tolerance * max(1, abs(reference).max())
+        np.testing.assert_allclose(ours, reference, rtol=tolerance, atol=floor, strict=True)

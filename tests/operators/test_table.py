@@ -96,3 +96,13 @@ def test_the_table_leaves_out_only_operators_with_tests_of_their_own():
         used |= {node.op for node in depth_first([result._entry for result in results])}
     elsewhere = ("sampling", "updates", "custom")
     assert not {op.name for op in set(OPERATORS.values()) - used if not op.function.__module__.endswith(elsewhere)}
+
+
+@each(CASES)
+def test_a_saved_graph_loads_and_infers_its_shapes(case):
+    inputs = arrays_of(case.arrays("float32"))
+    variables = {name: sym.var(name, shape=x.shape) for name, x in zip("abcdef", inputs, strict=False)}
+    graph = sym.Group(case.run(sym, *variables.values()))
+    loaded = sym.load_json(graph.tojson())
+    assert loaded.tojson() == graph.tojson()
+    assert loaded.infer_shape()[1] == [result.shape for result in case.run(nd, *inputs)]
