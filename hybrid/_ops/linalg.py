@@ -224,7 +224,7 @@ def gelqf(A: Tensor) -> tuple[Tensor, Tensor]:
 
 def _eigenvectors(matrix: Array) -> tuple[Array, Array]:
     # LAPACK raises for NaN, and has no float16.
-    finite = np.isfinite(matrix).all((-1, -2), keepdims=True)
+    finite = np.asarray(np.isfinite(matrix).all((-1, -2), keepdims=True))
     values, columns = np.linalg.eigh(np.where(finite, matrix, 0).astype(np.promote_types(matrix.dtype, "float32")))
     rows = columns.swapaxes(-1, -2)
     if rows.size:
