@@ -74,8 +74,10 @@ def choose_tile(problem: TileProblem) -> TileChoice:
             loads += from_b * (_VECTOR_LOAD if vector.in_b else _BROADCAST)
             step = max(sums, _LATENCY, loads, _LOAD_SLOT * (from_a + from_b)) + 0.15 * loads + 0.3
             finish = sums * (_HORIZONTAL_SUM / total_vectors if reduced else _EPILOGUE) + _TILE_OVERHEAD
-            # Unrolling an outer side as well as an inner one scatters the accesses, so it has to gain something.
-            cycles = trips * (steps * step + finish) * (1 + 0.005 * sum(tile > 1 for tile in tiles[:-1]))
+            # Unrolling an outer side, or one in place of the vector axis, scatters the accesses, so it has to pay.
+            scattered = sum(tile > 1 for tile in tiles[:-1])
+            scattered += 2 * sum(tile > 1 for side, tile in zip(sides, tiles, strict=True) if side[1:3] == vector[1:3])
+            cycles = trips * (steps * step + finish) * (1 + 0.005 * scattered)
             if cycles < best.cycles:
                 best = TileChoice(cycles, min(vectors * lanes, vector.extent), tiles)
     return best
