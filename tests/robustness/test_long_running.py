@@ -176,12 +176,12 @@ def test_a_block_works_after_ctrl_c_at_any_moment():
     for function, stride in ("", 151), ("_LLVMLock.", 1):
         for count in itertools.count(1, stride):
             net = make()
-            sys.settrace(interrupt_at(count, function))
             with contextlib.suppress(KeyboardInterrupt):
+                sys.settrace(interrupt_at(count, function))
                 train(net)
-            if sys.gettrace():  # one that raised is removed, even if a __del__ swallowed the interrupt
-                sys.settrace(None)
-                break
+                if sys.gettrace():  # one that raised is removed, even if a __del__ swallowed the interrupt
+                    sys.settrace(None)
+                    break
             assert not autograd.is_recording()
             other = threading.Thread(target=lambda net=net: results.append(net(x)), daemon=True)
             other.start()
