@@ -41,7 +41,8 @@ def test_grad_req_and_freshness():
         with autograd.record():
             y = written * added * ignored + written
         y.backward()
-    assert_array_equal([written.grad, added.grad, ignored.grad], [[2, 5], [2, 8], [0, 0]])
+    assert_array_equal([written.grad, added.grad], [[2, 5], [2, 8]])
+    assert ignored.grad is None
     assert [x._fresh_grad for x in (written, added, ignored)] == [True, True, False]
     with pytest.raises(ValueError, match="'write', 'add', 'null'"):
         written.attach_grad("sum")

@@ -11,9 +11,3 @@ def test_boolean_mask_keeps_rows_and_passes_their_gradient():
     kept.backward()
     assert kept.asnumpy().tolist() == [[1, 2], [5, 6]] and x.grad.asnumpy().tolist() == [[1, 1], [0, 0], [1, 1]]
     assert nd.contrib.boolean_mask(x, nd.zeros(3)).shape == (0, 2)
-
-
-def test_a_null_gradient_reads_as_none():
-    x = nd.ones(3)
-    x.attach_grad("null")
-    assert x.grad is None
