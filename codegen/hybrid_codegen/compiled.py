@@ -12,7 +12,7 @@ from hybrid_codegen import report
 from hybrid_codegen.assemble import Assembly
 from hybrid_codegen.kernel.expr import Buffer
 from hybrid_codegen.module import Module
-from hybrid_codegen.native import Library, object_code
+from hybrid_codegen.native import Library, object_codes
 from hybrid_codegen.plan import Frozen
 from hybrid_codegen.target import Target, current_target
 from hybrid_ir import Array, Callback, Graph, Joint, Shape, TensorType
@@ -141,9 +141,10 @@ def freeze(graph: Graph, weights: Sequence[Array], target: Target) -> Frozen:
     # Gaps in packed panels are zeroed, so that equal weights give equal bytes.
     bound = _Preparation(module, len(weights), current_target())(weights, zeroed=True)
     used = {module.slots[buffer] for buffer in module.read_forward if buffer in module.slots}
+    kernels = module.forward.kernels
     return Frozen(
         module.forward.plan,
-        tuple((kernel.name, object_code(kernel, target)) for kernel in module.forward.kernels),
+        tuple(zip((kernel.name for kernel in kernels), object_codes(kernels, target), strict=True)),
         module.forward.arena_bytes,
         tuple(module.slots[buffer] for buffer in module.inputs[: len(module.inputs) - len(weights)]),
         tuple(module.slots[buffer] for buffer in module.outputs),

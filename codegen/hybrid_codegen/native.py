@@ -1,12 +1,16 @@
 """Everything that touches LLVM: kernels to object code, and object code into this process."""
 
+import contextlib
+import ctypes
 import functools
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+import hybrid_runtime
 from llvmlite import binding as llvm
 
 from hybrid_codegen.cache import cached
@@ -16,7 +20,12 @@ from hybrid_codegen.target import Target
 
 # A child forked while another thread is inside LLVM would inherit its lock, held for ever.
 _lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+# Held for all the threads that translate a list of kernels. It is taken first, and no finalizer needs it.
+_batch = threading.RLock()
+for _held in _lock, _batch:
+    os.register_at_fork(before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release)
+# Python's share of the work keeps more threads from helping.
+_MAX_THREADS = 4
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -38,7 +47,9 @@ def _inside_llvm(function: Callable[Arguments, Result]) -> Callable[Arguments, R
     return guarded
 
 
-def _new_machine(target: Target) -> Any:
+@functools.cache
+def _machine(target: Target, worker: int) -> Any:
+    """Each worker needs its own."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = ",".join(f"+{feature}" for feature in target.features)
@@ -47,24 +58,49 @@ def _new_machine(target: Target) -> Any:
     )
 
 
-_machine = functools.cache(_new_machine)
-
-
 @_inside_llvm
-def _translate(kernel: Kernel, target: Target, form: str) -> Any:
-    text = f'target triple = "{target.triple}"\n{emit_kernel(kernel, target)}'
-    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+def _translate(kernel: Kernel, target: Target, worker: int, as_object: bool = True) -> bytes:
+    text, ffi = f'target triple = "{target.triple}"\n{emit_kernel(kernel, target)}', llvm.ffi
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module, ffi.OutputString() as error:
         module.verify()  # LLVM ends the process on invalid IR
-        return getattr(_machine(target), form)(module)
+        # Past llvmlite's global lock: LLVM needs none while threads share neither a context nor a machine.
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(_machine(target, worker), module, int(as_object), error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
-def object_code(kernel: Kernel, target: Target) -> bytes:
-    key = repr((kernel.name, target.triple, target.cpu, target.features))
-    return cached(key, lambda: _translate(kernel, target, "emit_object"))
+def object_codes(kernels: Sequence[Kernel], target: Target) -> list[bytes]:
+    """From the cache, or translated on several threads."""
+    waiting, codes = deque(kernels), dict[str, bytes]()
+
+    def code(kernel: Kernel, worker: int) -> bytes:
+        key = repr((kernel.name, target.triple, target.cpu, target.features))
+        return codes.get(kernel.name) or cached(key, lambda: _translate(kernel, target, worker))
+
+    def help_out(worker: int) -> None:
+        # This ends when nothing is left. The caller meets any other error itself, on the kernel that has no code.
+        with contextlib.suppress(Exception):
+            while kernel := waiting.popleft():
+                codes[kernel.name] = code(kernel, worker)
+
+    with _batch, contextlib.ExitStack() as ending:
+        for worker in range(1, min(hybrid_runtime.num_threads(), _MAX_THREADS, len(kernels))):
+            with contextlib.suppress(RuntimeError):  # the system may refuse a thread
+                (thread := threading.Thread(target=help_out, args=[worker])).start()
+                ending.callback(thread.join)
+        ending.callback(waiting.clear)
+        help_out(0)
+        ending.close()
+        return [code(kernel, 0) for kernel in kernels]
 
 
 def assembly_code(kernel: Kernel, target: Target) -> str:
-    return str(_translate(kernel, target, "emit_assembly"))
+    with _batch:
+        return _translate(kernel, target, 0, as_object=False).decode()
 
 
 @_inside_llvm
@@ -83,10 +119,10 @@ class Library:
         if not kernels:
             return
         builder = llvm.JITLibraryBuilder().add_current_process()
-        for kernel in kernels:
-            builder.add_object_img(object_code(kernel, target)).export_symbol(kernel.name)
-        with _lock:
-            jit = llvm.create_lljit_compiler(_machine(target), use_jit_link=True)
+        for kernel, code in zip(kernels, object_codes(kernels, target), strict=True):
+            builder.add_object_img(code).export_symbol(kernel.name)
+        with _batch, _lock:
+            jit = llvm.create_lljit_compiler(_machine(target, 0), use_jit_link=True)
             tracker = builder.link(jit, "kernels")
         self.addresses = [tracker[kernel.name] for kernel in kernels]
         # At exit another thread may still be running them.

@@ -12,6 +12,8 @@ from hybrid_codegen.target import Target
 
 # Scratch lives on the stack of whichever thread runs the task.
 _MAX_SCRATCH = 384 << 10
+# Larger rows leave the cache between nests, and make too few tasks.
+_MAX_ROW = 2 << 20
 # Smaller buffers stay in cache anyway.
 _WORTH_FUSING = 48 << 10
 _MAX_NESTS = 12
@@ -95,6 +97,8 @@ def _height(
             work += nest.cycles * math.ceil(covered / unit) * unit * rounds / first.extent
         return work / sum(nest.cycles for nest in group)
 
+    if row_bytes > _MAX_ROW:
+        return None
     tallest = min(rows // 2, _MAX_SCRATCH // max(scratch_bytes, 1), max(_MAX_SCRATCH // row_bytes, 1))
     ideal = max((16 << 10) // row_bytes, 1)
     heights = {*range(1, min(tallest, 32) + 1), *(h for h in range(ideal, ideal + 16) if h <= tallest)}

@@ -189,7 +189,7 @@ def try_weight_gradient(
     problem, side = product(tile), tile[1] + 2
     _store_tiles(lowering, data, problem.a.view, counts(tile), tile, window.low, toom.transform_data)
     _store_tiles(lowering, grad, problem.b.view, counts(tile), tile, (0, 0), toom.spread)
-    products = _by_tile(*problem.shape, problem.level)
+    products = _by_tile(channels, problem.shape[1], filters, problem.level)
     lowering.commit(contract(lowering, problem, products), products)
     axes, (channel, out) = domain((channels, filters))
     grid = [[products.load((channel, ZERO + i * side + j, out)) for j in range(side)] for i in range(tile[0] + 2)]
