@@ -8,6 +8,7 @@ import numpy as np
 import hybrid_ir as ir
 from hybrid._ops.attributes import Count, Range
 from hybrid._ops.registry import operator
+from hybrid._ops.shape_rules import all_alike
 from hybrid_ir import DType, Tensor
 
 FLOAT32 = np.dtype("float32")
@@ -64,6 +65,25 @@ def arange(
     if not step or not math.isfinite((stop - start) / step):
         raise ir.ShapeError(f"no steps of {step} lead from {start} to {stop}")
     return _steps(max(math.ceil((stop - start) / step), 0) * repeat, start, step, repeat, dtype)
+
+
+def _filled_like(data: Tensor, value: int, dtype: DType | None) -> Tensor:
+    # MXNet ignores the keyword, so another dtype would make one graph mean two things.
+    if dtype is not None and dtype != data.dtype:
+        raise ir.ShapeError(f"dtype must be the input's, {data.dtype}, not {dtype}; cast the result instead")
+    return ir.full(data.shape, value, data.dtype)
+
+
+@operator(input_shapes=all_alike)
+def zeros_like(data: Tensor, *, dtype: DType | None = None) -> Tensor:
+    """Zeros of the same shape and dtype."""
+    return _filled_like(data, 0, dtype)
+
+
+@operator(input_shapes=all_alike)
+def ones_like(data: Tensor, *, dtype: DType | None = None) -> Tensor:
+    """Ones of the same shape and dtype."""
+    return _filled_like(data, 1, dtype)
 
 
 @operator("_contrib_arange_like")

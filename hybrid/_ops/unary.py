@@ -50,8 +50,6 @@ _register("relu", "`max(x, 0)`. NaN stays NaN.", formulas.relu)
 _register("logical_not", "1 where an element is 0, and 0 elsewhere.", lambda x: ir.equal(x, 0).astype(x.dtype))
 _register("_copy", "A copy.", lambda x: x, ["identity"])
 _register("BlockGrad", "A copy through which no gradient flows.", ir.stop_gradient, ["stop_gradient"])
-_register("zeros_like", "Zeros of the same shape and dtype.", ir.zeros_like)
-_register("ones_like", "Ones of the same shape and dtype.", lambda x: ir.full(x.shape, 1, x.dtype))
 
 _rounding("floor", "The nearest whole number below.", "floor")
 _rounding("ceil", "The nearest whole number above.", "ceil")
