@@ -32,6 +32,8 @@ SEGMENTERS += ["fastscnn_cityscapes", "sinet_cityscapes", "pspnet_resnetd50b_voc
 POSE_AND_DETECTION = ["simplepose_resnet18_coco", "lwopenpose2d_mobilenet_cmupan_coco", "centernet_resnet18_voc"]
 # These read a shape in `hybrid_forward`, so MXNet runs them only eagerly and exports nothing.
 EAGER_FAMILIES = {"cgnet", "fpenet", "lednet", "bisenet", "simplepose"}
+# These call `asscalar` there, which no graph can hold. Here only their children are hybridized.
+UNTRACEABLE = {"simplepose_resnet18_coco": ["backbone", "decoder"]}
 # Models that default to images of up to 1024x2048 are built for this size.
 SMALL_IMAGE = {"in_size": (256, 256)}
 TOLERANCE = 1e-4  # of the largest magnitude in each output
@@ -96,7 +98,8 @@ def replay(name: str, folder: Path, repeats: int) -> dict[str, float]:
     net = build(name)
     net.load_parameters(str(folder / "weights.params"))
     eager = error(net)
-    net.hybridize()
+    for block in [getattr(net, child) for child in UNTRACEABLE[name]] if name in UNTRACEABLE else [net]:
+        block.hybridize()
     errors = {"eager": eager, "hybridized": error(net)}
     if exportable(name):
         exported = mx.gluon.SymbolBlock.imports(folder / "net-symbol.json", ["data"], folder / "net-0000.params")
