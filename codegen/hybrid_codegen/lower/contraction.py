@@ -106,7 +106,10 @@ def choose_strategy(
             continue
         cycles = a.cycles + b.cycles
         # An operand that is already laid out along this axis shows that the layout suits the layers around.
-        inherited = any(x.address.stride(axis) == 1 and x.view.order[-1] == 0 for x in (problem.a, problem.b))
+        inherited = any(
+            x.address.stride(axis) == 1 and x.view.order[-1] == 0 and x.view.buffer.level != STATIC
+            for x in (problem.a, problem.b)
+        )
         if axis in problem.axes:
             stride = (
                 (home or View.dense(problem.shape, a.factor.view.buffer.dtype, 0, _order(problem, axis)))

@@ -14,7 +14,8 @@ from hybrid_codegen.target import Target
 
 # Rows a multiple of this many bytes apart share one set of the first-level cache, which has about _WAYS ways.
 _CACHE_PERIOD, _WAYS = 4096, 7
-_UNROLLED_PRODUCTS = 100
+# The most vector products in the body of the innermost loop: of a depthwise kernel, and of any other.
+_UNROLLED_PRODUCTS, _PRODUCTS_PER_STEP = 100, 32
 _MAX_VECTORS = 8
 # Of the second-level cache, for the operand that is read again and again. Two panels of the other need room too.
 _HELD_SHARE = 0.5
@@ -104,6 +105,11 @@ class Product(NamedTuple):
                 room, reduction[at] = room // reduction[at].extent, reduction[at]._replace(tile=reduction[at].extent)
         if reduction and reduction[-1].axis is vector:
             reduction[-1] = reduction[-1]._replace(tile=min(self.lanes, reduction[-1].extent))
+        elif reduction and not self.elementwise:
+            # A small tile is unrolled, so that the loop's own instructions count for less.
+            most = _PRODUCTS_PER_STEP * self.lanes // math.prod(tiles.values())
+            unrolled = max(n for n in range(1, max(most, 1) + 1) if reduction[-1].extent % n == 0)
+            reduction[-1] = reduction[-1]._replace(tile=unrolled)
         prefetch = self._prefetch(streamed, loops, reduction)
         chosen = vector if vector.extent > 1 else None
         return Schedule(tuple(loops), tuple(reduction), chosen, self.lanes, overlap=True, prefetch=prefetch)
@@ -167,7 +173,11 @@ class Product(NamedTuple):
         if loops[last].axis is self.vector:  # not packed: the next panel lies beside this one
             pace = math.ceil(loops[last].tile / passes)
             beside = address + loops[last].tile + Index({rows[-1].axis: math.ceil(pace / rows[-1].tile)})
-            return tuple((buffer, beside + offset) for offset in range(0, pace, line))
+            return tuple(
+                (buffer, beside + offset + step * row_length)
+                for offset in range(0, pace, line)
+                for step in range(reduction[-1].tile)
+            )
         pace = math.ceil(row_length / passes)
         parts = [(Index({axis: 1}), step) for axis, step in address.terms.items() if abs(step) >= panel]
         parts += [
@@ -178,4 +188,4 @@ class Product(NamedTuple):
             parts.append((Index({loop.axis: 1}), int(share / loop.tile)))
             share *= loop.trips
         ahead = weighted_sum(parts, address.constant + panel)
-        return tuple((buffer, ahead + offset) for offset in range(0, pace, line))
+        return tuple((buffer, ahead + offset) for offset in range(0, pace * reduction[-1].tile, line))
