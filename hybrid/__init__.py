@@ -30,6 +30,7 @@ from hybrid import (
     test_utils,
     util,
 )
+from hybrid import image as img
 from hybrid import initializer as init
 from hybrid import module as mod
 from hybrid import ndarray as nd
@@ -39,6 +40,7 @@ from hybrid._introspect import explain, profile
 from hybrid.attribute import AttrScope
 from hybrid.base import MXNetError
 from hybrid.context import Context, cpu, cpu_pinned, current_context, gpu
+from hybrid.util import is_np_array, is_np_shape
 
 __version__ = "0.1.0"
 
@@ -62,9 +64,12 @@ __all__ = [
     "gluon",
     "gpu",
     "image",
+    "img",
     "init",
     "initializer",
     "io",
+    "is_np_array",
+    "is_np_shape",
     "lr_scheduler",
     "metric",
     "mod",

@@ -261,6 +261,8 @@ class Parameter:
         context = one_context(ctx)
         if self._deferred_init:
             self._deferred_init = self._deferred_init[0], context, self._deferred_init[2]
+        elif not self._data:
+            raise ValueError(f"the parameter {self._label} cannot be moved, since it has not been initialized")
         elif context != self.data().context:
             self._adopt(self.data().detach().copyto(context), notify=False)
 

@@ -57,3 +57,15 @@ def test_the_numpy_names_of_mxnets_day_work():
 
 def test_a_late_install_is_refused():
     assert "mxnet is already imported" in run("", before="import sys; sys.modules['mxnet'] = sys")
+
+
+def test_what_gluoncv_leans_on():
+    assert not run("""
+        import mxnet as mx
+        from mxnet.gluon.data.dataloader import _MultiWorkerIter
+        with pytest.raises(NotImplementedError, match="num_workers=0"):
+            _MultiWorkerIter(None)
+        with pytest.raises(ValueError, match="weight cannot be moved"):
+            mx.gluon.Parameter("weight", shape=(2,)).reset_ctx(mx.cpu())
+        assert mx.img is mx.image and not mx.is_np_array()
+    """)
