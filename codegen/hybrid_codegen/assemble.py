@@ -15,7 +15,7 @@ from hybrid_codegen.target import Target
 
 ALIGNMENT = 64
 # Below this many cycles, handing work to another thread costs more than it saves.
-_PARALLEL_CYCLES = 12_000
+_PARALLEL_CYCLES = 6_000
 
 
 class FusedRepeat(NamedTuple):
