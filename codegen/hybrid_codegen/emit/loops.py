@@ -19,7 +19,7 @@ _START = Span(None, 0, 0)
 
 def emit_kernel(kernel: Kernel, target: Target) -> str:
     builder = Builder()
-    frame = Frame(builder, Memory(builder, target), {})
+    frame = Frame(builder, Memory(builder, target), {}, kernel.arguments)
     for number, (buffer, origin) in enumerate(kernel.arguments.items()):
         slot = advance(builder, Value("%operands", "ptr"), "ptr", integer(number))
         frame.pointers[buffer] = builder.here(f"load ptr, {slot}", "ptr"), origin
@@ -130,6 +130,9 @@ class _NestEmitter:
         tile = Tile(self._frame, self._schedule, spans)
         points = tile.points(spans)
         totals = [node for node in self._nest.nodes if isinstance(node, Total)]
+        for buffer, index in self._schedule.warm:
+            for point in points if buffer in self._frame.arguments else ():
+                self._frame.memory.prefetch(tile.access(buffer, index, (), point).pointer)
         if totals:
             distinct = {tile.key(total, point): (total, point) for point in points for total in totals}
             self._reduce(tile, spans, list(distinct.values()))
@@ -154,8 +157,7 @@ class _NestEmitter:
         def step(spans: Spans) -> None:
             inner = Tile(self._frame, schedule, spans)
             for buffer, index in schedule.prefetch:
-                hint = [inner.access(buffer, index, (), {}).pointer, *(integer(n, "i32") for n in (0, 2, 1))]
-                builder.effect(builder.call_text("llvm.prefetch.p0", "void", hint))
+                self._frame.memory.prefetch(inner.access(buffer, index, (), {}).pointer)
             for offsets in inner.points(loop.axis for loop in schedule.reduction):
                 way = offsets[along.axis] // schedule.lanes if along else 0
                 for number, (total, point) in enumerate(sums):

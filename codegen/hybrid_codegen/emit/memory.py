@@ -81,6 +81,11 @@ class Memory:
         else:
             builder.effect(f"store {value}, {pointer}, align 1")
 
+    def prefetch(self, pointer: Value) -> None:
+        """Into the second-level cache."""
+        hint = [pointer, *(integer(n, "i32") for n in (0, 2, 1))]
+        self._builder.effect(self._builder.call_text("llvm.prefetch.p0", "void", hint))
+
     def transpose(self, rows: Sequence[Value], lanes: int) -> list[Value]:
         """The columns of a square whose missing rows are zero, each cut to `lanes` lanes."""
         builder, size = self._builder, max(lanes, rows[0].lanes)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from hybrid_codegen.emit import arithmetic
@@ -44,6 +44,7 @@ class Frame(NamedTuple):
     builder: Builder
     memory: Memory
     pointers: dict[Buffer, tuple[Value, int]]
+    arguments: Collection[Buffer]  # the other buffers are scratch
 
 
 def memory_type(buffer: Buffer) -> str:

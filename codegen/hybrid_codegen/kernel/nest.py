@@ -58,6 +58,8 @@ class Schedule(NamedTuple):
     overlap: bool = False
     # Fetched into cache in each step of the reduction.
     prefetch: tuple[tuple[Buffer, Index], ...] = ()
+    # Fetched for each point of a tile before its reduction, so that the epilogue does not wait for memory.
+    warm: tuple[tuple[Buffer, Index], ...] = ()
 
     @property
     def extents(self) -> dict[Axis, int]:
@@ -201,7 +203,9 @@ class _Fingerprint:
         for loops in (schedule.loops, schedule.reduction):
             self.parts.append([(number(loop.axis), loop.extent, loop.tile) for loop in loops])
         self.parts += [number(schedule.vector), schedule.lanes, number(schedule.across), schedule.overlap]
-        self.parts += [number(nest.serial), [self._index(index, buffer) for buffer, index in schedule.prefetch]]
+        self.parts.append(number(nest.serial))
+        for fetched in (schedule.prefetch, schedule.warm):
+            self.parts.append([self._index(index, buffer) for buffer, index in fetched])
         for node in nest.nodes:
             self.parts.append((number(node), node.dtype.char, self._detail(node), [number(x) for x in node.operands]))
         for store in nest.stores:

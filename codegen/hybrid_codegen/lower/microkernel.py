@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hybrid_codegen.kernel.expr import STATIC, Axis, Buffer, Index, Indices, weighted_sum
+from hybrid_codegen.kernel.expr import STATIC, Axis, Buffer, Index, Indices, Load, weighted_sum
 from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions
 from hybrid_codegen.kernel.schedule import by_stride, coalesce, indices_in
 from hybrid_codegen.kernel.view import View
@@ -112,7 +112,24 @@ class Product(NamedTuple):
             reduction[-1] = reduction[-1]._replace(tile=unrolled)
         prefetch = self._prefetch(streamed, loops, reduction)
         chosen = vector if vector.extent > 1 else None
-        return Schedule(tuple(loops), tuple(reduction), chosen, self.lanes, overlap=True, prefetch=prefetch)
+        return Schedule(
+            tuple(loops), tuple(reduction), chosen, self.lanes, overlap=True, prefetch=prefetch, warm=self._warm(stores)
+        )
+
+    def _warm(self, stores: Sequence[Store]) -> tuple[tuple[Buffer, Index], ...]:
+        """The result, and what the epilogue reads that is as large, such as a shortcut."""
+        if self.elementwise:
+            return ()
+        loads = [node for node in expressions(stores) if isinstance(node, Load)]
+        accesses: list[Load | Store] = [*stores, *loads]
+        axes = stores[0].index.axes
+        return tuple(
+            (x.buffer, x.index)
+            for x in accesses
+            if x.index.axes == axes
+            and x.index.stride(self.vector) == 1
+            and x.buffer.nbytes > self.target.cache_bytes // 8
+        )
 
     def _bytes(self, factor: Factor) -> float:
         """How much of an operand one product of a batch reads."""
