@@ -23,6 +23,12 @@ class View(NamedTuple):
         """A new buffer whose dimensions lie in `order`, outermost first."""
         return View(Buffer(math.prod(shape), dtype, level), shape, dense_strides(shape, order))
 
+    @staticmethod
+    def staggered(shape: Shape, dtype: DType, level: int) -> View:
+        """A new buffer with a cache line between rows whose columns would otherwise crowd a few sets of the cache."""
+        gap = 64 // dtype.itemsize * (len(shape) > 1 and shape[-1] * dtype.itemsize % 2048 == 0)
+        return View.dense((*shape[:-1], shape[-1] + gap), dtype, level)._replace(shape=shape)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

@@ -175,7 +175,7 @@ def _(primitive: ir.Scan, lowering: Lowering, node: Node, wanted: Wanted) -> Non
     for value, state in zip(initial, states, strict=True):
         lowering.copy(lowering.view(value), state)
     stacks = {
-        position: wanted[result] or View.dense(result.shape, result.dtype, level)
+        position: wanted[result] or View.staggered(result.shape, result.dtype, level)
         for position, result in enumerate(node.results)
         if position >= primitive.carries and result in wanted
     }

@@ -128,7 +128,7 @@ class Product(NamedTuple):
             for x in accesses
             if x.index.axes == axes
             and x.index.stride(self.vector) == 1
-            and x.buffer.nbytes > self.target.cache_bytes // 8
+            and x.buffer.nbytes >= self.target.cache_bytes // 8
         )
 
     def _bytes(self, factor: Factor) -> float:
