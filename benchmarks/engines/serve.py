@@ -1,11 +1,11 @@
 """One engine on one case, in that engine's interpreter. `compare.py` drives it over a socket."""
 
 import importlib
-import resource
 import statistics
 import sys
 import time
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import cases
 
@@ -28,7 +28,8 @@ def main() -> None:
             run()
             stamps.append(time.perf_counter())
         parent.send(statistics.median(stamps[at] - stamps[at - 1] for at in range(1, len(stamps))))
-    parent.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    # Unlike getrusage, this leaves out the memory of the parent at the time of the fork.
+    parent.send(int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024)
 
 
 if __name__ == "__main__":

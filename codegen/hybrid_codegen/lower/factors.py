@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from hybrid_codegen.kernel.expr import STATIC, Axis, Expr, Index, Indices, guard_for
@@ -17,21 +19,22 @@ _FAR_APART, _REUSED = 256, 128
 Borders = tuple[tuple[int, int], ...]
 
 
-class Factor(NamedTuple):
+@dataclass(frozen=True)
+class Factor:
     """An element of `view` for each point of the contraction. It is zero where `indices` fall outside."""
 
     view: View
     indices: Indices
 
-    @property
+    @cached_property
     def address(self) -> Index:
         return self.view.address(self.indices)
 
-    @property
+    @cached_property
     def axes(self) -> frozenset[Axis]:
         return self.address.axes
 
-    @property
+    @cached_property
     def borders(self) -> Borders:
         bounds = (index.bounds() for index in self.indices)
         return tuple(
@@ -59,7 +62,7 @@ class Factor(NamedTuple):
             unit = min(lowering.target.lanes, 1 << (width - 1).bit_length())
             padded = (*outer, math.ceil(width / unit) * unit)
             copy.view.buffer.size = math.prod(padded)
-            copy = copy._replace(view=copy.view._replace(strides=dense_strides(padded)))
+            copy = Factor(copy.view._replace(strides=dense_strides(padded)), copy.indices)
         piece = Piece([axis for axis in axes if axis in self.axes], [Element(copy.indices, self.load())], kind="pack")
         lowering.commit(Draft([piece]), copy.view)
         return copy

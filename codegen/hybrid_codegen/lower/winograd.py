@@ -4,6 +4,7 @@ Tiles of the data and the filters are transformed, multiplied (one matrix produc
 tile), and transformed back. For the weights' gradient the product runs over the tiles.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
 from hybrid_codegen.lower.contraction import Contraction, choose_strategy, contract
 from hybrid_codegen.lower.factors import TRANSPOSE_COST, Factor
+from hybrid_codegen.target import Target
 from hybrid_ir import Shape, Window
 
 Tile = tuple[int, int]
@@ -51,7 +53,7 @@ def _cheapest(
 
     def cycles(tile: Tile) -> float:
         tiles, points = batch * math.ceil(height / tile[0]) * math.ceil(width / tile[1]), (tile[0] + 2) * (tile[1] + 2)
-        product = choose_strategy(lowering, _product(tiles, points, channels, filters, filters), None).cycles
+        product = _estimate(lowering.target, tiles, points, channels, filters)[0]
         fetch = 4 * points * channels * filters / _BANDWIDTH
         transforms = tiles * points * (channels + filters) / lanes * _TRANSFORM_COST
         if static:
@@ -90,6 +92,13 @@ def _product(
     )
 
 
+@functools.lru_cache(maxsize=1024)
+def _estimate(target: Target, tiles: int, points: int, channels: int, filters: int) -> tuple[float, int]:
+    """The cycles of the product, and the best width of a panel."""
+    strategy = choose_strategy(Lowering(target, True), _product(tiles, points, channels, filters, filters), None)
+    return strategy.cycles, strategy.width
+
+
 def _draft(
     lowering: Lowering,
     shape: Sequence[int],
@@ -102,7 +111,7 @@ def _draft(
     (batch, filters, height, width), channels = shape, data.shape[1]
     counts, sides = (batch, math.ceil(height / tile[0]), math.ceil(width / tile[1])), (tile[0] + 2, tile[1] + 2)
     sizes = (math.prod(counts), math.prod(sides), channels, filters)
-    panel = choose_strategy(lowering, _product(*sizes, filters), None).width
+    panel = _estimate(lowering.target, *sizes)[1]
     product = _product(*sizes, filters if filters % panel else panel, (data.buffer.level, weight.buffer.level))
     _store_filters(lowering, weight, product.b.view, flip, tile)
 
