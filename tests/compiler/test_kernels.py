@@ -158,3 +158,15 @@ def test_random_numbers_match_the_interpreter():
 def test_callbacks_run_between_kernels():
     double = ir.Callback(lambda x: [x * 2], (ir.TensorType((3, 2), np.dtype("float32")),))
     check(lambda x: double.apply(x.mT + 1)[0] * 3, normal(2, 3), gradients=False)
+
+
+@pytest.mark.parametrize("rows", [211, 256, 1009])
+def test_a_state_is_replaced_once_in_each_step(rows):
+    def recurrence(xs, start):
+        def step(state, items):
+            grown = ir.tanh(state[0] * 3 + items[0])
+            return [grown - grown.mean(1, keepdims=True)], []
+
+        return ir.scan(step, [start], [xs], 3)[0]
+
+    check(recurrence, normal(3, rows, 100), normal(rows, 100), gradients=False)

@@ -135,3 +135,20 @@ def test_misuse_is_refused():
         ready(rnn.GRU(2))(sequence(), sequence_length=nd.ones(BATCH))
     with pytest.raises(ValueError, match="has 4 steps"):
         ready(rnn.GRUCell(2)).unroll(3, sequence(), layout="TNC")
+
+
+@pytest.mark.parametrize("mode", ["lstm", "gru", "rnn_tanh"])
+def test_inference_in_groups_of_units_matches_training(mode):
+    random, gates = np.random.default_rng(0), {"lstm": 4, "gru": 3, "rnn_tanh": 1}[mode]
+    shapes = [(4, 3, 5), (2 * gates * 64 * (5 + 64 + 2),), *[(2, 3, 64)] * (1 + (mode == "lstm"))]
+    arrays = [mx.nd.array(random.normal(0, 0.2, shape)) for shape in shapes]
+    settings = {"state_size": 64, "num_layers": 1, "bidirectional": True, "state_outputs": True, "mode": mode}
+    arrays[1].attach_grad()
+    results = []
+    for training in False, True:
+        with mx.autograd.record(train_mode=training):
+            outputs = mx.nd.RNN(*arrays, sequence_length=mx.nd.array([4, 1, 3]), use_sequence_length=True, **settings)
+        mx.autograd.backward(outputs)
+        results.append([array.asnumpy() for array in (*outputs, arrays[1].grad)])
+    for grouped, plain in zip(*results, strict=True):
+        np.testing.assert_allclose(grouped, plain, rtol=1e-4, atol=1e-5)

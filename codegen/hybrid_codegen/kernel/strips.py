@@ -3,6 +3,7 @@
 This is what makes one pass of a softmax or a LayerNorm, and joins a convolution to the layers around it.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -103,5 +104,8 @@ def _height(
     ideal = max((16 << 10) // row_bytes, 1)
     heights = {*range(1, min(tallest, 32) + 1), *(h for h in range(ideal, ideal + 16) if h <= tallest)}
     heights.update(h for h in (tallest, 1 << ideal.bit_length()) if 0 < h <= tallest)
+    if any(not set(early.reads).isdisjoint(late.writes) for early, late in itertools.combinations(group, 2)):
+        # A last strip that overlaps its neighbour would read what that one has replaced.
+        heights = {height for height in heights if rows % height == 0}
     best = min(heights, key=lambda h: waste(h) + 0.005 * abs(math.log2(h / ideal)), default=None)
     return best if best and waste(best) <= _MAX_WASTE else None
