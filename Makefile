@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN ?= .venv/bin
 NATIVE_SOURCES := cpp/CMakeLists.txt $(wildcard cpp/src/* cpp/python/* cpp/include/hybrid/*)
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test fuzz lint bench
 
 setup: $(if $(filter .venv/bin,$(BIN)),.venv/installed)
 
@@ -17,6 +17,11 @@ demo: setup
 
 test: setup
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+FIRST ?= 0
+SEEDS ?= 1000
+fuzz: setup
+	PYTHONPATH=tests $(BIN)/python -m random_programs --first $(FIRST) --seeds $(SEEDS) $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

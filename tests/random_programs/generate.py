@@ -1,0 +1,69 @@
+"""From a seed to a program."""
+
+import math
+
+import numpy as np
+
+from random_programs.program import Program, Settings
+from random_programs.scope import DTYPES, EXTENTS, Draft, Scope
+from random_programs.steps import control_flow, elements, layers, lookups, views
+
+_FAMILIES = elements, views, lookups, layers, control_flow
+_SMALL, _LARGE = 6_000, 250_000
+# Large enough for threads, strips, cache blocks and Winograd's method.
+_WIDTHS = (3, 16, 24, 35, 64, 80, 130)
+_LARGE_SHAPES = ((2, 32, 28, 30), (1, 67, 17, 33), (5, 48, 15, 16), (301, 259), (33, 7, 513), (70_001,))
+_MAX_OUTPUTS = 4
+
+
+def generate(seed):
+    s = Scope(Draft(seed))
+    large = seed % 8 == 7
+    s.draft.max_size, s.draft.extents = (_LARGE, _WIDTHS) if large else (_SMALL, EXTENTS)
+    # A program that dwells on one family reaches longer chains of it.
+    favourite = s.pick(*_FAMILIES, *[layers] * 5 * large)
+    for family in _FAMILIES:
+        s.draft.steps |= {step: weight * (5 if family is favourite else 1) for step, weight in family.STEPS.items()}
+    dtype = s.pick(*DTYPES, *["float32"] * (16 if large else 7), "float64", "float16")
+    s.visible.append(s.fresh(_large_shape(s) if large else _small_shape(s), dtype))
+    with np.errstate(all="ignore"):
+        s.grow(s.random.randint(2, 4) if large else s.random.randint(2, 6))
+        floats = [x for x in s.visible if x.is_float]
+        if floats and s.chance(0.3):
+            s.hazards.append(control_flow.hazard(s, s.pick(*floats)))
+    outputs = _outputs(s)
+    seeded = frozenset(name for name in outputs if name == outputs[0] or s.chance(0.7))
+    outputs += [x.name for x in s.hazards if s.chance(0.8)]
+    s.random.shuffle(outputs)
+    settings = _settings(s, large)
+    return Program(s.draft.inputs, tuple(s.statements), tuple(outputs), seeded, settings, s.draft.samples).pruned()
+
+
+def _small_shape(s):
+    while True:
+        shape = tuple(s.extent() for _ in range(s.pick(1, 2, 2, 3, 3, 4, 4, 4, 5)))
+        if math.prod(shape) <= _SMALL // 4:
+            return shape
+
+
+def _large_shape(s):
+    while True:
+        images = (s.pick(1, 2, 5, 17), s.extent(), s.random.randint(2, 30), s.random.randint(2, 30))
+        shape = s.pick(images, images, s.pick(*_LARGE_SHAPES))
+        if _LARGE // 20 <= math.prod(shape) <= _LARGE // 2:
+            return shape
+
+
+def _outputs(s):
+    """The latest values that nothing reads, and at times any other, even an input or a repeat."""
+    read = set().union(*(statement.names - set(statement.targets) for statement in s.statements))
+    ends = [x.name for x in reversed(s.visible) if x.name not in read or x is s.visible[-1]]
+    return ends[:_MAX_OUTPUTS] + [s.pick(*s.visible).name for _ in range(s.pick(0, 0, 1))]
+
+
+def _settings(s, large):
+    ways = (s.pick("inference", "inference", "recorded", "recorded", "recorded", "recorded", "train_step"),)
+    # Large eager operators are compiled one by one, which takes as long again.
+    ways += ("eager",) if not large or s.chance(0.25) else ()
+    threads = s.pick(1, 2, 2, 3, 4) if large else 1
+    return Settings(ways, s.random.randrange(12), threads, s.pick(32, 256, 1024) << 10, s.chance(0.7))

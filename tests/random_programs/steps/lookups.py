@@ -1,0 +1,93 @@
+"""Reads at indices that are inputs, views, constants or computed. Their gradients scatter."""
+
+import math
+
+import numpy as np
+
+from random_programs.scope import DTYPES, INTEGERS, require
+
+
+def index(s, shape, extent, margin):
+    """Indices into `extent` elements, from `-margin` to below `extent + margin`. They often repeat."""
+    dtype = s.pick("float32", "float32", "int32", "int64", s.pick(*DTYPES[:-1]))
+    low, high = 0 if dtype == "uint8" else -margin, min(extent + margin, s.pick(2, 127, 127))
+    high = extent + margin if dtype in ("float32", "int32", "int64") and high > 2 else high
+
+    def drawn(shape):
+        return s.given(s.draft.numbers.integers(low, high, shape).astype(dtype), differentiable=s.chance(0.1))
+
+    def computed():
+        sources = [x for x in s.visible if x.dtype in INTEGERS] or [s.fresh(shape, s.pick(*INTEGERS))]
+        return s.let(f"{s.conform(s.pick(*sources), shape, 'int64')} % {extent}")
+
+    def broadcast():
+        return s.let(f"F.broadcast_to({drawn(tuple(s.pick(1, 1, n) for n in shape))}, {shape})")
+
+    forms = (
+        lambda: drawn(shape),
+        lambda: drawn(shape),
+        computed,
+        broadcast,
+        lambda: s.let(f"F.broadcast_to({drawn(shape)}[:1], {shape})"),
+        lambda: s.let(f"{drawn((2 * shape[0], *shape[1:]))}[{s.pick('::2', '::-2', f'{shape[0]}:')}]"),
+        lambda: s.let(f"F.transpose({drawn(shape[::-1])}, {tuple(range(len(shape)))[::-1]})"),
+        lambda: s.let(f"F.pad({drawn(shape)}, 'constant', {(1, *[0] * (2 * len(shape) - 1))}, {high - 1})[:-1]"),
+        lambda: s.let(f"F.zeros_like({drawn(shape)})"),
+        lambda: s.let(f"F.full({shape}, {s.random.randrange(low, high)}, dtype={dtype!r})"),
+        lambda: s.let(f"F.reshape(F.arange({math.prod(shape)}, dtype='int32') % {extent}, {shape})"),
+    )
+    require(math.prod(shape) <= s.draft.max_size)
+    return s.pick(*forms)()
+
+
+def _index_shape(s, x, extent):
+    shape = s.pick((s.extent(),), (s.extent(),), (s.pick(1, 2, 3), s.extent()))
+    require(x.size // extent * math.prod(shape) <= s.draft.max_size)
+    return shape
+
+
+def take(s, x):
+    axis = s.axis(x)
+    at = index(s, _index_shape(s, x, x.shape[axis]), x.shape[axis], margin=3)
+    return s.let(f"F.take({x}, {at}, axis={axis}, mode={s.pick('clip', 'wrap')!r})")
+
+
+def pick(s, x):
+    axis = s.axis(x)
+    at = index(s, x.shape[:axis] + x.shape[axis + 1 :] or (1,), x.shape[axis], margin=3)
+    return s.let(f"F.pick({x}, {at}, axis={axis}, mode={s.pick('clip', 'wrap')!r})")
+
+
+def embed(s, x):
+    rows, width = x.shape[0], x.size // x.shape[0]
+    table = x if x.ndim == 2 else s.let(f"F.reshape({x}, {(rows, width)})")
+    at = index(s, _index_shape(s, x, rows), rows, margin=3)
+    return s.let(f"F.Embedding({at}, {table}, input_dim={rows}, output_dim={width})")
+
+
+def gather(s, x):
+    extents = x.shape[: s.axis(x) + 1]
+    shape = (len(extents), *_index_shape(s, x, math.prod(extents)))
+    return s.let(f"F.gather_nd({x}, {index(s, shape, min(extents), margin=0)})")
+
+
+def subscript(s, x):
+    axes = s.random.sample(range(x.ndim), min(s.pick(1, 1, 2), x.ndim))
+    shape = _index_shape(s, x, math.prod(x.shape[axis] for axis in axes))
+
+    def entry(extent):
+        if s.chance(0.2):
+            return str(s.draft.numbers.integers(-extent, extent, np.minimum(shape, 1)).tolist())
+        at = index(s, shape, extent, margin=0)
+        return f"{at}.astype('int64') - {extent}" if s.chance(0.2) else str(at)
+
+    return s.let(f"{x}[{', '.join(entry(x.shape[axis]) if axis in axes else ':' for axis in range(max(axes) + 1))}]")
+
+
+def one_hot(s, x):
+    require(x.dtype != "bool" and x.ndim > 1)
+    at = index(s, x.shape[:-1], x.shape[-1], margin=1)
+    return s.let(f"{x} * F.one_hot({at}, depth={x.shape[-1]}, dtype={x.dtype!r})")
+
+
+STEPS = {take: 2, pick: 1, embed: 2, gather: 1, subscript: 1.5, one_hot: 0.3}

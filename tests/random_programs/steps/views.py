@@ -1,0 +1,88 @@
+"""Pads, pools, slices and broadcasts, which fuse into one another's indices and guards."""
+
+from random_programs.scope import require
+
+
+def pad(s, x):
+    mode = s.pick("constant", "constant", "constant", "edge", "reflect")
+    lead = 2 if x.ndim > 2 and s.chance(0.7) else 0
+    widths = [0 if axis < lead else s.pick(0, 1, 1, 2) for axis in range(x.ndim) for _ in range(2)]
+    if mode == "reflect":
+        widths = [min(width, x.shape[at // 2] - 1) for at, width in enumerate(widths)]
+    value = f", {s.number(x.dtype)}" if mode == "constant" else ""
+    return s.let(f"F.pad({x}, {mode!r}, {tuple(widths)}{value})")
+
+
+def pool(s, x):
+    require(x.ndim >= 3 and x.dtype != "bool")
+    kernel = tuple(s.pick(1, 2, 3, 3) for _ in x.shape[2:])
+    stride = tuple(min(s.pick(1, 1, 2, 3), size) for size in kernel)
+    widths = tuple(s.pick(0, size // 2) for size in kernel)
+    require(all(extent + 2 * width >= size for extent, size, width in zip(x.shape[2:], kernel, widths, strict=True)))
+    # Otherwise a last window could hold padding alone.
+    may_overhang = all(step + width <= size for size, step, width in zip(kernel, stride, widths, strict=True))
+    options = (
+        f"pool_type={s.pick('max', 'max', 'avg', 'sum') if x.is_float else 'max'!r}, "
+        f"pooling_convention={s.pick('valid', 'full') if may_overhang else 'valid'!r}, "
+        f"count_include_pad={s.chance(0.5)}"
+    )
+    return s.let(f"F.Pooling({x}, kernel={kernel}, stride={stride}, pad={widths}, {options})")
+
+
+def cut(s, x):
+    def entry(extent):
+        start, step = s.random.randrange(extent), s.pick(1, 2, 3, -1, -2)
+        return s.pick(":", ":", ":", f"{start}::{step}", f":{start + 1}", f"::{step}", f"{min(1, start)}:", f"{start}")
+
+    return s.let(f"{x}[{', '.join(map(entry, x.shape))}]")
+
+
+def broadcast(s, x):
+    if 1 not in x.shape:
+        axis = s.random.randint(0, x.ndim)
+        x = s.let(f"F.reshape({x}, {(*x.shape[:axis], 1, *x.shape[axis:])})")
+    return s.let(f"F.broadcast_to({x}, {tuple(s.pick(2, 3, s.extent()) if n == 1 else n for n in x.shape)})")
+
+
+def transpose(s, x):
+    if s.chance(0.2):
+        return s.let(f"F.flip({x}, axis={s.axis(x)})")
+    return s.let(f"F.transpose({x}, {tuple(s.random.sample(range(x.ndim), x.ndim))})")
+
+
+def reshape(s, x):
+    size, extents = x.size, []
+    for _ in range(s.random.randint(0, 3)):
+        extents.append(s.pick(*(n for n in range(1, 70) if size % n == 0)))
+        size //= extents[-1]
+    extents.insert(s.random.randint(0, len(extents)), size)
+    return s.let(f"F.reshape({x}, {tuple(extents)})")
+
+
+def repeat(s, x):
+    if s.chance(0.5):
+        return s.let(f"F.tile({x}, {tuple(s.pick(1, 1, 2) for _ in x.shape)})")
+    return s.let(f"F.repeat({x}, {s.pick(2, 3)}, axis={s.axis(x)})")
+
+
+def join(s, x):
+    axis = s.axis(x)
+    if s.chance(0.3):
+        return s.let(f"F.stack({s.partner(x.shape, x.dtype)}, {x}, axis={axis})")
+    other = s.partner((*x.shape[:axis], s.pick(x.shape[axis], 1, 3), *x.shape[axis + 1 :]), x.dtype)
+    return s.let(s.pick("F.concat({0}, {1}, dim={2})", "F.concat({0}, {1}, {0}, dim={2})").format(x, other, axis))
+
+
+def split(s, x):
+    axis, parts = s.axis(x), s.pick(2, 3)
+    require(x.shape[axis] % parts == 0)
+    return s.let_several(parts, f"F.split({x}, num_outputs={parts}, axis={axis})")
+
+
+def chain(s, x):
+    for _ in range(s.pick(2, 2, 3, 4)):
+        x = s.pick(pad, pad, pad, pool if x.ndim >= 3 else pad, cut, broadcast, transpose)(s, x)
+    return x
+
+
+STEPS = {pad: 2, pool: 3, cut: 2, broadcast: 1, transpose: 2, reshape: 2, repeat: 1, join: 1.5, split: 1, chain: 4}
