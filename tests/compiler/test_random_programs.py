@@ -13,10 +13,11 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from random_programs.check import WAYS
 from random_programs.expected import Expected, Mismatch, compare
 from random_programs.generate import generate
 from random_programs.program import Statement
-from random_programs.reference import operators
+from random_programs.scope import DTYPES
 from random_programs.shrink import shrink
 from random_programs.worker import ENVIRONMENT, Worker
 
@@ -46,13 +47,19 @@ def test_the_reference_loads_nothing_of_the_product():
     assert finished.stdout == b"[]\n"
 
 
-def test_the_seeds_call_every_operator_of_the_reference(programs):
-    called = set(re.findall(r"F\.([\w.]+)\(", "".join(program.source for program in programs)))
-    assert {name for name in called if "." in name} == {"contrib.cond", "contrib.foreach", "contrib.while_loop"}
-    defined = {
-        name for name, value in vars(operators).items() if getattr(value, "__module__", "") == operators.__name__
-    }
-    assert {name for name in defined - called if not name.startswith("_")} == set()
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *(f", {dtype} " for dtype in DTYPES),
+        *(f"'{way}'" for way in WAYS),
+        r"(v\d+) = F.pad.*\n.* = F.pad\(\1,",
+        r"(v\d+) = F.pad.*\n.* = F.Pooling\(\1,",
+        r"(v\d+) = F.broadcast_to.*\n.* = F.Embedding\(\1,",
+        *(rf"\n {{8}}\S.*F.contrib.{name}" for name in ("foreach", "while_loop", "cond")),
+    ],
+)
+def test_the_seeds_reach(pattern, programs):
+    assert any(re.search(pattern, str(program)) for program in programs)
 
 
 def test_one_element_that_is_a_hundredth_off_is_nearly_always_caught(programs):

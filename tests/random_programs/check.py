@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import warnings
 from unittest import mock
 
 import hybrid_runtime
@@ -23,6 +24,7 @@ class _Block(gluon.HybridBlock):
 
     def __init__(self, program):
         super().__init__()
+        self.in_training = program.settings.training
         self.function, self.arrays, self.arguments = program.function(), {}, {}
         for name, given in program.inputs.items():
             array = nd.array(given.array, dtype=given.array.dtype)
@@ -54,13 +56,13 @@ def _seeds(expected):
 def _inference(block, expected):
     """Parameters are folded and packed ahead of the call. The second call finds the memory that the first left."""
     block.hybridize()
-    with autograd.train_mode():
+    with autograd.pause(train_mode=block.in_training):
         block(*block.arguments.values())
         return block(*block.arguments.values()), []
 
 
 def _eager(block, expected):
-    with autograd.record():
+    with autograd.record(train_mode=block.in_training):
         outputs = block(*block.arguments.values())
     if expected.seeds:
         autograd.backward([outputs[at] for at in expected.seeds], _seeds(expected))
@@ -84,7 +86,9 @@ def _train_step(block, expected):
 
     trainer = gluon.Trainer(block.collect_params(), "sgd", {"learning_rate": _LEARNING_RATE})
     step = gluon.TrainStep(block, loss, trainer, return_outputs=True, ignore_stale_grad=True)
-    _, outputs = step(tuple(block.arguments.values()), tuple(_seeds(expected)), batch_size=1)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "small updates vanish in float16")
+        _, outputs = step(tuple(block.arguments.values()), tuple(_seeds(expected)), batch_size=1)
     updated = {name: expected.inputs[name] - expected.gradients[name] * _LEARNING_RATE for name in trained}
     return outputs, [(f"the updated {name}", block.arrays[name], value) for name, value in updated.items()]
 

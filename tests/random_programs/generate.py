@@ -13,6 +13,15 @@ _SMALL, _LARGE = 6_000, 250_000
 # Large enough for threads, strips, cache blocks and Winograd's method.
 _WIDTHS = (3, 16, 24, 35, 64, 80, 130)
 _LARGE_SHAPES = ((2, 32, 28, 30), (1, 67, 17, 33), (5, 48, 15, 16), (301, 259), (33, 7, 513), (70_001,))
+_NETWORK_STEPS = {
+    layers.convolve: 9,
+    layers.perceptron: 1.5,
+    layers.normalize: 1.5,
+    layers.rnn: 0.5,
+    control_flow.recur: 1.5,
+    views.pool: 1,
+    views.join: 1,
+}
 _MAX_OUTPUTS = 4
 
 
@@ -20,14 +29,19 @@ def generate(seed):
     s = Scope(Draft(seed))
     large = seed % 8 == 7
     s.draft.max_size, s.draft.extents = (_LARGE, _WIDTHS) if large else (_SMALL, EXTENTS)
-    # A program that dwells on one family reaches longer chains of it.
-    favourite = s.pick(*_FAMILIES, *[layers] * 5 * large)
-    for family in _FAMILIES:
-        s.draft.steps |= {step: weight * (5 if family is favourite else 1) for step, weight in family.STEPS.items()}
-    dtype = s.pick(*DTYPES, *["float32"] * (16 if large else 7), "float64", "float16")
-    s.visible.append(s.fresh(_large_shape(s) if large else _small_shape(s), dtype))
+    if seed % 16 == 15:
+        s.draft.steps = _NETWORK_STEPS
+        first = s.fresh(_image_shape(s), s.pick(*["float32"] * 8, "float64", "float16"))
+    else:
+        # A program that dwells on one family reaches longer chains of it.
+        favourite = s.pick(*_FAMILIES)
+        for family in _FAMILIES:
+            s.draft.steps |= {step: weight * (5 if family is favourite else 1) for step, weight in family.STEPS.items()}
+        shape = s.pick(_image_shape(s), *_LARGE_SHAPES) if large else _small_shape(s)
+        first = s.fresh(shape, s.pick(*DTYPES, *["float32"] * 7, "float64", "float16"))
+    s.visible.append(first)
     with np.errstate(all="ignore"):
-        s.grow(s.random.randint(2, 4) if large else s.random.randint(2, 6))
+        s.grow(s.random.randint(2, 4 if large else 6))
         floats = [x for x in s.visible if x.is_float]
         if floats and s.chance(0.3):
             s.hazards.append(control_flow.hazard(s, s.pick(*floats)))
@@ -46,10 +60,9 @@ def _small_shape(s):
             return shape
 
 
-def _large_shape(s):
+def _image_shape(s):
     while True:
-        images = (s.pick(1, 2, 5, 17), s.extent(), s.random.randint(2, 30), s.random.randint(2, 30))
-        shape = s.pick(images, images, s.pick(*_LARGE_SHAPES))
+        shape = (s.pick(1, 2, 5, 17), s.extent(), s.random.randint(2, 30), s.random.randint(2, 30))
         if _LARGE // 20 <= math.prod(shape) <= _LARGE // 2:
             return shape
 
@@ -66,4 +79,5 @@ def _settings(s, large):
     # Large eager operators are compiled one by one, which takes as long again.
     ways += ("eager",) if not large or s.chance(0.25) else ()
     threads = s.pick(1, 2, 2, 3, 4) if large else 1
-    return Settings(ways, s.random.randrange(12), threads, s.pick(32, 256, 1024) << 10, s.chance(0.7))
+    target, cache_bytes = s.random.randrange(12), s.pick(32, 256, 1024) << 10
+    return Settings(ways, s.draft.training, target, threads, cache_bytes, guard_at_end=s.chance(0.7))

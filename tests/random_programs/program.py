@@ -47,6 +47,7 @@ class Settings:
     """`ways` are keys of `check.WAYS`. `target` counts among those that the processor runs."""
 
     ways: tuple[str, ...]
+    training: bool
     target: int
     threads: int
     cache_bytes: int
@@ -55,7 +56,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Program:
-    """`seeded` are the outputs that the loss uses. `samples` holds a value that each result, bar the hazards, may have."""
+    """The loss uses the `seeded` outputs. `samples` holds a value that each result, bar the hazards, may have."""
 
     inputs: dict[str, Input]
     statements: tuple[Statement, ...]

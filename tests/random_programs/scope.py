@@ -59,6 +59,7 @@ class Draft:
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.inputs, self.samples, self.serials = {}, {}, itertools.count()
+        self.training = self.random.random() < 0.6
         self.steps, self.max_size, self.extents = {}, 0, EXTENTS
 
 

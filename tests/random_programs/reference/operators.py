@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
-from random_programs.reference import bounded, contrib, windows
+from random_programs.reference import bounded, windows
+from random_programs.reference import contrib as contrib
 from random_programs.reference.bounded import Bounded, Undecided, rearranged, smooth, stepped, whole_numbers
 
-contrib = contrib
 Convolution, Deconvolution, Pooling = windows.convolution, windows.deconvolution, windows.pooling
 
 
@@ -318,9 +318,42 @@ def InstanceNorm(x, gamma, beta, eps):
 
 @_widened
 def BatchNorm(x, gamma, beta, moving_mean, moving_var, axis, eps, fix_gamma, use_global_stats):
-    """In training mode, which is how programs run."""
+    """A program that does not run in training mode always sets `use_global_stats`."""
     gamma = ones_like(gamma) if fix_gamma else gamma
     if not use_global_stats:
         return _normalized(x, tuple(at for at in range(x.ndim) if at != axis), gamma, beta, axis, eps)
     scale = gamma / sqrt(moving_var + eps)
     return x * _along(scale, axis, x) + _along(beta - moving_mean * scale, axis, x)
+
+
+def _cell(mode, fed, recurrent, states):
+    if mode == "lstm":
+        admit, keep, candidate, emit = split(fed + recurrent, 4, axis=1)
+        memory = sigmoid(keep) * states[1] + sigmoid(admit) * tanh(candidate)
+        return [sigmoid(emit) * tanh(memory), memory]
+    if mode == "gru":
+        fed, recurrent = split(fed, 3, axis=1), split(recurrent, 3, axis=1)
+        reset, keep = sigmoid(fed[0] + recurrent[0]), sigmoid(fed[1] + recurrent[1])
+        return [(1 - keep) * tanh(fed[2] + reset * recurrent[2]) + keep * states[0]]
+    return [tanh(fed + recurrent)]
+
+
+def RNN(x, parameters, *initial, state_size, num_layers, bidirectional, mode, state_outputs):
+    """One layer. `parameters` holds each direction's two weights, and then each direction's two biases."""
+    assert num_layers == 1 and state_outputs
+    directions, width = 1 + bidirectional, state_size * {"rnn_tanh": 1, "gru": 3, "lstm": 4}[mode]
+    weights = parameters[: -2 * directions * width].reshape((directions, -1))
+    biases = parameters[-2 * directions * width :].reshape((directions, 2, width))
+    sequences, finals = [], []
+    for side, order in enumerate((1, -1)[:directions]):
+        from_input = weights[side, : width * x.shape[2]].reshape((width, -1))
+        from_state = weights[side, width * x.shape[2] :].reshape((width, -1))
+        fed = FullyConnected(x, from_input, biases[side, 0], width, flatten=False)
+        states, outputs = [state[side] for state in initial], []
+        for step in range(x.shape[0])[::order]:
+            recurrent = FullyConnected(states[0], from_state, biases[side, 1], width, flatten=False)
+            states = _cell(mode, fed[step], recurrent, states)
+            outputs.append(states[0])
+        sequences.append(stack(*outputs[::order], axis=0))
+        finals.append(states)
+    return [concat(*sequences, dim=2), *(stack(*states, axis=0) for states in zip(*finals, strict=True))]

@@ -1,5 +1,7 @@
 """Loops and branches, and values that are infinite or NaN where nothing uses them."""
 
+import numpy as np
+
 from random_programs.program import Body, Statement, listed
 from random_programs.reference.bounded import Bounded
 from random_programs.scope import Scope, require
@@ -27,13 +29,9 @@ def _enter(s, x, gate):
     """The scope of a body that runs only if `gate` is positive. It may close over a value that is a hazard if not."""
     outer = _gated(s, x, gate) if x.is_float and s.chance(0.5) else x
     inner = Scope(s.draft, s)
-    inner.visible.append(_assume(inner, outer, s.values[x.name]))
+    # A body is written on stand-in values, since it may never run.
+    inner.visible.append(inner.bind(outer.name, s.values[x.name]))
     return inner
-
-
-def _assume(s, x, value):
-    """Write the rest of the scope as though `x` held `value`."""
-    return s.bind(x.name, value)
 
 
 def _formal(inner, value):
@@ -44,7 +42,7 @@ def _formal(inner, value):
 
 def _open(inner, gate):
     """`gate` is positive whenever the body runs."""
-    _assume(inner, gate, Bounded([1], gate.dtype))
+    inner.bind(gate.name, Bounded([1], gate.dtype))
     if inner.visible[-1].is_float and inner.chance(0.6):
         inner.visible.append(_gated(inner, inner.visible[-1], gate))
 
@@ -57,7 +55,7 @@ def _count(s, *choices):
     count, dtype = s.pick(*choices), s.pick(*_COUNTERS)
     if s.chance(0.15):
         return s.let(f"F.full((1,), {count}, dtype={dtype!r})")
-    return s.given(Bounded([count], dtype).value.astype(dtype), differentiable=False)
+    return s.given(np.array([count], dtype), differentiable=False)
 
 
 def _initial_states(s, x, shape):

@@ -1,4 +1,4 @@
-"""Products, convolutions and norms."""
+"""Products, convolutions, norms and recurrent layers."""
 
 import math
 
@@ -43,7 +43,7 @@ def product(s, x):
 def convolve(s, x):
     require(x.is_float and x.ndim >= 3)
     channels, space, transposed = x.shape[1], x.shape[2:], s.chance(0.2)
-    if s.chance(0.4):
+    if s.chance(0.45):
         # The geometry that Winograd's method takes.
         kernel, stride, dilate = (3,) * len(space), (1,) * len(space), (1,) * len(space)
     else:
@@ -75,8 +75,22 @@ def normalize(s, x):
     if kind == "BatchNorm":
         statistics = s.draft.numbers.uniform(0.5, 1.5, (2, x.shape[axis])).astype(x.dtype)
         operands += [s.given(row, differentiable=False) for row in statistics]
-        options += f", fix_gamma={s.chance(0.2)}, use_global_stats={s.chance(0.4)}"
+        options += f", fix_gamma={s.chance(0.2)}, use_global_stats={not s.draft.training or s.chance(0.1)}"
     return s.let(f"F.{kind}({', '.join(map(str, operands))}, {options})")
 
 
-STEPS = {dense: 2, perceptron: 0.5, product: 1.5, convolve: 5, normalize: 2}
+def rnn(s, x):
+    require(x.is_float and x.ndim >= 3 and x.shape[0] <= 17)
+    x = x if x.ndim == 3 else s.let(f"F.reshape({x}, {(x.shape[0], -1, x.shape[1])})")
+    (mode, gates), size, directions = s.pick(("rnn_tanh", 1), ("gru", 3), ("lstm", 4)), s.extent(), s.pick(1, 2)
+    require(x.size // x.shape[2] * size * gates * directions <= s.draft.max_size)
+    terms = x.shape[2] + size + 2
+    # Small weights, so that the bounds do not grow with each step.
+    operands = [x, s.weight((directions * gates * size * terms,), x.dtype, 8 * terms)]
+    operands += [s.partner((directions, x.shape[1], size), x.dtype) for _ in range(2 if mode == "lstm" else 1)]
+    options = f"state_size={size}, num_layers=1, bidirectional={directions == 2}, mode={mode!r}, state_outputs=True"
+    results = s.let_several(len(operands) - 1, f"F.RNN({', '.join(map(str, operands))}, {options})")
+    return s.random.sample(results, s.pick(1, 1, 2))
+
+
+STEPS = {dense: 2, perceptron: 0.5, product: 1.5, convolve: 5, normalize: 2, rnn: 0.4}

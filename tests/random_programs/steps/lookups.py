@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from random_programs.scope import DTYPES, INTEGERS, require
 
 
@@ -76,8 +74,8 @@ def subscript(s, x):
     shape = _index_shape(s, x, math.prod(x.shape[axis] for axis in axes))
 
     def entry(extent):
-        if s.chance(0.2):
-            return str(s.draft.numbers.integers(-extent, extent, np.minimum(shape, 1)).tolist())
+        if shape[-1] <= 9 and s.chance(0.2):
+            return str(s.draft.numbers.integers(-extent, extent, shape[-1]).tolist())
         at = index(s, shape, extent, margin=0)
         return f"{at}.astype('int64') - {extent}" if s.chance(0.2) else str(at)
 
