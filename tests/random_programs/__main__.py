@@ -17,7 +17,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seeds", type=int, default=1000, help="how many seeds to check")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="how many at a time")
-    parser.add_argument("--no-shrink", action="store_true", help="print a failing program whole, which is quicker")
+    parser.add_argument("--shrink", type=int, default=10, help="how many failing programs to shrink")
     parser.add_argument("--show", action="store_true", help="print the programs and do not run them")
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.seeds)
@@ -27,7 +27,7 @@ def main():
         return 0
 
     failed = []
-    for done, (seed, report) in enumerate(_reports(seeds, options.jobs, not options.no_shrink), 1):
+    for done, (seed, report) in enumerate(_reports(seeds, options.jobs, lambda: len(failed) < options.shrink), 1):
         if report:
             failed.append(seed)
             print(report, flush=True)
@@ -46,7 +46,7 @@ def _reports(seeds, jobs, shrinks):
     def report(seed):
         worker = idle.get()
         try:
-            return seed, worker.report(seed, shrinks)
+            return seed, worker.report(seed, shrinks())
         finally:
             idle.put(worker)
 

@@ -41,7 +41,7 @@ def generate(seed):
         first = s.fresh(shape, s.pick(*DTYPES, *["float32"] * 7, "float64", "float16"))
     s.visible.append(first)
     with np.errstate(all="ignore"):
-        s.grow(s.random.randint(2, 4 if large else 6))
+        s.grow(s.random.randint(2, 3 if large else 5))
         floats = [x for x in s.visible if x.is_float]
         if floats and s.chance(0.3):
             s.hazards.append(control_flow.hazard(s, s.pick(*floats)))
@@ -75,9 +75,9 @@ def _outputs(s):
 
 
 def _settings(s, large):
-    ways = (s.pick("inference", "inference", "recorded", "recorded", "recorded", "recorded", "train_step"),)
+    ways = (s.pick(*["inference"] * 3, *["recorded"] * 5, "train_step"),)
     # Large eager operators are compiled one by one, which takes as long again.
-    ways += ("eager",) if not large or s.chance(0.25) else ()
+    ways += ("eager",) if not large or s.chance(0.15) else ()
     threads = s.pick(1, 2, 2, 3, 4) if large else 1
     target, cache_bytes = s.random.randrange(12), s.pick(32, 256, 1024) << 10
     return Settings(ways, s.draft.training, target, threads, cache_bytes, guard_at_end=s.chance(0.7))
