@@ -6,13 +6,14 @@
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
-#include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "usable_cpus.h"
 
 namespace hybrid::runtime {
 namespace {
@@ -49,20 +50,6 @@ bool spin_until(Condition ready) {
 // Where the `part`-th of `parts` nearly equal pieces of [0, total) starts.
 int64_t split(int64_t total, int64_t parts, int64_t part) {
   return total / parts * part + (total % parts * part + parts - 1) / parts;
-}
-
-int usable_cpus() {
-  cpu_set_t allowed;
-  long cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : kMaxThreads;
-  // A container's CPU limit is a quota, which the affinity mask does not show.
-  if (FILE* limit = std::fopen("/sys/fs/cgroup/cpu.max", "re")) {
-    long quota = 0, period = 0;
-    if (std::fscanf(limit, "%ld %ld", &quota, &period) == 2 && quota > 0 && period > 0) {
-      cpus = std::min(cpus, (quota + period - 1) / period);
-    }
-    std::fclose(limit);
-  }
-  return static_cast<int>(cpus);
 }
 
 }  // namespace
