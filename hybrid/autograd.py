@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from hybrid._engine import modes, tape
+from hybrid._engine.storage import Kept
 from hybrid.base import MXNetError
+from hybrid.context import Context
 from hybrid.ndarray.ndarray import NDArray
 
 __all__ = [
@@ -149,22 +153,31 @@ class Function:
             taken = output._port is not tape.UNTRACKED or any(output is other for other in (*inputs, *outputs))
             outputs.append(output.detach() if taken else output)
         types = [(array.shape, array.dtype) for array in inputs]
+        blanks = [(array.shape, array.dtype) for array in outputs]
+        context = inputs[0].context
+        saved = {at: value for at, value in enumerate(self.saved_tensors) if isinstance(value, NDArray)}
+        kept = tape.keep(saved.values())
 
-        def rule(*seeds: NDArray) -> list[NDArray]:
-            grads = _arrays(self.backward(*(seed.copy() for seed in seeds)), f"the results of {name}.backward")
+        def rule(*seeds: NDArray | None) -> list[NDArray]:
+            self._restore_saved(saved, kept, context)
+            given = [
+                NDArray(np.zeros(shape, dtype), context) if seed is None else seed.copy()
+                for seed, (shape, dtype) in zip(seeds, blanks, strict=True)
+            ]
+            grads = _arrays(self.backward(*given), f"the results of {name}.backward")
             if len(grads) != len(types):
                 raise MXNetError(f"{name}.backward returned {len(grads)} gradient(s) for {len(types)} input(s)")
             for position, gradient in enumerate(grads):
                 _check_gradient(gradient, *types[position], f"gradient {position} from {name}.backward")
             return grads
 
-        self.saved_tensors = tuple(
-            value.copy() if isinstance(value, NDArray) and value._storage.loans else value
-            for value in self.saved_tensors
-        )
-        saved = [value._storage for value in self.saved_tensors if isinstance(value, NDArray)]
-        tape.RuleEntry(name, inputs, outputs, rule, [(storage, storage.version) for storage in saved])
+        tape.RuleEntry(name, inputs, outputs, rule)
         return outputs[0] if isinstance(returned, NDArray) else tuple(outputs)
+
+    def _restore_saved(self, saved: dict[int, NDArray], kept: Kept, context: Context) -> None:
+        """Give `saved_tensors`, at the positions in `saved`, the content that they had in `forward`."""
+        restored = dict(zip(saved, tape.restore(kept, [x._port for x in saved.values()], context), strict=True))
+        self.saved_tensors = tuple(restored.get(at, value) for at, value in enumerate(self.saved_tensors))
 
 
 def _note_question() -> None:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from hybrid import autograd, ndarray
+from hybrid._engine import rng, tape
 from hybrid._engine.program import Program
+from hybrid._engine.storage import Kept
 from hybrid._files import printable
 from hybrid.base import MXNetError
 from hybrid.context import Context
@@ -48,6 +50,8 @@ class Executor:
             autograd.mark_variables(self._views[name], grads[name], request)
         self._runners: dict[bool, Callable[[], list[NDArray]]] = {}
         self._recorded: list[NDArray] | None = None
+        # For a forward pass that was not recorded: what it read, and the random state before it.
+        self._unrecorded: tuple[Kept, tuple[int, int]] | None = None
         self.outputs = [ndarray.zeros(shape, dtype=dtype) for shape, dtype in self._build(False)]
 
     @property
@@ -68,16 +72,22 @@ class Executor:
         inputs = [(groups[name], TensorType(x.shape, np.dtype(x.dtype))) for name, x in zip(order, arrays, strict=True)]
         graph, draws = lower_graph(self._symbol._heads, inputs, training)
         count = len(order) - len(weights)
-        run = Program(graph, draws, len(weights), name="an executor").with_weights(arrays[count:])
+        program = Program(graph, draws, len(weights), name="an executor")
+        if not training:
+            self._predictor, self._inputs = program, arrays
+        run = program.with_weights(arrays[count:])
         self._runners[training] = lambda: run(arrays[:count])
         return [output.type for output in graph.outputs]
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy `kwargs` into the arguments of those names, compute `outputs`, and return them."""
+        self._recorded = self._unrecorded = None
         _copy_into([(self.arg_dict, kwargs)], allow_extra=False)
         if bool(is_train) not in self._runners:
             self._build(bool(is_train))
         recording = bool(is_train and self._requests)
+        if self._requests and not recording:
+            self._unrecorded = tape.keep(self._inputs), rng.get_state()
         with autograd.record() if recording else autograd.pause():
             results = self._runners[bool(is_train)]()
         self._recorded = results if recording else None
@@ -91,11 +101,17 @@ class Executor:
         if not self._requests:
             return
         if self._recorded is None:
-            with autograd.record(train_mode=False):
-                self._recorded = self._runners[False]()
+            self._recorded = self._predict_again()
         if isinstance(out_grads, Mapping):
             out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
         autograd.backward(self._recorded, out_grads, retain_graph=True, train_mode=is_train)
+
+    def _predict_again(self) -> list[NDArray]:
+        """Record the last forward pass, with the same arguments and the same random numbers."""
+        kept, state = self._unrecorded or (tape.keep(self._inputs), rng.get_state())
+        inputs = tape.restore(kept, [array._port for array in self._inputs], self._inputs[0].context)
+        with autograd.record(train_mode=False), rng.Stream(*state):
+            return self._predictor(inputs)
 
     def copy_params_from(
         self,

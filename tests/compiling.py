@@ -60,6 +60,7 @@ def check(function, *arrays, weights=0, gradients=True, tolerance=None):
             inputs = [fenced(array) for array in arrays]
             outputs, saved = runner.forward(inputs)
             into = [fenced(np.full_like(arrays[position], np.nan)) for position in floats]
-            results.append(outputs + runner.backward(saved, inputs, outputs, seeds, into))
+            grads = runner.backward(saved, inputs, outputs, seeds, into)
+            results.append(outputs + [np.zeros_like(x) if g is None else g for g, x in zip(grads, into, strict=True)])
         assert_same(*results, tolerance)
     return compiled

@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hybrid_codegen.kernel.expr import Buffer
+from hybrid_codegen.kernel.expr import Buffer, aligned
 from hybrid_codegen.kernel.nest import Kernel, Nest
 from hybrid_codegen.kernel.strips import fuse_strips
-from hybrid_codegen.lower.steps import HostCall, Repeat, Work
-from hybrid_codegen.plan import Cursor, HostStep, KernelStep, LoopStep, Operand, Plan, Step
+from hybrid_codegen.lower.steps import HostCall, IndexCheck, Repeat, Work
+from hybrid_codegen.plan import Bound, CheckStep, Cursor, HostStep, KernelStep, LoopStep, Operand, Plan, Scratch, Step
 from hybrid_codegen.target import Target
 
-ALIGNMENT = 64
 # Below this many cycles, handing work to another thread costs more than it saves.
 _PARALLEL_CYCLES = 6_000
 
@@ -23,7 +22,7 @@ class FusedRepeat(NamedTuple):
     units: Sequence["Unit"]
 
 
-Unit = Kernel | HostCall | FusedRepeat
+Unit = Kernel | HostCall | IndexCheck | FusedRepeat
 
 
 class Assembly(NamedTuple):
@@ -33,13 +32,17 @@ class Assembly(NamedTuple):
     callbacks: Sequence[HostCall]
     arena_bytes: int
 
+    def steps_from_first_write(self, buffers: Iterable[Buffer]) -> int:
+        """How many top-level steps are left when the first one that writes any of `buffers` begins."""
+        wanted = set(buffers)
+        for at, unit in enumerate(self.units):
+            if isinstance(unit, Kernel) and any(not wanted.isdisjoint(nest.writes) for nest in unit.nests):
+                return len(self.units) - at
+        return 0
+
 
 def touched(steps: Iterable[Work]) -> dict[Buffer, None]:
     return dict.fromkeys(buffer for step in steps for buffer in (*step.reads, *step.writes))
-
-
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 def assemble(
@@ -47,7 +50,7 @@ def assemble(
 ) -> Assembly:
     """Buffers that are not `outside` go in the arena. The plan's own slots start at `slots`."""
     units = _fuse(steps, outside, target, threads)
-    offsets, arena_bytes = _place([[b for b in _buffers(unit) if b not in outside] for unit in units])
+    offsets, activation_bytes = _place([[b for b in _buffers(unit) if b not in outside] for unit in units])
     places = {**{buffer: Operand(0, offset) for buffer, offset in offsets.items()}, **outside}
     kernels: dict[str, Kernel] = {}
     numbers: dict[str, int] = {}
@@ -62,10 +65,17 @@ def assemble(
             kernels.setdefault(unit.name, unit)
             parallel = unit.tasks > 1 and sum(nest.cycles for nest in unit.nests) >= _PARALLEL_CYCLES
             operands = tuple(itertools.starmap(operand, unit.arguments.items()))
-            return KernelStep(numbers.setdefault(unit.name, len(numbers)), unit.tasks, parallel, operands)
+            # All kernels share the scratch, at the end of the arena, so that it stays in cache.
+            scratch = Scratch(Operand(0, activation_bytes), unit.scratch_bytes) if unit.scratch_bytes else None
+            return KernelStep(numbers.setdefault(unit.name, len(numbers)), unit.tasks, parallel, operands, scratch)
+        if isinstance(unit, IndexCheck):
+            indices, check = unit.indices, unit.primitive
+            place = operand(indices.buffer, indices.offset)
+            return CheckStep(indices.size, check.extent, check.axis, place, ", ".join(unit.labels))
         if isinstance(unit, HostCall):
-            callbacks.extend([unit] * unit.calls_back)
-            parameters = (len(callbacks) - 1,) if unit.calls_back else unit.parameters
+            parameters = (len(callbacks),) if unit.callback else unit.parameters
+            if unit.callback:
+                callbacks.append(unit)
             return HostStep(
                 unit.routine, parameters, tuple(operand(x.buffer, x.offset) for x in (*unit.inputs, *unit.outputs))
             )
@@ -74,9 +84,11 @@ def assemble(
             if whole in places:
                 places[buffer] = Operand(next(new_slots), 0)
                 cursors.append(Cursor(places[buffer].slot, operand(whole, start), stride * whole.dtype.itemsize))
-        return LoopStep(unit.loop.iterations, tuple(cursors), tuple(map(encode, unit.units)))
+        bound = Bound(operand(unit.loop.bound, 0), unit.loop.reverse) if unit.loop.bound else None
+        return LoopStep(unit.loop.iterations, tuple(cursors), tuple(map(encode, unit.units)), bound)
 
     encoded = tuple(map(encode, units))
+    arena_bytes = activation_bytes + max((kernel.scratch_bytes for kernel in kernels.values()), default=0)
     return Assembly(Plan(next(new_slots), encoded), units, list(kernels.values()), callbacks, arena_bytes)
 
 
@@ -96,7 +108,7 @@ def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], target: Target, thre
             if isinstance(step, Repeat):
                 inside = _fuse(step.steps, [slider.buffer for slider in step.sliders], target, threads)
                 units.append(FusedRepeat(step, inside))
-            elif isinstance(step, HostCall):
+            elif not isinstance(step, Nest):
                 units.append(step)
     return units
 
@@ -104,7 +116,8 @@ def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], target: Target, thre
 def _buffers(unit: Unit) -> Iterator[Buffer]:
     if isinstance(unit, FusedRepeat):
         wholes = {slider.buffer: slider.whole for slider in unit.loop.sliders}
-        return (wholes.get(buffer, buffer) for inner in unit.units for buffer in _buffers(inner))
+        inside = [wholes.get(buffer, buffer) for inner in unit.units for buffer in _buffers(inner)]
+        return iter([*inside, unit.loop.bound] if unit.loop.bound else inside)
     return iter(unit.arguments if isinstance(unit, Kernel) else touched([unit]))
 
 

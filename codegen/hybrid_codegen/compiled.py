@@ -34,14 +34,16 @@ def _call_back(primitive: Callback, operands: Sequence[TensorType], addresses: S
 class _Pass:
     """One plan, loaded. It keeps nothing of the compiler's data, which is far larger than the code."""
 
-    def __init__(self, assembly: Assembly, target: Target) -> None:
+    def __init__(self, assembly: Assembly, target: Target, updated: Iterable[Buffer] = ()) -> None:
         library = Library(assembly.kernels, target)
         callbacks = [
             functools.partial(_call_back, call.callback, [TensorType(x.shape, x.buffer.dtype) for x in call.inputs])
             for call in assembly.callbacks
             if call.callback
         ]
-        plan = hybrid_runtime.Plan(assembly.plan.encode(), library.addresses, callbacks, library)
+        # Ctrl-C must not leave some inputs updated and others not.
+        committed = assembly.steps_from_first_write(updated)
+        plan = hybrid_runtime.Plan(assembly.plan.encode(), library.addresses, callbacks, library, committed)
         self.call = functools.partial(hybrid_runtime.Call, plan, assembly.arena_bytes)
 
 
@@ -78,7 +80,8 @@ class Compiled:
         self.arena_bytes = module.forward.arena_bytes
         self._prepare = _Preparation(module, weights, self._target)
         inputs = _inputs(module, module.inputs[: len(module.inputs) - weights])
-        self._new_call = functools.partial(_Pass(module.forward, self._target).call, inputs, _outputs(module))
+        forward = _Pass(module.forward, self._target, module.inputs)
+        self._new_call = functools.partial(forward.call, inputs, _outputs(module))
         self._call = None if weights else self.bind([])
 
     def bind(self, weights: Sequence[Array]) -> Callable[[Sequence[Array]], list[Array]]:
@@ -102,7 +105,7 @@ class Compiled:
 
 class CompiledJoint:
     def __init__(self, joint: Joint) -> None:
-        target = current_target()
+        target, self._presence = current_target(), joint.presence
         module = Module(joint.graph, target, forward_outputs=joint.outputs)
         bound = _Preparation(module, 0, target)([])
         inputs, seeds = module.inputs[: joint.inputs], module.inputs[joint.inputs :]
@@ -110,7 +113,7 @@ class CompiledJoint:
         self.needed_inputs = tuple(position for position, buffer in enumerate(inputs) if buffer in read)
         self.needed_outputs = tuple(position for position, buffer in enumerate(outputs) if buffer in read)
         saved = (module.saved_slot, (module.saved_bytes,), np.dtype("uint8"))
-        self._forward = _Pass(module.forward, target).call(
+        self._forward = _Pass(module.forward, target, inputs).call(
             _inputs(module, inputs), [*results[: joint.outputs], saved], bound
         )
         given = [(module.saved_slot, module.saved_bytes), *_inputs(module, [*inputs, *outputs, *seeds], read)]
@@ -125,10 +128,12 @@ class CompiledJoint:
         saved: Any,
         inputs: Sequence[Any],
         outputs: Sequence[Any],
-        seeds: Sequence[Array],
+        seeds: Sequence[Array | None],
         into: Sequence[Array | None] | None = None,
-    ) -> list[Array]:
-        return self._backward([saved, *inputs, *outputs, *seeds], None, into)
+    ) -> list[Array | None]:
+        presence = self._presence
+        grads = self._backward([saved, *inputs, *outputs, *presence.seeds(seeds)], None, presence.targets(into))
+        return presence.gradients(grads, grads[-1])
 
 
 def freeze(graph: Graph, weights: Sequence[Array], target: Target) -> Frozen:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import hybrid_runtime
 
 import hybrid_ir as ir
-from hybrid_codegen.assemble import Assembly, aligned, assemble, touched
-from hybrid_codegen.kernel.expr import PER_CALL, STATIC, Buffer
+from hybrid_codegen.assemble import Assembly, assemble, touched
+from hybrid_codegen.kernel.expr import PER_CALL, STATIC, Buffer, aligned
 from hybrid_codegen.kernel.view import View
+from hybrid_codegen.lower import loops  # noqa: F401  (registers its rules)
 from hybrid_codegen.lower.context import Lowering
 from hybrid_codegen.lower.graph import GraphLowering
 from hybrid_codegen.lower.steps import Work

@@ -7,6 +7,8 @@ import enum
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from hybrid_ir import Array
 
 
@@ -15,13 +17,21 @@ class Operand(NamedTuple):
     offset: int  # in bytes
 
 
+class Scratch(NamedTuple):
+    """Memory for the calling thread alone. Each worker of the pool has its own."""
+
+    place: Operand
+    nbytes: int
+
+
 class KernelStep(NamedTuple):
-    """Call `void kernel(void* const* operands, int64_t begin, int64_t end)` over the tasks `[0, tasks)`."""
+    """Call `void kernel(void* const* operands, int64_t begin, int64_t end, void* scratch)` over `[0, tasks)`."""
 
     kernel: int
     tasks: int
     parallel: bool
     operands: tuple[Operand, ...]
+    scratch: Scratch | None = None
 
 
 class Routine(enum.IntEnum):
@@ -40,6 +50,23 @@ class HostStep(NamedTuple):
     operands: tuple[Operand, ...]
 
 
+class CheckStep(NamedTuple):
+    """End the run with an error unless each of `size` int64 values is in `[-extent, extent)`."""
+
+    size: int
+    extent: int
+    axis: int  # for the message, as is the layer
+    indices: Operand
+    layer: str
+
+
+class Bound(NamedTuple):
+    """A loop runs only the positions below this int64. A forward loop reads it again before each iteration."""
+
+    value: Operand
+    reverse: bool  # whether the first iteration has the last position
+
+
 class Cursor(NamedTuple):
     """In iteration `i`, `slot` points `i * stride` bytes past `start`."""
 
@@ -52,9 +79,21 @@ class LoopStep(NamedTuple):
     iterations: int
     cursors: tuple[Cursor, ...]
     steps: tuple["Step", ...]
+    bound: Bound | None = None
 
 
-Step = KernelStep | HostStep | LoopStep
+Step = KernelStep | HostStep | CheckStep | LoopStep
+
+
+class _Kind(enum.IntEnum):
+    """The first word of a step."""
+
+    KERNEL = 0
+    HOST = 1
+    LOOP = 2
+    BOUNDED_LOOP = 3
+    KERNEL_WITH_SCRATCH = 4
+    CHECK = 5
 
 
 class Plan(NamedTuple):
@@ -66,22 +105,40 @@ class Plan(NamedTuple):
         return [self.slots, *_encode_block(self.steps)]
 
 
+def encode_text(text: str) -> list[int]:
+    """Its length in bytes, and then UTF-8 padded to a whole word."""
+    content = text.encode(errors="backslashreplace")
+    return [len(content), *np.frombuffer(content + bytes(-len(content) % 8), "<i8").tolist()]
+
+
 def _encode_block(steps: Sequence[Step]) -> Iterator[int]:
     yield len(steps)
     for step in steps:
-        if isinstance(step, LoopStep):
-            yield from (2, step.iterations, len(step.cursors))
-            for cursor in step.cursors:
-                yield from (cursor.slot, *cursor.start, cursor.stride)
-            yield from _encode_block(step.steps)
-            continue
-        if isinstance(step, KernelStep):
-            yield from (0, step.kernel, step.tasks, int(step.parallel))
-        else:
-            yield from (1, int(step.routine), len(step.parameters), *step.parameters)
-        yield len(step.operands)
-        for operand in step.operands:
-            yield from operand
+        yield from map(int, _encode_step(step))
+
+
+def _encode_step(step: Step) -> Iterator[int]:
+    if isinstance(step, KernelStep):
+        yield _Kind.KERNEL_WITH_SCRATCH if step.scratch else _Kind.KERNEL
+        yield from (step.kernel, step.tasks, step.parallel, *_encode_operands(step.operands))
+        if step.scratch:
+            yield from (*step.scratch.place, step.scratch.nbytes)
+    elif isinstance(step, HostStep):
+        yield from (_Kind.HOST, step.routine, len(step.parameters), *step.parameters, *_encode_operands(step.operands))
+    elif isinstance(step, CheckStep):
+        yield from (_Kind.CHECK, step.size, step.extent, step.axis, *step.indices, *encode_text(step.layer))
+    else:
+        yield from (_Kind.BOUNDED_LOOP if step.bound else _Kind.LOOP, step.iterations)
+        if step.bound:
+            yield from (*step.bound.value, step.bound.reverse)
+        yield len(step.cursors)
+        for cursor in step.cursors:
+            yield from (cursor.slot, *cursor.start, cursor.stride)
+        yield from _encode_block(step.steps)
+
+
+def _encode_operands(operands: Sequence[Operand]) -> list[int]:
+    return [len(operands), *(word for operand in operands for word in operand)]
 
 
 class Frozen(NamedTuple):

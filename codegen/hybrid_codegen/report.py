@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hybrid_codegen.assemble import Assembly, FusedRepeat, Unit
 from hybrid_codegen.emit.loops import emit_kernel
 from hybrid_codegen.kernel.nest import Kernel, Loop, Nest
+from hybrid_codegen.lower.steps import IndexCheck
 from hybrid_codegen.module import Module
 from hybrid_codegen.native import assembly_code
 
@@ -24,7 +25,9 @@ def _summary(unit: Unit) -> tuple[str, tuple[str, ...], int]:
         return unit.description, unit.labels, sum(nest.flops for nest in unit.nests)
     if isinstance(unit, FusedRepeat):
         flops = unit.loop.iterations * sum(_summary(inner)[2] for inner in unit.units)
-        return f"loop of {unit.loop.iterations}", unit.loop.labels, flops
+        return f"loop of {'at most ' if unit.loop.bound else ''}{unit.loop.iterations}", unit.loop.labels, flops
+    if isinstance(unit, IndexCheck):
+        return "index check", unit.labels, 0
     return unit.routine.name.lower().replace("_", " "), unit.labels, 0
 
 

@@ -61,4 +61,13 @@ void without_gil(Work work) {
   work();
 }
 
+template <class Work>
+void with_gil(Work work) {
+  struct Held {
+    PyGILState_STATE state = acquire_or_park(PyGILState_Ensure);
+    ~Held() { PyGILState_Release(state); }
+  } held;
+  work();
+}
+
 }  // namespace hybrid::python

@@ -8,6 +8,7 @@
 
 #include "arrays.h"
 #include "plan.h"
+#include "signals.h"
 
 namespace hybrid::python {
 namespace {
@@ -16,33 +17,41 @@ using namespace py::literals;
 
 constexpr int64_t kUnusedSlot = -1;
 
-runtime::Callback with_gil(py::object function) {
+runtime::Callback as_callback(py::object function) {
   return [function = std::move(function)](void* const* operands, size_t count) {
-    struct Held {
-      PyGILState_STATE state = acquire_or_park(PyGILState_Ensure);
-      ~Held() { PyGILState_Release(state); }
-    } held;
-    py::list addresses(count);
-    for (size_t index = 0; index < count; ++index) addresses[index] = reinterpret_cast<uintptr_t>(operands[index]);
-    PyObject* result = acquire_or_park([&] { return PyObject_CallOneArg(function.ptr(), addresses.ptr()); });
-    if (!result) throw py::error_already_set();
-    Py_DECREF(result);
+    with_gil([&] {
+      py::list addresses(count);
+      for (size_t index = 0; index < count; ++index) addresses[index] = reinterpret_cast<uintptr_t>(operands[index]);
+      PyObject* result = acquire_or_park([&] { return PyObject_CallOneArg(function.ptr(), addresses.ptr()); });
+      if (!result) throw py::error_already_set();
+      Py_DECREF(result);
+    });
   };
 }
 
 // A plan with the code that it calls.
 struct LinkedPlan {
   LinkedPlan(const std::vector<int64_t>& words, const std::vector<uintptr_t>& addresses,
-             const std::vector<py::object>& functions, py::object owner)
-      : plan({words.data(), words.size()}, addresses.size(), functions.size()), keep(std::move(owner)) {
+             const std::vector<py::object>& functions, py::object owner, size_t committed_steps)
+      : plan({words.data(), words.size()}, addresses.size(), functions.size()),
+        first_committed(plan.steps() - std::min(committed_steps, plan.steps())),
+        keep(std::move(owner)) {
     for (uintptr_t address : addresses) {
       if (!address) throw py::value_error("a kernel's address is null");
       kernels.push_back(reinterpret_cast<runtime::Kernel>(address));
     }
-    for (const py::object& function : functions) callbacks.push_back(with_gil(function));
+    for (const py::object& function : functions) callbacks.push_back(as_callback(function));
+  }
+
+  void run(runtime::Frame frame) const {
+    for (size_t step = 0; step < plan.steps(); ++step) {
+      if (step == first_committed) frame.watch = nullptr;
+      plan.run_step(step, frame);
+    }
   }
 
   runtime::Plan plan;
+  size_t first_committed;  // from this step on, signals wait
   std::vector<runtime::Kernel> kernels;
   std::vector<runtime::Callback> callbacks;
   py::object keep;
@@ -106,7 +115,7 @@ class Call {
   }
 
   py::list operator()(py::handle inputs, py::handle arena, py::handle into) const {
-    return with_frame(inputs, arena, into, [&](const runtime::Frame& frame) { linked_->plan.run(frame); });
+    return with_frame(inputs, arena, into, [&](const runtime::Frame& frame) { linked_->run(frame); });
   }
 
   std::vector<double> profile(py::handle inputs, int repeats) const {
@@ -156,7 +165,8 @@ class Call {
 
     const Lease leased = arena.is_none() ? lease(arena_bytes_) : nullptr;
     table[0] = leased ? leased->data : address_of(arena, arena_bytes_, Role::kArena, 0);
-    const runtime::Frame frame{table, linked_->kernels.data(), linked_->callbacks.data(), threads()};
+    SignalWatch signals;
+    const runtime::Frame frame{table, linked_->kernels.data(), linked_->callbacks.data(), threads(), &signals};
     without_gil([&] { work(frame); });
     return results;
   }
@@ -174,8 +184,8 @@ class Call {
 void bind_calls(py::module_& module) {
   py::class_<LinkedPlan, std::shared_ptr<LinkedPlan>>(module, "Plan")
       .def(py::init<const std::vector<int64_t>&, const std::vector<uintptr_t>&, const std::vector<py::object>&,
-                    py::object>(),
-           "words"_a, "kernels"_a, "callbacks"_a, "keep"_a);
+                    py::object, size_t>(),
+           "words"_a, "kernels"_a, "callbacks"_a, "keep"_a, "committed_steps"_a = 0);
   py::class_<Call>(module, "Call")
       .def(py::init<std::shared_ptr<LinkedPlan>, size_t, std::vector<std::pair<int64_t, size_t>>,
                     const std::vector<std::tuple<int64_t, std::vector<py::ssize_t>, py::object>>&,

@@ -16,13 +16,8 @@ auto read_list(Words& words, const char* what, Read read) {
   return items;
 }
 
-std::string read_text(Words& words) {
-  const int64_t length = words.take("a name's length", 0, 8 * words.left());
-  return {reinterpret_cast<const char*>(words.skip((length + 7) / 8, "a name")), static_cast<size_t>(length)};
-}
-
 TensorSpec read_tensor(Words& words, int64_t lowest_slot) {
-  TensorSpec tensor{read_text(words), static_cast<hybrid_dtype>(words.take("a dtype", 0, HYBRID_BOOL)), {}, 0, 0};
+  TensorSpec tensor{words.text(), static_cast<hybrid_dtype>(words.take("a dtype", 0, HYBRID_BOOL)), {}, 0, 0};
   tensor.bytes = kDTypes[tensor.dtype].bytes;
   for (int64_t left = words.take("a rank", 0, kMaxRank); left > 0; --left) {
     tensor.shape.push_back(words.take("an extent", 0, kMaxBytes / std::max<int64_t>(tensor.bytes, 1)));
@@ -73,8 +68,8 @@ bool same_names(const std::vector<TensorSpec>& a, const std::vector<TensorSpec>&
 
 Descriptor read_descriptor(Words words) {
   Descriptor file;
-  file.target = read_text(words);
-  file.features = read_list(words, "the feature count", [&] { return read_text(words); });
+  file.target = words.text();
+  file.features = read_list(words, "the feature count", [&] { return words.text(); });
   file.kernel_count = words.take("the number of kernels", 0, words.left());
   file.block_bytes = read_list(words, "the number of blocks", [&] { return words.take("a block's size", 0, kMaxBytes); });
   for (int64_t left = words.take("the signature count", 1, kMaxSignatures); left > 0; --left) {

@@ -2,11 +2,16 @@
 
 #include <algorithm>
 
+#include "failure.h"
+
 namespace hybrid::runtime {
 namespace {
 
 constexpr int64_t kMaxSlots = 1 << 22;
 constexpr int kMaxLoopDepth = 64;
+
+// These mirror hybrid_codegen.plan.
+enum Kind { kKernel, kHost, kLoop, kBoundedLoop, kKernelWithScratch, kCheck };
 
 struct Arity {
   int64_t parameters;
@@ -31,18 +36,25 @@ std::vector<Plan::Step> Plan::read_block(Words& words, int depth) {
   if (depth > kMaxLoopDepth) throw std::invalid_argument("loops are nested too deeply");
   std::vector<Step> steps;
   for (int64_t left = words.count("a step count"); left > 0; --left) {
-    switch (words.take("a step's kind", 0, 2)) {
-      case 0: steps.emplace_back(read_kernel(words)); break;
-      case 1: steps.emplace_back(read_host(words)); break;
-      default: steps.emplace_back(read_loop(words, depth));
+    switch (const int64_t kind = words.take("a step's kind", kKernel, kCheck)) {
+      case kKernel:
+      case kKernelWithScratch: steps.emplace_back(read_kernel(words, kind == kKernelWithScratch)); break;
+      case kHost: steps.emplace_back(read_host(words)); break;
+      case kCheck: steps.emplace_back(read_check(words)); break;
+      default: steps.emplace_back(read_loop(words, depth, kind == kBoundedLoop));
     }
   }
   return steps;
 }
 
-Plan::KernelStep Plan::read_kernel(Words& words) {
-  return {words.take("a kernel number", 0, kernels_ - 1), words.take("a task count"),
-          words.take("a parallel flag", 0, 1) == 1, read_operands(words)};
+Plan::KernelStep Plan::read_kernel(Words& words, bool has_scratch) {
+  KernelStep step{words.take("a kernel number", 0, kernels_ - 1), words.take("a task count"),
+                  words.take("a parallel flag", 0, 1) == 1, read_operands(words), {}};
+  if (has_scratch) {
+    step.scratch = read_operand(words);
+    words.take("a kernel's scratch size", 1, kMaxScratchBytes);
+  }
+  return step;
 }
 
 Plan::HostStep Plan::read_host(Words& words) {
@@ -65,8 +77,13 @@ Plan::HostStep Plan::read_host(Words& words) {
   return step;
 }
 
-Plan::LoopStep Plan::read_loop(Words& words, int depth) {
-  LoopStep loop{words.take("an iteration count"), {}, {}};
+Plan::CheckStep Plan::read_check(Words& words) {
+  return {words.take("an index count"), words.take("an extent"), words.take("an axis"), read_operand(words), words.text()};
+}
+
+Plan::LoopStep Plan::read_loop(Words& words, int depth, bool bounded) {
+  LoopStep loop{words.take("an iteration count"), {}, {}, {}};
+  if (bounded) loop.bound = Bound{read_operand(words), words.take("a loop's direction", 0, 1) == 1};
   for (int64_t left = words.count("a cursor count"); left > 0; --left) {
     loop.cursors.push_back(
         {words.take("a cursor's slot", 1, slots_ - 1), read_operand(words), words.take("a stride", INT64_MIN)});
@@ -100,9 +117,11 @@ void Plan::require_slots(const std::vector<int64_t>& filled) const {
   }
 }
 
+void* Plan::address(Operand operand, const Frame& frame) { return advance(frame.table[operand.slot], operand.offset); }
+
 void* const* Plan::resolve(const std::vector<Operand>& operands, const Frame& frame) const {
-  void** address = frame.table + slots_;
-  for (const Operand& operand : operands) *address++ = advance(frame.table[operand.slot], operand.offset);
+  void** next = frame.table + slots_;
+  for (const Operand& operand : operands) *next++ = address(operand, frame);
   return frame.table + slots_;
 }
 
@@ -111,29 +130,52 @@ void Plan::run(const std::vector<Step>& steps, const Frame& frame) const {
 }
 
 void Plan::run(const Step& step, const Frame& frame) const {
-  if (const auto* call = std::get_if<KernelStep>(&step)) {
-    const Kernel kernel = frame.kernels[call->kernel];
-    void* const* operands = resolve(call->operands, frame);
-    if (call->parallel) {
-      frame.pool.run(kernel, operands, call->tasks);
-    } else if (call->tasks > 0) {
-      kernel(operands, 0, call->tasks);
-    }
-  } else if (const auto* host = std::get_if<HostStep>(&step)) {
-    void* const* operands = resolve(host->operands, frame);
-    if (host->routine == Routine::kCallback) {
-      frame.callbacks[host->parameters[0]](operands, host->operands.size());
-    } else {
-      run_routine(host->routine, host->parameters.data(), operands, frame.pool);
-    }
+  if (frame.watch) frame.watch->check();
+  std::visit([&](const auto& known) { execute(known, frame); }, step);
+}
+
+void Plan::execute(const KernelStep& step, const Frame& frame) const {
+  const Kernel kernel = frame.kernels[step.kernel];
+  void* const* operands = resolve(step.operands, frame);
+  if (step.parallel) {
+    frame.pool.run(kernel, operands, step.tasks, address(step.scratch, frame));
+  } else if (step.tasks > 0) {
+    kernel(operands, 0, step.tasks, address(step.scratch, frame));
+  }
+}
+
+void Plan::execute(const HostStep& step, const Frame& frame) const {
+  void* const* operands = resolve(step.operands, frame);
+  if (step.routine == Routine::kCallback) {
+    frame.callbacks[step.parameters[0]](operands, step.operands.size());
   } else {
-    const auto& loop = std::get<LoopStep>(step);
-    for (uint64_t iteration = 0; iteration < static_cast<uint64_t>(loop.iterations); ++iteration) {
-      for (const Cursor& cursor : loop.cursors) {
-        frame.table[cursor.slot] = advance(frame.table[cursor.start.slot], cursor.start.offset + iteration * cursor.stride);
-      }
-      run(loop.steps, frame);
+    run_routine(step.routine, step.parameters.data(), operands, frame.pool);
+  }
+}
+
+void Plan::execute(const CheckStep& step, const Frame& frame) const {
+  const auto* first = static_cast<const int64_t*>(address(step.indices, frame));
+  const auto* last = first + step.count;
+  const auto* bad = std::find_if(first, last, [&](int64_t index) { return index < -step.extent || index >= step.extent; });
+  if (bad == last) return;
+  throw std::out_of_range("index " + std::to_string(*bad) + " is out of bounds for axis " + std::to_string(step.axis) +
+                          " with size " + std::to_string(step.extent) +
+                          (step.layer.empty() ? "" : ", in " + quote(step.layer)));
+}
+
+void Plan::execute(const LoopStep& step, const Frame& frame) const {
+  const auto positions = [&] {
+    if (!step.bound) return step.iterations;
+    return std::clamp<int64_t>(*static_cast<const int64_t*>(address(step.bound->value, frame)), 0, step.iterations);
+  };
+  // A reverse loop meets the positions past its bound first.
+  const bool reverse = step.bound && step.bound->reverse;
+  int64_t iteration = reverse ? step.iterations - positions() : 0;
+  for (; iteration < (reverse ? step.iterations : positions()); ++iteration) {
+    for (const Cursor& cursor : step.cursors) {
+      frame.table[cursor.slot] = advance(address(cursor.start, frame), static_cast<uint64_t>(iteration) * cursor.stride);
     }
+    run(step.steps, frame);
   }
 }
 

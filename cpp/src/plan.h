@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -19,12 +21,22 @@ constexpr size_t kHugePage = 2 << 20;
 
 using Callback = std::function<void(void* const* operands, size_t count)>;
 
+// Is asked before each step whether the run should go on, and throws if not.
+class Watch {
+ public:
+  virtual void check() = 0;
+
+ protected:
+  ~Watch() = default;
+};
+
 // What one run works with.
 struct Frame {
   void** table;  // Plan::table_size() pointers: the slots, then room for one step's operands
   const Kernel* kernels;
   const Callback* callbacks;
   ThreadPool& pool;
+  Watch* watch = nullptr;
 };
 
 class Plan {
@@ -39,6 +51,7 @@ class Plan {
   // Throws std::invalid_argument if a step uses a slot that is neither the arena, a cursor, nor among `filled`.
   void require_slots(const std::vector<int64_t>& filled) const;
 
+  // Both throw std::out_of_range for an index that a step refuses.
   void run(const Frame& frame) const { run(steps_, frame); }
   void run_step(size_t index, const Frame& frame) const { run(steps_[index], frame); }
 
@@ -50,11 +63,21 @@ class Plan {
     int64_t kernel, tasks;
     bool parallel;
     std::vector<Operand> operands;
+    Operand scratch;
   };
   struct HostStep {
     Routine routine;
     std::array<int64_t, 4> parameters;
     std::vector<Operand> operands;
+  };
+  struct CheckStep {
+    int64_t count, extent, axis;
+    Operand indices;
+    std::string layer;
+  };
+  struct Bound {
+    Operand value;
+    bool reverse;
   };
   struct Cursor {
     int64_t slot;
@@ -62,22 +85,29 @@ class Plan {
     int64_t stride;
   };
   struct LoopStep;
-  using Step = std::variant<KernelStep, HostStep, LoopStep>;
+  using Step = std::variant<KernelStep, HostStep, CheckStep, LoopStep>;
   struct LoopStep {
     int64_t iterations;
     std::vector<Cursor> cursors;
     std::vector<Step> steps;
+    std::optional<Bound> bound;
   };
 
   std::vector<Step> read_block(Words& words, int depth);
-  KernelStep read_kernel(Words& words);
+  KernelStep read_kernel(Words& words, bool has_scratch);
   HostStep read_host(Words& words);
-  LoopStep read_loop(Words& words, int depth);
+  CheckStep read_check(Words& words);
+  LoopStep read_loop(Words& words, int depth, bool bounded);
   std::vector<Operand> read_operands(Words& words);
   Operand read_operand(Words& words);
 
   void run(const std::vector<Step>& steps, const Frame& frame) const;
   void run(const Step& step, const Frame& frame) const;
+  void execute(const KernelStep& step, const Frame& frame) const;
+  void execute(const HostStep& step, const Frame& frame) const;
+  void execute(const CheckStep& step, const Frame& frame) const;
+  void execute(const LoopStep& step, const Frame& frame) const;
+  static void* address(Operand operand, const Frame& frame);
   void* const* resolve(const std::vector<Operand>& operands, const Frame& frame) const;
 
   int64_t kernels_, callbacks_, slots_;

@@ -98,7 +98,7 @@ class ThreadPool::Crew {
     for (Worker& worker : workers_) pthread_join(worker.thread, nullptr);
   }
 
-  void run(Kernel kernel, void* const* operands, int64_t tasks) {
+  void run(Kernel kernel, void* const* operands, int64_t tasks, void* scratch) {
     const int64_t threads = std::min<int64_t>(tasks, workers_.size() + 1);
     for (int64_t index = threads - 1, end = tasks; index >= 0; --index) {
       Share& share = shares_[index];
@@ -108,7 +108,7 @@ class ThreadPool::Crew {
       end = begin;
     }
     if (sleeping_.load(std::memory_order_relaxed)) wake();
-    delegated_ += tasks - work(0);
+    delegated_ += tasks - work(0, scratch);
     while (!spin_until([&] { return finished_.load(std::memory_order_acquire) == delegated_; })) {
     }
   }
@@ -140,7 +140,7 @@ class ThreadPool::Crew {
     }
 
     // Runs half of what is left until nothing is, and returns how many tasks that made.
-    int64_t drain(bool owner) {
+    int64_t drain(bool owner, void* scratch) {
       int64_t done = 0;
       for (Units left = unclaimed.load(std::memory_order_relaxed); left.front != left.back;) {
         const uint16_t half = (left.back - left.front + 1) / 2;
@@ -149,7 +149,7 @@ class ThreadPool::Crew {
         const Units taken = owner ? low : high, rest = owner ? high : low;
         if (!unclaimed.compare_exchange_weak(left, rest, std::memory_order_acquire, std::memory_order_relaxed)) continue;
         const int64_t begin = start_of(taken.front), end = start_of(taken.back);
-        job.kernel(job.operands, begin, end);
+        job.kernel(job.operands, begin, end, scratch);
         done += end - begin;
         left = rest;
       }
@@ -161,18 +161,19 @@ class ThreadPool::Crew {
     }
   };
 
-  int64_t work(int index) {
-    int64_t done = shares_[index].drain(true);
-    for (int other = index + 1; other < wanted; ++other) done += shares_[other].drain(false);
-    for (int other = 0; other < index; ++other) done += shares_[other].drain(false);
+  int64_t work(int index, void* scratch) {
+    int64_t done = shares_[index].drain(true, scratch);
+    for (int other = index + 1; other < wanted; ++other) done += shares_[other].drain(false, scratch);
+    for (int other = 0; other < index; ++other) done += shares_[other].drain(false, scratch);
     return done;
   }
 
   static void* serve(void* argument) {
     const Worker& worker = *static_cast<Worker*>(argument);
     Crew& crew = *worker.crew;
+    alignas(kPadding) char scratch[kMaxScratchBytes];
     while (!crew.stopping_.load(std::memory_order_relaxed)) {
-      if (int64_t done = crew.work(worker.index)) crew.finished_.fetch_add(done, std::memory_order_release);
+      if (int64_t done = crew.work(worker.index, scratch)) crew.finished_.fetch_add(done, std::memory_order_release);
       crew.wait_for_work(crew.shares_[worker.index]);
     }
     return nullptr;
@@ -242,12 +243,12 @@ void ThreadPool::start() {
   if (size() > 1 && acquire()) holder_.store(0, std::memory_order_release);
 }
 
-void ThreadPool::run(Kernel kernel, void* const* operands, int64_t tasks) {
+void ThreadPool::run(Kernel kernel, void* const* operands, int64_t tasks, void* scratch) {
   if (Crew* crew = tasks > 1 && size() > 1 ? acquire() : nullptr) {
-    crew->run(kernel, operands, tasks);
+    crew->run(kernel, operands, tasks, scratch);
     holder_.store(0, std::memory_order_release);
   } else if (tasks > 0) {
-    kernel(operands, 0, tasks);
+    kernel(operands, 0, tasks, scratch);
   }
 }
 

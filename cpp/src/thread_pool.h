@@ -5,8 +5,11 @@
 
 namespace hybrid::runtime {
 
-// Does the tasks [begin, end). It must not throw.
-using Kernel = void (*)(void* const* operands, int64_t begin, int64_t end);
+// Does the tasks [begin, end). It must not throw. `scratch` is memory that no other thread uses meanwhile.
+using Kernel = void (*)(void* const* operands, int64_t begin, int64_t end, void* scratch);
+
+// What each worker has. A caller brings its own, since its stack may be small.
+constexpr int64_t kMaxScratchBytes = 512 << 10;
 
 constexpr int kMaxThreads = 1024;
 
@@ -28,14 +31,14 @@ class ThreadPool {
   void start();
 
   // A caller that finds the pool in use does all its tasks itself.
-  void run(Kernel kernel, void* const* operands, int64_t tasks);
+  void run(Kernel kernel, void* const* operands, int64_t tasks, void* scratch);
 
   // Runs `body(begin, end)` in the same way.
   template <class Body>
   void for_ranges(int64_t tasks, Body body) {
     void* closure = &body;
-    run([](void* const* operands, int64_t begin, int64_t end) { (*static_cast<Body*>(*operands))(begin, end); },
-        &closure, tasks);
+    run([](void* const* operands, int64_t begin, int64_t end, void*) { (*static_cast<Body*>(*operands))(begin, end); },
+        &closure, tasks, nullptr);
   }
 
  private:

@@ -30,6 +30,12 @@ class Words {
     return next_ - words;
   }
 
+  // A length in bytes, and then that many, padded to a whole word.
+  std::string text() {
+    const int64_t length = take("a name's length", 0, 8 * left());
+    return {reinterpret_cast<const char*>(skip((length + 7) / 8, "a name")), static_cast<size_t>(length)};
+  }
+
   void finish() const {
     if (left()) throw std::invalid_argument(std::to_string(left()) + " words are left over");
   }

@@ -6,7 +6,10 @@ from typing import Any
 from numpy.typing import DTypeLike, NDArray
 
 class Plan:
-    """A checked `hybrid_codegen.plan.Plan.encode()` with its kernels' addresses. It keeps `keep` alive."""
+    """A checked `hybrid_codegen.plan.Plan.encode()` with its kernels' addresses. It keeps `keep` alive.
+
+    A signal handler that raises ends a run between two steps, unless the last `committed_steps` have begun.
+    """
 
     def __init__(
         self,
@@ -14,6 +17,7 @@ class Plan:
         kernels: Sequence[int],
         callbacks: Sequence[Callable[[list[int]], None]],
         keep: object,
+        committed_steps: int = 0,
     ) -> None: ...
 
 class Call:

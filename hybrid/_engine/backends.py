@@ -64,8 +64,8 @@ def _shared_plain(structure: _Structure, weights: int) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _shared_joint(structure: _Structure, inputs: int, outputs: int) -> Any:
-    return _codegen().CompiledJoint(ir.Joint(structure.graph, inputs, outputs))
+def _shared_joint(structure: _Structure, inputs: int, outputs: int, presence: ir.Presence) -> Any:
+    return _codegen().CompiledJoint(ir.Joint(structure.graph, inputs, outputs, presence))
 
 
 def _lifted_plain(graph: ir.Graph, weights: int) -> tuple[Any, Sequence[Array]]:
@@ -75,7 +75,7 @@ def _lifted_plain(graph: ir.Graph, weights: int) -> tuple[Any, Sequence[Array]]:
 
 def _lifted_joint(joint: ir.Joint) -> tuple[Any, Sequence[Array]]:
     structure, scalars = _lift_scalars(joint.graph)
-    return _shared_joint(structure, len(scalars) + joint.inputs, joint.outputs), scalars
+    return _shared_joint(structure, len(scalars) + joint.inputs, joint.outputs, joint.presence), scalars
 
 
 INTERPRETED = Backend(

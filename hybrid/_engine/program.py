@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 import hybrid_ir as ir
 from hybrid._engine import backends, modes, rng, tape
-from hybrid._engine.storage import Storage, epoch
+from hybrid._engine.storage import Kept, Storage, epoch
 from hybrid.base import MXNetError
 from hybrid.context import current_context
 from hybrid.ndarray import ndarray as arrays
@@ -31,6 +30,14 @@ class _Packed(NamedTuple):
     weights: list[Array]
     versions: list[int]
     run: Run
+
+
+class _Gradient(NamedTuple):
+    """The backward pass as a program that computes the forward pass again, so that it can be differentiated."""
+
+    program: Program  # it takes the inputs at `used`, counting the key, and then the seeds
+    used: list[int]
+    presence: ir.Presence
 
 
 class Program:
@@ -58,7 +65,7 @@ class Program:
         self._weights = 0 if changing else weights
         self._plain: tuple[Any, Sequence[Array]] | None = None
         self._joints: dict[tuple[int, ...], tuple[Any, Sequence[Array]]] = {}
-        self._gradients: dict[tuple[int, ...], tuple[Program, list[int]]] = {}
+        self._gradients: dict[tuple[int, ...], _Gradient] = {}
 
     @property
     def executor(self) -> Any:
@@ -135,11 +142,13 @@ class Program:
         storages = [array._storage for array in inputs]
         if len(set(storages)) != len(storages) or any(storage.loans for storage in storages):
             self._separate(values, storages)
+        for position in self._updated:
+            storages[position].before_write()
         try:
             return run([*leading, *values])
         finally:
             for position in self._updated:
-                storages[position].touch()
+                storages[position].after_write()
 
     def _separate(self, values: list[Array], storages: Sequence[Storage]) -> None:
         """Replace by a copy each input that overlaps one that will be written."""
@@ -159,87 +168,76 @@ class Program:
         joint, leading = self._joints[wanted]
         if self.draws:
             leading = [*leading, rng.reserve(self.draws)]
-        # Memory that this run or an outsider may write is remembered as a copy.
-        kept = [_snapshot(array) if array._storage.loans else array for array in inputs]
-        for position in self._updated:
-            kept[position] = _snapshot(inputs[position])
-        values = [*leading, *[array._data for array in kept]]
-        results, saved = self._update(joint.forward, leading, inputs) if self._updated else joint.forward(values)
+        kept = tape.keep(inputs)
+        if self._updated:
+            results, saved = self._update(joint.forward, leading, inputs)
+        else:
+            results, saved = joint.forward([*leading, *kept.values])
         outputs = [arrays.NDArray(result, inputs[0]._context) for result in results]
-        _ProgramEntry(self, joint, wanted, kept, values, outputs, saved)
+        _ProgramEntry(self, wanted, leading, [array._port for array in inputs], kept, outputs, saved)
         return outputs
 
-    def _gradient(self, wanted: tuple[int, ...]) -> tuple[Program, list[int]]:
-        """The backward pass as a program that computes the forward pass again, and the inputs that it reads.
-
-        It takes those inputs, the key among them, and then the seeds.
-        """
+    def _gradient(self, wanted: tuple[int, ...]) -> _Gradient:
         if wanted not in self._gradients:
-            joint = ir.differentiate(self.graph, [at + self._keys for at in wanted])
+            joint = ir.differentiate(self.graph, [at + self._keys for at in wanted], final=False)
             inputs, grads = joint.graph.inputs, joint.graph.outputs[joint.outputs :]
             read = {operand for node in ir.Graph(inputs, grads).nodes for operand in node.operands} | set(grads)
             used = [at for at in range(joint.inputs) if inputs[at] in read]
             graph = ir.Graph([*(inputs[at] for at in used), *inputs[joint.inputs :]], grads)
-            self._gradients[wanted] = Program(graph, compiled=self._backend, name=f"{self.name}'s gradient"), used
+            program = Program(graph, compiled=self._backend, name=f"{self.name}'s gradient")
+            self._gradients[wanted] = _Gradient(program, used, joint.presence)
         return self._gradients[wanted]
-
-
-def _snapshot(array: NDArray) -> NDArray:
-    copy = arrays.NDArray(array._data.copy(), array._context)
-    copy._port = array._port
-    return copy
 
 
 class _ProgramEntry(tape.Entry):
     def __init__(
         self,
         program: Program,
-        joint: Any,
         wanted: tuple[int, ...],
-        inputs: Sequence[NDArray],
-        values: list[Array],
+        leading: Sequence[Array],
+        ports: list[tape.Port],
+        inputs: Kept,
         outputs: Sequence[NDArray],
         saved: Any,
     ) -> None:
-        """`values` are what the executor took: lifted scalars, the key, and then the data of `inputs`."""
-        self.program, self.wanted, self.values = program, wanted, values
-        self.ports = ports = [array._port for array in inputs]
-        self.input_stamps = known = [(array._storage, array._storage.version) for array in inputs]
-        leading = len(values) - len(inputs)
-        stamps = [known[at - leading] for at in joint.needed_inputs if at >= leading]
-        results: list[Array | None] = [None] * len(outputs)
-        for at in joint.needed_outputs:
-            results[at] = outputs[at]._data
-            stamps.append((outputs[at]._storage, 0))
-        self.run = partial(joint.backward, saved, values, results)
-        super().__init__(program.name, [ports[at] for at in wanted], outputs, stamps)
+        """`leading` is what the executor took before the inputs: lifted scalars, and then the key."""
+        self.program, self.wanted, self.joint = program, wanted, program._joints[wanted][0]
+        self.leading, self.ports, self.inputs, self.saved = leading, ports, inputs, saved
+        needed = [outputs[at] for at in self.joint.needed_outputs]
+        self.results = tape.keep(needed) if needed else None
+        super().__init__(program.name, [ports[at] for at in wanted], outputs)
 
-    def backward(self, seeds: list[Array], into: list[Array | None]) -> Sequence[Array]:
-        grads: list[Array] = self.run(seeds, into)
+    def backward(self, seeds: list[Array | None], into: list[Array | None]) -> Sequence[Array | None]:
+        results: list[Array | None] = [None] * self.outputs
+        if self.results:
+            for at, value in zip(self.joint.needed_outputs, self.results.values, strict=True):
+                results[at] = value
+        inputs = [*self.leading, *self.inputs.values]
+        grads: list[Array | None] = self.joint.backward(self.saved, inputs, results, seeds, into)
         return grads
 
-    def recorded_backward(self, seeds: list[NDArray]) -> Sequence[NDArray]:
-        program, used = self.program._gradient(self.wanted)
-        keys = self.program._keys
-        values = self.values[len(self.values) - len(self.ports) - keys :]
-        ports = [tape.UNTRACKED] * keys + self.ports
-        stamps = [(Storage(), 0)] * keys + self.input_stamps
-        self.check([stamps[at] for at in used])
-        inputs = [arrays.NDArray(values[at], self.context, stamps[at][0]) for at in used]
-        for array, at in zip(inputs, used, strict=True):
-            array._port = ports[at]
-        grads = program([*inputs, *seeds])
-        if not grads[0]._port[0].alive:
+    def recorded_backward(self, seeds: list[NDArray | None]) -> Sequence[NDArray | None]:
+        program, used, presence = self.program._gradient(self.wanted)
+        key = [arrays.NDArray(self.leading[-1], self.context)] if self.program.draws else []
+        inputs = [*key, *tape.restore(self.inputs, self.ports, self.context)]
+        values = [None if seed is None else seed._data for seed in seeds]
+        filled = [arrays.NDArray(value, self.context) for value in presence.seeds(values)]
+        filled[: len(seeds)] = [zeros if seed is None else seed for seed, zeros in zip(seeds, filled, strict=False)]
+        results = program([*(inputs[at] for at in used), *filled])
+        if not results[0]._port[0].alive:
             # The gradient of a linear function is constant, and differentiating it must give zeros, not an error.
-            _ConstantEntry(program.name, self.sources, grads, ())
+            _ConstantEntry(program.name, self.sources, results)
+        grads = presence.gradients(results, results[-1]._data)
+        if not program.graph.pure:
+            # Python code that ran again may have drawn other random numbers than it did in the forward pass.
+            for grad, exact in zip(grads, self.backward(values, [None] * len(grads)), strict=True):
+                if grad is not None:
+                    grad._data = np.zeros_like(grad._data) if exact is None else exact
         return grads
 
 
 class _ConstantEntry(tape.Entry):
-    """Outputs that do not vary with their sources, and have the same types."""
+    """Outputs that do not vary with their sources."""
 
-    def backward(self, seeds: list[Array], into: list[Array | None]) -> Sequence[Array]:
-        return [np.zeros_like(seed) for seed in seeds]
-
-    def recorded_backward(self, seeds: list[NDArray]) -> Sequence[NDArray]:
-        return [seed.zeros_like() for seed in seeds]
+    def recorded_backward(self, seeds: list[NDArray | None]) -> Sequence[NDArray | None]:
+        return [None] * len(self.sources)

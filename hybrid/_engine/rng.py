@@ -24,8 +24,8 @@ os.register_at_fork(after_in_child=_replace_lock)
 class Stream:
     """A state that stands in for the process's, on this thread, inside each `with` block."""
 
-    def __init__(self, seed: int) -> None:
-        self.state = (seed, 0)
+    def __init__(self, seed: int, draws: int = 0) -> None:
+        self.state = (seed, draws)
 
     def __enter__(self) -> None:
         _local.streams.append(self)

@@ -1,6 +1,11 @@
 """What an array shares with its views: the knowledge of when their memory changed."""
 
+import weakref
+from collections.abc import Sequence
 from typing import Any
+
+from hybrid._engine import memory
+from hybrid_ir import Array
 
 
 class _Epoch:
@@ -23,18 +28,53 @@ class Storage:
     holds_gradient = False
     # The last binding of an operator to these weights. It lives here so that it dies with them.
     packed: Any = None
+    keepers: "weakref.WeakSet[Kept] | None" = None
 
-    def touch(self) -> None:
-        """Call this after writing the memory."""
+    def before_write(self) -> None:
+        """Whoever still needs the present content gets a copy of it."""
+        copies: dict[int, tuple[Array, Array]] = {}
+        while self.keepers:
+            self.keepers.pop().move_out_of(self, copies)
+
+    def after_write(self) -> None:
         self.version += 1
         if self.watched:
             self.packed = None
             epoch.value += 1
 
+    def __enter__(self) -> None:
+        """The memory may be written inside the `with` block."""
+        self.before_write()
+
+    def __exit__(self, *exception: object) -> None:
+        self.after_write()
+
     def lend(self) -> None:
-        self.loans += 1
-        self.touch()
+        with self:
+            self.loans += 1
 
     def take_back(self) -> None:
-        self.touch()
+        self.after_write()
         self.loans -= 1
+
+
+class Kept:
+    """Arrays as they are now, for a backward pass. Each is copied only when its memory is about to be written."""
+
+    def __init__(self, values: Sequence[Array], storages: Sequence[Storage]) -> None:
+        self.values, self.storages = list(values), list(storages)
+        for storage in storages:
+            if storage.loans:
+                self.move_out_of(storage, {})
+            elif storage.keepers is None:
+                storage.keepers = weakref.WeakSet([self])
+            else:
+                storage.keepers.add(self)
+
+    def move_out_of(self, storage: Storage, copies: dict[int, tuple[Array, Array]]) -> None:
+        """`copies` holds each array that is already copied, and its copy, by the array's id."""
+        for at, value in enumerate(self.values):
+            if self.storages[at] is storage:
+                if id(value) not in copies:
+                    copies[id(value)] = value, memory.copy(value)
+                self.values[at], self.storages[at] = copies[id(value)][1], Storage()

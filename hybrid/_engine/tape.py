@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybrid._engine import modes
-from hybrid._engine.storage import Storage
+from hybrid._engine.storage import Kept
 from hybrid.base import MXNetError
+from hybrid.context import Context
 from hybrid.ndarray import ndarray as arrays
-from hybrid_ir import Array
+from hybrid_ir import Array, sum_dtype
 
 if TYPE_CHECKING:
     from hybrid.ndarray.ndarray import NDArray
@@ -31,7 +32,6 @@ class Origin:
 # An origin, and which of its outputs an array is. Origins never hold their arrays, so the tape has no cycles.
 Port = tuple[Origin, int]
 UNTRACKED: Port = (Origin(), 0)
-Stamp = tuple[Storage, int]
 
 
 class Leaf(Origin):
@@ -47,54 +47,41 @@ class Leaf(Origin):
 
 
 class Entry(Origin):
-    """One recorded call. `stamps` are the versions of the memory that its backward pass will read."""
+    """One recorded call. None is the gradient of what the loss does not use, since zeros times infinities give NaN."""
 
-    def __init__(self, name: str, sources: list[Port], outputs: Sequence[NDArray], stamps: Sequence[Stamp]) -> None:
-        self.name, self.sources, self.stamps = name, sources, stamps
+    def __init__(self, name: str, sources: list[Port], outputs: Sequence[NDArray]) -> None:
+        self.name, self.sources = name, sources
         self.serial = next(_serials)
-        self.types = [(output._data.shape, output._data.dtype) for output in outputs]
-        self.context = outputs[0]._context
+        self.outputs, self.context = len(outputs), outputs[0]._context
         self.alive = True
         for slot, output in enumerate(outputs):
             output._port = (self, slot)
 
-    def backward(self, seeds: list[Array], into: list[Array | None]) -> Sequence[Array]:
-        """A gradient per source. It may use an array of `into` for one, and may return a seed itself."""
-        raise NotImplementedError
+    def backward(self, seeds: list[Array | None], into: list[Array | None]) -> Sequence[Array | None]:
+        """A gradient per source. It may write to the arrays of `into`, and may return one of them or a seed itself."""
+        wrapped = [None if seed is None else arrays.NDArray(seed, self.context) for seed in seeds]
+        return [None if grad is None else grad._data for grad in self.recorded_backward(wrapped)]
 
-    def recorded_backward(self, seeds: list[NDArray]) -> Sequence[NDArray]:
+    def recorded_backward(self, seeds: list[NDArray | None]) -> Sequence[NDArray | None]:
         """The same gradients, computed by calls that are recorded in turn."""
         raise NotImplementedError
-
-    def check(self, stamps: Sequence[Stamp]) -> None:
-        for storage, version in stamps:
-            if storage.version != version:
-                raise MXNetError(
-                    f"the gradient of {self.name} needs an array that was overwritten, or lent through DLPack, after "
-                    "it was recorded; call backward first, or change a copy"
-                )
 
     def release(self) -> None:
         self.__dict__ = {"name": self.name}
 
 
-Rule = Callable[..., Sequence["NDArray"]]
+Rule = Callable[..., Sequence["NDArray | None"]]
 
 
 class RuleEntry(Entry):
     """A call whose gradient is Python code on NDArrays: `rule(*seeds)` gives one gradient per input."""
 
-    def __init__(
-        self, name: str, inputs: Sequence[NDArray], outputs: Sequence[NDArray], rule: Rule, stamps: Sequence[Stamp] = ()
-    ) -> None:
+    def __init__(self, name: str, inputs: Sequence[NDArray], outputs: Sequence[NDArray], rule: Rule) -> None:
         self.rule = rule
         self.wanted = [at for at, array in enumerate(inputs) if array._port[0].alive]
-        super().__init__(name, [inputs[at]._port for at in self.wanted], outputs, stamps)
+        super().__init__(name, [inputs[at]._port for at in self.wanted], outputs)
 
-    def backward(self, seeds: list[Array], into: list[Array | None]) -> Sequence[Array]:
-        return [grad._data for grad in self.recorded_backward([arrays.NDArray(seed, self.context) for seed in seeds])]
-
-    def recorded_backward(self, seeds: list[NDArray]) -> Sequence[NDArray]:
+    def recorded_backward(self, seeds: list[NDArray | None]) -> Sequence[NDArray | None]:
         grads = self.rule(*seeds)
         return [grads[at] for at in self.wanted]
 
@@ -104,26 +91,38 @@ def is_recorded(array: NDArray) -> bool:
     return array._port[0].alive and modes.current.recording
 
 
-def record_linear(name: str, source: NDArray, result: NDArray, adjoint: Callable[[NDArray], NDArray]) -> NDArray:
+def record_linear(name: str, source: NDArray, result: NDArray, adjoint: Callable[[NDArray], NDArray | None]) -> NDArray:
     """Note that `result` holds elements of `source`, which `adjoint` moves back to where they came from."""
     if is_recorded(source):
         RuleEntry(name, [source], [result], lambda seed: [adjoint(seed)])
     return result
 
 
+def keep(present: Collection[NDArray]) -> Kept:
+    return Kept([array._data for array in present], [array._storage for array in present])
+
+
+def restore(kept: Kept, ports: Sequence[Port], context: Context) -> list[NDArray]:
+    """Arrays with the content that was kept, at these places on the tape."""
+    restored = [arrays.NDArray(value, context, x) for value, x in zip(kept.values, kept.storages, strict=True)]
+    for array, port in zip(restored, ports, strict=True):
+        array._port = port
+    return restored
+
+
 def backward(heads: Sequence[NDArray], head_grads: Sequence[NDArray | None], retain: bool, training: bool) -> None:
     """Write or add the gradient of every leaf that `heads` depend on."""
     seeds = _seeds(heads, head_grads)
     entries, leaves = _reachable(heads)
-    # Writing a gradient early is wrong if the rest of the walk reads its old content.
-    early = not any(storage.holds_gradient for entry in entries for storage, _ in entry.stamps)
-    into = {leaf: leaf.grad._data for leaf, uses in leaves.items() if early and uses == 1 and leaf.request == "write"}
+    into = {leaf: leaf.grad._data for leaf, uses in leaves.items() if uses == 1 and leaf.request == "write"}
     values = [seed._data.copy() if seed._storage.holds_gradient else seed._data for seed in seeds]
+    for leaf in leaves:
+        leaf.grad._storage.before_write()
     try:
         with modes.Scope(False, training), np.errstate(all="ignore"):
             totals = _walk(entries, heads, values, into, retain, ())
             for leaf in leaves:
-                target, total = leaf.grad._data, totals[leaf, 0]
+                target, total = leaf.grad._data, totals.get((leaf, 0), 0)
                 if leaf.request == "add":
                     target += total
                 elif total is not target:
@@ -131,7 +130,7 @@ def backward(heads: Sequence[NDArray], head_grads: Sequence[NDArray | None], ret
                 leaf.fresh = True
     finally:
         for leaf in leaves:
-            leaf.grad._storage.touch()
+            leaf.grad._storage.after_write()
 
 
 def gradients(
@@ -149,10 +148,11 @@ def gradients(
             )
     if modes.current.recording:
         totals = _walk(entries, heads, seeds, None, retain, set(ports))
-        return [totals[port].copy() for port in ports]
+        return [totals[x._port].copy() if x._port in totals else x.zeros_like() for x in variables]
     with np.errstate(all="ignore"):
         totals = _walk(entries, heads, [seed._data for seed in seeds], {}, retain, set(ports))
-    return [arrays.NDArray(totals[x._port].copy(), x._context) for x in variables]
+    found = [totals[x._port].copy() if x._port in totals else np.zeros_like(x._data) for x in variables]
+    return [arrays.NDArray(grad, x._context) for grad, x in zip(found, variables, strict=True)]
 
 
 def _seeds(heads: Sequence[NDArray], head_grads: Sequence[NDArray | None]) -> list[NDArray]:
@@ -171,7 +171,7 @@ def _seeds(heads: Sequence[NDArray], head_grads: Sequence[NDArray | None]) -> li
 
 
 def _reachable(heads: Sequence[NDArray]) -> tuple[list[Entry], dict[Leaf, int]]:
-    """The entries behind `heads`, latest first and fit to run, and how many gradients each leaf will get."""
+    """The entries behind `heads`, latest first, and how many gradients each leaf will get."""
     waiting = [head._port for head in heads if head._port[0].alive or isinstance(head._port[0], Entry)]
     if not waiting:
         raise MXNetError(
@@ -188,7 +188,6 @@ def _reachable(heads: Sequence[NDArray]) -> tuple[list[Entry], dict[Leaf, int]]:
                 raise MXNetError(
                     f"an earlier backward pass freed the record of {origin.name}; give that one retain_graph=True"
                 )
-            origin.check(origin.stamps)
             entries.add(origin)
             waiting += origin.sources
     return sorted(entries, key=lambda entry: -entry.serial), leaves
@@ -203,27 +202,44 @@ def _walk(
     kept: Collection[Port],
 ) -> dict[Port, Any]:
     """Total gradients by port, for leaves and for `kept`. They are NumPy arrays, or NDArrays if `into` is None."""
-    totals: dict[Port, Any] = {}
-
-    def add(ports: Sequence[Port], grads: Sequence[Any]) -> None:
-        for port, grad in zip(ports, grads, strict=True):
-            totals[port] = totals[port] + grad if port in totals else grad
-
+    totals = _Totals()
     tracked = [at for at, head in enumerate(heads) if head._port[0].alive]
-    add([heads[at]._port for at in tracked], [head_seeds[at] for at in tracked])
+    totals.add([heads[at]._port for at in tracked], [head_seeds[at] for at in tracked])
+    found = {}
     for entry in entries:
-        seeds: list[Any] = []
-        for slot, (shape, dtype) in enumerate(entry.types):
-            port = (entry, slot)
-            seed = totals.get(port) if port in kept else totals.pop(port, None)
-            if seed is None:
-                seed = np.zeros(shape, dtype)
-                seed = arrays.NDArray(seed, entry.context) if into is None else seed
-            seeds.append(seed)
-        if into is None:
-            add(entry.sources, entry.recorded_backward(seeds))
-        else:
-            add(entry.sources, entry.backward(seeds, [into.get(origin) for origin, _ in entry.sources]))
+        ports = [(entry, slot) for slot in range(entry.outputs)]
+        seeds = [totals.take(port) for port in ports]
+        if kept:
+            found.update({port: x for port, x in zip(ports, seeds, strict=True) if port in kept and x is not None})
+        if any(seed is not None for seed in seeds):
+            if into is None:
+                totals.add(entry.sources, entry.recorded_backward(seeds))
+            else:
+                totals.add(entry.sources, entry.backward(seeds, [into.get(origin) for origin, _ in entry.sources]))
         if not retain:
             entry.release()
-    return totals
+    return found | {port: totals.take(port) for port in list(totals.sums)}
+
+
+class _Totals:
+    """Running sums by port. Those of float16 gradients are kept in float32."""
+
+    def __init__(self) -> None:
+        self.sums: dict[Port, Any] = {}
+        self._narrow: dict[Port, Any] = {}  # the dtype to give back
+
+    def add(self, ports: Sequence[Port], grads: Sequence[Any]) -> None:
+        for port, grad in zip(ports, grads, strict=True):
+            if grad is None:
+                continue
+            if port not in self.sums:
+                self.sums[port] = grad
+            elif (wide := sum_dtype(np.dtype(grad.dtype))) == grad.dtype:
+                self.sums[port] = self.sums[port] + grad
+            else:
+                self._narrow[port] = grad.dtype
+                self.sums[port] = self.sums[port].astype(wide, copy=False) + grad.astype(wide)
+
+    def take(self, port: Port) -> Any:
+        total = self.sums.pop(port, None)
+        return total.astype(self._narrow.pop(port)) if port in self._narrow else total

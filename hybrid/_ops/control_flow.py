@@ -19,35 +19,53 @@ Body = Callable[[Context, list[Tensor], list[Tensor]], tuple[list[Tensor], list[
 class _Inside(Context):
     """The context of a body. Each step draws its own numbers, and updates stay here until the caller passes them on."""
 
-    def __init__(self, outer: Context, step: Tensor | None, updates: Mapping[Tensor, Tensor]) -> None:
+    def __init__(self, outer: Context, step: Tensor, updates: Mapping[Tensor, Tensor]) -> None:
         super().__init__(outer.training)
         self.outer, self.step, self.updates = outer, step, dict(updates)
 
     def next_key(self) -> Tensor:
-        key = self.outer.next_key()
-        return key if self.step is None else ir.derive_key(key, self.step)
+        return ir.derive_key(self.outer.next_key(), self.step)
 
     def current(self, state: Tensor) -> Tensor:
         return self.updates[state] if state in self.updates else self.outer.current(state)
 
 
 def _loop(
-    body: Body, initial: Sequence[Tensor], sequences: Sequence[Tensor], length: int, context: Context
-) -> list[Tensor]:
-    """The stacked outputs, then the last state. What the body updates, such as running statistics, is state too."""
+    body: Body,
+    initial: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    length: int,
+    context: Context,
+    *,
+    bounded: bool = False,
+    skips_unused_steps: bool = True,
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The stacked outputs and the last state. What the body updates, such as running statistics, is state too."""
     rehearsal = Context(context.training)
     body(rehearsal, list(initial), [ir.placeholder(x.shape[1:], x.dtype) for x in sequences])
     updated, count = list(rehearsal.updates), len(initial)
 
     def step(state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        inside = _Inside(context, items[0], dict(zip(updated, state[count:], strict=True)))
-        new_state, outputs = body(inside, state[:count], items[1:])
-        return new_state + [inside.current(target) for target in updated], outputs
+        *values, number = state
+        inside = _Inside(context, number, dict(zip(updated, values[count:], strict=True)))
+        new_state, outputs = body(inside, values[:count], items)
+        return [*new_state, *map(inside.current, updated), number + 1], outputs
 
-    final, stacked = ir.scan(step, [*initial, *map(context.current, updated)], [ir.iota(length), *sequences], length)
-    for target, value in zip(updated, final[count:], strict=True):
+    start = [*initial, *map(context.current, updated), ir.constant(0, "int64")]
+    final, stacked = ir.scan(step, start, sequences, length, bounded=bounded, skips_unused_steps=skips_unused_steps)
+    for target, value in zip(updated, final[count:-1], strict=True):
         context.update(target, value)
-    return stacked + final[:count]
+    return stacked, final[:count]
+
+
+def _branch(taken: Tensor, function: Callable[[Context], list[Tensor]], context: Context) -> list[Tensor]:
+    """The results of `function`, which runs only if `taken` holds, or else zeros."""
+
+    def body(inside: Context, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return state, function(inside)
+
+    stacked, _ = _loop(body, [taken.astype("int64")], [], 1, context, bounded=True, skips_unused_steps=False)
+    return [result.squeeze(0) for result in stacked]
 
 
 def _check_bodies(subgraphs: Sequence[Any], places: Sequence[Ints], outputs: Sequence[int], inputs: int) -> None:
@@ -111,7 +129,8 @@ def foreach(
         results = subgraphs[0]([placed[at] for at in range(len(places))], inside)
         return results[num_out_data:], results[:num_out_data]
 
-    return _loop(body, inputs[sliced:edge], inputs[:sliced], inputs[0].shape[0], context)
+    stacked, final = _loop(body, inputs[sliced:edge], inputs[:sliced], inputs[0].shape[0], context)
+    return stacked + final
 
 
 @operator(
@@ -131,7 +150,7 @@ def while_loop(
     subgraphs: Any,
     context: Context,
 ) -> list[Tensor]:
-    """The operator behind `contrib.while_loop`. It takes `max_iterations` steps, and masks those past the end."""
+    """The operator behind `contrib.while_loop`. The outputs' rows past its last step are zeros."""
     _check_bodies(subgraphs, [cond_input_locs, func_input_locs], [1, num_outputs], len(inputs))
     if num_out_data + len(func_var_locs) != num_outputs or max(func_var_locs, default=0) >= len(func_input_locs):
         raise ir.ShapeError("its attributes do not match its inputs")
@@ -142,21 +161,22 @@ def while_loop(
         current = dict(zip(looping, values, strict=True))
         return [current.get(at, inputs[at]) for at in places]
 
+    def goes_on(values: Sequence[Tensor], inside: Context) -> Tensor:
+        return _truth(subgraphs[0](arguments(cond_input_locs, values), inside)[0]).astype("int64")
+
     def body(inside: Context, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        *values, running = state
-        running = running & _truth(subgraphs[0](arguments(cond_input_locs, values), inside)[0])
-        # A masked step runs on the first values, since the last ones may be where the body gives NaN.
-        safe = [ir.where(running, x, ir.stop_gradient(first)) for x, first in zip(values, initial, strict=True)]
-        before = dict(inside.updates)
-        results = subgraphs[1](arguments(func_input_locs, safe), inside)
-        inside.updates |= {target: ir.where(running, inside.updates[target], old) for target, old in before.items()}
-        for new, old in zip(results[num_out_data:], values, strict=True):
+        steps, *values = state  # this one included
+        results = subgraphs[1](arguments(func_input_locs, values), inside)
+        outputs, new_values = results[:num_out_data], results[num_out_data:]
+        for new, old in zip(new_values, values, strict=True):
             if new.type != old.type:
                 raise ir.ShapeError(f"a loop variable changes from {old.type} to {new.type}")
-        values = [ir.where(running, new, old) for new, old in zip(results[num_out_data:], values, strict=True)]
-        return [*values, running], [ir.where(running, output, 0) for output in results[:num_out_data]]
+        # After the last step that is allowed, the condition is not asked: it might index past an array's end.
+        (more,) = _branch(steps < max_iterations, lambda innermost: [goes_on(new_values, innermost)], inside)
+        return [steps + more, *new_values], outputs
 
-    return _loop(body, [*initial, ir.constant(True)], [], max_iterations, context)[:-1]
+    stacked, final = _loop(body, [goes_on(initial, context), *initial], [], max_iterations, context, bounded=True)
+    return stacked + final[1:]
 
 
 @operator(
@@ -174,21 +194,13 @@ def cond(
     subgraphs: Any,
     context: Context,
 ) -> list[Tensor]:
-    """The operator behind `contrib.cond`. It computes both branches, and keeps one."""
+    """The operator behind `contrib.cond`. Only one branch runs."""
     places = [cond_input_locs, then_input_locs, else_input_locs]
     _check_bodies(subgraphs, places, [1, num_outputs, num_outputs], len(inputs))
     chosen = _truth(subgraphs[0]([inputs[at] for at in cond_input_locs], context)[0])
 
     def branch(body: Any, places: Ints, taken: Tensor) -> list[Tensor]:
-        # The selection keeps a NaN in the other branch out of the gradient.
-        sources = [(inputs[at], context.current(inputs[at])) for at in places]
-        gated = {ir.where(taken, value, ir.stop_gradient(value)): source for source, value in sources}
-        inside = _Inside(context, None, {})
-        results: list[Tensor] = body(list(gated), inside)
-        for target, value in inside.updates.items():
-            if target in gated:
-                context.update(gated[target], ir.where(taken, value, context.current(gated[target])))
-        return results
+        return _branch(taken, lambda inside: body([inputs[at] for at in places], inside), context)
 
     pairs = list(zip(branch(subgraphs[1], places[1], chosen), branch(subgraphs[2], places[2], ~chosen), strict=True))
     for first, second in pairs:

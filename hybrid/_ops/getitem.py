@@ -69,7 +69,7 @@ def encode_key(key: Any, kind: type) -> tuple[tuple[Any, ...], list[Any]]:
 
 @operator("_index")
 def index(data: Tensor, *indices: Tensor, key: Any) -> Tensor:
-    """`data[key]`, for a key from `encode_key`. Values of an index input that are out of range are clipped."""
+    """`data[key]`, for a key from `encode_key`. An index input raises IndexError when it runs out of range."""
     try:
         return _advanced(data, key, indices) if any(map(_is_array, key)) else data[tuple(map(_basic, key))]
     except (IndexError, ValueError) as error:
@@ -94,7 +94,9 @@ def _advanced(data: Tensor, key: Sequence[Any], indices: Sequence[Tensor]) -> Te
     flat = ir.constant(0, "int64")
     for at, axis in zip(picked, axes, strict=True):
         extent = data.shape[axis]
-        flat = flat * extent + _positions(next(inputs) if key[at] is INPUT else key[at], extent)
+        flat = flat * extent + _positions(
+            next(inputs) if key[at] is INPUT else key[at], extent, axis - key[:at].count(None)
+        )
     others = [axis for axis in range(data.ndim) if axis not in axes]
     # The picked axes stay in place if they are neighbours in the key, and go first otherwise.
     place = axes[0] if picked[-1] - picked[0] == len(picked) - 1 else 0
@@ -103,12 +105,20 @@ def _advanced(data: Tensor, key: Sequence[Any], indices: Sequence[Tensor]) -> Te
     return ir.take(data.transpose([*others[:place], *axes, *others[place:]]).reshape(shape), flat, place)
 
 
-def _positions(entry: Tensor | Listed | int, extent: int) -> Tensor:
+def checked_index(index: Tensor, extent: int, axis: int) -> Tensor:
+    """Positions from 0, for an index that may count from the end. One out of range, or NaN, raises IndexError."""
+    whole = index.astype("int64")
+    if index.dtype.kind == "f":
+        whole = ir.where(ir.equal(index, index), whole, ir.lowest(whole.dtype))
+    whole = ir.CheckIndex(extent, axis)(whole)
+    return ir.where(whole < 0, whole + extent, whole)
+
+
+def _positions(entry: Tensor | Listed | int, extent: int, axis: int) -> Tensor:
     if isinstance(entry, Tensor):
         if entry.dtype.kind == "b":
             raise IndexError("the shape of a boolean mask's result depends on the data; use F.where")
-        whole = entry.astype("int64")
-        return ir.where(whole < 0, whole + extent, whole).clip(0, extent - 1)
+        return checked_index(entry, extent, axis)
     values = np.array(entry) if isinstance(entry, int) else np.array(entry.values, np.int64).reshape(entry.shape)
     for value in values[(values < -extent) | (values >= extent)][:1]:
         raise IndexError(f"index {value} is out of bounds for an axis of size {extent}")

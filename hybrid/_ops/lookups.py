@@ -8,6 +8,7 @@ from hybrid._ops import formulas
 from hybrid._ops.attributes import Count, Hint
 from hybrid._ops.creation import FLOAT32, Extent, Extents
 from hybrid._ops.formulas import as_index
+from hybrid._ops.getitem import checked_index
 from hybrid._ops.registry import operator
 from hybrid_ir import DType, Shape, Tensor
 
@@ -93,14 +94,13 @@ def _flat_index(indices: Tensor, shape: Shape) -> tuple[Tensor, Shape]:
         raise ir.ShapeError(f"the first axis of indices must count at most the axes of {shape}")
     flat = ir.constant(0, "int64")
     for axis, extent in enumerate(shape[:count]):
-        index = as_index(indices[axis])
-        flat = flat * extent + ir.where(index < 0, index + extent, index).clip(0, extent - 1)
+        flat = flat * extent + checked_index(indices[axis], extent, axis)
     return flat, (math.prod(shape[:count]), *shape[count:])
 
 
 @operator()
 def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
-    """`data[indices[0], indices[1], ...]`. Negative indices count from the end, and others out of range are clipped."""
+    """`data[indices[0], indices[1], ...]`. Negative indices count from the end; one out of range raises IndexError."""
     flat, joined = _flat_index(indices, data.shape)
     found = ir.take(data.reshape(joined), flat, 0)
     return found.reshape(found.shape or (1,))
@@ -139,7 +139,7 @@ def index_copy(old_tensor: Tensor, index_vector: Tensor, new_tensor: Tensor) -> 
     """`old_tensor` with the rows at `index_vector` replaced by those of `new_tensor`."""
     formulas.require_shape("new_tensor", new_tensor, index_vector.shape[:1] + old_tensor.shape[1:])
     formulas.require_rank("index_vector", index_vector, 1, 1)
-    return _assign_rows(old_tensor, _within(index_vector, old_tensor.shape[0], "clip"), new_tensor)
+    return _assign_rows(old_tensor, checked_index(index_vector, old_tensor.shape[0], 0), new_tensor)
 
 
 @operator("_ravel_multi_index", aliases=["ravel_multi_index"])

@@ -88,7 +88,9 @@ _register("digamma", "The derivative of `gammaln`.", _in_float64(special.digamma
 
 @operator("Cast", aliases=["cast"], input_shapes=all_alike)
 def cast(data: Tensor, *, dtype: DType) -> Tensor:
-    """Convert to `dtype`. Floats become integers by truncation."""
+    """Convert to `dtype`. Floats become integers by truncation. The gradient is converted back, even from integers."""
+    if data.dtype.kind == "f" and dtype.kind in "iu":
+        return ir.with_gradient(data.astype(dtype), lambda g, y, x: [g.astype(x.dtype)], data)
     return data.astype(dtype)
 
 

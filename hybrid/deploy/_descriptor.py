@@ -7,7 +7,7 @@ import numpy as np
 from hybrid_runtime import MODEL_FORMAT
 
 from hybrid._inference import Inference
-from hybrid_codegen.plan import Frozen
+from hybrid_codegen.plan import Frozen, encode_text
 from hybrid_ir import Array, Tensor
 
 # In the order of hybrid_dtype.
@@ -23,7 +23,7 @@ class Contents:
         self.blocks: list[Array] = []
         self._kernel_numbers: dict[str, int] = {}
         self._block_numbers: dict[bytes, int] = {}
-        self._machine = [*_text(target), *_listed(map(_text, features))]
+        self._machine = [*encode_text(target), *_listed(map(encode_text, features))]
         self._signatures: list[list[int]] = []
 
     def add(self, inference: Inference, frozen: Frozen) -> None:
@@ -71,10 +71,5 @@ def _listed(items: Iterable[Iterable[int]]) -> Iterator[int]:
         yield from item
 
 
-def _text(text: str) -> list[int]:
-    content = text.encode(errors="backslashreplace")
-    return [len(content), *np.frombuffer(content + bytes(-len(content) % 8), "<i8").tolist()]
-
-
 def _tensor(name: str, tensor: Tensor, slot: int) -> list[int]:
-    return [*_text(name), _DTYPES.index(tensor.dtype.name), *_counted(tensor.shape), slot]
+    return [*encode_text(name), _DTYPES.index(tensor.dtype.name), *_counted(tensor.shape), slot]

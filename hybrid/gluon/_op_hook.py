@@ -33,7 +33,7 @@ class OpHook(NamedTuple):
     def widen(self, recording: Recording) -> Recording:
         """The same graph, with the watched values after its outputs."""
         widened, stop = copy.copy(recording), OPERATORS["BlockGrad"]
-        # Their gradients would be zeros, and zero times an infinity in the backward pass is NaN.
+        # They never get a gradient, so the backward pass need not provide for one.
         extra = [Entry(Node(stop, name, [entry])) for name, _, entry in self._watched(recording)]
         widened.heads = recording.heads + extra
         return widened

@@ -60,11 +60,8 @@ def write(target: NDArray, key: Key, value: Any) -> None:
         raise TypeError(f"cannot assign {value!r:.100} to an NDArray")
     if _is_advanced(key) and np.may_share_memory(values, target._data):
         values = values.copy()
-    try:
-        with np.errstate(all="ignore"):
-            target._data[key] = values
-    finally:
-        target._storage.touch()
+    with target._storage, np.errstate(all="ignore"):
+        target._data[key] = values
     if is_array and tape.is_recorded(value):
         _record_write(target, key, value)
 

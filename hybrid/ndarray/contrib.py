@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hybrid._engine import modes, tape
 from hybrid._frontend import structures
 from hybrid._frontend.namespace import populate
 from hybrid.base import MXNetError
@@ -13,10 +14,21 @@ from hybrid.ndarray.ndarray import NDArray
 _call = NDArray._frontend.call
 
 
+def _step_output(output: NDArray) -> NDArray:
+    """As in a compiled loop, an output whose gradient is all zeros counts as unused, unless that is differentiated."""
+
+    def unless_zero(seed: NDArray) -> NDArray | None:
+        return seed if modes.current.recording or seed._data.any() else None
+
+    return tape.record_linear("a loop's output", output, output.detach(), unless_zero)
+
+
 def _stacked(steps: Sequence[Any], length: int) -> Any:
     """The outputs of all steps, joined along a new first axis that zeros fill up to `length`."""
     columns = zip(*(structures.leaves(step, NDArray, "a step's output") for step in steps), strict=True)
-    padded = ([*column, *[column[0].zeros_like()] * (length - len(steps))] for column in columns)
+    padded = (
+        [*map(_step_output, column), *[column[0].detach().zeros_like()] * (length - len(steps))] for column in columns
+    )
     return structures.shaped_like(steps[0], (_call("stack", *column) for column in padded))
 
 

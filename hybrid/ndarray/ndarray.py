@@ -249,10 +249,8 @@ class NDArray(Operand):
                 f"{name}: cannot write a {source.dtype} result of shape {source.shape} "
                 f"to a {target.dtype} array of shape {target.shape}"
             )
-        try:
+        with self._storage:
             target[...] = source
-        finally:
-            self._storage.touch()
         return tape.record_linear(name, result, self, lambda seed: seed)
 
     @property

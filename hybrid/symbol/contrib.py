@@ -90,7 +90,7 @@ def while_loop(
     max_iterations: int | None = None,
     name: str = "while_loop",
 ) -> tuple[Any, Any]:
-    """As `nd.contrib.while_loop`. The compiled loop always takes the time of `max_iterations` steps."""
+    """As `nd.contrib.while_loop`. `cond` and `func` run once, on symbols, and become a compiled loop."""
     name, limit = names._current().get(None, name), structures.iteration_limit(max_iterations)
     initial = structures.leaves(loop_vars, Symbol, "loop_vars")
     inputs, tested = _Inputs(initial), _formals(f"{name}_var", initial)
@@ -119,7 +119,7 @@ def while_loop(
 
 
 def cond(pred: Symbol, then_func: Callable[[], Any], else_func: Callable[[], Any], name: str = "cond") -> Any:
-    """As `nd.contrib.cond`. The compiled graph computes both branches, which must give the same shapes."""
+    """As `nd.contrib.cond`. Both branches are compiled, and must give the same shapes and dtypes."""
     inputs = _Inputs()
 
     def add(function: Callable[[], Any]) -> tuple[Any, list[int]]:

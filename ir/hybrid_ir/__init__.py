@@ -1,8 +1,9 @@
 """The IR: primitives, graphs, differentiation and a NumPy interpreter. Private to the `hybrid` distribution."""
 
-from hybrid_ir.autodiff import Joint, differentiate, gradients
+from hybrid_ir.autodiff import gradients
 from hybrid_ir.graph import Graph, ancestors, label_nodes
 from hybrid_ir.interpreter import Interpreted, InterpretedJoint
+from hybrid_ir.joint import Joint, Presence, differentiate
 from hybrid_ir.primitives.contractions import Conv, ConvDataGrad, ConvWeightGrad, MatMul
 from hybrid_ir.primitives.custom import Callback, Rule, WithGradient, stop_gradient, with_gradient
 from hybrid_ir.primitives.elementwise import (
@@ -25,7 +26,7 @@ from hybrid_ir.primitives.elementwise import (
     tanh,
     where,
 )
-from hybrid_ir.primitives.indexing import ArgSort, Gather, ScatterAdd, Suppress, take
+from hybrid_ir.primitives.indexing import ArgSort, CheckIndex, Gather, ScatterAdd, Suppress, take
 from hybrid_ir.primitives.reductions import CumulativeSum, Reduce, first_position, positions, reduce, reduction_identity
 from hybrid_ir.primitives.scan import Scan, scan
 from hybrid_ir.primitives.sources import Constant, Input, Iota, constant, full, iota, like, placeholder, zeros_like
@@ -58,6 +59,7 @@ from hybrid_ir.types import (
     lowest,
     normalize_axes,
     normalize_axis,
+    sum_dtype,
     with_extent,
 )
 from hybrid_ir.window import Window
@@ -70,6 +72,7 @@ __all__ = [
     "Broadcast",
     "Callback",
     "Cast",
+    "CheckIndex",
     "Concat",
     "Constant",
     "Conv",
@@ -91,6 +94,7 @@ __all__ = [
     "Node",
     "Operand",
     "Pad",
+    "Presence",
     "Primitive",
     "Reduce",
     "Reshape",
@@ -148,6 +152,7 @@ __all__ = [
     "sqrt",
     "stack",
     "stop_gradient",
+    "sum_dtype",
     "take",
     "tanh",
     "uniform",

@@ -1,60 +1,85 @@
 """Reverse-mode differentiation. Gradients are ordinary tensors, so they can be differentiated again."""
 
-import functools
-import itertools
-import operator
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
 
-from hybrid_ir.graph import Graph, ancestors
-from hybrid_ir.primitives.sources import placeholder, zeros_like
-from hybrid_ir.primitives.views import Pad, concat
-from hybrid_ir.tensor import Gradients, Tensor
+from hybrid_ir.flows import Condition, Flow, Flows, add_flows, either
+from hybrid_ir.graph import ancestors
+from hybrid_ir.primitives.elementwise import Select
+from hybrid_ir.primitives.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from hybrid_ir.tensor import Gradients, Node, Primitive, Tensor
+
+# Their gradients only move or add elements, so zeros give zeros.
+_MOVES = (Broadcast, Concat, Pad, Reshape, Slice, Transpose)
+
+
+class ControlFlow(Primitive):
+    """A primitive that decides at run time which of its operands get a gradient."""
+
+    def pull_back(self, flows: Flows, node: Node, active: Collection[Tensor], final: bool) -> Flows:
+        """One flow for each operand, of which only the `active` matter. `final` is as in `pull_back` below."""
+        raise NotImplementedError
 
 
 def gradients(outputs: Sequence[Tensor], seeds: Gradients, inputs: Sequence[Tensor]) -> list[Tensor | None]:
     """The gradient of each input, given that of each output. None where nothing flows."""
-    nodes = ancestors(outputs, set(inputs))
-    active = {tensor for tensor in inputs if tensor.dtype.kind == "f"}
-    for node in nodes:
-        if not active.isdisjoint(node.operands):
-            active.update(result for result in node.results if result.dtype.kind == "f")
-    parts: dict[Tensor, list[Tensor]] = {}
+    flows = pull_back(outputs, [None if seed is None else Flow(seed) for seed in seeds], inputs, final=True)
+    return [flow and flow.masked() for flow in flows]
 
-    def total(tensor: Tensor) -> Tensor | None:
+
+def pull_back(outputs: Sequence[Tensor], seeds: Flows, inputs: Sequence[Tensor], final: bool) -> list[Flow | None]:
+    """As `gradients`, with the condition under which each exists.
+
+    Only if the result is `final`, and will not be differentiated, may a gradient of zeros count as absent.
+    """
+    nodes = ancestors(outputs, set(inputs))
+    active = influenced(nodes, inputs)
+    parts: dict[Tensor, list[Flow]] = {}
+
+    def total(tensor: Tensor) -> Flow | None:
         if tensor not in parts:
             return None
-        parts[tensor] = [_sum(parts[tensor])]
+        parts[tensor] = [add_flows(parts[tensor])]
         return parts[tensor][0]
 
-    def accumulate(tensors: Sequence[Tensor], grads: Gradients, label: str) -> None:
-        for tensor, grad in zip(tensors, grads, strict=True):
-            if grad is not None and tensor in active:
-                grad = _unbroadcast(grad, tensor)
-                parts.setdefault(tensor, []).append(grad)
+    def accumulate(tensors: Sequence[Tensor], flows: Flows, label: str) -> None:
+        for tensor, flow in zip(tensors, flows, strict=True):
+            if flow and tensor in active:
+                grad = _unbroadcast(flow.value, tensor)
+                parts.setdefault(tensor, []).append(flow._replace(value=grad))
                 grad.node.label = grad.node.label or label
 
     accumulate(outputs, seeds, "")
     for node in reversed(nodes):
-        grads = [total(result) for result in node.results]
-        if any(grad is not None for grad in grads):
-            accumulate(node.operands, node.primitive.vjp_all(grads, node), node.label and f"{node.label} gradient")
+        flows = [total(result) for result in node.results]
+        if any(flows):
+            accumulate(node.operands, _through(node, flows, active, final), node.label and f"{node.label} gradient")
     return [total(tensor) for tensor in inputs]
 
 
-def _sum(parts: Sequence[Tensor]) -> Tensor:
-    """The gradients of slices that tile an axis, as those of a split do, are joined, not padded and added."""
-    pads = [(part, pad) for part in parts if isinstance(pad := part.node.primitive, Pad) and pad.fill == 0]
-    axes = {axis for _, pad in pads for axis, width in enumerate(pad.widths) if any(width)}
-    if len(pads) > 1 and len(axes) == 1:
-        (axis,) = axes
-        pads.sort(key=lambda entry: entry[1].widths[axis])
-        pieces = [part.node.operands[0] for part, _ in pads]
-        edges = list(itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0))
-        if edges == [*(pad.widths[axis][0] for _, pad in pads), parts[0].shape[axis]]:
-            joined = {part for part, _ in pads}
-            parts = [concat(pieces, axis), *(part for part in parts if part not in joined)]
-    return functools.reduce(operator.add, parts)
+def influenced(nodes: Iterable[Node], inputs: Iterable[Tensor]) -> set[Tensor]:
+    """The tensors that a gradient may pass through on its way to `inputs`. Integers can be among them, as in MXNet."""
+    active = {tensor for tensor in inputs if tensor.dtype.kind != "b"}
+    for node in nodes:
+        if not active.isdisjoint(node.operands):
+            active.update(result for result in node.results if result.dtype.kind != "b")
+    return active
+
+
+def _through(node: Node, flows: Flows, active: Collection[Tensor], final: bool) -> Flows:
+    primitive = node.primitive
+    if isinstance(primitive, ControlFlow):
+        return primitive.pull_back(flows, node, active, final)
+    given = [flow for flow in flows if flow]
+    when = either(flow.when for flow in given)
+    grads = primitive.vjp_all([flow and flow.under(when) for flow in flows], node)
+    if isinstance(primitive, Select) and not node.operands[0].shape:
+        # One choice for all elements, so the operand that lost gets no gradient at all.
+        chosen = [node.operands[0], ~node.operands[0]]
+        conditions = [Condition.of(flag & when.holds if when else flag) for flag in chosen]
+        zeros = when is None or given[0].zero_if_absent
+        return [None, *(Flow(x, c, zeros) for x, c in zip(grads[1:], conditions, strict=True) if x is not None)]
+    zeros = isinstance(primitive, _MOVES) and given[0].zero_if_absent
+    return [None if grad is None else Flow(grad, when, zeros) for grad in grads]
 
 
 def _unbroadcast(grad: Tensor, tensor: Tensor) -> Tensor:
@@ -63,25 +88,3 @@ def _unbroadcast(grad: Tensor, tensor: Tensor) -> Tensor:
     shape = (1,) * (grad.ndim - tensor.ndim) + tensor.shape
     stretched = [axis for axis, extent in enumerate(shape) if extent == 1]
     return grad.sum(stretched, keepdims=True).reshape(tensor.shape)
-
-
-class Joint(NamedTuple):
-    """A graph and its backward pass as one graph.
-
-    Its inputs are the `inputs` original ones, then a gradient for each output. Its outputs are the `outputs` original
-    ones, then the wanted gradients.
-    """
-
-    graph: Graph
-    inputs: int
-    outputs: int
-
-
-def differentiate(graph: Graph, wanted: Sequence[int]) -> Joint:
-    """Add the gradients of the inputs at the positions `wanted`. One that nothing flows to is zero."""
-    seeds = [placeholder(*output.type) for output in graph.outputs]
-    inputs = [graph.inputs[position] for position in wanted]
-    found = gradients(graph.outputs, seeds, inputs)
-    grads = [zeros_like(tensor) if grad is None else grad for grad, tensor in zip(found, inputs, strict=True)]
-    joint = Graph([*graph.inputs, *seeds], [*graph.outputs, *grads], graph.updates)
-    return Joint(joint, len(graph.inputs), len(graph.outputs))

@@ -50,6 +50,10 @@ class Graph:
             raise ValueError("the graph uses a placeholder that is not among its inputs")
         return nodes
 
+    @cached_property
+    def pure(self) -> bool:
+        return all(node.primitive.pure for node in self.nodes)
+
     def inline(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Build the graph again on `arguments`, and return its outputs followed by its updates."""
         copies = dict(zip(self.inputs, arguments, strict=True))

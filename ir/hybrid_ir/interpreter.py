@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_ir.autodiff import Joint
 from hybrid_ir.graph import Graph, ancestors
+from hybrid_ir.joint import Joint
 from hybrid_ir.primitives.sources import Constant, placeholder
 from hybrid_ir.simplify import simplify
 from hybrid_ir.types import Array
@@ -83,7 +83,7 @@ class InterpretedJoint:
         saved = [tensor for tensor in dict.fromkeys(read) if tensor in known and tensor not in outputs]
         self.needed_inputs = tuple(position for position, tensor in enumerate(inputs) if tensor in read)
         self.needed_outputs = tuple(position for position, x in enumerate(outputs) if x in read and x in known)
-        self._count = len(outputs)
+        self._count, self._presence = len(outputs), joint.presence
         self._forward = Interpreted(Graph(inputs, [*outputs, *saved], graph.updates))
         needed = [inputs[at] for at in self.needed_inputs] + [outputs[at] for at in self.needed_outputs]
         sources = [*saved, *needed, *seeds]
@@ -100,14 +100,17 @@ class InterpretedJoint:
         saved: Any,
         inputs: Sequence[Any],
         outputs: Sequence[Any],
-        seeds: Sequence[Array],
+        seeds: Sequence[Array | None],
         into: Sequence[Array | None] | None = None,
-    ) -> list[Array]:
-        """The wanted gradients. One with an array in `into`, which must alias nothing else, is written there."""
+    ) -> list[Array | None]:
+        """The wanted gradients. None stands for the seed of an unused output, and for a gradient that none reaches.
+
+        A gradient with an array in `into`, which must alias nothing else, is written there even if it is absent.
+        """
         needed = [inputs[at] for at in self.needed_inputs] + [outputs[at] for at in self.needed_outputs]
-        grads = self._backward([*saved, *needed, *seeds])
+        grads = self._backward([*saved, *needed, *self._presence.seeds(seeds)])
         for position, target in enumerate(into or ()):
             if target is not None:
                 target[...] = grads[position]
                 grads[position] = target
-        return grads
+        return self._presence.gradients(grads, grads[-1])

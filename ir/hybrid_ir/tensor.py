@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -22,8 +22,10 @@ class Primitive:
     A primitive with one result defines `infer`, `evaluate` and `vjp`. One with several overrides the `_all` forms.
     """
 
-    # False where two calls on equal operands may differ, so that they are never merged or folded.
-    pure: ClassVar[bool] = True
+    @property
+    def pure(self) -> bool:
+        """False where a call may raise, or differ from another on equal operands. It is then never merged or moved."""
+        return True
 
     def infer(self, *operands: Any, **unused: Any) -> TensorType:
         raise NotImplementedError

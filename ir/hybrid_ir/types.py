@@ -74,6 +74,11 @@ def common_dtype(*types: TensorType) -> DType:
     return types[0].dtype
 
 
+def sum_dtype(dtype: DType) -> DType:
+    """The dtype to keep a running sum in. In float16, adding ones would stall at 2048."""
+    return np.dtype("float32") if dtype == "float16" else dtype
+
+
 def lowest(dtype: DType) -> float:
     """The value that no element of `dtype` is below."""
     return -math.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min

@@ -2,6 +2,7 @@
 
 A pure instruction goes into the outermost loop that has all its operands, and is written only once there. That gives
 loop-invariant code motion and common subexpressions without LLVM's optimiser, which would double the compile time.
+Loads count as pure, so a load from memory that the kernel writes must go through a pointer from `pin`.
 """
 
 import contextlib
@@ -97,6 +98,10 @@ class Builder:
         value = self._fresh(scalar, lanes)
         self.effect(f"{value.text} = {text}")
         return value
+
+    def pin(self, pointer: Value) -> Value:
+        """The same address. A load from it stays after this point, and merges with none before it."""
+        return self.here(f"getelementptr i8, {pointer}, i64 0", "ptr", pointer.lanes)
 
     def effect(self, text: str) -> None:
         self._scopes[-1].lines.append(text)

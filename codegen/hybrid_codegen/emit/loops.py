@@ -1,4 +1,4 @@
-"""A kernel as one function, `void name(void* const* operands, int64_t begin, int64_t end)`, over a range of tasks."""
+"""A kernel as one function over a range of tasks. `plan.KernelStep` gives its signature."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ def emit_kernel(kernel: Kernel, target: Target) -> str:
             _NestEmitter(frame, kernel.nests[0]).task(task, kernel.task_loops)
     width = target.lanes * 32
     attributes = f'nounwind "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}"'
-    return builder.module(f"@{kernel.name}(ptr %operands, i64 %begin, i64 %end)", attributes)
+    return builder.module(f"@{kernel.name}(ptr %operands, i64 %begin, i64 %end, ptr %scratch)", attributes)
 
 
 def _overlapping_start(builder: Builder, number: Value, size: int, extent: int) -> Value:
@@ -42,13 +42,19 @@ def _overlapping_start(builder: Builder, number: Value, size: int, extent: int) 
 def _emit_strip(frame: Frame, nests: Sequence[Nest], strips: Strips, task: Value) -> None:
     builder = frame.builder
     row = _overlapping_start(builder, task, strips.height, strips.rows)
+    offset = 0
     for buffer, size in strips.scratch.items():
-        scratch = builder.stack(memory_type(buffer), size * strips.height)
+        start = advance(builder, Value("%scratch", "ptr"), "i8", integer(offset))
         frame.pointers[buffer] = (
-            advance(builder, scratch, memory_type(buffer), builder.binary("mul", row, integer(-size))),
+            advance(builder, start, memory_type(buffer), builder.binary("mul", row, integer(-size))),
             0,
         )
+        offset += strips.bytes_of(buffer)
+    written = dict.fromkeys(buffer for nest in nests for buffer in nest.writes)
     for nest in nests:
+        for buffer in written:  # what one nest loaded says nothing about what the next will find
+            pointer, first_element = frame.pointers[buffer]
+            frame.pointers[buffer] = builder.pin(pointer), first_element
         first, *others = nest.schedule.loops
         per_row = first.extent // strips.rows
         origin = Span(builder.binary("mul", row, integer(per_row)), 0, 0, (strips.rows - strips.height) * per_row)
@@ -127,7 +133,7 @@ class _NestEmitter:
             body({**spans, axis: origin._replace(start=whole * tile, size=tail)})
 
     def _tile(self, spans: Spans) -> None:
-        tile = Tile(self._frame, self._schedule, spans)
+        tile = Tile(self._frame, self._schedule, spans, self._nest.writes)
         points = tile.points(spans)
         totals = [node for node in self._nest.nodes if isinstance(node, Total)]
         for buffer, index in self._schedule.warm:
@@ -155,7 +161,7 @@ class _NestEmitter:
             carry += [builder.splat(identity, width_for(active))] * ways
 
         def step(spans: Spans) -> None:
-            inner = Tile(self._frame, schedule, spans)
+            inner = Tile(self._frame, schedule, spans, self._nest.writes)
             for buffer, index in schedule.prefetch:
                 self._frame.memory.prefetch(inner.access(buffer, index, (), {}).pointer)
             for offsets in inner.points(loop.axis for loop in schedule.reduction):

@@ -52,7 +52,10 @@ def memory_type(buffer: Buffer) -> str:
 
 
 class Tile:
-    def __init__(self, frame: Frame, schedule: Schedule, spans: Mapping[Axis, Span]) -> None:
+    def __init__(
+        self, frame: Frame, schedule: Schedule, spans: Mapping[Axis, Span], written: Collection[Buffer]
+    ) -> None:
+        self._written = written
         self._frame = frame
         self._builder = frame.builder
         self._schedule = schedule
@@ -177,14 +180,18 @@ class Tile:
         vector = stride or varying or (check and check.lanes)
         return Access(pointer, scalar, stride, self.active(point) if vector else 0, check)
 
+    def _reading(self, load: Load, point: Point) -> Access:
+        access = self.access(load.buffer, load.index, load.guard, point)
+        return access._replace(pointer=self._builder.pin(access.pointer)) if load.buffer in self._written else access
+
     def _load(self, load: Load, point: Point) -> Value:
         memory, across = self._frame.memory, self._schedule.across
-        access = self.access(load.buffer, load.index, load.guard, point)
+        access = self._reading(load, point)
         fill = literal(load.fill, load.dtype)._replace(scalar=access.scalar)
         regular = not (load.guard or access.pointer.lanes or load.dtype == BOOL)
         if not (across and regular and access.stride not in (0, 1) and load.index.stride(across) == 1):
             return memory.load(access, fill)
-        corner, size = self.access(load.buffer, load.index, (), {**point, across: 0}), self._spans[across].size
+        corner, size = self._reading(load, {**point, across: 0}), self._spans[across].size
         starts = [
             advance(self._builder, corner.pointer, fill.scalar, integer(n * access.stride))
             for n in range(access.active)

@@ -14,6 +14,12 @@ BOOL, INT16, INT32, INT64, FLOAT32 = map(np.dtype, ("bool", "int16", "int32", "i
 # How often a buffer's content changes. Each enclosing loop of the plan adds one to PER_CALL.
 STATIC, PER_CALL = 0, 1
 
+_ALIGNMENT = 64
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+
 
 @dataclass(eq=False)
 class Buffer:

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from hybrid_codegen.kernel.expr import BOOL, FLOAT32, INT16, INT32, INT64, Expr, apply, compute_dtype, fma, select
 from hybrid_ir import DType, integer_limits
 
+_HALF = np.finfo(np.float16)
 # ln 2 in two parts. The first is short, so that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -121,16 +124,19 @@ def convert(x: Expr, dtype: DType) -> Expr:
         wide = INT64 if dtype == INT64 else INT32
         low, high = integer_limits(x.dtype, wide)
         x = select(apply("eq", x, x), apply("min", apply("max", x, low), high), 0).cast(wide)
-    return rounded(x.cast(compute_dtype(dtype)), dtype)
+    # Passing through float32 would round twice.
+    return rounded(x if x.dtype.kind == "f" else x.cast(compute_dtype(dtype)), dtype).cast(compute_dtype(dtype))
 
 
 def rounded(x: Expr, dtype: DType) -> Expr:
-    """`x` at the precision of `dtype`, which differs from its own only for float16."""
+    """The float `x` at the precision of `dtype`, if that is float16."""
     if dtype != "float16":
         return x
     size = apply("abs", x)
     # A number whose last place is float16's last place at this size.
-    rounder = apply("max", size.bitcast(INT32) & 0x7F800000, 0x38800000).bitcast(FLOAT32) * 8192
+    bits, exponent = (INT32, 0xFF << 23) if x.dtype == FLOAT32 else (INT64, 0x7FF << 52)
+    power = (size.bitcast(bits) & exponent).bitcast(x.dtype)
+    rounder = apply("max", power, _HALF.smallest_normal.item()) * 2.0 ** (np.finfo(x.dtype).nmant - _HALF.nmant)
     return apply("copysign", select(apply("le", 65520, size), math.inf, size + rounder - rounder), x)
 
 

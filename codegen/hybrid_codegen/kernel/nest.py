@@ -20,6 +20,7 @@ from hybrid_codegen.kernel.expr import (
     Load,
     Position,
     Total,
+    aligned,
     walk,
 )
 
@@ -120,8 +121,11 @@ class Strips(NamedTuple):
 
     rows: int
     height: int
-    # Buffers that exist only one strip at a time, on the stack, with the elements of one row.
+    # Buffers that exist only one strip at a time, in the thread's scratch, with the elements of one row.
     scratch: dict[Buffer, int]
+
+    def bytes_of(self, buffer: Buffer) -> int:
+        return aligned(self.scratch[buffer] * self.height * buffer.dtype.itemsize)
 
 
 @dataclass(eq=False)
@@ -155,6 +159,10 @@ class Kernel:
         if self.strips:
             return -(-self.strips.rows // self.strips.height)
         return math.prod(loop.trips for loop in self.nests[0].schedule.loops[: self.task_loops])
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(map(self.strips.bytes_of, self.strips.scratch)) if self.strips else 0
 
     @property
     def description(self) -> str:

@@ -11,7 +11,7 @@ from hybrid_codegen.kernel.expr import Buffer, Index, Load
 from hybrid_codegen.kernel.nest import Kernel, Nest, Store, Strips
 from hybrid_codegen.target import Target
 
-# Scratch lives on the stack of whichever thread runs the task.
+# With the padding between its buffers, this must fit in what the runtime gives each worker (kMaxScratchBytes).
 _MAX_SCRATCH = 384 << 10
 # Larger rows leave the cache between nests, and make too few tasks.
 _MAX_ROW = 2 << 20

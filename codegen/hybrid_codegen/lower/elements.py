@@ -40,9 +40,13 @@ def guarded_element(scope: Scope, tensor: Tensor, indices: Indices, fill: float)
     if not tensor.size:
         return padding
     guard = guard_for(indices, tensor.shape)
-    value = scope.within(guard).element(tensor, indices)
-    if isinstance(value, Load) and set(guard) <= set(value.guard):
-        return Load(value.buffer, value.index, value.guard, padding.value) if guard else value
+    inside = scope.within(guard)
+    value = inside.element(tensor, indices)
+    if guard and isinstance(value, Load) and set(guard) <= set(value.guard):
+        # A load has one fill, which is taken if padding further in has put checks of its own on it.
+        has_own_fill = not set(value.guard) <= set(inside.guard)
+        if not has_own_fill or repr(value.fill) == repr(padding.value):
+            return Load(value.buffer, value.index, value.guard, padding.value)
     for check in guard:
         value = select(check, value, padding)
     return value

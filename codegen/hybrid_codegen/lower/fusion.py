@@ -15,7 +15,7 @@ CONTRACTIONS = (ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvWeightGrad)
 ANCHORS = (*CONTRACTIONS, ir.Reduce, ir.Fold)
 POINTWISE = (ir.Elementwise, ir.Select, ir.Cast)
 # These write their results themselves.
-OPAQUE = (ir.Concat, ir.ScatterAdd, ir.ArgSort, ir.CumulativeSum, ir.Suppress, ir.Callback, ir.Scan)
+OPAQUE = (ir.Concat, ir.ScatterAdd, ir.ArgSort, ir.CumulativeSum, ir.Suppress, ir.CheckIndex, ir.Callback, ir.Scan)
 
 _SINGLE_INSTRUCTIONS = {*"add sub mul max min neg abs and or xor shr floor ceil trunc rint".split(), *ir.COMPARISONS}  # noqa: SIM905
 # Costs are in instructions. Up to _CHEAP, computing twice beats a trip through memory.
@@ -136,7 +136,8 @@ def choose_stored(
             )
         cost, depth, loads, anchor = state(result)
         if result.size == 1:  # computed once per task, wherever it stands
-            repeatable = not anchor and cost <= 3 * _FUNCTION
+            # Chains of conditions would make kernels differ that could otherwise share their code.
+            repeatable = not anchor and cost <= 3 * _FUNCTION and result.dtype != "bool"
         else:
             repeatable = not anchor and cost <= (0 if result in expanded else _CHEAP) and loads < 1.6 * result.size
         if cost > _MAX_COST or depth > _MAX_DEPTH or (result in shared and cost and not repeatable):

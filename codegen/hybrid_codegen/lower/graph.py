@@ -10,8 +10,8 @@ from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower import products  # noqa: F401  (registers its rules)
 from hybrid_codegen.lower.context import Draft, Lowering, Piece, Scope
 from hybrid_codegen.lower.fusion import OPAQUE, POINTWISE, choose_stored, group_updates, is_view
-from hybrid_codegen.lower.opaque import Wanted, lower_opaque
-from hybrid_codegen.lower.steps import Repeat, Slider, Work
+from hybrid_codegen.lower.opaque import lower_opaque
+from hybrid_codegen.lower.steps import Work
 from hybrid_ir import Graph, Node, Tensor
 
 
@@ -33,7 +33,7 @@ class GraphLowering:
         self._reshapes: dict[Tensor, tuple[list[int], ir.Shape]] = {}
         for node in graph.nodes:
             level = max((levels[operand] for operand in node.operands), default=STATIC)
-            pinned = isinstance(node.primitive, ir.Scan | ir.Callback)
+            pinned = isinstance(node.primitive, ir.Scan) or not node.primitive.pure
             levels.update(dict.fromkeys(node.results, self._level if pinned else level))
             if isinstance(node.primitive, ir.Reshape) and node.results[0].size:
                 source = node.operands[0]
@@ -151,45 +151,10 @@ def _interleave(steps: Sequence[Work], updates: Sequence[Nest]) -> list[Work]:
     """Run each update as soon as nothing needs the old value, while its gradient is still in cache."""
     written = {buffer: at for at, step in enumerate(steps) for buffer in step.writes}
     touched = {buffer: at for at, step in enumerate(steps) for buffer in (*step.reads, *step.writes)}
-    # A callback may raise, and then nothing should have changed.
-    fallible = max((at for at, step in enumerate(steps) if not isinstance(step, Nest) and step.calls_back), default=-1)
+    # If a step raises, nothing should have changed.
+    fallible = max((at for at, step in enumerate(steps) if not isinstance(step, Nest) and step.may_raise), default=-1)
     placed: list[tuple[float, Work]] = list(enumerate(steps))
     for nest in updates:
         after = [fallible, *(written.get(x, -1) for x in nest.reads), *(touched.get(x, -1) for x in nest.writes)]
         placed.append((max(after) + 0.5, nest))
     return [step for _, step in sorted(placed, key=lambda entry: entry[0])]
-
-
-@lower_opaque.register
-def _(primitive: ir.Scan, lowering: Lowering, node: Node, wanted: Wanted) -> None:
-    level, count, sliders = len(lowering.blocks) - 1, primitive.length, []
-    initial, sequences, shared = primitive.split(node.operands)
-
-    def item(whole: View) -> View:
-        first, stride = (count - 1, -whole.strides[0]) if primitive.reverse else (0, whole.strides[0])
-        buffer = View.dense(whole.shape[1:], whole.buffer.dtype, level + 1).buffer
-        sliders.append(Slider(buffer, whole.buffer, whole.offset + first * whole.strides[0], stride))
-        return View(buffer, whole.shape[1:], whole.strides[1:])
-
-    states = [View.dense(value.shape, value.dtype, level) for value in initial]
-    for value, state in zip(initial, states, strict=True):
-        lowering.copy(lowering.view(value), state)
-    stacks = {
-        position: wanted[result] or View.staggered(result.shape, result.dtype, level)
-        for position, result in enumerate(node.results)
-        if position >= primitive.carries and result in wanted
-    }
-    lowering.views.update(zip(node.results, states, strict=False))
-    lowering.views.update((node.results[position], stack) for position, stack in stacks.items())
-    if not count:
-        return
-    inputs = [item(View(state.buffer, (count, *state.shape), (0, *state.strides))) for state in states]
-    inputs += [item(lowering.view(sequence)) for sequence in sequences] + [lowering.view(value) for value in shared]
-    fresh = [ir.placeholder(*value.type) for value in primitive.body.inputs]
-    results = primitive.body.inline(fresh)
-    body = ir.simplify(Graph(fresh, [results[at] for at in stacks], dict(enumerate(results[: primitive.carries]))))
-    lowering.blocks.append([])
-    GraphLowering(lowering, body, inputs).run(body.outputs, [item(stack) for stack in stacks.values()])
-    steps = lowering.blocks.pop()
-    used = {buffer for step in steps for buffer in (*step.reads, *step.writes)}
-    lowering.blocks[level].append(Repeat(count, [x for x in sliders if x.buffer in used], steps, (node.label,)))

@@ -15,7 +15,7 @@ from hybrid_codegen.kernel.schedule import plan_loops
 from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece, Scope
 from hybrid_codegen.lower.elements import indexed
-from hybrid_codegen.lower.steps import HostCall
+from hybrid_codegen.lower.steps import HostCall, IndexCheck
 from hybrid_codegen.plan import Routine
 from hybrid_ir import DType, Node, Primitive, Tensor
 
@@ -47,14 +47,23 @@ def _(primitive: ir.Concat, lowering: Lowering, node: Node, wanted: Wanted) -> N
 @lower_opaque.register
 def _(primitive: ir.ScatterAdd, lowering: Lowering, node: Node, wanted: Wanted) -> None:
     (result,), (data, index, updates), axis = node.results, node.operands, primitive.axis
-    view = lowering.views[result] = wanted[result] or View.dense(result.shape, result.dtype, lowering.levels[result])
+    dtype = ir.sum_dtype(result.dtype)
+    home = wanted[result] if dtype == result.dtype else None
+    view = home or View.dense(result.shape, dtype, lowering.levels[result])
     lowering.commit(lowering.draft(data), view)
     if updates.size:
         scope, (axes, indices) = Scope(lowering, {node.label: None}), domain(updates.shape)
         place = indexed(scope, index, indices, axis, data.shape[axis])
-        stores = [view.store(place, maths.rounded(view.load(place) + scope.element(updates, indices), result.dtype))]
+        stores = [view.store(place, view.load(place) + scope.element(updates, indices))]
         schedule = plan_loops(axes, (), stores, lowering.target, serial=axes[axis])
         lowering.emit(Nest(tuple(stores), schedule, scope.layers, "scatter", axes[axis]))
+    lowering.views[result] = view if dtype == result.dtype else _converted(lowering, view, result.dtype)
+
+
+@lower_opaque.register
+def _(primitive: ir.CheckIndex, lowering: Lowering, node: Node, wanted: Wanted) -> None:
+    indices = lowering.views[node.results[0]] = lowering.contiguous(lowering.view(node.operands[0]))
+    lowering.emit(IndexCheck(primitive, indices, (node.label,)))
 
 
 def _converted(lowering: Lowering, view: View, dtype: DType) -> View:

@@ -8,7 +8,7 @@ from hybrid_codegen.kernel.expr import Buffer
 from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.plan import Routine
-from hybrid_ir import Callback
+from hybrid_ir import Callback, CheckIndex
 
 
 @dataclass(eq=False)
@@ -21,7 +21,7 @@ class HostCall:
     callback: Callback | None = None
 
     @property
-    def calls_back(self) -> bool:
+    def may_raise(self) -> bool:
         return self.callback is not None
 
     @property
@@ -31,6 +31,22 @@ class HostCall:
     @property
     def writes(self) -> list[Buffer]:
         return [view.buffer for view in self.outputs]
+
+
+@dataclass(eq=False)
+class IndexCheck:
+    primitive: CheckIndex
+    indices: View  # C-contiguous
+    labels: tuple[str, ...]
+    may_raise = True
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.indices.buffer]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return []
 
 
 class Slider(NamedTuple):
@@ -48,10 +64,10 @@ class Repeat:
     sliders: Sequence[Slider]
     steps: Sequence["Work"]
     labels: tuple[str, ...]
-
-    @property
-    def calls_back(self) -> bool:
-        return any(not isinstance(step, Nest) and step.calls_back for step in self.steps)
+    bound: Buffer | None  # see `plan.Bound`
+    reverse: bool
+    # A loop can take long, so Ctrl-C must be able to end it.
+    may_raise = True
 
     def _outside(self, buffers: Iterator[Buffer]) -> list[Buffer]:
         wholes = {slider.buffer: slider.whole for slider in self.sliders}
@@ -59,11 +75,12 @@ class Repeat:
 
     @property
     def reads(self) -> list[Buffer]:
-        return self._outside(buffer for step in self.steps for buffer in step.reads)
+        inner = self._outside(buffer for step in self.steps for buffer in step.reads)
+        return [*inner, self.bound] if self.bound else inner
 
     @property
     def writes(self) -> list[Buffer]:
         return self._outside(buffer for step in self.steps for buffer in step.writes)
 
 
-Work = Nest | HostCall | Repeat
+Work = Nest | HostCall | IndexCheck | Repeat

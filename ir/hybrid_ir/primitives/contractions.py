@@ -7,7 +7,7 @@ import numpy as np
 
 from hybrid_ir.primitives.views import Fold, Unfold
 from hybrid_ir.tensor import Gradients, Primitive, Tensor
-from hybrid_ir.types import Array, Shape, ShapeError, TensorType, broadcast_shapes, common_dtype
+from hybrid_ir.types import Array, Shape, ShapeError, TensorType, broadcast_shapes, common_dtype, sum_dtype
 from hybrid_ir.window import Window
 
 
@@ -30,6 +30,10 @@ class MatMul(Primitive):
 def _grouped(array: Array, groups: int) -> Array:
     """`(batch, channels, ...)` as `(batch, groups, channels per group, everything else)`."""
     return array.reshape(len(array), groups, array.shape[1] // groups, int(np.prod(array.shape[2:])))
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(sum_dtype(array.dtype), copy=False)
 
 
 def _patches(data: Array, window: Window, groups: int) -> Array:
@@ -93,9 +97,10 @@ class ConvDataGrad(Primitive):
 
     def evaluate(self, grad: Array, weight: Array) -> Any:
         rank = self.window.rank
-        patches = _filters(weight, self.groups).swapaxes(-1, -2) @ _grouped(grad, self.groups)
+        patches = _filters(_widened(weight), self.groups).swapaxes(-1, -2) @ _grouped(_widened(grad), self.groups)
         windows = patches.reshape(len(grad), weight.shape[1] * self.groups, *self.window.size, *grad.shape[2:])
-        return Fold(self.window, self.extents).evaluate(np.moveaxis(windows, range(2, 2 + rank), range(-rank, 0)))
+        total = Fold(self.window, self.extents).evaluate(np.moveaxis(windows, range(2, 2 + rank), range(-rank, 0)))
+        return total.astype(grad.dtype, copy=False)
 
     def vjp(self, cotangent: Tensor, result: Tensor, grad: Tensor, weight: Tensor) -> Gradients:
         return (
@@ -116,8 +121,9 @@ class ConvWeightGrad(Primitive):
         return weight
 
     def evaluate(self, data: Array, grad: Array) -> Any:
-        per_sample = _grouped(grad, self.groups) @ _patches(data, self.window, self.groups).swapaxes(-1, -2)
-        return per_sample.sum(0, data.dtype).reshape(grad.shape[1], data.shape[1] // self.groups, *self.window.size)
+        patches = _patches(_widened(data), self.window, self.groups)
+        total = (_grouped(_widened(grad), self.groups) @ patches.swapaxes(-1, -2)).sum(0).astype(data.dtype, copy=False)
+        return total.reshape(grad.shape[1], data.shape[1] // self.groups, *self.window.size)
 
     def vjp(self, cotangent: Tensor, result: Tensor, data: Tensor, grad: Tensor) -> Gradients:
         return (

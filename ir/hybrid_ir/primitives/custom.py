@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -44,12 +43,14 @@ def stop_gradient(value: Tensor) -> Tensor:
 class Callback(Primitive):
     """Call `function` on NumPy arrays, which it must neither keep nor change. It returns one array per type."""
 
-    pure: ClassVar[bool] = False
-
     function: Callable[..., Sequence[Array]]
     types: tuple[TensorType, ...]
     # (gradient of each result or None, results, operands) -> gradient of each operand
     rule: Callable[[Gradients, Sequence[Tensor], Sequence[Tensor]], Gradients] | None = None
+
+    @property
+    def pure(self) -> bool:
+        return False
 
     def infer_all(self, operands: Sequence[TensorType]) -> Sequence[TensorType]:
         return self.types

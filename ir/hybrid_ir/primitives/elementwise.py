@@ -44,13 +44,24 @@ def _route(grad: Tensor, to_first: Tensor) -> Gradients:
     return where(to_first, grad, 0), where(to_first, 0, grad)
 
 
+def _quotient(a: Tensor, b: Tensor) -> Tensor:
+    return elementwise("trunc", a / b) if a.dtype.kind == "f" else a / b
+
+
+def _power_gradients(grad: Tensor, result: Tensor, base: Tensor, exponent: Tensor) -> Gradients:
+    # 0 ** 0 does not vary with its base, nor 0 ** 2 with its exponent, but the formulas would give 0 * inf.
+    zero = equal(base, 0)
+    slope = exponent * where(zero & equal(exponent, 0), 1, base) ** (exponent - 1)
+    return grad * slope, grad * result * log(where(zero & (exponent >= 0), 1, base))
+
+
 _RULES = {
     "add": _Rule("fiub", np.add, lambda g, y, a, b: (g, g)),
     "sub": _Rule("fiu", np.subtract, lambda g, y, a, b: (g, -g)),
     "mul": _Rule("fiub", np.multiply, lambda g, y, a, b: (g * b, g * a)),
     "div": _Rule("fiu", _divide, lambda g, y, a, b: (g / b, -g * y / b)),
-    "rem": _Rule("fiu", np.fmod, lambda g, y, a, b: (g, -g * elementwise("trunc", a / b))),
-    "pow": _Rule("f", np.power, lambda g, y, a, b: (g * b * a ** (b - 1), g * y * log(a))),
+    "rem": _Rule("fiu", np.fmod, lambda g, y, a, b: (g, -g * _quotient(a, b))),
+    "pow": _Rule("f", np.power, _power_gradients),
     # Both propagate NaN. On a tie the first operand takes the gradient.
     "max": _Rule("fiub", np.maximum, lambda g, y, a, b: _route(g, a >= b)),
     "min": _Rule("fiub", np.minimum, lambda g, y, a, b: _route(g, a <= b)),
@@ -133,7 +144,10 @@ def integer_limits(source: DType, target: DType) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Cast(Primitive):
-    """Floats become integers by truncation: NaN gives 0, 32 and 64 bits saturate, and narrower types then wrap."""
+    """Floats become integers by truncation: NaN gives 0, 32 and 64 bits saturate, and narrower types then wrap.
+
+    Truncation has no gradient.
+    """
 
     dtype: DType
 
@@ -148,7 +162,7 @@ class Cast(Primitive):
         return data.astype(self.dtype, copy=False)
 
     def vjp(self, grad: Tensor, result: Tensor, data: Tensor) -> Gradients:
-        return [grad.astype(data.dtype)]
+        return [None if data.dtype.kind == "f" and self.dtype.kind != "f" else grad.astype(data.dtype)]
 
 
 def elementwise(op: str, *operands: Operand) -> Tensor:

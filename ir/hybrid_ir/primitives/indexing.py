@@ -7,7 +7,7 @@ import numpy as np
 
 from hybrid_ir.primitives.sources import zeros_like
 from hybrid_ir.tensor import Gradients, Primitive, Tensor
-from hybrid_ir.types import Array, Shape, ShapeError, TensorType, common_dtype, normalize_axis, with_extent
+from hybrid_ir.types import Array, Shape, ShapeError, TensorType, common_dtype, normalize_axis, sum_dtype, with_extent
 
 
 def _indexed_shape(data: TensorType, index: TensorType, axis: int) -> Shape:
@@ -29,6 +29,31 @@ def _numpy_key(shape: Shape, index: Array, axis: int) -> tuple[Any, ...]:
         return (*[slice(None)] * axis, index.reshape(-1))
     grid = np.indices(with_extent(shape, axis, 1), sparse=True)
     return (*grid[:axis], index, *grid[axis + 1 :])
+
+
+@dataclass(frozen=True)
+class CheckIndex(Primitive):
+    """An int64 index, unchanged. It raises IndexError unless `-extent <= index < extent`; `axis` is for the message."""
+
+    extent: int
+    axis: int
+
+    @property
+    def pure(self) -> bool:
+        return False
+
+    def infer(self, index: TensorType) -> TensorType:
+        if index.dtype != "int64":
+            raise ShapeError(f"a checked index must be int64, not {index.dtype}")
+        return index
+
+    def evaluate(self, index: Array) -> Array:
+        for value in index[(index < -self.extent) | (index >= self.extent)][:1]:
+            raise IndexError(f"index {value} is out of bounds for axis {self.axis} with size {self.extent}")
+        return index
+
+    def vjp(self, grad: Tensor, result: Tensor, index: Tensor) -> Gradients:
+        return [None]
 
 
 @dataclass(frozen=True)
@@ -59,9 +84,9 @@ class ScatterAdd(Primitive):
         return TensorType(data.shape, common_dtype(data, updates))
 
     def evaluate(self, data: Array, index: Array, updates: Array) -> Array:
-        result = data.copy()
-        np.add.at(result, _numpy_key(data.shape, index, self.axis), updates)
-        return result
+        result = data.astype(sum_dtype(data.dtype), "C")
+        np.add.at(result, _numpy_key(data.shape, index, self.axis), updates.astype(result.dtype, copy=False))
+        return result.astype(data.dtype, copy=False)
 
     def vjp(self, grad: Tensor, result: Tensor, data: Tensor, index: Tensor, updates: Tensor) -> Gradients:
         return grad, None, Gather(self.axis)(grad, index)
@@ -80,6 +105,9 @@ class ArgSort(Primitive):
         if self.descending:
             data = -data if data.dtype.kind == "f" else ~data
         return np.argsort(data, -1, kind="stable")
+
+    def vjp(self, grad: Tensor, result: Tensor, data: Tensor) -> Gradients:
+        return [None]
 
 
 @dataclass(frozen=True)

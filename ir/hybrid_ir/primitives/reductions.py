@@ -8,7 +8,7 @@ import numpy as np
 from hybrid_ir.primitives.elementwise import equal, not_equal, where
 from hybrid_ir.primitives.sources import iota
 from hybrid_ir.tensor import Axes, Gradients, Primitive, Tensor
-from hybrid_ir.types import Array, DType, TensorType, highest, lowest, normalize_axes
+from hybrid_ir.types import Array, DType, TensorType, highest, lowest, normalize_axes, sum_dtype
 
 _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -29,7 +29,7 @@ class Reduce(Primitive):
 
     def evaluate(self, data: Array) -> Any:
         # NumPy sums pairwise only along the last axis.
-        wide = np.dtype("float64") if self.op == "add" and data.dtype.kind == "f" else data.dtype
+        wide = np.dtype("float64") if self.op == "add" and data.dtype.kind == "f" else sum_dtype(data.dtype)
         start = reduction_identity(self.op, data.dtype)
         total = _UFUNCS[self.op].reduce(data, self.axes, wide, keepdims=True, initial=start)
         return total.astype(data.dtype, copy=False)

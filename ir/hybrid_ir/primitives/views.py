@@ -17,6 +17,7 @@ from hybrid_ir.types import (
     broadcast_shapes,
     common_dtype,
     normalize_axis,
+    sum_dtype,
     with_extent,
 )
 from hybrid_ir.window import Window
@@ -172,10 +173,11 @@ class Fold(Primitive):
 
     def evaluate(self, windows: Any) -> Any:
         window = self.window
-        total: Any = np.zeros(windows.shape[: -2 * window.rank] + window.padded(self.extents), windows.dtype)
+        total: Any = np.zeros(windows.shape[: -2 * window.rank] + window.padded(self.extents), sum_dtype(windows.dtype))
         for tap, reached in self._taps():
             total[(..., *reached)] += windows[(..., *tap)]
-        return total[(..., *(slice(low, low + n) for low, n in zip(window.low, self.extents, strict=True)))]
+        inside = (slice(low, low + n) for low, n in zip(window.low, self.extents, strict=True))
+        return total[(..., *inside)].astype(windows.dtype, copy=False)
 
     def _taps(self) -> Iterator[tuple[tuple[int, ...], list[slice]]]:
         window, positions = self.window, self.window.positions(self.extents)
