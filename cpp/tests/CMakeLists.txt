@@ -1,9 +1,11 @@
 enable_language(C)
 
-add_executable(runtime_test runtime_test.cpp)
-target_include_directories(runtime_test PRIVATE ../src)
-target_link_libraries(runtime_test PRIVATE hybrid)
-add_test(NAME runtime COMMAND runtime_test)
+foreach(name runtime cpu_quota)
+  add_executable(${name}_test ${name}_test.cpp)
+  target_include_directories(${name}_test PRIVATE ../src)
+  target_link_libraries(${name}_test PRIVATE hybrid)
+  add_test(NAME ${name} COMMAND ${name}_test)
+endforeach()
 
 # The sample holds x86-64 code.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
