@@ -30,11 +30,17 @@ def _compiler_digest() -> bytes:
     return hashlib.sha256(b"".join([llvmlite.__version__.encode(), *map(Path.read_bytes, sources)])).digest()
 
 
+def _root() -> Path:
+    if chosen := os.environ.get("HYBRID_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    # The XDG specification says to ignore a relative path.
+    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (base if base.is_absolute() else Path.home() / ".cache") / "hybrid"
+
+
 def _folder() -> Path | None:
-    chosen, base = os.environ.get("HYBRID_CACHE_DIR"), os.environ.get("XDG_CACHE_HOME")
     try:
-        root = Path(chosen) if chosen else Path(base or Path.home() / ".cache") / "hybrid"
-        folder = root / f"kernels-{os.getuid()}"
+        folder = _root() / f"kernels-{os.getuid()}"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.lstat()
     except (OSError, RuntimeError):

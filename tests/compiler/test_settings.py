@@ -54,6 +54,26 @@ def test_a_folder_that_cannot_be_made_costs_a_build(fetch, tmp_path):
     assert [fetch("a", b"1"), fetch("a", b"2")] == [b"1", b"2"]
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "folder"),
+    [
+        ("XDG_CACHE_HOME", "{}/xdg", "xdg/hybrid"),
+        ("XDG_CACHE_HOME", "", "home/.cache/hybrid"),
+        ("XDG_CACHE_HOME", "relative", "home/.cache/hybrid"),
+        ("XDG_CACHE_HOME", "~/other", "home/.cache/hybrid"),
+        ("HYBRID_CACHE_DIR", "~/other", "home/other"),
+        ("HYBRID_CACHE_DIR", "relative", "relative"),
+    ],
+)
+def test_where_the_cache_is(fetch, tmp_path, monkeypatch, variable, value, folder):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("HYBRID_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv(variable, value.format(tmp_path))
+    fetch("a", b"1")
+    assert [entry.parents[2] for entry in entries(tmp_path)] == [tmp_path / folder]
+
+
 def test_the_cache_is_bounded(fetch, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "MAX_DISK_BYTES", 1 << 20)
     for key in range(600):
