@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import mmap
 import os
 import threading
 import weakref
@@ -26,6 +27,7 @@ for _held in _lock, _batch:
     os.register_at_fork(before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release)
 # Python's share of the work keeps more threads from helping.
 _MAX_THREADS = 4
+_libc = ctypes.CDLL(None, use_errno=True)
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -110,6 +112,18 @@ def _unload(tracker: Any, jit: Any) -> None:
         jit.close()
 
 
+def _require_executable_memory() -> None:
+    """Do to one page what LLVM does to the code, since LLVM ends the process if it is refused."""
+    with mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE) as page:
+        address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+        if _libc.mprotect(address, ctypes.c_size_t(len(page)), mmap.PROT_READ | mmap.PROT_EXEC):
+            raise RuntimeError(
+                "hybrid compiles code as it runs, but this process may not make memory executable "
+                f"(mprotect: {os.strerror(ctypes.get_errno())}). Lift the rule, such as systemd's "
+                "MemoryDenyWriteExecute or SELinux's execmem, or compile the model elsewhere and use hybrid.deploy.load"
+            )
+
+
 class Library:
     """Kernels loaded into this process. Their code is freed with this object."""
 
@@ -118,6 +132,7 @@ class Library:
         self.addresses: list[int] = []
         if not kernels:
             return
+        _require_executable_memory()
         builder = llvm.JITLibraryBuilder().add_current_process()
         for kernel, code in zip(kernels, object_codes(kernels, target), strict=True):
             builder.add_object_img(code).export_symbol(kernel.name)

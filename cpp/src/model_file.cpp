@@ -194,14 +194,24 @@ ModelInfo describe(const File& file) {
   }
 }
 
+// The system has refused what `need` names, through no fault of the file.
+[[noreturn]] void blame_system(const File& file, const char* need) {
+  const std::string reason = std::strerror(errno);
+  file.refuse(std::string("cannot be loaded, since this system does not give ") + need + ": " + reason,
+              HYBRID_UNSUPPORTED);
+}
+
 // A private copy is what gets checked and mapped. The file may then be overwritten under a running model, and loading
 // the same path again gives the new model, where dlopen would give the old one.
 std::unique_ptr<File> copy_to_memory(const File& file) {
   const off_t end = read_layout(file).end;
-  auto image = std::make_unique<File>(file.path, memfd_create("hybrid-model", MFD_CLOEXEC));
+  const int memory = memfd_create("hybrid-model", MFD_CLOEXEC);
+  if (memory < 0) blame_system(file, "a file in memory (memfd_create)");
+  auto image = std::make_unique<File>(file.path, memory);
   for (off_t offset = 0; offset < end;) {
     const ssize_t sent = sendfile(image->fd, file.fd, &offset, end - offset);
-    file.require(sent >= 0 || errno == EINTR);
+    file.require(sent >= 0 || errno != EIO);
+    if (sent < 0 && errno != EINTR) blame_system(file, "a copy of it in memory (sendfile)");
     if (sent == 0) file.refuse("is cut short");
   }
   return image;
@@ -222,6 +232,26 @@ void require_this_cpu(const File& file, const ModelInfo& info) {
   }
 }
 
+// dlopen would only say that it "failed to map segment".
+void require_executable_memory(const File& image) {
+  void* page = mmap(nullptr, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, image.fd, 0);
+  if (page == MAP_FAILED) blame_system(image, "executable memory (mmap with PROT_EXEC)");
+  munmap(page, 1);
+}
+
+// dlopen knows libraries by name, and other code may have loaded one through a descriptor that had this number. Each
+// "./" makes another name for the same file.
+std::string unused_library_name(const File& image) {
+  std::string folder = "/proc/self/fd/";
+  if (access(folder.c_str(), F_OK) != 0) blame_system(image, "access to /proc/self/fd");
+  const std::string number = std::to_string(image.fd);
+  while (void* namesake = dlopen((folder + number).c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
+    dlclose(namesake);
+    folder += "./";
+  }
+  return folder + number;
+}
+
 }  // namespace
 
 ModelInfo describe_model(const std::string& path) { return describe(open_file(path)); }
@@ -236,8 +266,9 @@ void seal_model(const std::string& path) {
 LoadedModel::LoadedModel(const std::string& path)
     : image_(copy_to_memory(open_file(path))), info_(describe(*image_)), library_(nullptr, dlclose) {
   require_this_cpu(*image_, info_);
-  // dlopen knows libraries by name, so the file stays open: its number must not go to another model.
-  library_.reset(dlopen(("/proc/self/fd/" + std::to_string(image_->fd)).c_str(), RTLD_NOW | RTLD_LOCAL));
+  require_executable_memory(*image_);
+  // The file stays open, so that no other library comes to have its name.
+  library_.reset(dlopen(unused_library_name(*image_).c_str(), RTLD_NOW | RTLD_LOCAL));
   if (!library_) image_->refuse(std::string("cannot be loaded: ") + dlerror(), HYBRID_UNSUPPORTED);
   table_ = static_cast<void* const*>(dlsym(library_.get(), kTableSymbol));
   if (!table_) image_->refuse("is damaged: it has no table of kernels");
