@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from hybrid._files import PathLike, atomic_write, identify, printable
+from hybrid._files import PathLike, atomic_write, identify
 from hybrid.base import MXNetError
 from hybrid_ir import Array, DType, Shape
 
@@ -30,20 +30,17 @@ _DTYPES = dict(enumerate(map(np.dtype, ("<f4", "<f8", "<f2", "u1", "<i4", "i1", 
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
-def read(path: PathLike) -> Arrays:
-    """The arrays of a file, by name if it has names. Any fault, a missing file included, raises MXNetError."""
-    name = printable(os.fsdecode(path))
-    try:
-        with open(path, "rb") as file:
-            return _Reader(file, name).arrays()
-    except OSError as error:
-        kind = _MissingFile if isinstance(error, FileNotFoundError) else MXNetError
-        raise kind(f"cannot load {name}: {error.strerror or error}") from None
+def starts_like(start: bytes) -> bool:
+    return start.startswith(struct.pack("<Q", MAGIC))
 
 
-def parse(content: bytes | memoryview, name: str) -> Arrays:
-    """As `read`, from bytes that errors will call `name`."""
-    return _Reader(io.BytesIO(content), name).arrays()
+def parse(file: io.BufferedIOBase, name: str) -> Arrays:
+    """The arrays of a file that errors will call `name`, by name if it has names."""
+    return _Reader(file, name).arrays()
+
+
+def from_bfloat16(bits: Array) -> Array:
+    return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
 def write(path: PathLike, arrays: Sequence[Array] | Mapping[str, Array]) -> None:
@@ -52,7 +49,7 @@ def write(path: PathLike, arrays: Sequence[Array] | Mapping[str, Array]) -> None
 
 
 def dump(file: BinaryIO, arrays: Sequence[Array] | Mapping[str, Array]) -> None:
-    """Write the bytes that MXNet would. What `read` would refuse is refused here."""
+    """Write the bytes that MXNet would. What `parse` would refuse is refused here."""
     named = arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays)
     names = [_encode_name(name) for name in arrays] if isinstance(arrays, Mapping) else []
     if len(arrays) > MAX_ARRAYS:
@@ -187,7 +184,7 @@ class _Reader:
         self.fill(raw)
         if dtype.kind == "b":
             np.minimum(raw, 1, out=raw)  # generated code takes a bool to be 0 or 1
-        return (array.astype(np.uint32) << 16).view(np.float32) if code == _BFLOAT16 else array
+        return from_bfloat16(array) if code == _BFLOAT16 else array
 
     def expand(self, shape: Shape, values: Array, indices: list[Array]) -> Array:
         """A dense array from a row-sparse one, which has one index array, or from CSR, which has two."""

@@ -1,38 +1,54 @@
-"""Saving and loading arrays in MXNet's `.params` format."""
+"""Saving and loading arrays, as MXNet's `.params` or as `.safetensors`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hybrid import _params
-from hybrid._files import PathLike
+import numpy as np
+
+from hybrid import _array_files
+from hybrid._files import PathLike, printable
+from hybrid._params import Arrays
+from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array
 
 __all__ = ["load", "load_frombuffer", "save"]
 
+# Integers that .safetensors has and an NDArray has not.
+_WIDER = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
+
 
 def load(fname: PathLike) -> Any:
-    """The arrays of a `.params` file on `cpu(0)`: a dict if they were saved with names, or else a list."""
-    return _wrap_all(_params.read(fname))
+    """The arrays of a `.params` or `.safetensors` file on `cpu(0)`: a dict if they were saved with names, or a list."""
+    return _wrap_all(_array_files.read(fname).arrays, printable(os.fsdecode(fname)))
 
 
 def load_frombuffer(buf: bytes) -> Any:
     """As `load`, from the content of a file."""
-    return _wrap_all(_params.parse(buf, "the buffer"))
+    return _wrap_all(_array_files.parse(buf, "the buffer").arrays, "the buffer")
 
 
 def save(fname: PathLike, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
-    """Write an array, a list of arrays or a dict of them. A save that fails leaves the previous file as it was."""
+    """Write an array, a list of arrays or a dict of them: as `.safetensors` under that suffix, or else as `.params`.
+
+    A save that fails leaves the previous file as it was.
+    """
     if isinstance(data, Mapping):
-        _params.write(fname, {name: _unwrap(array) for name, array in data.items()})
+        _array_files.write(fname, {name: _unwrap(array) for name, array in data.items()})
     else:
-        _params.write(fname, [_unwrap(array) for array in (data if isinstance(data, list | tuple) else [data])])
+        _array_files.write(fname, [_unwrap(array) for array in (data if isinstance(data, list | tuple) else [data])])
 
 
-def _wrap_all(arrays: _params.Arrays) -> list[NDArray] | dict[str, NDArray]:
+def _wrap_all(arrays: Arrays, source: str) -> list[NDArray] | dict[str, NDArray]:
+    def adopt(name: str | int, array: Array) -> NDArray:
+        if array.dtype == np.uint64 and array.max(initial=0) > np.iinfo(np.int64).max:
+            raise MXNetError(f"cannot load {source}: array {name!r:.100} is uint64, with values that int64 cannot hold")
+        return wrap(array.astype(_WIDER.get(array.dtype.name, array.dtype), copy=False))
+
     if isinstance(arrays, dict):
-        return {name: wrap(array) for name, array in arrays.items()}
-    return [wrap(array) for array in arrays]
+        return {name: adopt(name, array) for name, array in arrays.items()}
+    return [adopt(position, array) for position, array in enumerate(arrays)]
 
 
 def _unwrap(array: object) -> Array:

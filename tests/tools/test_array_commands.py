@@ -140,6 +140,14 @@ def test_bfloat16_becomes_float32():
     assert_holds(mx.nd.load("b.params"), {"w": np.float32([1.5, -2])})
 
 
+def test_metadata_is_kept_or_its_loss_is_reported():
+    safetensors.numpy.save_file({"w": np.ones(2, "int16"), "n": np.array(3)}, "b.safetensors", {"format": "pt"})
+    succeeds("convert", "b.safetensors", "c.safetensors")
+    assert Path("c.safetensors").read_bytes() == Path("b.safetensors").read_bytes()
+    status, _, errors = tools("convert", "b.safetensors", "c.npz")
+    assert status == 0 and "no place for the metadata of b.safetensors: format" in errors
+
+
 def test_pickles_are_not_loaded():
     np.savez("b.npz", thing=np.array([{}], object))
     assert "not real numbers" in refusal("inspect", "b.npz")

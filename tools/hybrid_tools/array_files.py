@@ -1,20 +1,20 @@
 """Files of arrays: `.params`, `.safetensors`, `.npz` and checkpoints. `convert` turns one into another."""
 
 import math
+import sys
 import tokenize
 import zipfile
 import zlib
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 from numpy.lib import format as npy
 
-from hybrid import _archive, _params
-from hybrid._files import atomic_write
+from hybrid import _archive, _array_files, _params, _safetensors
+from hybrid._files import atomic_write, printable
 from hybrid._params import Arrays
+from hybrid._safetensors import Contents, listed_if_unnamed, named
 from hybrid.base import MXNetError
 from hybrid_ir import Array
 
@@ -23,10 +23,8 @@ Kind = Literal["params", "safetensors", "npz", "checkpoint", "graph", "model"]
 # A compressed .npz may unpack to this many bytes, plus this many times its own size.
 MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 1 << 30, 20
 
-_SAFETENSORS_DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
-    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8) if (kind, size) != ("F", 1)
-}
-_SUFFIXES: dict[str, Kind] = {".safetensors": "safetensors", ".npz": "npz", ".json": "graph", ".so": "model"}
+_WRITABLE = (".params", _safetensors.SUFFIX, ".npz")
+_SUFFIXES: dict[str, Kind] = {".npz": "npz", ".json": "graph", ".so": "model"}
 # All that zipfile and NumPy's header parser raise for a damaged file.
 _NPZ_ERRORS = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError, OSError, RuntimeError)
 
@@ -41,38 +39,45 @@ def kind_of(path: Path) -> Kind:
         return "checkpoint"
     if start.startswith(b"\x7fELF"):
         return "model"
-    if start[6:10] == b'\0\0{"':
+    if _array_files.holds_safetensors(start, path):
         return "safetensors"
-    if start.startswith(_params.MAGIC.to_bytes(8, "little")) or path.suffix == ".params":
+    if _params.starts_like(start) or path.suffix == ".params":
         return "params"
     if start.startswith(b"PK"):
         return "npz"
     return "graph" if start.lstrip().startswith(b"{") else _SUFFIXES.get(path.suffix, "params")
 
 
-def read_arrays(path: Path) -> Arrays:
+def read_contents(path: Path) -> Contents:
     kind = kind_of(path)
-    if kind == "params":
-        return _params.read(path)
-    if kind == "checkpoint":
-        return _archive.contents(path).arrays
     if kind in ("graph", "model"):
         raise MXNetError(f"{path} is a {'compiled model' if kind == 'model' else kind}, not a file of arrays")
-    arrays = _read_npz(path) if kind == "npz" else _read_safetensors(path)
-    unnamed = list(named(list(arrays.values())))
-    return [arrays[name] for name in unnamed] if set(arrays) == set(unnamed) else arrays
+    if kind == "checkpoint":
+        return Contents(_archive.contents(path).arrays, {})
+    if kind == "npz":
+        return Contents(listed_if_unnamed(_read_npz(path)), {})
+    return _array_files.read(path)
 
 
-def named(arrays: Arrays) -> dict[str, Array]:
-    """A list of arrays is named as `numpy.savez` names one."""
-    return arrays if isinstance(arrays, dict) else {f"arr_{at}": array for at, array in enumerate(arrays)}
+def read_named(path: Path) -> dict[str, Array]:
+    return named(read_contents(path).arrays)
 
 
 def convert(arguments: Namespace) -> None:
-    destination = arguments.destination
-    if destination.suffix not in _WRITERS:
-        raise MXNetError(f"{destination} must end in one of {', '.join(_WRITERS)}")
-    _WRITERS[destination.suffix](destination, read_arrays(arguments.source))
+    source, destination = arguments.source, arguments.destination
+    if destination.suffix not in _WRITABLE:
+        raise MXNetError(f"{destination} must end in one of {', '.join(_WRITABLE)}")
+    arrays, metadata = read_contents(source)
+    if destination.suffix == _safetensors.SUFFIX:
+        _safetensors.write(destination, arrays, metadata or None)
+        return
+    if destination.suffix == ".npz":
+        _write_npz(destination, arrays)
+    else:
+        _params.write(destination, arrays)
+    if lost := sorted(metadata.keys() - {_safetensors.ORDER_KEY}):
+        note = f"{destination} has no place for the metadata of {source}: {', '.join(lost):.200}"
+        print(f"hybrid-tools: {printable(note)}", file=sys.stderr)
 
 
 def _read_npz(path: Path) -> dict[str, Array]:
@@ -111,42 +116,3 @@ def _write_npz(path: Path, arrays: Arrays) -> None:
                 raise MXNetError(f"an .npz file cannot hold the name {name!r:.100}")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, array, allow_pickle=False)
-
-
-def _read_safetensors(path: Path) -> dict[str, Array]:
-    import safetensors
-
-    arrays = {}
-    try:
-        # The library's NumPy reader fails on bfloat16, which published weights often are.
-        tensors = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
-        for name, tensor in sorted(tensors, key=lambda entry: entry[0]):
-            if tensor["dtype"] not in _SAFETENSORS_DTYPES:
-                raise ValueError(f"{name!r:.100} has the unsupported dtype {tensor['dtype']}")
-            array = np.frombuffer(tensor["data"], _SAFETENSORS_DTYPES[tensor["dtype"]])
-            if tensor["dtype"] == "BF16":
-                array = (array.astype(np.uint32) << 16).view(np.float32)
-            arrays[name] = array.reshape(tensor["shape"])
-    except (safetensors.SafetensorError, ValueError) as error:
-        raise MXNetError(f"cannot load {path} as .safetensors: {error}") from None
-    return arrays
-
-
-def _write_safetensors(path: Path, arrays: Arrays) -> None:
-    import safetensors.numpy
-
-    if "__metadata__" in named(arrays):
-        raise MXNetError("a .safetensors file cannot hold an array named '__metadata__'")
-    try:
-        content = safetensors.numpy.save(named(arrays))
-    except safetensors.SafetensorError as error:
-        raise MXNetError(f"cannot write {path}: {error}") from None
-    with atomic_write(path) as file:
-        file.write(content)
-
-
-_WRITERS: dict[str, Callable[[Path, Arrays], None]] = {
-    ".params": _params.write,
-    ".safetensors": _write_safetensors,
-    ".npz": _write_npz,
-}

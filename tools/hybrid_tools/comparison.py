@@ -8,14 +8,14 @@ import numpy as np
 from hybrid._tables import table
 from hybrid.base import MXNetError
 from hybrid_ir import Array
-from hybrid_tools.array_files import named, read_arrays
+from hybrid_tools.array_files import read_named
 from hybrid_tools.report import Report, counted, spell_shape
 
 
 def diff(arguments: Namespace) -> int:
     if not (arguments.rtol >= 0 and arguments.atol >= 0):
         raise MXNetError("--rtol and --atol must be numbers from 0 up")
-    first, second = named(read_arrays(arguments.first)), named(read_arrays(arguments.second))
+    first, second = read_named(arguments.first), read_named(arguments.second)
     names = list(first | second)
     entries, rows = [], []
     for name in names:

@@ -13,7 +13,7 @@ from hybrid._introspect import explain_inference, profile_inference
 from hybrid.base import MXNetError
 from hybrid.deploy._compile import write_model
 from hybrid_ir import Array, TensorType
-from hybrid_tools.array_files import named, read_arrays
+from hybrid_tools.array_files import read_named
 from hybrid_tools.graphs import GraphFile, Input, parse_inputs, parse_one_signature, some
 from hybrid_tools.report import Report
 
@@ -46,7 +46,7 @@ def _example(arguments: Namespace) -> Inference:
 
 
 def _read_weights(path: Path | None) -> dict[str, Array]:
-    arrays = named(read_arrays(path)) if path else {}
+    arrays = read_named(path) if path else {}
     return {re.sub("^(arg|aux):", "", name): np.atleast_1d(array) for name, array in arrays.items()}
 
 

@@ -14,7 +14,7 @@ from hybrid._tables import quantity, table
 from hybrid.base import MXNetError
 from hybrid.deploy._model import read_model
 from hybrid_ir import Array
-from hybrid_tools.array_files import kind_of, named, read_arrays
+from hybrid_tools.array_files import kind_of, read_named
 from hybrid_tools.histograms import finite_values, plot_histograms
 from hybrid_tools.layers import describe_graph
 from hybrid_tools.report import Report, counted, spell_number, spell_shape
@@ -32,7 +32,7 @@ def inspect(arguments: Namespace) -> None:
         report = describe_graph(path, arguments.input) if kind == "graph" else describe_model(path)
     else:
         checkpoint = _archive.contents(path) if kind == "checkpoint" else None
-        arrays = checkpoint.arrays if checkpoint else named(read_arrays(path))
+        arrays = checkpoint.arrays if checkpoint else read_named(path)
         report = _with_values(describe_arrays(arrays), checkpoint) if checkpoint else describe_arrays(arrays)
         if arguments.plot is not None:
             plot_histograms(arrays, Path(arguments.plot or f"{path.stem}.png"))
