@@ -26,12 +26,15 @@ def export(array: NDArray, **options: Any) -> Any:
 
 
 def to_dlpack_for_read(data: NDArray) -> Any:
-    """A DLPack capsule that shares the memory of `data`."""
-    return export(data)
+    """A DLPack capsule that shares the memory of `data`. That of read-only memory needs a DLPack 1.0 consumer."""
+    # An older capsule cannot say that it is read-only, so its consumer might write to it.
+    return export(data) if data._data.flags.writeable else export(data, max_version=(1, 0))
 
 
 def to_dlpack_for_write(data: NDArray) -> Any:
     """A DLPack capsule that shares the memory of `data`. What its consumer writes reaches compiled blocks too."""
+    if not data._data.flags.writeable:
+        raise MXNetError("to_dlpack_for_write cannot share read-only memory; use to_dlpack_for_read, or copy the array")
     return export(data)
 
 

@@ -127,9 +127,11 @@ class NDArray(Operand):
 
     def to_dlpack_for_read(self) -> Any:
         """A DLPack capsule that shares this array's memory."""
-        return _dlpack.export(self)
+        return _dlpack.to_dlpack_for_read(self)
 
-    to_dlpack_for_write = to_dlpack_for_read
+    def to_dlpack_for_write(self) -> Any:
+        """A DLPack capsule that shares this array's memory, which must be writable."""
+        return _dlpack.to_dlpack_for_write(self)
 
     def asnumpy(self) -> Array:
         """A copy as a NumPy array."""

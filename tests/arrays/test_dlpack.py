@@ -51,6 +51,16 @@ def test_read_only_memory_is_never_written():
     assert_array_equal(source, [0, 0])
 
 
+def test_read_only_memory_gives_a_capsule_for_reading_only():
+    source = np.frombuffer(bytes(8), "float32")
+    twin = nd.from_dlpack(nd.from_numpy(source).to_dlpack_for_read())
+    assert np.shares_memory(np.asarray(twin, copy=False), source)
+    with pytest.raises(ValueError, match="read-only"):
+        twin += 1
+    with pytest.raises(mx.MXNetError, match="read-only"):
+        twin.to_dlpack_for_write()
+
+
 def test_an_outside_write_cannot_spoil_a_gradient():
     source = np.array([1, 2], "float32")
     x = nd.from_numpy(source)
