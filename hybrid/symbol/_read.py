@@ -17,6 +17,13 @@ MAX_OUTPUTS = 1_000_000  # of all nodes together
 MAX_NESTING = 16
 
 _NODE_KEYS = {"op", "name", "inputs", "attrs", "attr", "param", "subgraphs", "control_deps", "backward_source_id"}
+# These have attributes here only.
+_NO_PARAMETERS_IN_MXNET = {
+    "zeros_like",
+    "ones_like",
+    "_image_random_flip_left_right",
+    "_image_random_flip_top_bottom",
+}
 _KINDS = {dict: "an object", list: "a list", str: "a string"}
 Kind = TypeVar("Kind", dict[str, Any], list[Any], str)
 
@@ -141,6 +148,9 @@ class _Reader:
             del given["axis"]
         if op.variadic and "num_args" not in op.kinds:
             given.pop("num_args", None)
+        if op.name in _NO_PARAMETERS_IN_MXNET or not (op.kinds or op.variadic or op.takes_any_attribute):
+            # MXNet writes whatever keyword such an operator was given, and never looks at it.
+            given = {key: value for key, value in given.items() if key in op.kinds}
         attrs = op.check(given)
         names = op.input_names(attrs)
         if self.version < 900:

@@ -137,3 +137,10 @@ def test_an_imported_block_trains_inside_another(tmp_path):
         y.backward()
     assert_same(imported.params[net[0].weight.name].grad(), net[0].weight.grad())
     assert_same(imported.params[net[1].running_var.name].data(), net[1].running_var.data())
+
+
+@pytest.mark.parametrize("op", ["Flatten", "relu", "zeros_like"])
+def test_an_operator_without_parameters_may_have_a_stray_attribute(op):
+    description = json.loads(getattr(mx.sym, op)(mx.sym.var("x"), name="y").tojson())
+    named(description, "y")["attrs"] = {"axis": "1", "__lr_mult__": "2"}
+    assert mx.sym.load_json(json.dumps(description)).list_attr() == {"__lr_mult__": "2", "lr_mult": "2"}
