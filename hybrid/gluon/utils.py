@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from hybrid import ndarray as nd
-from hybrid._files import PathLike, atomic_write, identify, printable
+from hybrid._files import PathLike, printable
 from hybrid._sampling import at_least, one_of, share
 from hybrid.context import Context
 from hybrid.ndarray.ndarray import NDArray
@@ -20,7 +20,6 @@ from hybrid.ndarray.ndarray import NDArray
 __all__ = ["check_sha1", "clip_global_norm", "download", "shape_is_known", "split_and_load", "split_data"]
 
 _DEFAULT_REPOSITORY = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com/"
-_SILENCE_SECONDS = 60
 
 
 def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[NDArray]:
@@ -87,9 +86,9 @@ def download(
     """Fetch `url` to the file or into the folder `path`, and return the file's name.
 
     A file that is there is kept, unless `overwrite` is set or its SHA-1 is wrong. A failure changes nothing.
+    A broken connection, a busy server or a wrong SHA-1 is tried again `retries` times, after growing pauses.
     """
-    from http.client import HTTPException
-    from urllib.error import HTTPError
+    from hybrid.gluon._download import fetch  # requests is slow to import
 
     one_of(("http", "https"), f"the scheme of {url!r}", urlsplit(url).scheme)
     at_least(0, "retries", retries)
@@ -104,37 +103,11 @@ def download(
     if not verify_ssl:
         warnings.warn(f"the certificate of {url!r} is not verified", stacklevel=2)
     Path(target).parent.mkdir(parents=True, exist_ok=True)
-    while True:
-        try:
-            _fetch(url, target, sha1_hash, verify_ssl)
-            return target
-        except (OSError, HTTPException) as error:
-            final = isinstance(error, HTTPError) and error.code < 500 and error.code not in (408, 429)
-            if final or not retries:
-                raise OSError(f"cannot download {url!r} to {target!r}: {printable(str(error))}") from error
-            retries -= 1
-
-
-def _fetch(url: str, target: str, sha1_hash: str | None, verify_ssl: bool) -> None:
-    import ssl
-    from urllib.request import urlopen
-
-    from tqdm import tqdm
-
-    context = None if verify_ssl else ssl._create_unverified_context()
-    with urlopen(url, timeout=_SILENCE_SECONDS, context=context) as response, atomic_write(target) as file:
-        digest, start, expected = hashlib.sha1(), b"", response.length
-        with tqdm(desc=printable(os.path.basename(target)), total=expected, unit="B", unit_scale=True) as bar:
-            while chunk := response.read(2**16):
-                start = start or chunk
-                digest.update(chunk)
-                bar.update(file.write(chunk))
-        if expected is not None and file.tell() < expected:
-            raise OSError(f"the connection closed after {file.tell()} of {expected} bytes")
-        if sha1_hash and digest.hexdigest() != sha1_hash.lower():
-            kind = identify(start) or ""
-            hint = f" (it is {kind})" if "download" in kind or "LFS" in kind else ""
-            raise OSError(f"its SHA-1 is {digest.hexdigest()}, not {sha1_hash}{hint}")
+    try:
+        fetch(url, target, sha1_hash, retries, verify_ssl)
+    except OSError as error:
+        raise OSError(f"cannot download {url!r} to {target!r}: {printable(str(error))}") from error
+    return target
 
 
 def _get_repo_url() -> str:

@@ -34,6 +34,7 @@ def publish(tmp_path, monkeypatch):
         monkeypatch.setenv("no_proxy", "*")
         monkeypatch.setenv("MXNET_GLUON_REPO", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("MXNET_HOME", str(tmp_path / "home"))
+        monkeypatch.setattr("hybrid.gluon._download._BACKOFF_SECONDS", 0)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield put
         server.shutdown()

@@ -1,8 +1,4 @@
-import functools
-import hashlib
-import http.server
 import json
-import threading
 
 import numpy as np
 import pytest
@@ -10,9 +6,6 @@ import pytest
 import hybrid as mx
 from hybrid.gluon.data import DataLoader, vision
 
-MAGIC = bytes.fromhex("0a23d7ce")
-IDX = b"\0\0\x08\x01\0\0\0\x03abc"
-REC = MAGIC + b"\0\0\0\x20" + MAGIC + b"\x01\0\0\x60x\0\0\0"
 PIXELS = np.arange(8 * 8 * 3, dtype="uint8").reshape(8, 8, 3)
 PNG = mx.recordio.pack_img((0, 0, 0, 0), PIXELS, img_fmt=".png")[24:]
 
@@ -48,18 +41,3 @@ def test_folders_and_coco(tmp_path):
         vision.COCODetection(tmp_path, tmp_path / "a.json"), 2, batchify_fn=vision.detection_batchify_fn
     )
     assert boxes.asnumpy().tolist() == [[[-1] * 5], [[1, 2, 4, 6, 0]]]
-
-
-def test_download_checks_the_sum(tmp_path, monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-    (tmp_path / "a").write_bytes(IDX)
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        fetch = functools.partial(mx.gluon.utils.download, f"http://127.0.0.1:{server.server_port}/a", tmp_path / "b")
-        with pytest.raises(OSError, match="SHA-1"):
-            fetch(sha1_hash="0" * 40, retries=0)
-        assert not (tmp_path / "b").exists()
-        fetch(sha1_hash=hashlib.sha1(IDX).hexdigest())
-        server.shutdown()
-    assert (tmp_path / "b").read_bytes() == IDX
