@@ -50,6 +50,12 @@ def parse_json(content: bytes) -> Any:
         raise ValueError(reason) from None
 
 
+def split_columns(line: str) -> list[str]:
+    """A line of a `.lst` or `.idx` file. Spaces separate its columns only if it has no tab."""
+    line = line.strip()
+    return line.split("\t" if "\t" in line else None)
+
+
 def printable(text: str) -> str:
     """`text` with control characters escaped, so that a name from a file cannot drive the terminal."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

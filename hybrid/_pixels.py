@@ -27,11 +27,11 @@ def decode_bgr(content: Any, flag: int, source: str) -> Array:
     return image
 
 
-def decode(content: Any, flag: int, source: str, to_rgb: bool = True) -> Array:
-    """Three channels if `flag` is 1, one if 0, and those stored if -1. As in MXNet, EXIF orientation is not applied."""
+def decode(content: Any, flag: int, source: str, to_rgb: bool = True, upright: bool = False) -> Array:
+    """Three channels if `flag` is 1, one if 0, and those stored if -1. `upright` applies EXIF orientation unless -1."""
     one_of((1, 0, -1), "flag", flag)
     cv2 = opencv()
-    image = np.atleast_3d(decode_bgr(content, flag | cv2.IMREAD_IGNORE_ORIENTATION, source))
+    image = np.atleast_3d(decode_bgr(content, flag if upright else flag | cv2.IMREAD_IGNORE_ORIENTATION, source))
     if to_rgb and image.shape[2] > 1:
         image = cv2.cvtColor(image, cv2.COLOR_BGR2RGB if image.shape[2] == 3 else cv2.COLOR_BGRA2RGBA)
     return (image >> 8).astype(np.uint8) if image.dtype == np.uint16 else image

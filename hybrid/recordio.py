@@ -6,6 +6,7 @@ import numbers
 import os
 import struct
 import sys
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hybrid import _pixels
-from hybrid._files import PathLike, Replacement, identify
+from hybrid._files import PathLike, Replacement, identify, split_columns
 from hybrid._sampling import one_of
 from hybrid.base import MXNetError
 from hybrid_ir import Array
@@ -101,6 +102,8 @@ class MXRecordIO:
         if self.writable:
             self._output = _Output(self._paths())
             weakref.finalize(self, self._output.end_unclosed)
+        elif Path(self.uri).is_fifo():  # which has no size, and would seem empty
+            raise MXNetError(f"cannot read {self.uri!r} as RecordIO: it is a pipe; save it to a file first")
         else:
             self._file = io.FileIO(self.uri)
 
@@ -215,13 +218,15 @@ class MXIndexedRecordIO(MXRecordIO):
         super().open()
         self.idx: dict[Any, int] = {}
         self.keys: list[Any] = []
+        self._indexed_positions: list[int] = []  # one for each of `keys`, which may repeat
+        self._repeated_keys: set[Any] = set()
         if self.writable:
             return
         lines = Path(self.idx_path).read_text("utf-8-sig", "replace").split("\n")
         for number, line in enumerate(lines, 1):
-            if line.strip():
+            if columns := split_columns(line):
                 try:
-                    key, position = line.strip().split("\t")
+                    key, position, *_ = columns
                     self._enter(self.key_type(key), int(position))
                 except ValueError:
                     raise MXNetError(
@@ -234,7 +239,7 @@ class MXIndexedRecordIO(MXRecordIO):
     def seek(self, idx: Any) -> None:
         """Make the record with this key the next that `read` returns."""
         self._opened()
-        self._position = self.idx[idx]
+        self._position = self._position_of(idx)
 
     def tell(self) -> int:
         """The position of the next record."""
@@ -242,7 +247,7 @@ class MXIndexedRecordIO(MXRecordIO):
 
     def read_idx(self, idx: Any) -> bytes:
         """The record with this key."""
-        record, self._position = self._read_at(self.idx[idx])
+        record, self._position = self._read_at(self._position_of(idx))
         return record
 
     def write_idx(self, idx: Any, buf: bytes) -> None:
@@ -254,8 +259,28 @@ class MXIndexedRecordIO(MXRecordIO):
         self._enter(key, position)
 
     def _enter(self, key: Any, position: int) -> None:
+        if self.idx.get(key, position) != position:
+            self._repeated_keys.add(key)
         self.idx[key] = position
         self.keys.append(key)
+        self._indexed_positions.append(position)
+
+    def _position_of(self, key: Any) -> int:
+        if key in self._repeated_keys:
+            warnings.warn(f"{self.idx_path!r} repeats keys; each gives only the last of its records", stacklevel=3)
+        return self.idx[key]
+
+    def _check_index(self) -> None:
+        """For readers that take the index as the whole data set. Checking more than the end would read every record."""
+        if not self._indexed_positions:
+            raise MXNetError(f"the index {self.idx_path!r} is empty")
+        unlisted = self._size() - self._locate(max(self._indexed_positions))[1]
+        if not unlisted:
+            return
+        fault = f"{self.idx_path!r} lists no record in the last {unlisted} bytes of {self.uri!r}"
+        if self._indexed_positions.count(0) > 1:
+            raise MXNetError(f"{fault}, and starts twice at byte 0: joined .rec files need a new index")
+        warnings.warn(f"{fault}, so they are not read", stacklevel=3)
 
 
 class IRHeader(NamedTuple):

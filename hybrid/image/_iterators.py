@@ -51,7 +51,17 @@ class ImageIter(IndexedIter):
         if aug_list is not None and kwargs:
             raise TypeError(f"{', '.join(kwargs)} cannot be combined with aug_list")
         self.auglist = type(self)._create_augmenters(data_shape, **kwargs) if aug_list is None else aug_list
-        self._source = ImageSource(path_imgrec, path_imgidx, path_imglist, num_parts, part_index, imglist, path_root)
+        self._source = ImageSource(
+            path_imgrec,
+            path_imgidx,
+            path_imglist,
+            num_parts,
+            part_index,
+            label_width,
+            imglist,
+            path_root,
+            by_index=True,
+        )
         self.data_shape, self.label_width, self.dtype = tuple(data_shape), label_width, dtype
         self.num_image = len(self._source)
         self.provide_data = [DataDesc(data_name, (batch_size, *data_shape))]
@@ -92,7 +102,7 @@ class ImageIter(IndexedIter):
         try:
             return *self._augment(self.imdecode(content), label, name), name
         except MXNetError as error:
-            raise MXNetError(f"{name}: {error}") from None
+            raise MXNetError(str(error) if name in str(error) else f"{name}: {error}") from None
 
     def _fit(self, label: Array, name: str) -> Array:
         return label

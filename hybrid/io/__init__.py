@@ -1,7 +1,8 @@
 """Iterators over `DataBatch`es, the interface that came before `gluon.data`."""
 
-from hybrid.io._arrays import CSVIter, MNISTIter, NDArrayIter
+from hybrid.io._arrays import MNISTIter, NDArrayIter
 from hybrid.io._base import DataBatch, DataDesc, DataIter, PrefetchingIter, ResizeIter
+from hybrid.io._csv import CSVIter
 from hybrid.io._records import ImageRecordIter
 
 __all__ = [

@@ -1,8 +1,6 @@
 """Iterators over arrays in memory."""
 
-import math
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,6 @@ from hybrid import ndarray as nd
 from hybrid._files import PathLike
 from hybrid._idx import read_labelled_images
 from hybrid._sampling import check_shard, share
-from hybrid.base import MXNetError
 from hybrid.io._base import DataBatch, DataDesc, IndexedIter
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array
@@ -64,42 +61,6 @@ class NDArrayIter(IndexedIter):
     def _read(self, indices: Array, pad: int) -> DataBatch:
         data, label = ([wrap(array._data[indices]) for _, array in arrays] for arrays in (self.data, self.label))
         return DataBatch(data, label, pad or (self._rolled if self._cursor == self.batch_size else 0))
-
-
-class CSVIter(NDArrayIter):
-    """Batches of CSV files of numbers, a sample a line. Without `label_csv` the labels are 0.
-
-    The last batch is padded. `round_batch`, `prefetch_buffer` and `ctx` are hints for MXNet's engine.
-    """
-
-    def __init__(
-        self,
-        *,
-        data_csv: PathLike,
-        data_shape: Sequence[int],
-        batch_size: int,
-        label_csv: PathLike | None = None,
-        label_shape: Sequence[int] = (1,),
-        dtype: Any = None,
-        data_name: str = "data",
-        label_name: str = "softmax_label",
-        round_batch: bool = True,
-        prefetch_buffer: int = 4,
-        ctx: str = "cpu",
-    ) -> None:
-        data = _read_csv(data_csv, data_shape, dtype)
-        label = nd.zeros((len(data), 1), dtype=dtype) if label_csv is None else _read_csv(label_csv, label_shape, dtype)
-        super().__init__(data, label, batch_size, data_name=data_name, label_name=label_name)
-
-
-def _read_csv(path: PathLike, shape: Sequence[int], dtype: Any) -> NDArray:
-    try:
-        rows = np.loadtxt(path, dtype or np.float32, delimiter=",", ndmin=2, encoding="utf-8-sig")
-        if rows.shape[1] != math.prod(shape):
-            raise ValueError(f"a line has {rows.shape[1]} values, which do not fill the shape {tuple(shape)}")
-    except ValueError as error:
-        raise MXNetError(f"cannot read {os.fspath(path)!r} as CSV: {error}") from None
-    return nd.array(rows.reshape(-1, *shape), dtype=dtype)
 
 
 class MNISTIter(NDArrayIter):

@@ -141,6 +141,9 @@ class BatchIter(DataIter):
 class IndexedIter(BatchIter):
     """Walks over `count` samples in full batches, which a subclass reads in `_read`."""
 
+    # Whether the last batch is padded from the next epoch, which then starts after those samples.
+    _round_batch = False
+
     def __init__(
         self,
         count: int,
@@ -153,6 +156,7 @@ class IndexedIter(BatchIter):
         one_of(("pad", "discard", "roll_over"), "last_batch_handle", last_batch_handle)
         self.num_data, self.shuffle, self.last_batch_handle, self._random = count, shuffle, last_batch_handle, random
         self._order, self._cursor = np.arange(0), 0
+        self._begun: tuple[Array, int] | None = None  # the next epoch's order and cursor
         self._restart()
 
     def _read(self, indices: Array, pad: int) -> DataBatch:
@@ -162,15 +166,18 @@ class IndexedIter(BatchIter):
         self._restart()
 
     def hard_reset(self) -> None:
-        """Start a new epoch without the samples that would roll over."""
-        self._cursor = len(self._order)
+        """Start a new epoch without the samples that would roll over, and without skipping any."""
+        self._cursor, self._begun = len(self._order), None
         self._restart()
 
     def _restart(self) -> None:
         rest = self._order[self._cursor :]
         self._rolled = len(rest) if self.last_batch_handle == "roll_over" and len(rest) < self.batch_size else 0
-        order = self._random().permutation(self.num_data) if self.shuffle else np.arange(self.num_data)
-        self._order, self._cursor = np.concatenate([rest[: self._rolled], order]), 0
+        order, self._cursor = self._begun or (self._draw_order(), 0)
+        self._order, self._begun = np.concatenate([rest[: self._rolled], order]), None
+
+    def _draw_order(self) -> Array:
+        return self._random().permutation(self.num_data) if self.shuffle else np.arange(self.num_data)
 
     def _fetch(self) -> DataBatch | None:
         indices = self._order[self._cursor : self._cursor + self.batch_size]
@@ -178,7 +185,11 @@ class IndexedIter(BatchIter):
         if not len(indices) or (pad and self.last_batch_handle != "pad"):
             return None
         self._cursor += self.batch_size
-        return self._read(np.concatenate([indices, np.resize(self._order[:pad], pad)]), pad)
+        padding = self._order
+        if pad and self._round_batch:
+            padding = self._draw_order()
+            self._begun = padding, pad % self.num_data
+        return self._read(np.concatenate([indices, np.resize(padding[:pad], pad)]), pad)
 
 
 class ResizeIter(BatchIter):

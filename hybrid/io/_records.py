@@ -22,12 +22,13 @@ _ENGINE_HINTS = {"verbose", "prefetch_buffer", "ctx", "device_id", "shuffle_chun
 
 
 class ImageRecordIter(IndexedIter):
-    """Decodes and augments the images of a `.rec` file on `preprocess_threads` threads.
+    """Decodes and augments the images of `.rec` files on `preprocess_threads` threads.
 
+    `path_imgrec` may be a folder, or several paths joined by semicolons. EXIF orientation is applied.
     `options` are MXNet's augmentations (`resize`, `rand_crop`, `max_rotate_angle` ...), and `mean_r`, `std_r` and
     their kin for g, b and a. A pixel becomes `(pixel - mean) * scale / std`, unless `dtype` is uint8. A missing
     `mean_img` file is computed and saved. Without `seed` and `seed_aug`, draws follow `random.seed`.
-    With `round_batch`, the samples that pad the last batch are skipped in the next epoch, unless it is shuffled.
+    With `round_batch`, the last batch is padded with the first samples of the next epoch, which then skips them.
     """
 
     def __init__(
@@ -70,8 +71,8 @@ class ImageRecordIter(IndexedIter):
         for name in options:
             one_of(known, "a further option of ImageRecordIter", name)
         self._augment = Augmentation(**{name: options[name] for name in options.keys() - _ENGINE_HINTS})
-        self._source = ImageSource(path_imgrec, path_imgidx, path_imglist, num_parts, part_index)
-        self._label_width, self._round_batch, self._skip = label_width, round_batch, 0
+        self._source = ImageSource(path_imgrec, path_imgidx, path_imglist, num_parts, part_index, label_width)
+        self._label_width, self._round_batch = label_width, round_batch
         self._mirror = 0.5 if rand_mirror and not mirror else float(mirror)
         self._threads = at_least(1, "preprocess_threads", preprocess_threads)
         self._seeds, self._seed_aug = None if seed is None else np.random.default_rng(seed), seed_aug
@@ -80,10 +81,6 @@ class ImageRecordIter(IndexedIter):
         self.provide_data = [DataDesc(data_name, (batch_size, *self._shape), self._dtype.type)]
         self.provide_label = [DataDesc(label_name, label_shape(batch_size, label_width))]
         super().__init__(len(self._source), batch_size, shuffle, "pad", lambda: self._seeds or rng.generator())
-
-    def _restart(self) -> None:
-        super()._restart()
-        self._cursor, self._skip = self._skip, 0
 
     def _mean_image(self, path: PathLike) -> Array:
         if not os.path.exists(path):
@@ -98,7 +95,7 @@ class ImageRecordIter(IndexedIter):
     def _decode(self, index: int) -> tuple[Array, Array, int]:
         label, content, identity, name = self._source.read(index)
         channels, height, width = self._shape
-        image = _pixels.decode(content, {1: 0, 3: 1, 4: -1}[channels], name)
+        image = _pixels.decode(content, {1: 0, 3: 1, 4: -1}[channels], name, upright=True)
         one_of((channels,), f"the number of channels of {name}", image.shape[2])
         return self._augment(image, (width, height)), checked_label(label, self._label_width, name), identity
 
@@ -118,6 +115,5 @@ class ImageRecordIter(IndexedIter):
         )
         with ThreadPoolExecutor(self._threads) as pool:
             images, labels, identities = zip(*pool.map(self._sample, indices, seeds.tolist()), strict=True)
-        self._skip = pad % self.num_data if self._round_batch and not self.shuffle else 0
         label = nd.array(np.reshape(labels, self.provide_label[0].shape))
         return DataBatch([nd.array(images, dtype=self._dtype)], [label], pad, np.array(identities, np.uint64))

@@ -98,12 +98,14 @@ class RecordFileDataset(Dataset):
         self.filename = os.fspath(filename)
         self.idx_file = os.path.splitext(self.filename)[0] + ".idx"
         self._record = recordio.MXIndexedRecordIO(self.idx_file, self.filename, "r")
+        self._record._check_index()
 
     def __len__(self) -> int:
         return len(self._record.keys)
 
     def __getitem__(self, idx: int) -> Any:
-        return self._record.read_idx(self._record.keys[idx])
+        # By line and not by key, since keys may repeat.
+        return self._record._read_at(self._record._indexed_positions[idx])[0]
 
 
 class IterableDataset:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -164,9 +165,10 @@ class ImageRecordDataset(RecordFileDataset):
 
 
 class ImageFolderDataset(Dataset):
-    """The images `root/class/name.jpg`: RGB if `flag` is 1, and grey if 0. Hidden and other files are skipped.
+    """The images `root/class/name.jpg`: RGB if `flag` is 1, and grey if 0. Hidden files are skipped.
 
     `synsets` lists the classes in the order of their labels, and `items` holds each path with its label.
+    Anything else in a class's folder is skipped with a warning.
     """
 
     def __init__(self, root: PathLike, flag: int = 1, transform: _Transform = None) -> None:
@@ -174,14 +176,19 @@ class ImageFolderDataset(Dataset):
         self._exts = [".jpg", ".jpeg", ".png"]
         folders = [entry for entry in _visible(self._root) if entry.is_dir() and entry.name != "__MACOSX"]
         self.synsets = [folder.name for folder in folders]
-        self.items = [
-            (entry.path, label)
-            for label, folder in enumerate(folders)
-            for entry in _visible(folder.path)
-            if os.path.splitext(entry.name)[1].lower() in self._exts and not entry.is_dir()
-        ]
+        self.items: list[tuple[str, int]] = []
+        skipped = []
+        for label, folder in enumerate(folders):
+            for entry in _visible(folder.path):
+                if os.path.splitext(entry.name)[1].lower() in self._exts and not entry.is_dir():
+                    self.items.append((entry.path, label))
+                else:
+                    skipped.append(entry.path)
         if not self.items:
             raise ValueError(f"{self._root!r} must hold a folder of {', '.join(self._exts)} images for each class")
+        if skipped:
+            kinds = ", ".join(self._exts)
+            warnings.warn(f"skipped {len(skipped)} entries that are not {kinds}, such as {skipped[0]!r}", stacklevel=2)
 
     def __len__(self) -> int:
         return len(self.items)
