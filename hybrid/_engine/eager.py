@@ -59,7 +59,9 @@ def _trace(
     single_image = operator.name.startswith("_image_") and all(len(shape) <= 3 for shape, _ in types)
     if single_image or not backends.is_heavy(graph):
         return Program(graph, context.draws, compiled=False, name=operator.name)
-    has_scalars = any(map(_is_real, attrs.values())) or operator.name.startswith("_random_")
+    has_scalars = operator.name.startswith("_random_") or any(
+        _is_real(value) or operator.kinds.get(name) is float for name, value in attrs.items()
+    )
     backend = backends.COMPILED_FOR_ANY_SCALARS if has_scalars else backends.COMPILED
     return Program(graph, context.draws, len(inputs) - 1 if operator.name in _WEIGHTED else 0, backend, operator.name)
 

@@ -131,7 +131,9 @@ def _literal(kind: Any, value: Any) -> Any:
             return None
     elif isinstance(value, numbers.Real):
         if kind is float and not (isinstance(value, int) and abs(value) >= 2**1023):
-            return float(value)
+            # A 64-bit integer that a float would round stays as it is, for the sake of integer arrays.
+            rounded = isinstance(value, int) and float(value) != value and -(2**63) <= value < 2**64
+            return value if rounded else float(value)
         if kind is bool and value in (0, 1):
             return bool(value)
         if kind is int and abs(value) <= 2**63 and value == int(float(value) if isinstance(value, float) else value):  # type: ignore

@@ -1,10 +1,13 @@
 """Functions of two elements. Each comes for equal shapes, for shapes that broadcast, and for a number."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, integers
 from hybrid._ops.registry import Attrs, operator
 from hybrid._ops.shape_rules import Found, Known, all_alike, merged
 from hybrid_ir import Tensor
@@ -29,14 +32,40 @@ def _broadcasting(names: Sequence[str], summary: str, function: Function) -> Non
     operator(names[0], aliases=names[1:])(definition)
 
 
-def _with_number(names: Sequence[str], summary: str, function: Function, reflected: bool = False) -> None:
+def _beside_number(word: str, data: Tensor, scalar: float) -> tuple[Tensor, Tensor]:
+    """`data` and the number in one dtype. That is the dtype of `data`, unless the number would be lost in it."""
+    dtype, is_test = data.dtype, (word,) in _TESTS
+    if dtype == "float16":
+        half = np.finfo(dtype)
+        if abs(scalar) > float(half.max) or (0 < abs(scalar) < float(half.tiny) and not is_test):
+            data = data.astype("float32")
+    elif dtype.kind in "iu" or (dtype.kind == "b" and is_test):
+        scalar = math.trunc(scalar) if math.isfinite(scalar) else scalar
+        if word in ("plus", "minus", "mul") and math.isfinite(scalar):
+            return data, ir.like(scalar, data)  # wrapping the number first gives the same bits
+        if integers.holds(np.dtype("int64"), scalar, scalar):
+            data = data if integers.holds(dtype, scalar, scalar) else data.astype("int64")
+        elif is_test:
+            # Every integer lies on the same side of such a number.
+            data = ir.sign(data.astype("float64"))
+        elif (word, scalar > 0) in (("minimum", True), ("maximum", False)) and not math.isnan(scalar):
+            scalar = ir.highest(dtype) if scalar > 0 else ir.lowest(dtype)
+        else:
+            raise ir.ShapeError(f"the number {scalar} fits no integer; cast the {dtype} array to a float dtype")
+    return data, ir.like(scalar, data)
+
+
+def _with_number(names: Sequence[str], word: str, summary: str, function: Function, reflected: bool = False) -> None:
     def definition(data: Tensor, *, scalar: float = 1, is_int: bool = True) -> Tensor:
         # An integer array truncates the number, unless a graph file asks for floats.
         data = data if is_int or data.dtype.kind == "f" else data.astype("float64")
-        if function is _power and not reflected and scalar in (1, 2, 3, 4):
-            return data**scalar
-        number = ir.like(scalar, data)
-        return function(number, data) if reflected else function(data, number)
+        if function is _power and not reflected:
+            if scalar in (1, 2, 3, 4):
+                return data**scalar
+            if data.dtype.kind in "iu" and 0 <= scalar < 2**64:
+                return integers.natural_power(data, int(scalar))
+        array, number = _beside_number(word, data, scalar)
+        return (function(number, array) if reflected else function(array, number)).astype(data.dtype)
 
     definition.__doc__ = f"{summary.format(*(('scalar', 'data') if reflected else ('data', 'scalar')))}."
     operator(names[0], aliases=names[1:], input_shapes=all_alike)(definition)
@@ -47,7 +76,8 @@ def _modulo(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _power(a: Tensor, b: Tensor) -> Tensor:
-    return formulas.in_floats(ir.power, a, b)
+    formulas.same_dtype(a, b)
+    return integers.power(a, b) if a.dtype.kind in "iu" else formulas.in_floats(ir.power, a, b)
 
 
 def _hypot(a: Tensor, b: Tensor) -> Tensor:
@@ -75,6 +105,8 @@ _FUNCTIONS: dict[tuple[str, ...], tuple[str, Function]] = {
     ("maximum",): ("The larger of `{}` and `{}`", ir.maximum),
     ("minimum",): ("The smaller of `{}` and `{}`", ir.minimum),
     ("hypot",): ("`sqrt({} ** 2 + {} ** 2)`", _hypot),
+}
+_TESTS: dict[tuple[str, ...], tuple[str, Function]] = {
     ("equal",): ("1 where `{} == {}`, else 0", _test(ir.equal)),
     ("not_equal",): ("1 where `{} != {}`, else 0", _test(ir.not_equal)),
     ("greater",): ("1 where `{} > {}`, else 0", _test(lambda a, b: a > b)),
@@ -86,7 +118,7 @@ _FUNCTIONS: dict[tuple[str, ...], tuple[str, Function]] = {
     ("logical_xor",): ("1 where just one of `{}` and `{}` is 0, else 0", _logical("xor")),
 }
 
-for _words, (_summary, _function) in _FUNCTIONS.items():
+for _words, (_summary, _function) in (_FUNCTIONS | _TESTS).items():
     _word = _words[-1]
     # Files from MXNet 0.x spell them _Plus, _Not_Equal, _PlusScalar and _NotEqualScalar.
     _legacy = _word.title()
@@ -94,12 +126,12 @@ for _words, (_summary, _function) in _FUNCTIONS.items():
     _private = [*(f"_{word}" for word in _words), f"_{_legacy}", *(["_grad_add"] if _word == "plus" else [])]
     _same_shape([*_public, *_private], _summary, _function)
     _broadcasting([f"broadcast_{word}" for word in _words], _summary, _function)
-    _with_number([f"_{_word}_scalar", f"_{_legacy.replace('_', '')}Scalar"], _summary, _function)
+    _with_number([f"_{_word}_scalar", f"_{_legacy.replace('_', '')}Scalar"], _word, _summary, _function)
     if _word in ("minus", "div", "mod", "power"):
-        _with_number([f"_r{_word}_scalar", f"_R{_legacy}Scalar"], _summary, _function, reflected=True)
+        _with_number([f"_r{_word}_scalar", f"_R{_legacy}Scalar"], _word, _summary, _function, reflected=True)
 
 
-@operator(aliases=["ElementWiseSum"], input_shapes=all_alike)
+@operator(aliases=["ElementWiseSum"], input_shapes=all_alike, in_float32=True)
 def add_n(*args: Tensor) -> Tensor:
     """The sum of any number of arrays of one shape."""
     for position, x in enumerate(args):
@@ -126,8 +158,11 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def allclose(a: Tensor, b: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True) -> Tensor:
     """An int32 1 if every element of `a` is within `atol + rtol * abs(b)` of `b`, else 0."""
     formulas.require_shape("b", b, a.shape)
-    a, b = formulas.widened(a), formulas.widened(b)
-    close = ir.equal(a, b) | ((abs(a - b) <= atol + rtol * abs(b)) & ir.equal(b - b, 0))
+    if a.dtype.kind == b.dtype.kind == "i":
+        close = abs(integers.difference(a, b)) <= atol + rtol * abs(b.astype("float64"))
+    else:
+        a, b = formulas.widened(a), formulas.widened(b)
+        close = ir.equal(a, b) | ((abs(a - b) <= atol + rtol * abs(b)) & ir.equal(b - b, 0))
     if equal_nan:
         close = close | (ir.not_equal(a, a) & ir.not_equal(b, b))
     return ir.minimum(close.astype("int32").min(), 1).reshape((1,))

@@ -4,8 +4,9 @@ import math
 from typing import Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
-from hybrid._ops.registry import operator
+from hybrid._ops import formulas, integers
+from hybrid._ops.registry import Attrs, operator
+from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Tensor
 
 Format = Literal["corner", "center"]
@@ -149,7 +150,12 @@ def box_iou(lhs: Tensor, rhs: Tensor, *, format: Format = "corner") -> Tensor:
     return ir.stop_gradient(result.reshape(lhs.shape[:-1] + rhs.shape[:-1]))
 
 
-@operator("_contrib_box_encode", outputs=2)
+def _encoding_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    samples = inputs[0] or (0, 0)
+    return {"matches": samples, "anchors": (*samples, 4), "refs": (samples[0], 0, 4), "means": (4,), "stds": (4,)}
+
+
+@operator("_contrib_box_encode", outputs=2, input_shapes=_encoding_shapes)
 def box_encode(
     samples: Tensor, matches: Tensor, anchors: Tensor, refs: Tensor, means: Tensor, stds: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -194,5 +200,6 @@ def bipartite_matching(
     scores = formulas.widened(data).reshape((math.prod(data.shape[:-2]), *data.shape[-2:]))
     sign = -1 if is_ascend else 1
     matches = greedy_matches(scores * sign, threshold * sign, topk if topk > 0 else data.size)
-    of_row, of_column = (found.reshape(data.shape[:-2] + found.shape[1:]).astype(data.dtype) for found in matches)
+    dtype = integers.index_dtype(data.dtype, max(data.shape[-2:]) - 1, -1)
+    of_row, of_column = (found.reshape(data.shape[:-2] + found.shape[1:]).astype(dtype) for found in matches)
     return of_row, of_column

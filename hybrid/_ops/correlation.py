@@ -12,7 +12,7 @@ from hybrid_ir import Tensor
 Distance = Annotated[int, Range(0)]
 
 
-@operator("Correlation")
+@operator("Correlation", in_float32=True)
 def correlation(
     data1: Tensor,
     data2: Tensor,

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 import hybrid_ir as ir
+from hybrid._ops import integers
 from hybrid._ops.attributes import Count, Range
 from hybrid._ops.registry import operator
 from hybrid._ops.shape_rules import all_alike
@@ -41,11 +42,15 @@ def full(*, shape: Extents = (), dtype: DType = FLOAT32, value: float) -> Tensor
     return ir.full(shape or (1,), value, dtype)
 
 
-def _steps(length: int, start: float, step: float, repeat: int, dtype: DType) -> Tensor:
+def steps(length: int, start: float, step: float, repeat: int, dtype: DType) -> Tensor:
     count = ir.iota(length) / repeat if repeat > 1 else ir.iota(length)
     if dtype.kind != "f":
         return count.astype(dtype) * step + start
     return (count.astype("float64") * step + start).astype(dtype)
+
+
+def _are_whole(*numbers: float) -> bool:
+    return all(float(number).is_integer() for number in numbers)
 
 
 @operator("_arange")
@@ -58,13 +63,18 @@ def arange(
     infer_range: bool = False,
     dtype: DType = FLOAT32,
 ) -> Tensor:
-    """The numbers from `start` up to `stop`, or from 0 up to `start`, each `repeat` times."""
+    """The numbers from `start` up to `stop`, or from 0 up to `start`, each `repeat` times.
+
+    With `infer_range` and no `stop`, a symbol counts from `start`, in the shape that the users of the result need.
+    """
     if infer_range and stop is None:
-        raise ir.ShapeError("infer_range is not supported; give stop, or use contrib.arange_like")
+        raise ir.ShapeError("infer_range found no shape for the result; give stop, or use contrib.arange_like")
     start, stop = (0, start) if stop is None else (start, stop)
     if not step or not math.isfinite((stop - start) / step):
         raise ir.ShapeError(f"no steps of {step} lead from {start} to {stop}")
-    return _steps(max(math.ceil((stop - start) / step), 0) * repeat, start, step, repeat, dtype)
+    whole = _are_whole(start, stop, step)
+    count = -((int(start) - int(stop)) // int(step)) if whole else math.ceil((stop - start) / step)
+    return steps(max(count, 0) * repeat, start, step, repeat, dtype)
 
 
 def _filled_like(data: Tensor, value: int, dtype: DType | None) -> Tensor:
@@ -92,13 +102,24 @@ def arange_like(
 ) -> Tensor:
     """Numbers from `start`, in the shape of `data` or as many as its `axis` is long."""
     shape = data.shape if axis is None else (data.shape[ir.normalize_axis(axis, data.ndim)],)
-    return _steps(math.prod(shape), start, step, repeat, data.dtype).reshape(shape)
+    length, dtype = math.prod(shape), data.dtype
+    if length and _are_whole(start, step):
+        ends = int(start), int(start) + (length - 1) // repeat * int(step)
+        dtype = integers.index_dtype(dtype, max(ends), min(ends))
+    return steps(length, start, step, repeat, dtype).reshape(shape)
 
 
 @operator("_linspace")
 def linspace(*, start: float, stop: float, num: Extent, endpoint: bool = True, dtype: DType = FLOAT32) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`."""
-    return _steps(num, start, (stop - start) / max(num - endpoint, 1), 1, np.dtype("float64")).astype(dtype)
+    gaps = max(num - endpoint, 1)
+    if dtype.kind not in "iu" or not _are_whole(start, stop):
+        return steps(num, start, (stop - start) / gaps, 1, np.dtype("float64")).astype(dtype)
+    step, rest = divmod(int(stop) - int(start), gaps)
+    count = ir.iota(num)
+    below = count * step + int(start) + count * rest / gaps
+    # Towards zero, as a cast would round.
+    return ir.where((below < 0) & ir.not_equal(count * rest % gaps, 0), below + 1, below).astype(dtype)
 
 
 @operator("_eye")

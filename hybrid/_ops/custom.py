@@ -37,6 +37,11 @@ def _input_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return dict(enumerate(map(tuple, itertools.chain(arguments, *states))))
 
 
+def _result_dtypes(described: Any, inputs: Sequence[ir.DType]) -> list[ir.DType]:
+    arguments = [dtype.type for dtype in inputs[: len(described.list_arguments())]]
+    return [np.dtype(dtype) for dtype in described.infer_type(arguments)[1]]
+
+
 class _Host:
     """Runs one node. Each call has its own `CustomOp`, which backward finds by a ticket, as it may have kept values."""
 
@@ -47,8 +52,8 @@ class _Host:
         wanted, shapes = described.infer_shape([list(shape) for shape in self.shapes])[:2]
         if list(map(list, wanted)) != self.shapes:
             raise ir.ShapeError(f"its infer_shape wants inputs of the shapes {wanted}")
-        dtypes = described.infer_type(list(self.dtypes))[1]
-        self.outputs = [ir.TensorType(tuple(map(int, x)), np.dtype(t)) for x, t in zip(shapes, dtypes, strict=True)]
+        dtypes = _result_dtypes(described, [x.dtype for x in inputs])
+        self.outputs = [ir.TensorType(tuple(map(int, x)), t) for x, t in zip(shapes, dtypes, strict=True)]
         self._tickets = itertools.count()
         self._waiting: dict[int, Any] = {}
         self._latest: dict[int, Any] = {}
@@ -98,6 +103,7 @@ class _Host:
     used_inputs=_input_names,
     outputs=lambda attrs: len(_describe(attrs).list_outputs()),
     input_shapes=_input_shapes,
+    result_dtypes=lambda attrs, dtypes: _result_dtypes(_describe(attrs), dtypes),
 )
 def custom(*inputs: Tensor, op_type: str, context: Context, **arguments: str) -> Sequence[Tensor]:
     """Run the operator that `operator.register(op_type)` named. Other keywords reach its constructor as strings."""

@@ -56,7 +56,12 @@ def _mixed(samples: Tensor, weight: Tensor, bias: Tensor | None, filters: int, g
     )
 
 
-@operator("_contrib_DeformableConvolution", used_inputs=_inputs("data", "offset"), input_shapes=_parameter_shapes)
+@operator(
+    "_contrib_DeformableConvolution",
+    used_inputs=_inputs("data", "offset"),
+    input_shapes=_parameter_shapes,
+    in_float32=True,
+)
 def deformable_convolution(
     data: Tensor,
     offset: Tensor,
@@ -89,6 +94,7 @@ def deformable_convolution(
     "_contrib_ModulatedDeformableConvolution",
     used_inputs=_inputs("data", "offset", "mask"),
     input_shapes=_parameter_shapes,
+    in_float32=True,
 )
 def modulated_deformable_convolution(
     data: Tensor,

@@ -14,6 +14,11 @@ def widened(x: Tensor) -> Tensor:
     return x.astype(np.promote_types(x.dtype, "float32"))
 
 
+def summable(x: Tensor) -> Tensor:
+    """`x` in a type to add up in: at least float32 for floats, and int64 for the rest."""
+    return widened(x) if x.dtype.kind == "f" else x.astype("int64")
+
+
 def in_floats(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
     """`function` of the widened operands, in the type that they share."""
     same_dtype(*operands)

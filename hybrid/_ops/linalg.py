@@ -18,7 +18,7 @@ Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 def _linalg(function: Definition, outputs: int = 1) -> Definition:
     name = function.__name__
-    return operator(f"_linalg_{name}", aliases=[f"linalg_{name}"], outputs=outputs)(function)
+    return operator(f"_linalg_{name}", aliases=[f"linalg_{name}"], outputs=outputs, in_float32=True)(function)
 
 
 def _with_two_outputs(function: Definition) -> Definition:
@@ -223,9 +223,9 @@ def gelqf(A: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _eigenvectors(matrix: Array) -> tuple[Array, Array]:
-    # LAPACK raises for NaN, and has no float16.
+    # LAPACK raises for NaN.
     finite = np.asarray(np.isfinite(matrix).all((-1, -2), keepdims=True))
-    values, columns = np.linalg.eigh(np.where(finite, matrix, 0).astype(np.promote_types(matrix.dtype, "float32")))
+    values, columns = np.linalg.eigh(np.where(finite, matrix, 0))
     rows = columns.swapaxes(-1, -2)
     if rows.size:
         rows = rows * np.sign(np.take_along_axis(rows, abs(rows).argmax(-1, keepdims=True), -1))

@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, integers
 from hybrid._ops.attributes import Count, Hint
 from hybrid._ops.creation import FLOAT32, Extent, Extents
 from hybrid._ops.formulas import as_index
@@ -142,6 +142,13 @@ def index_copy(old_tensor: Tensor, index_vector: Tensor, new_tensor: Tensor) -> 
     return _assign_rows(old_tensor, _within(index_vector, old_tensor.shape[0], "clip"), new_tensor)
 
 
+def _closed(shape: Shape) -> Shape:
+    """`shape`, where an open first extent stands for as many positions as float32 can count."""
+    if shape and shape[0] < 0:
+        return (max(2**24 // max(math.prod(shape[1:]), 1), 1), *shape[1:])
+    return shape
+
+
 @operator("_ravel_multi_index", aliases=["ravel_multi_index"])
 def ravel_multi_index(data: Tensor, *, shape: tuple[int, ...]) -> Tensor:
     """The flat position in `shape` for each column of coordinates."""
@@ -150,7 +157,7 @@ def ravel_multi_index(data: Tensor, *, shape: tuple[int, ...]) -> Tensor:
     flat = ir.constant(0, "int64")
     for axis, extent in enumerate(shape):
         flat = flat * extent + as_index(data[axis])
-    return flat.reshape(flat.shape or (1,)).astype(data.dtype)
+    return flat.reshape(flat.shape or (1,)).astype(integers.index_dtype(data.dtype, math.prod(_closed(shape)) - 1))
 
 
 @operator("_unravel_index", aliases=["unravel_index"])
@@ -160,4 +167,6 @@ def unravel_index(data: Tensor, *, shape: tuple[int, ...]) -> Tensor:
         raise ir.ShapeError(f"shape {shape} must have positive extents")
     quotients = [as_index(data) / math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     coordinates = [x % extent if extent > 0 else x for x, extent in zip(quotients, shape, strict=True)]
-    return ir.stack(coordinates).astype(data.dtype)
+    # No coordinate is above its position, so only a float can fail to hold it.
+    last = min(max(_closed(shape)) - 1, ir.highest(data.dtype))
+    return ir.stack(coordinates).astype(integers.index_dtype(data.dtype, last))

@@ -101,7 +101,8 @@ def _regression(name: str, summary: str, link: Callable[[Tensor], Tensor], slope
     def definition(data: Tensor, label: Tensor, *, grad_scale: float = 1) -> Tensor:
         def gradient(grad: Tensor, result: Tensor, data: Tensor, label: Tensor) -> ir.Gradients:
             error = slope(result - label.reshape(data.shape).astype(data.dtype))
-            return error * (grad_scale / max(math.prod(data.shape[1:]), 1)), None
+            share = grad_scale / max(math.prod(data.shape[1:]), 1)
+            return formulas.in_floats(lambda x: x * share, error), None
 
         return ir.with_gradient(formulas.in_floats(link, data), gradient, data, label)
 
@@ -116,7 +117,7 @@ _regression(
 )
 
 
-@operator("MakeLoss", input_shapes=all_alike)
+@operator("MakeLoss", input_shapes=all_alike, in_float32=True)
 def make_scaled_loss(
     data: Tensor, *, grad_scale: float = 1, valid_thresh: float = 0, normalization: Normalization = "null"
 ) -> Tensor:

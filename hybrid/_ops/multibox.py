@@ -6,9 +6,10 @@ from typing import Annotated
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops import boxes, formulas
+from hybrid._ops import boxes, formulas, integers
 from hybrid._ops.attributes import Floats, Range
-from hybrid._ops.registry import operator
+from hybrid._ops.registry import Attrs, operator
+from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Tensor
 
 _VARIANCES = (0.1, 0.1, 0.2, 0.2)
@@ -48,7 +49,7 @@ def multibox_prior(
     return (anchors.clip(0, 1) if clip else anchors).astype(data.dtype)
 
 
-@operator("_contrib_MultiBoxTarget", outputs=3)
+@operator("_contrib_MultiBoxTarget", outputs=3, in_float32=True)
 def multibox_target(
     anchor: Tensor,
     label: Tensor,
@@ -84,7 +85,7 @@ def multibox_target(
     if negative_mining_ratio > 0:
         negative = negative & (best < negative_mining_thresh)
         wanted = (positive.astype("float32").sum(1, keepdims=True) * negative_mining_ratio).astype("int64")
-        rank = ir.ArgSort()(boxes.ranking(-formulas.softmax(cls_pred, 1)[:, 0], negative))
+        rank = ir.ArgSort()(boxes.ranking(-formulas.softmax(formulas.widened(cls_pred), 1)[:, 0], negative))
         negative = negative & (rank < ir.maximum(wanted, minimum_negative_samples))
     mask = positive.expand_dims(-1).broadcast_to((batch, count, 4))
     offsets = ir.where(mask, boxes.offsets(anchor, matched[..., 1:5]) / _variances(variances, anchor), 0)
@@ -92,7 +93,12 @@ def multibox_target(
     return [ir.stop_gradient(x) for x in (formulas.rows(offsets), formulas.rows(mask.astype(anchor.dtype)), classes)]
 
 
-@operator("_contrib_MultiBoxDetection")
+def _detection_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    scores = inputs[0] or (0, 0, 0)
+    return {"loc_pred": (scores[0], scores[2] * 4), "anchor": (1, scores[2], 4)}
+
+
+@operator("_contrib_MultiBoxDetection", input_shapes=_detection_shapes)
 def multibox_detection(
     cls_prob: Tensor,
     loc_pred: Tensor,
@@ -128,4 +134,5 @@ def multibox_detection(
         entrants = valid & (ir.iota(count) < (nms_topk if nms_topk > 0 else count))
         kinds = ir.where(ir.Suppress(below)(corners, groups, entrants), kinds, -1)
     rows = ir.concat([kinds.expand_dims(-1), scores.expand_dims(-1), corners], -1)
-    return ir.stop_gradient(ir.where(valid.expand_dims(-1), rows, -1).astype(cls_prob.dtype))
+    dtype = integers.index_dtype(cls_prob.dtype, classes - 2, -1)
+    return ir.stop_gradient(ir.where(valid.expand_dims(-1), rows, -1).astype(dtype))

@@ -94,7 +94,9 @@ def batch_norm(
         axes = tuple(other for other in range(x.ndim) if other != axis)
         mean, variance = _moments(x, axes)
         for state, old, new in (moving_mean, old_mean, mean), (moving_var, old_variance, variance):
-            context.update(state, old * momentum + new.reshape(old.shape).astype(old.dtype) * (1 - momentum))
+            wide = widened(old)
+            moved = wide * momentum + new.reshape(old.shape).astype(wide.dtype) * (1 - momentum)
+            context.update(state, moved.astype(old.dtype))
         scale = 1 / ir.sqrt(variance + eps)
         rule = _batch_gradient(axes, x.size // x.shape[axis])
         result = ir.with_gradient((x - mean) * (gain * scale) + shift, rule, x, gain, shift, mean, scale)

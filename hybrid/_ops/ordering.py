@@ -3,7 +3,7 @@
 from typing import Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, integers
 from hybrid._ops.creation import FLOAT32
 from hybrid._ops.registry import operator
 from hybrid_ir import DType, Tensor
@@ -23,9 +23,10 @@ def sort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> Tens
 
 
 @operator()
-def argsort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtype: DType = FLOAT32) -> Tensor:
-    """The positions that put the elements in order along `axis`. None flattens the array."""
-    return _order(data, axis, is_ascend)[2].astype(dtype)
+def argsort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtype: DType | None = None) -> Tensor:
+    """The positions that put the elements in order along `axis`, by default as floats. None flattens the array."""
+    data, axis, order = _order(data, axis, is_ascend)
+    return order.astype(integers.index_dtype(FLOAT32, data.shape[axis] - 1, named=dtype))
 
 
 @operator(outputs=lambda attrs: 2 if attrs["ret_typ"] == "both" else 1)
@@ -36,7 +37,7 @@ def topk(
     k: int = 1,
     ret_typ: Literal["value", "indices", "mask", "both"] = "indices",
     is_ascend: bool = False,
-    dtype: DType = FLOAT32,
+    dtype: DType | None = None,
 ) -> list[Tensor]:
     """The `k` largest or smallest elements along `axis`, their positions, both, or a mask. A `k` below 1 takes all."""
     source, axis, order = _order(data, axis, is_ascend)
@@ -45,5 +46,8 @@ def topk(
     order = order.slice_axis(axis, 0, k if k > 0 else None)
     if ret_typ == "mask":
         return [formulas.scatter(source.shape, order, ir.full(order.shape, 1, data.dtype), axis).reshape(data.shape)]
-    values, indices = formulas.gather(source, order, axis), order.astype(dtype)
-    return {"value": [values], "indices": [indices], "both": [values, indices]}[ret_typ]
+    values = formulas.gather(source, order, axis)
+    if ret_typ == "value":
+        return [values]
+    indices = order.astype(integers.index_dtype(FLOAT32, source.shape[axis] - 1, named=dtype))
+    return [values, indices] if ret_typ == "both" else [indices]

@@ -61,11 +61,12 @@ def pooling(
     formulas.require_rank("data", data, 3, 5)
     channels = channel_axis(layout, data)
     source = data.moveaxis(channels, 1)
-    source = source if pool_type == "max" else formulas.widened(source)
-    if pool_type == "lp":
+    if pool_type in ("avg", "sum"):
+        source = formulas.summable(source)
+    elif pool_type == "lp":
         if p_value is None:
             raise ir.ShapeError("the pool_type 'lp' needs p_value")
-        source = source**p_value
+        source = formulas.widened(source) ** p_value
     extents = source.shape[2:]
     if global_pool:
         windows = source.reshape(source.shape[:2] + (1,) * len(extents) + extents)

@@ -105,7 +105,7 @@ def _attend(attention: Tensor, values: Tensor) -> Tensor:
     return mixed.reshape((*mixed.shape[:2], mixed.shape[2] * mixed.shape[3]))
 
 
-@operator("_contrib_interleaved_matmul_selfatt_qk")
+@operator("_contrib_interleaved_matmul_selfatt_qk", in_float32=True)
 def self_attention_scores(queries_keys_values: Tensor, *, heads: Count) -> Tensor:
     """Scaled attention scores from `(steps, batch, heads * 3 * width)`."""
     return _scores(*_heads(queries_keys_values, heads, 3)[:2])
@@ -117,7 +117,7 @@ def self_attention_values(queries_keys_values: Tensor, attention: Tensor, *, hea
     return _attend(attention, _heads(queries_keys_values, heads, 3)[2])
 
 
-@operator("_contrib_interleaved_matmul_encdec_qk")
+@operator("_contrib_interleaved_matmul_encdec_qk", in_float32=True)
 def cross_attention_scores(queries: Tensor, keys_values: Tensor, *, heads: Count) -> Tensor:
     """Scaled attention scores of `queries` over `(steps, batch, heads * 2 * width)`."""
     return _scores(_heads(queries, heads, 1)[0], _heads(keys_values, heads, 2)[0])

@@ -4,7 +4,7 @@ import math
 from typing import Annotated
 
 import hybrid_ir as ir
-from hybrid._ops import boxes, formulas
+from hybrid._ops import boxes, formulas, integers
 from hybrid._ops.attributes import Count, Floats, Range
 from hybrid._ops.registry import Attrs, operator
 from hybrid_ir import Tensor
@@ -47,6 +47,9 @@ def proposals(
     A row of `im_info` is an image's height, width and scale. Too few survivors repeat to fill `rpn_post_nms_top_n`.
     """
     formulas.require_rank("cls_prob", cls_prob, 4, 4)
+    formulas.same_dtype(cls_prob, bbox_pred, im_info)
+    result_dtype = integers.index_dtype(cls_prob.dtype, cls_prob.shape[0] - 1)
+    cls_prob, bbox_pred, im_info = map(formulas.widened, (cls_prob, bbox_pred, im_info))
     (batch, _, height, width), kinds, dtype = cls_prob.shape, len(scales) * len(ratios), cls_prob.dtype
     if not kinds * height * width:
         raise ir.ShapeError("it needs pixels, a scale and a ratio")
@@ -71,11 +74,11 @@ def proposals(
     scores = formulas.rows(ir.where(small[..., 0] | in_padding, -1, cls_prob[:, kinds:].moveaxis(1, -1)))
     order = ir.ArgSort(descending=True)(scores)[:, : rpn_pre_nms_top_n if rpn_pre_nms_top_n > 0 else None]
     ranked = boxes.rows_at(corners.reshape((*scores.shape, 4)), order)
-    exclusive = formulas.widened(ranked + ir.constant([0, 0, 1, 1], dtype))
+    exclusive = ranked + ir.constant([0, 0, 1, 1], dtype)
     kept = ir.Suppress(threshold)(exclusive, ir.full(order.shape, 0, "int32"), ir.full(order.shape, True, "bool"))
     turns = ir.iota((1, rpn_post_nms_top_n)) % kept.astype("int64").sum(1, keepdims=True)
     chosen = formulas.gather(ir.ArgSort(descending=True)(kept.astype("float32")), turns, 1)
     numbers = ir.iota((batch, 1, 1), dtype).broadcast_to((*chosen.shape, 1))
     regions = ir.concat([numbers, boxes.rows_at(ranked, chosen)], 2)
     results = [regions, formulas.gather(formulas.gather(scores, order, 1), chosen, 1)]
-    return [ir.stop_gradient(formulas.rows(result, 2)) for result in results[: 1 + output_score]]
+    return [ir.stop_gradient(formulas.rows(result, 2).astype(result_dtype)) for result in results[: 1 + output_score]]

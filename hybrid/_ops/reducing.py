@@ -1,10 +1,11 @@
 """Sums, extremes and other summaries along axes."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, integers
 from hybrid._ops.attributes import Count, Floats, Ints
 from hybrid._ops.registry import operator
 from hybrid_ir import DType, Tensor
@@ -42,13 +43,21 @@ def _without_nan(x: Tensor, fill: float) -> Tensor:
     return ir.where(ir.equal(x, x), x, fill)
 
 
+def _mean(x: Tensor, axes: Ints) -> Tensor:
+    return integers.mean(x, axes) if x.dtype == "int64" else x.mean(axes, True)
+
+
+def _product(x: Tensor, axes: Ints) -> Tensor:
+    return formulas.summable(x).prod(axes, True).astype(x.dtype)
+
+
 _register("sum", "The sum", lambda x, axes: x.sum(axes, True), ["sum_axis"])
-_register("mean", "The mean", lambda x, axes: x.mean(axes, True))
-_register("prod", "The product", lambda x, axes: x.prod(axes, True))
+_register("mean", "The mean", _mean)
+_register("prod", "The product", _product)
 _register("max", "The largest element", lambda x, axes: x.max(axes, True), ["max_axis"])
 _register("min", "The smallest element", lambda x, axes: x.min(axes, True), ["min_axis"])
 _register("nansum", "The sum of what is not NaN", lambda x, axes: _without_nan(x, 0).sum(axes, True))
-_register("nanprod", "The product of what is not NaN", lambda x, axes: _without_nan(x, 1).prod(axes, True))
+_register("nanprod", "The product of what is not NaN", lambda x, axes: _product(_without_nan(x, 1), axes))
 
 
 def _length(x: Tensor, axes: Ints) -> Tensor:
@@ -67,8 +76,8 @@ def norm(
     keepdims: bool = False,
 ) -> Tensor:
     """The L1 or L2 norm along `axis`, by default over all elements."""
-    axes, wide = _axes(data, axis), formulas.widened(data)
-    value = abs(wide).sum(axes, True) if ord == 1 else _length(wide, axes)
+    axes = _axes(data, axis)
+    value = abs(formulas.summable(data)).sum(axes, True) if ord == 1 else _length(formulas.widened(data), axes)
     return _shaped(value, axes, keepdims).astype(out_dtype or data.dtype)
 
 
@@ -84,8 +93,14 @@ def multi_sum_sq(*data: Tensor, num_arrays: int) -> Tensor:
 def moments(data: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> list[Tensor]:
     """The mean and the variance along `axes`."""
     axes, wide = _axes(data, axes), formulas.widened(data)
-    mean = wide.mean(axes, True)
-    return [_shaped(x, axes, keepdims).astype(data.dtype) for x in (mean, ((wide - mean) ** 2).mean(axes, True))]
+    if data.dtype.kind in "iu":
+        mean = _mean(data, axes)
+        wide = integers.difference(data, mean)
+        centred = wide - wide.mean(axes, True)
+    else:
+        mean = wide.mean(axes, True)
+        centred = wide - mean
+    return [_shaped(x, axes, keepdims).astype(data.dtype) for x in (mean, (centred**2).mean(axes, True))]
 
 
 @operator("_np_cumsum", aliases=["cumsum"])
@@ -101,18 +116,19 @@ def _position_of(extreme: str, data: Tensor, axis: int | None, keepdims: bool) -
     axes = ir.normalize_axes(axis, data.ndim)
     _require_elements(data, axes)
     found = ir.first_position(data, ir.reduce(extreme, data, axes, True), axes)
-    return _shaped(found, axes, keepdims).astype(data.dtype)
+    last = math.prod(data.shape[axis] for axis in axes) - 1
+    return _shaped(found, axes, keepdims).astype(integers.index_dtype(data.dtype, last))
 
 
 @operator()
 def argmax(data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The first position of the largest element along `axis`, in the dtype of `data`."""
+    """The first position of the largest element along `axis`, in the dtype of `data` if that can hold it."""
     return _position_of("max", data, axis, keepdims)
 
 
 @operator()
 def argmin(data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The first position of the smallest element along `axis`, in the dtype of `data`."""
+    """The first position of the smallest element along `axis`, in the dtype of `data` if that can hold it."""
     return _position_of("min", data, axis, keepdims)
 
 
@@ -129,12 +145,12 @@ def histogram(
     """The int64 counts of the elements between the edges `bins`, or in equal bins over `range`, and the edges."""
     if bins is not None:
         formulas.require_rank("bins", bins, 1, 1)
-        edges = bins.astype("float64")
+        edges = bins.astype("float64" if "f" in (data.dtype.kind, bins.dtype.kind) else "int64")
     elif bin_cnt and range and len(range) == 2 and range[0] < range[1]:
         edges = ir.iota(bin_cnt + 1, "float64") * (range[1] - range[0]) / bin_cnt + range[0]
     else:
         raise ir.ShapeError(f"range must be two rising numbers, not {range}")
-    values, low, high = data.astype("float64").reshape((1, data.size)), edges[:-1, None], edges[1:, None]
+    values, low, high = data.astype(edges.dtype).reshape((1, data.size)), edges[:-1, None], edges[1:, None]
     closed = ir.equal(ir.iota(high.shape), high.size - 1)
     inside = (values >= low) & ((values < high) | (closed & ir.equal(values, high)))
     return [inside.astype("int64").sum(1), edges.astype(data.dtype)]

@@ -65,7 +65,7 @@ class _Bins(NamedTuple):
         return ir.where(number < samples, shares / samples, 0).sum(3)
 
 
-@operator("_contrib_ROIAlign")
+@operator("_contrib_ROIAlign", in_float32=True)
 def roi_align(
     data: Tensor,
     rois: Tensor,
@@ -110,7 +110,7 @@ def roi_align(
     return _without_strays(pooled, data, rois)
 
 
-@operator("ROIPooling")
+@operator("ROIPooling", in_float32=True)
 def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Size, spatial_scale: float) -> Tensor:
     """The maximum over each of a grid of bins in each region, whose edges round to pixels. An empty bin gives 0."""
     _check(data, rois, pooled_size)
@@ -131,7 +131,7 @@ def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Size, spatial_scale:
     return _without_strays(_each_region(pool, data, rois, rows, columns), data, rois)
 
 
-@operator("_contrib_PSROIPooling")
+@operator("_contrib_PSROIPooling", in_float32=True)
 def position_sensitive_pooling(
     data: Tensor,
     rois: Tensor,

@@ -62,7 +62,11 @@ class Operator:
     used_inputs: Callable[[Attrs], Sequence[str]] | None = None
     auxiliary: Sequence[str] = ()
     input_shapes: ShapeRule | None = None
+    # Only for an operator that cannot be traced on trial shapes: its results' dtypes, given the inputs'.
+    result_dtypes: Callable[[Attrs, Sequence[ir.DType]], Sequence[ir.DType]] | None = None
     attribute_aliases: Mapping[str, str] = field(default_factory=dict)
+    # Whether float16 inputs are computed in float32, because sums or positions arise on the way to the results.
+    in_float32: bool = False
 
     def __post_init__(self) -> None:
         parameters = inspect.signature(self.function).parameters.values()
@@ -112,6 +116,9 @@ class Operator:
         if len(inputs) < max(len(names), self.variadic) or (len(inputs) > len(names) and not self.variadic):
             raise MXNetError(f"{self.name} takes the inputs ({', '.join(names)}), but got {len(inputs)}")
         keywords = {**self.defaults, **attrs, **({"context": context} if self.takes_context else {})}
+        widens = self.in_float32 and all(x.dtype == "float16" for x in inputs)
+        if widens:
+            inputs = [x.astype("float32") for x in inputs]
         try:
             if self.variadic:
                 results = self.function(*inputs, **keywords)
@@ -120,8 +127,11 @@ class Operator:
         except ir.ShapeError as error:
             shapes = " and ".join(str(tensor.shape) for tensor in inputs)
             raise MXNetError(f"{self.name}{f' on {shapes}' if inputs else ''}: {error}") from None
+        results = [results] if isinstance(results, Tensor) else results
+        if widens:
+            results = [x.astype("float16") for x in results]
         # An array has at least one axis.
-        return [x if x.ndim else x.reshape((1,)) for x in ([results] if isinstance(results, Tensor) else results)]
+        return [x if x.ndim else x.reshape((1,)) for x in results]
 
 
 def register(definition: Operator) -> None:

@@ -38,6 +38,7 @@ def _repeated(data: Tensor, height: int, width: int) -> Tensor:
     "UpSampling",
     used_inputs=lambda attrs: ("data", "weight") if attrs["sample_type"] == "bilinear" else (),
     input_shapes=_upsampling_weight,
+    in_float32=True,
 )
 def upsampling(
     *inputs: Tensor,
@@ -144,7 +145,7 @@ def interpolated(data: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return functools.reduce(Tensor.__add__, corners)
 
 
-@operator("BilinearSampler")
+@operator("BilinearSampler", in_float32=True)
 def bilinear_sampler(data: Tensor, grid: Tensor, *, cudnn_off: Hint = None) -> Tensor:
     """Read `data` at the points `grid` `(batch, 2, height, width)`: x then y, from -1 to 1, with zeros outside."""
     formulas.require_rank("data", data, 4, 4)
@@ -156,7 +157,7 @@ def bilinear_sampler(data: Tensor, grid: Tensor, *, cudnn_off: Hint = None) -> T
     return found.reshape((batch, channels, *grid.shape[2:]))
 
 
-@operator("GridGenerator")
+@operator("GridGenerator", in_float32=True)
 def grid_generator(data: Tensor, *, transform_type: Literal["affine", "warp"], target_shape: Ints = (0, 0)) -> Tensor:
     """A grid for `BilinearSampler`, from affine matrices `(batch, 6)` or from a flow in pixels `(batch, 2, h, w)`."""
     if transform_type == "warp":
@@ -174,7 +175,11 @@ def grid_generator(data: Tensor, *, transform_type: Literal["affine", "warp"], t
     return matrix[:, :, 0] * (x * x_step - 1) + matrix[:, :, 1] * (y * y_step - 1) + matrix[:, :, 2]
 
 
-@operator("SpatialTransformer", input_shapes=lambda attrs, inputs, outputs: {"loc": ((inputs[0] or (0,))[0], 6)})
+@operator(
+    "SpatialTransformer",
+    input_shapes=lambda attrs, inputs, outputs: {"loc": ((inputs[0] or (0,))[0], 6)},
+    in_float32=True,
+)
 def spatial_transformer(
     data: Tensor,
     loc: Tensor,

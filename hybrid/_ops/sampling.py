@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, integers
 from hybrid._ops.attributes import Range
 from hybrid._ops.creation import FLOAT32, Extents
 from hybrid._ops.registry import Context, operator
@@ -171,6 +171,7 @@ def multinomial(
     totals = ir.CumulativeSum()(chances)
     level = ir.uniform(context.next_key(), (chances.shape[0], math.prod(shape)), chances.dtype) * totals[:, -1:]
     drawn = formulas.first_true(level[:, :, None] < totals[:, None], 2).squeeze(2)
+    dtype = integers.index_dtype(INT32, chances.shape[1] - 1, named=dtype)
     results = [drawn.astype(dtype), ir.log(formulas.gather(chances, drawn, 1)).astype(data.dtype)]
     return [result.reshape(data.shape[:-1] + shape or (1,)) for result in results[: 1 + get_prob]]
 

@@ -28,9 +28,13 @@ def _real(name: str, summary: str, function: Function | str) -> None:
     _register(name, summary, partial(formulas.in_floats, compute))
 
 
+def _rounded(function: Function) -> Function:
+    return lambda x: formulas.in_floats(function, x) if x.dtype.kind == "f" else x
+
+
 def _rounding(name: str, summary: str, function: Function | str) -> None:
     compute = partial(ir.elementwise, function) if isinstance(function, str) else function
-    _register(name, summary, lambda x: formulas.in_floats(compute, x) if x.dtype.kind == "f" else x)
+    _register(name, summary, _rounded(compute))
 
 
 def _in_float64(function: Function) -> Function:
@@ -123,7 +127,8 @@ def amp_multicast(*data: Tensor, num_outputs: int, cast_narrow: bool = False) ->
 @operator(input_shapes=all_alike)
 def clip(data: Tensor, *, a_min: float, a_max: float) -> Tensor:
     """Limit the elements to the range from `a_min` to `a_max`."""
-    return data.clip(max(a_min, ir.lowest(data.dtype)), min(a_max, ir.highest(data.dtype)))
+    low, high = (min(max(limit, ir.lowest(data.dtype)), ir.highest(data.dtype)) for limit in (a_min, a_max))
+    return data.clip(low, high)
 
 
 @operator(input_shapes=all_alike)
@@ -160,8 +165,12 @@ def gradient_multiplier(data: Tensor, *, scalar: float = 1, is_int: bool = True)
 
 
 def _straight_through(function: Function) -> Function:
-    return lambda x: ir.with_gradient(formulas.in_floats(function, x), lambda g, y, x: [g], x)
+    return lambda x: ir.with_gradient(function(x), lambda g, y, x: [g], x)
 
 
-_register("_contrib_round_ste", "`round`, with the gradient of a copy.", _straight_through(formulas.round_half_away))
-_register("_contrib_sign_ste", "`sign`, with the gradient of a copy.", _straight_through(ir.sign))
+_register(
+    "_contrib_round_ste", "`round`, with the gradient of a copy.", _straight_through(_rounded(formulas.round_half_away))
+)
+_register(
+    "_contrib_sign_ste", "`sign`, with the gradient of a copy.", _straight_through(partial(formulas.in_floats, ir.sign))
+)

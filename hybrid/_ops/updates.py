@@ -387,7 +387,7 @@ def lamb_update_phase1(
     )
 
 
-@operator()
+@operator(in_float32=True)
 def lamb_update_phase2(
     weight: Tensor,
     g: Tensor,

@@ -17,6 +17,8 @@ Names = Sequence[str] | None
 Subclass = TypeVar("Subclass", bound="type[EvalMetric]")
 
 _REGISTRY: dict[str, type[EvalMetric]] = {}
+# A Python float would take on the dtype of the first NumPy number added to it, which may be float16.
+_NO_TOTAL = numpy.float64(0)
 
 
 def listed(arrays: Any) -> Any:
@@ -34,6 +36,10 @@ def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool 
 def pairs(labels: Any, preds: Any) -> Iterator[tuple[Array, Array]]:
     for label, pred in zip(*check_label_shapes(listed(labels), listed(preds)), strict=True):
         yield numpy.asarray(label), numpy.asarray(pred)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, numpy.generic) else value
 
 
 def _name_values(names: Any, values: Any) -> list[tuple[str, Any]]:
@@ -75,12 +81,12 @@ class EvalMetric:
 
     def reset(self) -> None:
         self.num_inst: Any = 0
-        self.sum_metric: Any = 0.0
+        self.sum_metric: Any = _NO_TOTAL
         self.global_num_inst: Any = 0
-        self.global_sum_metric: Any = 0.0
+        self.global_sum_metric: Any = _NO_TOTAL
 
     def reset_local(self) -> None:
-        self.num_inst, self.sum_metric = 0, 0.0
+        self.num_inst, self.sum_metric = 0, _NO_TOTAL
 
     def get(self) -> tuple[Any, Any]:
         """The name and the value, which is NaN before the first update."""
@@ -98,9 +104,10 @@ class EvalMetric:
         return _name_values(*self.get_global())
 
     def _value(self, total: Any, count: Any) -> Any:
-        return total / count if count else math.nan
+        return _plain(total) / count if count else math.nan
 
     def _add(self, total: Any, count: Any) -> None:
+        count = _plain(count)
         self.sum_metric += total
         self.num_inst += count
         self.global_sum_metric += total

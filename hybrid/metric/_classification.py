@@ -64,7 +64,7 @@ class TopKAccuracy(EvalMetric):
         for label, pred in pairs(labels, preds):
             truth, scores = _rows(label, pred)
             kept = min(self.top_k, scores.shape[1])
-            best = np.argpartition(scores.astype("float32"), -kept)[:, -kept:]
+            best = np.argpartition(scores, -kept)[:, -kept:]
             self._add(int(np.count_nonzero(best == truth[:, None])), len(truth))
 
 

@@ -45,6 +45,9 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     if source.dtype.kind == "c" or source_array is None:
         raise TypeError(f"cannot make an NDArray of {source_array!r:.100}")
     data = memory.empty(source.shape, _dtype(dtype))
+    if data.dtype == "int64" and source.dtype == "float64" and isinstance(source_array, list | tuple):
+        # One float in the lists has made floats of all their numbers, which rounds the large integers.
+        source = np.array(source_array, "int64") if (abs(source) >= 2**53).any() else source
     with np.errstate(all="ignore"):
         data[...] = source
     return NDArray(data, context)
@@ -136,7 +139,8 @@ def histogram(
 ) -> tuple[NDArray, NDArray]:
     """The int64 counts of the elements in equal `bins` over `range`, or between given edges, and the edges."""
     counts, edges = np.histogram(a._data, bins._data if isinstance(bins, NDArray) else bins, range)
-    return array(counts, a.context, "int64"), array(edges, a.context, a.dtype if a._data.dtype.kind == "f" else None)
+    keeps_dtype = a._data.dtype.kind == "f" or edges.dtype == a._data.dtype
+    return array(counts, a.context, "int64"), array(edges, a.context, a.dtype if keeps_dtype else None)
 
 
 def waitall() -> None:

@@ -45,10 +45,14 @@ def read(source: NDArray, key: Key) -> NDArray:
 
 def _spread(picked: NDArray, key: Key, shape: Shape) -> NDArray:
     """The adjoint of `read`: zeros of `shape`, with `picked` added at `key`."""
-    whole = np.zeros(shape, picked.dtype)
     if _is_advanced(key):
-        np.add.at(whole, key, picked._data)
+        # A float16 total stops growing at 2048 times the size of its terms.
+        totals = np.zeros(shape, "float32" if picked.dtype == np.float16 else picked.dtype)
+        np.add.at(totals, key, picked._data.astype(totals.dtype, copy=False))
+        with np.errstate(over="ignore"):
+            whole = totals.astype(picked.dtype, copy=False)
     else:
+        whole = np.zeros(shape, picked.dtype)
         whole[key] = picked._data
     return tape.record_linear("indexing", picked, arrays.NDArray(whole, picked._context), lambda seed: read(seed, key))
 

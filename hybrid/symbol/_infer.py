@@ -1,22 +1,24 @@
 """Shapes and dtypes of a symbolic graph: forwards through the operators, and backwards by their rules."""
 
+import contextlib
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-
-import numpy as np
 
 import hybrid_ir as ir
 from hybrid._files import printable
 from hybrid._ops import Context
+from hybrid._ops.creation import FLOAT32 as FLOAT32
+from hybrid._ops.creation import steps
 from hybrid.base import MXNetError
 from hybrid.symbol._annotations import declared_dtype, declared_shape
-from hybrid.symbol._node import Entry, Node, as_created
+from hybrid.symbol._dtypes import input_dtype, propagate
+from hybrid.symbol._node import Entry, Node, as_created, variables
 from hybrid.symbol._origin import locate
 from hybrid.symbol._spelling import SAME_SHAPE
 from hybrid_ir import DType, Shape, TensorType
 
-FLOAT32 = np.dtype("float32")
 # Stand-ins for an unknown extent. They divide by most things, and are unlike any extent of a real network.
 _TRIALS = (840 * 11, 840 * 13)
 
@@ -24,6 +26,9 @@ _TRIALS = (840 * 11, 840 * 13)
 def apply(node: Node, operands: Sequence[ir.Tensor], context: Context, shape: Shape | None = None) -> list[ir.Tensor]:
     """Trace one node. `shape` is what inference found for a source whose own shape is open."""
     assert node.op
+    if shape and _open_range(node):
+        given = {**node.op.defaults, **node.attrs}
+        return [steps(math.prod(shape), given["start"], given["step"], given["repeat"], given["dtype"]).reshape(shape)]
     attrs = {**node.attrs, "shape": shape} if shape and open_shape(node) else node.attrs
     try:
         results = node.op.apply(operands, attrs, context)
@@ -35,7 +40,11 @@ def apply(node: Node, operands: Sequence[ir.Tensor], context: Context, shape: Sh
 
 def open_shape(node: Node) -> bool:
     """Whether the node is a source such as `zeros((0, 4))`, whose 0 stands for what its consumer needs."""
-    return not node.inputs and 0 in (node.attrs.get("shape") or ())
+    return not node.inputs and (0 in (node.attrs.get("shape") or ()) or _open_range(node))
+
+
+def _open_range(node: Node) -> bool:
+    return bool(node.attrs.get("infer_range")) and node.attrs.get("stop") is None
 
 
 def _located(error: MXNetError, node: Node) -> MXNetError:
@@ -102,7 +111,7 @@ class Solver:
             self._consumers[source].append(node)
         if open_shape(node):
             self.dtypes[Entry(node)] = node.attrs.get("dtype") or FLOAT32
-            self._refine(Entry(node), node.attrs["shape"])
+            self._refine(Entry(node), node.attrs.get("shape"))
         elif node.op is None and not node.like:
             self._declare(node)
         elif self._missing[node]:
@@ -150,14 +159,14 @@ class Solver:
         else:
             for entry in node.inputs:
                 if entry not in self.dtypes:
-                    self.dtypes[entry] = input_dtype(node, self.dtypes)
+                    self.dtypes[entry] = input_dtype(node, self.dtypes) or FLOAT32
             types = self._trace(node, [self.shapes[entry] for entry in node.inputs])
         for entry, (shape, dtype) in zip(node.outputs, types, strict=True):
             self.dtypes[entry] = dtype
             self._finish(entry, shape)
 
     def _trace(self, node: Node, shapes: Sequence[Shape]) -> list[TensorType]:
-        dtypes = [self.dtypes.get(entry) or input_dtype(node, self.dtypes) for entry in node.inputs]
+        dtypes = [self.dtypes.get(entry) or input_dtype(node, self.dtypes) or FLOAT32 for entry in node.inputs]
         try:
             operands = list(map(ir.placeholder, shapes, dtypes))
         except ir.ShapeError as error:
@@ -222,46 +231,13 @@ def infer(heads: Sequence[Entry], shapes: Mapping[Node, Shape], dtypes: Mapping[
     return solver
 
 
-def input_dtype(node: Node, known: Mapping[Entry, DType]) -> DType:
-    """The dtype of an input that has none of its own: that of its neighbours."""
-    assert node.op
-    if node.op.name == "Embedding":
-        return node.attrs.get("dtype") or FLOAT32
-    dtypes = [known[entry] for entry in node.inputs if entry in known]
-    dtype = next((dtype for dtype in dtypes if dtype.kind == "f"), dtypes[0] if dtypes else FLOAT32)
-    return np.promote_types(dtype, FLOAT32) if node.op.auxiliary else dtype
-
-
 def infer_dtypes(heads: Sequence[Entry], given: Mapping[Node, DType], declared: bool = True) -> dict[Entry, DType]:
-    """Dtypes without shapes: an operator's inputs agree, and it keeps their dtype unless it is told another."""
-    nodes = as_created(heads)
-    own = {node: declared_dtype(node) for node in nodes if declared and node.op is None}
-    known = {Entry(node): dtype for node, dtype in {**own, **given}.items() if dtype is not None}
-    count = -1
-    while count != len(known):
-        count = len(known)
-        for node in (*nodes, *reversed(nodes)):
-            if node.op is None:
-                continue
-            told = _told_dtypes(node)
-            kept = [entry for entry, dtype in zip(node.outputs, told, strict=True) if dtype is None]
-            known.update({entry: dtype for entry, dtype in zip(node.outputs, told, strict=True) if dtype is not None})
-            if shared := next((known[entry] for entry in (*node.inputs, *kept) if entry in known), None):
-                for entry in (*node.inputs[:1], *kept):
-                    known.setdefault(entry, shared)
-                for entry in node.inputs:
-                    if entry not in known:
-                        known[entry] = input_dtype(node, known)
-    return known
-
-
-def _told_dtypes(node: Node) -> list[DType | None]:
-    """For each output, the dtype that it has whatever the inputs'."""
-    assert node.op
-    attrs = {**node.op.defaults, **node.attrs}
-    told = attrs.get("dtype") if isinstance(attrs.get("dtype"), np.dtype) else None
-    if node.op.name in ("shape_array", "size_array"):
-        return [np.dtype("int64")]
-    if node.op.name == "topk":
-        return [None, told] if node.width == 2 else [told if attrs["ret_typ"] == "indices" else None]
-    return [told or (FLOAT32 if not node.inputs or node.op.name == "_image_to_tensor" else None)] * node.width
+    """The dtypes that follow from those `given`, and from those that variables have `declared`. It needs no shapes."""
+    # What is known of shapes still counts, since the length of an axis decides which dtype holds its indices.
+    solver = Solver()
+    solver.dtypes.update({Entry(node): dtype for node, dtype in given.items()})
+    with contextlib.suppress(MXNetError):
+        solver.solve(heads)
+    own = {node: declared_dtype(node) for node in variables(heads) if declared}
+    known = {node: dtype for node, dtype in {**own, **given}.items() if dtype is not None}
+    return propagate(heads, known, solver.shapes)

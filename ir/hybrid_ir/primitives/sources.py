@@ -56,6 +56,8 @@ def placeholder(shape: Iterable[int], dtype: npt.DTypeLike) -> Tensor:
 
 def constant(value: Any, dtype: npt.DTypeLike | None = None) -> Tensor:
     """A number or a small table. Values convert to `dtype` as a C cast would."""
+    if isinstance(value, int) and dtype is not None and np.dtype(dtype).kind in "iu":
+        value %= 2**64  # NumPy refuses to wrap an integer of more bits
     with np.errstate(all="ignore"):
         array = np.asarray(value) if dtype is None else np.asarray(value).astype(dtype)
     return Constant(TensorType(array.shape, array.dtype), array.tobytes())()

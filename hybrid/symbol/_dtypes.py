@@ -1,0 +1,161 @@
+"""The dtypes of a symbolic graph whose shapes are unknown, by tracing each operator on shapes that it accepts."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._ops import Context
+from hybrid._ops.creation import FLOAT32
+from hybrid.base import MXNetError
+from hybrid.symbol._node import Entry, Node, Subgraph, as_created
+from hybrid_ir import DType, Shape
+
+# Stand-ins for an unknown dtype. A result that is the same for both does not depend on it.
+_TRIALS = (FLOAT32, np.dtype("float64"))
+_MAX_RANK = 6
+_BODY_INPUTS = ("cond_input_locs", "func_input_locs", "then_input_locs", "else_input_locs")
+
+
+def propagate(heads: Sequence[Entry], given: Mapping[Node, DType], shapes: Mapping[Entry, Shape]) -> dict[Entry, DType]:
+    """The dtypes that follow from those `given`, forwards and backwards. `shapes` may be partial, or missing."""
+    known = {Entry(node): dtype for node, dtype in given.items()}
+    nodes = [node for node in as_created(heads) if node.op]
+    # How many of a node's entries were unknown after its last visit. It has nothing to add until that falls.
+    left: dict[Node, int] = {}
+
+    def unknowns(node: Node) -> int:
+        return sum(entry not in known for entry in (*node.inputs, *node.outputs))
+
+    count = -1
+    while count != len(known):
+        count = len(known)
+        for node in (*nodes, *reversed(nodes)):
+            if unknowns(node) not in (0, left.get(node)):
+                if node.subgraphs:
+                    _through_bodies(node, known)
+                else:
+                    _through_operator(node, known, shapes)
+                left[node] = unknowns(node)
+    return known
+
+
+def input_dtype(node: Node, known: Mapping[Entry, DType]) -> DType | None:
+    """The dtype of an input that has none of its own: that of its neighbours, unless those are only indices."""
+    assert node.op
+    if node.op.name == "Embedding":
+        return node.attrs.get("dtype") or FLOAT32
+    dtypes = [known[entry] for entry in node.inputs if entry in known]
+    floats = [dtype for dtype in dtypes if dtype.kind == "f"]
+    if not dtypes:
+        return None
+    if node.op.auxiliary:
+        return np.promote_types((floats or dtypes)[0], FLOAT32)
+    if floats:
+        return floats[0]
+    return None if _traced(node, [known.get(entry, FLOAT32) for entry in node.inputs], {}) else dtypes[0]
+
+
+def _through_operator(node: Node, known: dict[Entry, DType], shapes: Mapping[Entry, Shape]) -> None:
+    assert node.op
+    if (neighbours := input_dtype(node, known)) is not None:
+        # An embedding's indices need not have the dtype of its weight.
+        for entry in node.inputs if any(entry in known for entry in node.inputs) else node.inputs[1:]:
+            known.setdefault(entry, neighbours)
+    unknown = [entry for entry in node.inputs if entry not in known]
+    if unknown and node.op.result_dtypes:
+        return  # the user's code is not asked about dtypes that nobody gave
+    trials = [
+        _results(node, [known.get(entry, trial) for entry in node.inputs], shapes)
+        for trial in (_TRIALS if unknown else _TRIALS[:1])
+    ]
+    if not all(trials):
+        return
+    for output, *found in zip(node.outputs, *trials, strict=True):
+        if len(set(found)) == 1:
+            known.setdefault(output, found[0])
+        elif tuple(found) == _TRIALS and output in known:
+            known[unknown[0]] = known[output]
+            _through_operator(node, known, shapes)
+            return
+
+
+def _results(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) -> Sequence[DType]:
+    """The dtypes of the outputs, or none if the operator refuses inputs of these `dtypes`."""
+    assert node.op
+    if node.op.result_dtypes:
+        return node.op.result_dtypes(node.attrs, dtypes)
+    if found := _traced(node, dtypes, shapes):
+        return found
+    if not dtypes:
+        return [node.attrs.get("dtype") or FLOAT32]  # a source whose shape is still open
+    if _traced(node, [FLOAT32] * len(dtypes), shapes):
+        return []
+    # It takes only very particular shapes, as a reshape does. All such operators keep the dtype of their data.
+    return [dtypes[0]] * node.width
+
+
+def _traced(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) -> Sequence[DType]:
+    """The dtypes of the outputs for the first trial shapes that fit, if any do."""
+    assert node.op
+    if node.op.result_dtypes or node.subgraphs:
+        return []
+    for trial in _trial_shapes(node, shapes):
+        try:
+            results = node.op.apply(list(map(ir.placeholder, trial, dtypes)), node.attrs, Context(False))
+        except (MXNetError, ir.ShapeError, IndexError):
+            continue
+        return [result.dtype for result in results]
+    return []
+
+
+def _trial_shapes(node: Node, shapes: Mapping[Entry, Shape]) -> Iterator[list[Shape]]:
+    """Shapes for the inputs: first what is known of them, then cubes whose sides come from the attributes."""
+    assert node.op
+    if all(entry in shapes for entry in node.inputs):
+        yield [tuple(extent or 1 for extent in shapes[entry]) for entry in node.inputs]
+    if not node.inputs:
+        return
+    attrs = {**node.op.defaults, **node.attrs}
+    counts = (len(value) if isinstance(value, tuple) else value for value in node.attrs.values())
+    sides = sorted({1, 2, *(count for count in counts if isinstance(count, int) and count > 0)})
+    cubes = ((side,) * rank for side, rank in itertools.product(sides, range(1, _MAX_RANK + 1)))
+    partial = [tuple(extent or 1 for extent in shapes[node.inputs[0]])] if node.inputs[0] in shapes else []
+    names = dict(enumerate(node.op.input_names(node.attrs)))
+    for first in itertools.chain(partial, cubes):
+        inputs = [first, *[None] * (len(node.inputs) - 1)]
+        try:
+            ruled = node.op.input_shapes(attrs, inputs, [None] * node.width) if node.op.input_shapes else {}
+        except (ir.ShapeError, IndexError, ZeroDivisionError):
+            continue
+        others = [ruled.get(at) or ruled.get(names.get(at)) for at in range(1, len(inputs))]
+        # An input that no rule covers is like the first, or has one element for each of its rows.
+        for usual in [first] if all(others) else [first, first[:-1] or (1,)]:
+            yield [first, *(tuple(extent or 1 for extent in shape or usual) for shape in others)]
+
+
+def _through_bodies(node: Node, known: dict[Entry, DType]) -> None:
+    for body, sources in _bodies(node):
+        pairs = [(Entry(variable), source) for variable, source in zip(body.variables, sources, strict=False)]
+        # Only the condition, which comes first, does not give the node's results.
+        if body is not node.subgraphs[0] or len(node.subgraphs) == 1:
+            pairs += zip(body.heads, node.outputs, strict=False)
+        given = {inner.node: known[outer] for inner, outer in pairs if outer in known and inner.node.op is None}
+        found = propagate(body.heads, given, {})
+        for inner, outer in pairs:
+            if inner in found:
+                known.setdefault(outer, found[inner])
+
+
+def _bodies(node: Node) -> Iterator[tuple[Subgraph, list[Entry]]]:
+    """Each body of a loop or a branch, with the input that feeds each of its variables."""
+    attrs = node.attrs
+    if "in_data_locs" in attrs:
+        variables = attrs["in_data_locs"] + attrs["in_state_locs"] + attrs["remain_locs"]
+        places = [sorted(range(len(variables)), key=variables.__getitem__)]
+    else:
+        places = [attrs[name] for name in _BODY_INPUTS if name in attrs]
+    for body, positions in zip(node.subgraphs, places, strict=False):
+        if all(at < len(node.inputs) for at in positions):
+            yield body, [node.inputs[at] for at in positions]
