@@ -48,6 +48,8 @@ def proposals(
     """
     formulas.require_rank("cls_prob", cls_prob, 4, 4)
     formulas.same_dtype(cls_prob, bbox_pred, im_info)
+    if cls_prob.dtype.kind != "f":
+        raise ir.ShapeError(f"it takes floats, not {cls_prob.dtype}")
     result_dtype = integers.index_dtype(cls_prob.dtype, cls_prob.shape[0] - 1)
     cls_prob, bbox_pred, im_info = map(formulas.widened, (cls_prob, bbox_pred, im_info))
     (batch, _, height, width), kinds, dtype = cls_prob.shape, len(scales) * len(ratios), cls_prob.dtype
