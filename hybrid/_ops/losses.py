@@ -104,7 +104,7 @@ def _regression(name: str, summary: str, link: Callable[[Tensor], Tensor], slope
             share = grad_scale / max(math.prod(data.shape[1:]), 1)
             return formulas.in_floats(lambda x: x * share, error), None
 
-        return ir.with_gradient(formulas.in_floats(link, data), gradient, data, label)
+        return ir.with_gradient(link(data), gradient, data, label)
 
     definition.__doc__ = summary
     operator(name, input_shapes=_target_shape)(definition)
@@ -113,7 +113,10 @@ def _regression(name: str, summary: str, link: Callable[[Tensor], Tensor], slope
 _regression("LinearRegressionOutput", "A copy with the gradient of the squared error.", lambda x: x, lambda e: e)
 _regression("MAERegressionOutput", "A copy with the gradient of the absolute error.", lambda x: x, ir.sign)
 _regression(
-    "LogisticRegressionOutput", "A sigmoid with the gradient of its cross-entropy.", formulas.sigmoid, lambda e: e
+    "LogisticRegressionOutput",
+    "A sigmoid with the gradient of its cross-entropy.",
+    lambda x: formulas.in_floats(formulas.sigmoid, x),
+    lambda e: e,
 )
 
 

@@ -143,7 +143,7 @@ def test_summaries_of_large_integers_are_exact(run):
             F.topk(x, ret_typ="value"),
             F.argmin(x),
             *F.moments(x),
-            F.contrib.round_ste(x)[:1],
+            F.LinearRegressionOutput(F.contrib.round_ste(x), x)[:1],
             F.contrib.allclose(x, x + 1, rtol=0),
             F.Pooling(x.reshape((1, 1, 3)), pool_type="avg", global_pool=True).reshape(-1),
             F._internal._histogram(x, edges)[0],
