@@ -101,9 +101,10 @@ def _regression(name: str, summary: str, link: Callable[[Tensor], Tensor], slope
     def definition(data: Tensor, label: Tensor, *, grad_scale: float = 1) -> Tensor:
         def gradient(grad: Tensor, result: Tensor, data: Tensor, label: Tensor) -> ir.Gradients:
             error = slope(result - label.reshape(data.shape).astype(data.dtype))
-            return error * (grad_scale / max(math.prod(data.shape[1:]), 1)), None
+            share = grad_scale / max(math.prod(data.shape[1:]), 1)
+            return formulas.in_floats(lambda x: x * share, error), None
 
-        return ir.with_gradient(formulas.in_floats(link, data), gradient, data, label)
+        return ir.with_gradient(link(data), gradient, data, label)
 
     definition.__doc__ = summary
     operator(name, input_shapes=_target_shape)(definition)
@@ -112,11 +113,14 @@ def _regression(name: str, summary: str, link: Callable[[Tensor], Tensor], slope
 _regression("LinearRegressionOutput", "A copy with the gradient of the squared error.", lambda x: x, lambda e: e)
 _regression("MAERegressionOutput", "A copy with the gradient of the absolute error.", lambda x: x, ir.sign)
 _regression(
-    "LogisticRegressionOutput", "A sigmoid with the gradient of its cross-entropy.", formulas.sigmoid, lambda e: e
+    "LogisticRegressionOutput",
+    "A sigmoid with the gradient of its cross-entropy.",
+    lambda x: formulas.in_floats(formulas.sigmoid, x),
+    lambda e: e,
 )
 
 
-@operator("MakeLoss", input_shapes=all_alike)
+@operator("MakeLoss", input_shapes=all_alike, in_float32=True)
 def make_scaled_loss(
     data: Tensor, *, grad_scale: float = 1, valid_thresh: float = 0, normalization: Normalization = "null"
 ) -> Tensor:
