@@ -66,11 +66,11 @@ def softmax_output(
         on, off = ir.like(1 - smooth_alpha, result), smooth_alpha / max(classes - 1, 1)
         error = result - ir.where(ir.equal(ir.iota((classes, 1)), index), on, off)
         counted = ir.not_equal(index, int(ignore_label))
-        error = ir.where(counted, error, 0) if use_ignore else error
         valid = ir.maximum(counted.astype(result.dtype).sum(), 1) if use_ignore else max(samples * places, 1)
         divisor: ir.Operand = {"null": places, "batch": samples * places}.get(normalization, valid)
         error = error * grad_scale / divisor
-        return error * grad if out_grad else error, None
+        error = error * grad if out_grad else error
+        return ir.where(counted, error, 0) if use_ignore else error, None
 
     result = ir.with_gradient(formulas.softmax(widened(scores), 1), gradient, widened(scores), label)
     return result.reshape(data.shape).astype(data.dtype)
@@ -173,6 +173,9 @@ def ctc_loss(
         label_lengths = formulas.first_true(ir.equal(ir.pad(label, [(0, 0), (0, 1)], padding), padding), 1)
     used = as_index(label_lengths).reshape((batch, 1)).clip(0, width)
     duration = ir.constant(steps) if data_lengths is None else as_index(data_lengths).reshape((batch, 1))
+    if data_lengths is not None:
+        # The recursion skips the padding, but its gradient of zero times a NaN there would be NaN.
+        data = ir.where(ir.iota((steps, 1, 1)) < duration, data, 0)
     # The states are the labels with a blank before, between and after them.
     paired = ir.stack([label, ir.full(label.shape, blank, "int64")], 2).reshape((batch, 2 * width))
     states = ir.pad(paired, [(0, 0), (1, 0)], blank)

@@ -186,6 +186,9 @@ def rnn(
     for (unit, name), part in zip(shapes, _unpacked(parameters, list(shapes.values())), strict=True):
         weights[unit][name] = part
     running = [] if sequence_length is None else [Tensor.__lt__(*steps_and_lengths(data, sequence_length, 0))]
+    if running:
+        # The weights' gradient is a product with every step's input, where zero times NaN would be NaN.
+        data = ir.where(running[0], data, 0)
     limits = _Limits(lstm_state_clip_min, lstm_state_clip_max, lstm_state_clip_nan)
     groups = 1 if context.training or projection_size or state_size % _GROUP else state_size // _GROUP
     finals = []

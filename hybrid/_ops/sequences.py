@@ -46,11 +46,12 @@ def sequence_mask(
 def sequence_last(
     data: Tensor, sequence_length: Tensor | None = None, *, use_sequence_length: bool = False, axis: Literal[0, 1] = 0
 ) -> Tensor:
-    """The last element of each sequence."""
+    """The last element of each sequence, or zeros for one of length 0."""
     formulas.require_rank("data", data, 2)
     if sequence_length is None:
         return ir.take(data, ir.constant(data.shape[axis] - 1), axis)
-    return formulas.gather(data, steps_and_lengths(data, sequence_length, axis)[1] - 1, axis).squeeze(axis)
+    _, length = steps_and_lengths(data, sequence_length, axis)
+    return ir.where(length > 0, formulas.gather(data, length - 1, axis), 0).squeeze(axis)
 
 
 @operator("SequenceReverse", used_inputs=_inputs, input_shapes=_length_shape)

@@ -18,7 +18,6 @@ both_ways = pytest.mark.parametrize("hybridized", [False, True])
         lambda F, table, index: F.take(table, index, mode="wrap"),
         lambda F, table, index: F.pick(table, index),
         lambda F, table, index: F.Embedding(index, table, input_dim=6, output_dim=3),
-        lambda F, table, index: F.SequenceLast(table.T, index, use_sequence_length=True),
     ],
 )
 def test_a_wild_index_reads_and_writes_only_the_table(lookup, hybridized):
@@ -29,6 +28,18 @@ def test_a_wild_index_reads_and_writes_only_the_table(lookup, hybridized):
     found.backward()
     assert np.isin(found.asnumpy(), table.asnumpy()).all()
     assert table.grad.sum() == found.size
+
+
+@both_ways
+def test_a_wild_length_is_that_of_a_whole_or_an_empty_sequence(hybridized):
+    steps, lengths = sample(3, 6), nd.array([-1e9, 3e9, 1e30, np.nan, np.inf, -np.inf])
+    steps.attach_grad()
+    with autograd.record():
+        last = Function(lambda F, x, n: F.SequenceLast(x, n, use_sequence_length=True), hybridized)(steps, lengths)
+    last.backward()
+    whole = np.array([0, 1, 1, 0, 1, 0])
+    assert_same(last, steps.asnumpy()[-1] * whole)
+    assert_same(steps.grad, np.outer([0, 0, 1], whole))
 
 
 @both_ways

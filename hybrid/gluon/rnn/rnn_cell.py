@@ -63,14 +63,31 @@ class RecurrentCell(Block):
         return _sequences.in_form(outputs, len(steps), axis, merge_outputs, valid_length), states
 
     def _run(self, steps: list[Any], states: list[Any], valid_length: Any) -> tuple[list[Any], list[Any]]:
-        outputs, history = [], []
+        if valid_length is not None:
+            return self._run_padded(steps, states, valid_length)
+        outputs = []
         for step in steps:
             output, states = self(step, states)
             outputs.append(output)
-            history.append(states)
-        if valid_length is not None:
-            F, stacked = _sequences.frontend(steps), (_sequences.joined(x, 0) for x in zip(*history, strict=True))
-            states = [F.SequenceLast(values, valid_length, use_sequence_length=True) for values in stacked]
+        return outputs, states
+
+    def _run_padded(self, steps: list[Any], states: list[Any], valid_length: Any) -> tuple[list[Any], list[Any]]:
+        """Steps past the end get a gradient of zero, which stays zero only if they compute finite values.
+
+        So an ended sequence keeps its states, and is fed its first step again: zeros need not suit every cell.
+        """
+        F, outputs = _sequences.frontend(steps), []
+        filler = F.zeros_like(steps[0])
+        for time, step in enumerate(steps):
+            running = valid_length >= time + 1
+            step = F.where(running, step, filler)
+            output, advanced = self(step, states)
+            if time == 0:
+                filler = step
+                # A first state may be one row for the whole batch.
+                states = [old + F.zeros_like(new) for old, new in zip(states, advanced, strict=True)]
+            states = [F.where(running, new, old) for old, new in zip(states, advanced, strict=True)]
+            outputs.append(output)
         return outputs, states
 
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
