@@ -48,10 +48,10 @@ BINARY = {
 }
 
 _METHODS = """abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes
-broadcast_like broadcast_to cbrt ceil clip cos cosh degrees depth_to_space diag exp expand_dims expm1 fix flatten flip
+cbrt ceil clip cos cosh degrees depth_to_space diag exp expm1 fix flip
 floor log log10 log1p log2 log_softmax max mean min nanprod nansum norm one_hot ones_like pad pick prod radians rcbrt
 reciprocal relu repeat reshape_like rint round rsqrt shape_array sigmoid sign sin sinh size_array slice slice_axis
-slice_like softmax softmin sort space_to_depth split sqrt square squeeze sum swapaxes take tan tanh tile topk transpose
+slice_like softmax softmin sort space_to_depth split sqrt square sum swapaxes take tan tanh tile topk transpose
 trunc zeros_like"""
 
 
@@ -118,6 +118,20 @@ class Operand:
         if shape:
             keywords["shape"] = shape[0] if len(shape) == 1 else shape
         return self._frontend.call("Reshape", self, **keywords)  # type: ignore[no-any-return]
+
+    def broadcast_to(self, shape: Any = (), **keywords: Any) -> Any:
+        """A copy with axes of length 1 repeated. Unlike the operator, it adds leading axes as needed."""
+        return self._frontend.call("broadcast_to", self._with_rank(np.size(shape)), shape=shape, **keywords)
+
+    def _with_rank(self, rank: int) -> Any:
+        """With leading axes of length 1, if it has fewer axes than `rank`."""
+        raise NotImplementedError
+
+    def broadcast_like(self, other: Any = None, *arguments: Any, **keywords: Any) -> Any:
+        """A copy broadcast to the shape of `other`, or as `lhs_axes` and `rhs_axes` say: see the operator."""
+        if isinstance(other, np.ndarray):
+            return self.broadcast_to(other.shape, *arguments, **keywords)
+        return self._frontend.call("broadcast_like", self, keywords.pop("rhs", other), *arguments, **keywords)
 
     def split_v2(self, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
         """Cut `axis` into a number of equal parts, or before each position in a tuple."""

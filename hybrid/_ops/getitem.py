@@ -26,6 +26,7 @@ class Listed(NamedTuple):
 
     shape: ir.Shape
     values: tuple[int, ...]
+    mask_extent: int | None = None  # if the values are the true positions of a mask
 
 
 class _Marker(enum.Enum):
@@ -62,8 +63,8 @@ def encode_key(key: Any, kind: type) -> tuple[tuple[Any, ...], list[Any]]:
             entries.append(Span(*(None if bound is None else builtin.index(bound) for bound in bounds)))
         else:
             array = index_array(entry)
-            parts = array.nonzero() if array.dtype.kind == "b" else [array]
-            entries += [Listed(part.shape, tuple(part.ravel().tolist())) for part in parts]
+            parts = zip(array.nonzero(), array.shape, strict=True) if array.dtype.kind == "b" else [(array, None)]
+            entries += [Listed(part.shape, tuple(part.ravel().tolist()), extent) for part, extent in parts]
     return tuple(entries), inputs
 
 
@@ -109,6 +110,8 @@ def _positions(entry: Tensor | Listed | int, extent: int) -> Tensor:
             raise IndexError("the shape of a boolean mask's result depends on the data; use F.where")
         whole = entry.astype("int64")
         return ir.where(whole < 0, whole + extent, whole).clip(0, extent - 1)
+    if isinstance(entry, Listed) and entry.mask_extent not in (None, extent):
+        raise IndexError(f"a mask of length {entry.mask_extent} does not fit an axis of size {extent}")
     values = np.array(entry) if isinstance(entry, int) else np.array(entry.values, np.int64).reshape(entry.shape)
     for value in values[(values < -extent) | (values >= extent)][:1]:
         raise IndexError(f"index {value} is out of bounds for an axis of size {extent}")

@@ -216,6 +216,13 @@ class Parameter:
 
     def set_data(self, data: Any) -> None:
         """Copy an array of the parameter's shape into it."""
+        if isinstance(data, Symbol):
+            raise _tracing.parameter_write(self._label)
+        if (trace := _tracing.current.trace) and trace.hooks:
+            warnings.warn(
+                f"set_data on {self._label} runs only while the hybridized block is traced, not at each call",
+                stacklevel=2,
+            )
         if not self._deferred_init:
             self.data()
         self._load_init(data if isinstance(data, NDArray) else ndarray.array(data, dtype=self._dtype), cast_dtype=True)

@@ -75,6 +75,8 @@ class Recording:
             self.pattern = _nesting.flatten(result, outputs)
             if not all(isinstance(output, Symbol) for output in outputs):
                 raise _tracing.captured_array()
+            for output in outputs:
+                output._require_current()
         self.heads = [output._entry for output in outputs]
         used = dict.fromkeys(variables(self.heads))
         self.parameters = _parameters(node for node in (*self._trace.nodes, *used) if node in used)

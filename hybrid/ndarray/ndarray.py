@@ -145,7 +145,7 @@ class NDArray(Operand):
     def wait_to_read(self) -> None:
         """Returns at once: every call has finished by the time that it returns."""
 
-    def astype(self, dtype: Any, copy: bool = True) -> NDArray:  # type: ignore[override]
+    def astype(self, dtype: Any, copy: bool = True, *, name: str | None = None) -> NDArray:  # type: ignore[override]
         """The elements converted to `dtype`. Without `copy`, an array that has that dtype is returned itself."""
         return self if not copy and np.dtype(dtype) == self._data.dtype else super().astype(dtype)
 
@@ -169,32 +169,34 @@ class NDArray(Operand):
         """Itself if it is on `context`, or else a copy there."""
         return self if context == self._context else self.copyto(context)
 
-    def reshape(self, *shape: Any, **keywords: Any) -> NDArray:
+    # As for any operator, `name` matters only to symbols.
+
+    def reshape(self, *shape: Any, name: str | None = None, **keywords: Any) -> NDArray:
         """A view in another shape, given as a tuple or as separate numbers. See `nd.reshape` for the special codes."""
         if shape:
             keywords["shape"] = shape[0] if len(shape) == 1 else shape
         return self._view(eager.output_shape(OPERATORS["Reshape"], self, keywords))
 
-    def flatten(self, inplace: bool = False) -> NDArray:
+    def flatten(self, inplace: bool = False, *, name: str | None = None) -> NDArray:
         """All axes after the first joined into one: a copy, or with `inplace` a view."""
         return self._reshaped("Flatten", inplace)
 
-    def expand_dims(self, axis: int, inplace: bool = False) -> NDArray:
+    def expand_dims(self, axis: int, inplace: bool = False, *, name: str | None = None) -> NDArray:
         """With a new axis of length 1: a copy, or with `inplace` a view."""
         return self._reshaped("expand_dims", inplace, axis=axis)
 
-    def squeeze(self, axis: int | Sequence[int] | None = None, inplace: bool = False) -> NDArray:
+    def squeeze(
+        self, axis: int | Sequence[int] | None = None, inplace: bool = False, *, name: str | None = None
+    ) -> NDArray:
         """Without the given axes of length 1, or without all of them: a copy, or with `inplace` a view."""
         return self._reshaped("squeeze", inplace, axis=axis)
 
-    def broadcast_to(self, shape: Sequence[int]) -> NDArray:
-        """A copy with axes of length 1 repeated. Unlike the operator, it adds leading axes as needed."""
-        padded = self._view((1,) * (len(shape) - self.ndim) + self.shape)
-        return eager.invoke(OPERATORS["broadcast_to"], [padded], {"shape": shape})[0]
+    def broadcast_like(self, other: Any = None, *arguments: Any, **keywords: Any) -> Any:
+        # Only its shape is read, so it must not draw the result onto the tape.
+        return super().broadcast_like(other.detach() if isinstance(other, NDArray) else other, *arguments, **keywords)
 
-    def broadcast_like(self, other: NDArray) -> NDArray:
-        """A copy broadcast to the shape of `other`."""
-        return self.broadcast_to(other.shape)
+    def _with_rank(self, rank: int) -> NDArray:
+        return self._view((1,) * (rank - self.ndim) + self.shape)
 
     def _reshaped(self, name: str, inplace: bool, **attrs: Any) -> NDArray:
         view = self._view(eager.output_shape(OPERATORS[name], self, attrs))
@@ -310,6 +312,7 @@ def _require_dense(stype: str | None) -> None:
 def _invoke(definition: Operator, inputs: list[Any], keywords: dict[str, Any]) -> Any:
     inputs = [array for array in inputs if array is not None]
     keywords.pop("name", None)
+    keywords.pop("attr", None)  # both label a symbol's node
     out = keywords.pop("out", None)
     context = _resolve(keywords.pop("ctx", None)) if not inputs or "ctx" in keywords else None
     if out is not None:

@@ -16,7 +16,7 @@ from hybrid.symbol import _spelling as spelling
 from hybrid.symbol import _tracing as tracing
 from hybrid.symbol._node import Node
 from hybrid.symbol._origin import locate
-from hybrid.symbol.symbol import Symbol
+from hybrid.symbol.symbol import Outputs, Symbol
 
 
 def invoke(
@@ -40,6 +40,10 @@ def invoke(
     aligned = calls.align(operator, inputs, checked)
     if (len(aligned) > len(arguments) and not operator.variadic) or len(aligned) < operator.variadic:
         raise MXNetError(f"{operator.name} takes the inputs ({', '.join(arguments)}), but got {len(aligned)}")
+    reads_last_shape_only = operator.name.endswith(("_like", "_array"))
+    for symbol in aligned[:-1] if reads_last_shape_only else aligned:
+        if symbol is not None:
+            symbol._require_current()
     entries = [
         spelling.implied_variable(operator, name, arguments[at], notes) if symbol is None else symbol._entry
         for at, symbol in enumerate(aligned)
@@ -52,7 +56,7 @@ def invoke(
     return Symbol(node.outputs)
 
 
-def _invoke(operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> Symbol:
+def _invoke(operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> Symbol | Outputs:
     if keywords.pop("out", None) is not None:
         raise tracing.untraceable("out=", "Use the operator's result")
     if ctx := keywords.pop("ctx", None):
@@ -60,7 +64,8 @@ def _invoke(operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> 
     if operator.name in ("Flatten", "expand_dims", "squeeze"):
         keywords.pop("inplace", None)  # a symbol has no memory to share
     name, hint = keywords.pop("name", None), keywords.pop("_hint", None)
-    return invoke(operator, inputs, keywords, name, hint)
+    result = invoke(operator, inputs, keywords, name, hint)
+    return Outputs(result) if len(result._heads) > 1 and tracing.current.trace else result
 
 
 class _Frontend(calls.Frontend):

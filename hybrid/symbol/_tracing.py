@@ -1,10 +1,12 @@
 """What a symbol may know of the trace that it is part of."""
 
+import re
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from traceback import walk_tb
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hybrid import ndarray
 from hybrid._engine import modes
@@ -14,6 +16,11 @@ from hybrid.symbol._node import Entry, Node
 from hybrid.symbol._origin import Origin, locate, user_line
 from hybrid_ir import TensorType
 
+if TYPE_CHECKING:
+    from hybrid.symbol.symbol import Symbol
+
+KEEP_FIXED_VALUES = "Keep fixed values in a parameter (self.params.get_constant), or build them from F's operators"
+
 
 class TracingError(MXNetError, NotImplementedError):
     """The code needs something that a graph cannot hold."""
@@ -21,6 +28,14 @@ class TracingError(MXNetError, NotImplementedError):
 
 class UnknownTypeError(MXNetError, AttributeError):
     """An AttributeError, since old code tells symbols from arrays by `hasattr(x, "shape")`."""
+
+
+class View(NamedTuple):
+    """A symbol that stands for `take(base)`, which eagerly may share the memory of `base`."""
+
+    symbol: "Symbol"
+    base: "Symbol"
+    take: Callable[[ndarray.NDArray], ndarray.NDArray]
 
 
 class Trace:
@@ -34,6 +49,7 @@ class Trace:
         self.asked: set[str] = set()
         self.nodes: list[Node] = []
         self.blocks: dict[int, Any] = {}  # those that ran, by identity
+        self.views: dict[int, View] = {}  # by the identity of their symbols
         self._solver, self._solved = Solver(), 0
         self._solver.give(inputs)
 
@@ -45,9 +61,14 @@ class Trace:
     def __exit__(self, *exception: object) -> None:
         current.trace, current.block, modes.current.asked = self._outer
         del self.frame, self._outer
+        self.views.clear()
 
     def type_of(self, entry: Entry, what: str) -> TensorType | None:
         self.asked.add("parameter" if entry.node.owner else what)
+        return self.peek(entry)
+
+    def peek(self, entry: Entry) -> TensorType | None:
+        """The type of a value, for a check that does not tie the graph to it."""
         self._solver.solve([*map(Entry, self.nodes[self._solved :]), entry])
         self._solved = len(self.nodes)
         return self._solver.type_of(entry)
@@ -93,14 +114,24 @@ def untraceable(what: str, advice: str, traceback: TracebackType | None = None) 
 
 
 def explain(error: TypeError | AttributeError) -> None:
-    """Raise a TracingError if `error` came of giving a symbol to `nd`, or of asking `sym` for what `nd` has."""
-    if "type NDArray, not Symbol" in str(error):
+    """Raise a TracingError if `error` came of using a symbol as an NDArray, or of asking `sym` for what `nd` has."""
+    message, name = str(error), getattr(error, "name", None)
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    wants_array = "NDArray" in message or any(module.startswith("hybrid.ndarray.") for module in modules)
+    if wants_array and re.search(r"not <?Symbol\b", message):
         advice = "Call F's operators, and pass arrays as arguments or keep them in parameters"
         raise untraceable("an NDArray or a function of nd with a symbol", advice, error.__traceback__) from None
-    name = getattr(error, "name", None)
-    if str(error).startswith("module 'hybrid.symbol'") and name in ndarray.__all__:
-        advice = "Keep fixed values in a parameter (self.params.get_constant), or build them from F's operators"
-        raise untraceable(f"F.{name}", advice, error.__traceback__) from None
+    if message.startswith("'Symbol' object has no") and name in dir(ndarray.empty(0)):
+        what = "reading an array's memory" if name.startswith("_") else f"x.{name}"
+        raise untraceable(what, "Compute with F's operators", error.__traceback__) from None
+    for prefix, module in ("", ndarray), (".contrib", ndarray.contrib):
+        if message.startswith(f"module 'hybrid.symbol{prefix}'") and name in module.__all__:
+            advice = "Mask with F.where, which keeps the shape" if name == "boolean_mask" else KEEP_FIXED_VALUES
+            raise untraceable(f"F{prefix}.{name}", advice, error.__traceback__) from None
+
+
+def parameter_write(name: str) -> TracingError:
+    return untraceable(f"writing to the parameter {name}", "Return the new value, and call set_data after the block")
 
 
 def captured_array() -> TracingError:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from hybrid import attribute
+from hybrid._engine import eager
 from hybrid._files import PathLike, atomic_write, printable
-from hybrid._frontend.operand import Binary, Operand
+from hybrid._frontend.operand import BINARY, Binary, Operand
 from hybrid._ops.getitem import encode_key
 from hybrid.base import MXNetError
 from hybrid.context import Context, _resolve, current_context
 from hybrid.ndarray.ndarray import NDArray, _require_dense
-from hybrid.symbol import _annotations, _infer, _node, _read, _write
+from hybrid.symbol import _annotations, _in_place, _infer, _node, _read, _write
 from hybrid.symbol import _tracing as tracing
 from hybrid.symbol._node import Entry, Node
 from hybrid.symbol._spelling import output_name
@@ -31,13 +32,21 @@ __all__ = ["Group", "Symbol", "Variable", "load", "load_json", "var"]
 Inferred = tuple[list[Any], list[Any], list[Any]] | tuple[None, None, None]
 
 
+def _augmented(name: str) -> Callable[[Symbol, Any], Symbol]:
+    def method(self: Symbol, other: Any) -> Symbol:
+        return _in_place.overwrite(self, self._binary(BINARY[name], other, False))
+
+    return method
+
+
 class Symbol(Operand):
     """One or more outputs of a graph of operators. Inside `hybrid_forward` it stands for an array."""
 
-    __slots__ = ("_heads",)
+    __slots__ = ("_heads", "_outdated")
 
     def __init__(self, heads: Iterable[Entry]) -> None:
         self._heads = tuple(heads)
+        self._outdated = False  # by a write in place to a symbol whose memory it would share eagerly
 
     @property
     def _entry(self) -> Entry:
@@ -66,7 +75,15 @@ class Symbol(Operand):
         return _node.flatten(self._heads)
 
     def __setstate__(self, state: _node.Flat) -> None:
-        self._heads = tuple(_node.unflatten(state))
+        Symbol.__init__(self, _node.unflatten(state))
+
+    def __copy__(self) -> Any:
+        """A graph of its own or, as for an array, a copy through which no gradient flows."""
+        is_traced = tracing.current.trace and self._is_array
+        return self.detach().copy() if is_traced else Symbol(_node.unflatten(_node.flatten(self._heads)))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.__copy__()
 
     def __call__(self, *args: Symbol, name: str | None = None, **kwargs: Symbol) -> Symbol:
         """A copy in which symbols take the place of variables, given in the order of `list_inputs` or by name."""
@@ -110,6 +127,12 @@ class Symbol(Operand):
     ctx = context
 
     @property
+    def stype(self) -> str:
+        if not tracing.means_arrays():
+            raise AttributeError("a symbol has no storage type")
+        return "default"
+
+    @property
     def _is_array(self) -> bool:
         return len(self._heads) == 1 and tracing.means_arrays()
 
@@ -126,6 +149,12 @@ class Symbol(Operand):
     def __iter__(self) -> Iterator[Symbol]:
         if tracing.current.trace and self._is_array and not self._is_whole_split:
             return iter([self[row] for row in range(self.shape[0])])
+        if tracing.current.trace and self._is_array:
+            warnings.warn(
+                "a split into one part gives an array, not a list: iterating gives the part here, as in MXNet's "
+                "graphs, but its rows eagerly. Write [x] where there is one part",
+                stacklevel=2,
+            )
         return iter([Symbol([head]) for head in self._heads])
 
     def __getitem__(self, key: Any) -> Symbol:
@@ -147,23 +176,85 @@ class Symbol(Operand):
             raise tracing.captured_array()
         entries, arrays = encode_key(key, Symbol)
         indexed: Symbol = self._frontend.call("_index", self, *arrays, key=entries)
-        return indexed
+        return indexed if arrays else self._viewed(indexed, lambda array: array[key])
 
     def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
         if isinstance(other, NDArray | np.ndarray) and tracing.means_arrays():
             raise tracing.captured_array()
         return super()._binary(binary, other, reflected)
 
+    __iadd__, __isub__, __imul__ = _augmented("add"), _augmented("subtract"), _augmented("multiply")
+    __itruediv__, __imod__ = _augmented("divide"), _augmented("modulo")
+
+    def _viewed(self, result: Symbol, take: Callable[[NDArray], NDArray]) -> Symbol:
+        """`result`, noted as what `take` gives eagerly, which may be a view."""
+        if trace := tracing.current.trace:
+            trace.views[id(result)] = tracing.View(result, self, take)
+        return result
+
+    def _require_current(self) -> None:
+        if self._outdated:
+            raise tracing.untraceable(
+                "reading an array after a write in place (+=) to another view of its memory", "Write x = x + y"
+            )
+
+    @property
+    def T(self) -> Symbol:
+        """The axes in reverse order."""
+        return self._viewed(super().T, lambda array: array.T)
+
+    def astype(self, dtype: Any, copy: bool = True, **keywords: Any) -> Symbol:
+        result = super().astype(dtype, **keywords)
+        return result if copy else self._viewed(result, lambda array: array.astype(dtype, copy=False))
+
+    def reshape(self, *shape: Any, **keywords: Any) -> Symbol:
+        return self._reshaped(super().reshape(*shape, **keywords), inplace=True)
+
+    def flatten(self, inplace: bool = False, **keywords: Any) -> Symbol:
+        """All axes after the first joined into one."""
+        return self._reshaped(self._frontend.call("Flatten", self, **keywords), inplace)
+
+    def expand_dims(self, axis: int, inplace: bool = False, **keywords: Any) -> Symbol:
+        """With a new axis of length 1."""
+        return self._reshaped(self._frontend.call("expand_dims", self, axis=axis, **keywords), inplace)
+
+    def squeeze(self, axis: int | Sequence[int] | None = None, inplace: bool = False, **keywords: Any) -> Symbol:
+        """Without the given axes of length 1, or without all of them."""
+        given = keywords if axis is None else {"axis": axis, **keywords}
+        return self._reshaped(self._frontend.call("squeeze", self, **given), inplace)
+
+    def _reshaped(self, result: Symbol, inplace: bool) -> Symbol:
+        operator, attrs = result._entry.node.op, result._entry.node.attrs
+        assert operator
+        if not inplace:
+            return result
+        return self._viewed(result, lambda array: array._view(eager.output_shape(operator, array, attrs)))
+
+    def _with_rank(self, rank: int) -> Any:
+        # MXNet's tile adds the axes too, and unlike a reshape it does not tie the graph to one rank.
+        return self.tile((1,) * rank) if rank > 1 and tracing.means_arrays() else self
+
     def copy(self) -> Any:
         return self._frontend.call("identity", self)
 
+    def copyto(self, other: Any) -> Any:
+        """A copy, if `other` is a context."""
+        if isinstance(other, Operand):
+            raise tracing.untraceable("copyto an array", "Use the value itself")
+        return self.as_in_context(other).copy()
+
+    def tostype(self, stype: str) -> Any:
+        """A copy. The only storage type is 'default'."""
+        _require_dense(stype)
+        return self.copy()
+
     def detach(self) -> Any:
         """The same value, through which no gradient flows."""
-        return self._frontend.call("stop_gradient", self)
+        return self._viewed(self._frontend.call("stop_gradient", self), NDArray.detach)
 
-    def as_in_context(self, context: Context) -> Symbol:
-        _resolve(context)
-        return self
+    def as_in_context(self, context: Context) -> Any:
+        """Itself or, as for an array, a copy if `context` is not its own."""
+        return self.copy() if _resolve(context) != current_context() and tracing.current.trace else self
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise tracing.untraceable("x[...] = value", "Build a new array with F.where or F.concat")
@@ -173,9 +264,12 @@ class Symbol(Operand):
 
     def asnumpy(self, *unused: Any, **ignored: Any) -> NoReturn:
         """Raises, as a symbol has no values."""
-        raise tracing.untraceable("reading a value (asnumpy, asscalar, float, int)", "Compute with F's operators")
+        raise tracing.untraceable(
+            "reading a value (asnumpy, asscalar, float, int, or a copy into NumPy or an NDArray)",
+            "Compute with F's operators",
+        )
 
-    asscalar = wait_to_read = __float__ = __int__ = asnumpy
+    asscalar = wait_to_read = __float__ = __int__ = __array__ = asnumpy
 
     def backward(self, *unused: Any, **ignored: Any) -> NoReturn:
         """Raises: gradients are taken of arrays."""
@@ -347,6 +441,18 @@ class Symbol(Operand):
         return self.bind(ctx, kwargs, aux_states=kwargs).forward()
 
 
+class Outputs(list[Symbol]):
+    """Several outputs of one operator in a trace: a list, as eagerly, that also answers as their group."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return Group(self)[key] if isinstance(key, str) else super().__getitem__(key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(Group(self), name)
+
+
 def _listed(names: Iterable[str]) -> str:
     return printable(", ".join(names))
 
@@ -387,6 +493,7 @@ Variable = var
 def Group(symbols: Iterable[Symbol]) -> Symbol:
     """One symbol with the outputs of all of `symbols`."""
     symbols = [symbols] if isinstance(symbols, Symbol) else list(symbols)
+    symbols = [Group(symbol) if isinstance(symbol, Outputs) else symbol for symbol in symbols]
     if not symbols or not all(isinstance(symbol, Symbol) for symbol in symbols):
         raise TypeError("Group takes a list of one or more symbols")
     return Symbol(head for symbol in symbols for head in symbol._heads)
