@@ -107,7 +107,7 @@ def _advanced(data: Tensor, key: Sequence[Any], indices: Sequence[Tensor]) -> Te
 def _positions(entry: Tensor | Listed | int, extent: int) -> Tensor:
     if isinstance(entry, Tensor):
         if entry.dtype.kind == "b":
-            raise IndexError("the shape of a boolean mask's result depends on the data; use F.where")
+            raise IndexError("a boolean mask cannot be traced, as its values decide the result's shape; use F.where")
         whole = entry.astype("int64")
         return ir.where(whole < 0, whole + extent, whole).clip(0, extent - 1)
     if isinstance(entry, Listed) and entry.mask_extent not in (None, extent):

@@ -29,8 +29,11 @@ def _in_either_order(function: Callable[..., Any]) -> Callable[..., Any]:
     return either
 
 
-zeros, ones, eye = map(_in_either_order, (_creation.zeros, _creation.ones, _creation.eye))
-arange, linspace = map(_in_either_order, (_creation.arange, _creation.linspace))
+zeros = _in_either_order(_creation.zeros)
+ones = _in_either_order(_creation.ones)
+eye = _in_either_order(_creation.eye)
+arange = _in_either_order(_creation.arange)
+linspace = _in_either_order(_creation.linspace)
 
 
 @_in_either_order
@@ -38,7 +41,7 @@ def full(shape: _creation.ShapeLike, val: Any, dtype: Any = None, **kwargs: Any)
     """As `zeros`, with `val`: a number, or a symbol that is broadcast."""
     if isinstance(val, Symbol):
         blank = zeros(shape, dtype, **kwargs)
-        return val.astype("float32" if dtype is None else dtype).broadcast_like(blank)
+        return val.astype("float32" if dtype is None else dtype)._with_rank(np.size(shape)).broadcast_like(blank)
     _require_no_table(val)
     return _creation.full(shape, val, dtype, **kwargs)
 

@@ -167,6 +167,7 @@ F.histogram(x, [0, 0.5, 1])
 F.contrib.boolean_mask(x, i[:, 0])
 x[[i[0, 0], i[0, 1]]]
 x[nd.array([0])]
+x[(x > 0).astype('bool')]
 y = x.reshape(-1); y += 1; x
 y = x[0]; x += 1; y * 2
 y = x.detach()[1]; z = x.reshape(3, 2)[1]; y += 1; z

@@ -167,3 +167,9 @@ def test_one_first_state_serves_a_padded_batch(hybridized):
     assert_same(
         block(padded(0), lengths, nd.ones((1, WIDTH)))[1], block(padded(0), lengths, nd.ones((BATCH, WIDTH)))[1]
     )
+
+
+def test_the_shape_of_valid_length_is_inferred():
+    _, states = rnn.LSTMCell(WIDTH).unroll(STEPS, mx.sym.var("data"), layout="TNC", valid_length=mx.sym.var("lengths"))
+    shapes = states[1].infer_shape(data=(STEPS, 2, 5))[0]
+    assert shapes[states[1].list_arguments().index("lengths")] == (2,)

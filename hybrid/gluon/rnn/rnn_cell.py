@@ -77,13 +77,12 @@ class RecurrentCell(Block):
         So an ended sequence keeps its states, and is fed its first step again: zeros need not suit every cell.
         """
         F, outputs = _sequences.frontend(steps), []
-        filler = F.zeros_like(steps[0])
+        first = F.squeeze(F.SequenceMask(F.expand_dims(steps[0], 0), valid_length, use_sequence_length=True), axis=0)
+        lengths = valid_length.astype("float32")  # a narrow integer could not count the steps
         for time, step in enumerate(steps):
-            running = valid_length >= time + 1
-            step = F.where(running, step, filler)
-            output, advanced = self(step, states)
+            running = lengths >= time + 1
+            output, advanced = self(F.where(running, step, first), list(states))
             if time == 0:
-                filler = step
                 # A first state may be one row for the whole batch.
                 states = [old + F.zeros_like(new) for old, new in zip(states, advanced, strict=True)]
             states = [F.where(running, new, old) for old, new in zip(states, advanced, strict=True)]
