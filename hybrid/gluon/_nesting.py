@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybrid.context import Context
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol import _tracing
 from hybrid.symbol.symbol import Symbol
@@ -29,8 +30,11 @@ def flatten(value: Any, leaves: list[Any]) -> Pattern:
         leaves.append(value)
         return None
     if isinstance(value, list | tuple):
-        return tuple([flatten(item, leaves) for item in value])
-    if value is None or isinstance(value, bool | int | float | str | np.generic):
+        parts = tuple([flatten(item, leaves) for item in value])
+        # A tuple of plain values must stay one, since x[(0, 1)] is not x[[0, 1]].
+        is_plain = isinstance(value, tuple) and parts and all(isinstance(part, Fixed) for part in parts)
+        return Fixed(value, repr(value)) if is_plain else parts
+    if value is None or isinstance(value, bool | int | float | str | np.generic | np.dtype | type | Context):
         return Fixed(value, repr(value))
     raise _tracing.untraceable(
         f"an argument or a result of type {type(value).__name__}",
@@ -39,7 +43,7 @@ def flatten(value: Any, leaves: list[Any]) -> Pattern:
 
 
 def unflatten(pattern: Pattern, leaves: Iterator[Any]) -> Any:
-    """As in MXNet, a tuple comes back as a list."""
+    """As in MXNet, a tuple that holds arrays comes back as a list."""
     if pattern is None:
         return next(leaves)
     return pattern.value if isinstance(pattern, Fixed) else [unflatten(part, leaves) for part in pattern]

@@ -106,10 +106,16 @@ def arange(
 
 
 def linspace(
-    start: float, stop: float, num: int, endpoint: bool = True, ctx: Context | None = None, dtype: Any = None
+    start: float,
+    stop: float,
+    num: int,
+    endpoint: bool = True,
+    ctx: Context | None = None,
+    dtype: Any = None,
+    **more: Any,
 ) -> Any:
     """`num` evenly spaced numbers from `start` to `stop`. float32 by default."""
-    return _call("_linspace", start=start, stop=stop, num=num, endpoint=endpoint, ctx=ctx, dtype=_dtype(dtype))
+    return _call("_linspace", start=start, stop=stop, num=num, endpoint=endpoint, ctx=ctx, dtype=_dtype(dtype), **more)
 
 
 def eye(N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: Any = None, **more: Any) -> Any:

@@ -78,7 +78,7 @@ F.zeros((2,), x.context), F.ones(2, None, 'int32'), F.full(2, 3, mx.cpu(), 'uint
 F.zeros(x.shape, ctx=x.context, stype='default'), F.zeros(2, mx.cpu(), dtype='int64'), F.zeros(np.int64(2))
 F.full((2, 3), v), F.full(3, x.max(), dtype='float64'), F.full(2, np.float32(1.5)), F.full(2, np.array(1))
 F.arange(3), F.arange(1, 4, 2, 2), F.arange(0, 3, 1, 1, None, mx.cpu(), 'int32'), F.arange(0), F.arange(3, ctx=x.ctx)
-F.linspace(0, 1, 3), F.linspace(0, 1, 3, False, mx.cpu(), 'float64'), F.linspace(0, 1, 3, ctx=x.context)
+F.linspace(0, 1, 3, name='a'), F.linspace(0, 1, 3, False, mx.cpu(), 'float64'), F.linspace(0, 1, 3, ctx=x.context)
 F.zeros((0, 3)), F.concat(F.zeros((0, 3)), x, dim=0), F.zeros(e.shape) + e, F.ones((0, 3)).sum(axis=0)
 F.concatenate([x, x]), F.concatenate([x, x], axis=1), F.concatenate([v], always_copy=False), F.waitall() is None
 F.moveaxis(x[None], 0, -1), F.moveaxis(x[None], (0, 1), (2, 0))
@@ -361,3 +361,19 @@ def test_set_data_that_runs_only_while_tracing_warns():
     net.hybridize()
     with pytest.warns(UserWarning, match="only while"):
         net(nd.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (lambda F, x, key: x[key], (0, 1)),
+        (lambda F, x, key: x[key], [0, 1]),
+        (lambda F, x, shape: x.reshape(shape + shape[:1]), (1, 6)),
+        (lambda F, x, dtype: x.astype(dtype), np.float16),
+        (lambda F, x, dtype: x.astype(dtype), np.dtype("int8")),
+        (lambda F, x, ctx: F.ones(2, ctx=ctx), mx.cpu()),
+    ],
+)
+def test_plain_arguments_arrive_as_they_were_given(function, argument):
+    x = sample(2, 3)
+    assert_alike(described(Function(function)(x, argument)), described(function(nd, x, argument)))
