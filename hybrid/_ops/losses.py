@@ -66,11 +66,11 @@ def softmax_output(
         on, off = ir.like(1 - smooth_alpha, result), smooth_alpha / max(classes - 1, 1)
         error = result - ir.where(ir.equal(ir.iota((classes, 1)), index), on, off)
         counted = ir.not_equal(index, int(ignore_label))
-        error = ir.where(counted, error, 0) if use_ignore else error
         valid = ir.maximum(counted.astype(result.dtype).sum(), 1) if use_ignore else max(samples * places, 1)
         divisor: ir.Operand = {"null": places, "batch": samples * places}.get(normalization, valid)
         error = error * grad_scale / divisor
-        return error * grad if out_grad else error, None
+        error = error * grad if out_grad else error
+        return ir.where(counted, error, 0) if use_ignore else error, None
 
     result = ir.with_gradient(formulas.softmax(widened(scores), 1), gradient, widened(scores), label)
     return result.reshape(data.shape).astype(data.dtype)
@@ -101,9 +101,10 @@ def _regression(name: str, summary: str, link: Callable[[Tensor], Tensor], slope
     def definition(data: Tensor, label: Tensor, *, grad_scale: float = 1) -> Tensor:
         def gradient(grad: Tensor, result: Tensor, data: Tensor, label: Tensor) -> ir.Gradients:
             error = slope(result - label.reshape(data.shape).astype(data.dtype))
-            return error * (grad_scale / max(math.prod(data.shape[1:]), 1)), None
+            share = grad_scale / max(math.prod(data.shape[1:]), 1)
+            return formulas.in_floats(lambda x: x * share, error), None
 
-        return ir.with_gradient(formulas.in_floats(link, data), gradient, data, label)
+        return ir.with_gradient(link(data), gradient, data, label)
 
     definition.__doc__ = summary
     operator(name, input_shapes=_target_shape)(definition)
@@ -112,11 +113,14 @@ def _regression(name: str, summary: str, link: Callable[[Tensor], Tensor], slope
 _regression("LinearRegressionOutput", "A copy with the gradient of the squared error.", lambda x: x, lambda e: e)
 _regression("MAERegressionOutput", "A copy with the gradient of the absolute error.", lambda x: x, ir.sign)
 _regression(
-    "LogisticRegressionOutput", "A sigmoid with the gradient of its cross-entropy.", formulas.sigmoid, lambda e: e
+    "LogisticRegressionOutput",
+    "A sigmoid with the gradient of its cross-entropy.",
+    lambda x: formulas.in_floats(formulas.sigmoid, x),
+    lambda e: e,
 )
 
 
-@operator("MakeLoss", input_shapes=all_alike)
+@operator("MakeLoss", input_shapes=all_alike, in_float32=True)
 def make_scaled_loss(
     data: Tensor, *, grad_scale: float = 1, valid_thresh: float = 0, normalization: Normalization = "null"
 ) -> Tensor:
@@ -173,6 +177,9 @@ def ctc_loss(
         label_lengths = formulas.first_true(ir.equal(ir.pad(label, [(0, 0), (0, 1)], padding), padding), 1)
     used = as_index(label_lengths).reshape((batch, 1)).clip(0, width)
     duration = ir.constant(steps) if data_lengths is None else as_index(data_lengths).reshape((batch, 1))
+    if data_lengths is not None:
+        # The recursion skips the padding, but its gradient of zero times a NaN there would be NaN.
+        data = ir.where(ir.iota((steps, 1, 1)) < duration, data, 0)
     # The states are the labels with a blank before, between and after them.
     paired = ir.stack([label, ir.full(label.shape, blank, "int64")], 2).reshape((batch, 2 * width))
     states = ir.pad(paired, [(0, 0), (1, 0)], blank)
