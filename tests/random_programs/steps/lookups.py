@@ -26,6 +26,7 @@ def index(s, shape, extent, margin):
         lambda: drawn(shape),
         computed,
         broadcast,
+        broadcast,
         lambda: s.let(f"F.broadcast_to({drawn(shape)}[:1], {shape})"),
         lambda: s.let(f"{drawn((2 * shape[0], *shape[1:]))}[{s.pick('::2', '::-2', f'{shape[0]}:')}]"),
         lambda: s.let(f"F.transpose({drawn(shape[::-1])}, {tuple(range(len(shape)))[::-1]})"),
@@ -45,7 +46,7 @@ def _index_shape(s, x, extent):
 
 
 def take(s, x):
-    axis = s.axis(x)
+    axis = s.pick(s.axis(x), x.ndim - 1)
     at = index(s, _index_shape(s, x, x.shape[axis]), x.shape[axis], margin=3)
     return s.let(f"F.take({x}, {at}, axis={axis}, mode={s.pick('clip', 'wrap')!r})")
 
@@ -57,8 +58,10 @@ def pick(s, x):
 
 
 def embed(s, x):
-    rows, width = x.shape[0], x.size // x.shape[0]
-    table = x if x.ndim == 2 else s.let(f"F.reshape({x}, {(rows, width)})")
+    # Rows of one element make the loop over the indices the innermost.
+    width = s.pick(1, x.shape[-1], x.size // x.shape[0])
+    rows = x.size // width
+    table = x if x.shape == (rows, width) else s.let(f"F.reshape({x}, {(rows, width)})")
     at = index(s, _index_shape(s, x, rows), rows, margin=3)
     return s.let(f"F.Embedding({at}, {table}, input_dim={rows}, output_dim={width})")
 
@@ -88,4 +91,4 @@ def one_hot(s, x):
     return s.let(f"{x} * F.one_hot({at}, depth={x.shape[-1]}, dtype={x.dtype!r})")
 
 
-STEPS = {take: 2, pick: 1, embed: 2, gather: 1, subscript: 1.5, one_hot: 0.3}
+STEPS = {take: 2.5, pick: 1, embed: 3, gather: 1, subscript: 1.5, one_hot: 0.3}
