@@ -18,15 +18,17 @@ def index(s, shape, extent, margin):
         sources = [x for x in s.visible if x.dtype in INTEGERS] or [s.fresh(shape, s.pick(*INTEGERS))]
         return s.let(f"{s.conform(s.pick(*sources), shape, 'int64')} % {extent}")
 
-    def broadcast():
-        return s.let(f"F.broadcast_to({drawn(tuple(s.pick(1, 1, n) for n in shape))}, {shape})")
+    def uniform():
+        return s.let(f"F.broadcast_to({drawn((1,) * len(shape))}, {shape})")
 
     forms = (
         lambda: drawn(shape),
         lambda: drawn(shape),
         computed,
-        broadcast,
-        broadcast,
+        uniform,
+        uniform,
+        uniform,
+        lambda: s.let(f"F.broadcast_to({drawn((*shape[:-1], 1))}, {shape})"),
         lambda: s.let(f"F.broadcast_to({drawn(shape)}[:1], {shape})"),
         lambda: s.let(f"{drawn((2 * shape[0], *shape[1:]))}[{s.pick('::2', '::-2', f'{shape[0]}:')}]"),
         lambda: s.let(f"F.transpose({drawn(shape[::-1])}, {tuple(range(len(shape)))[::-1]})"),
@@ -46,7 +48,8 @@ def _index_shape(s, x, extent):
 
 
 def take(s, x):
-    axis = s.pick(s.axis(x), x.ndim - 1)
+    x = s.let(f"F.reshape({x}, (-1,))") if s.chance(0.25) else x
+    axis = s.axis(x)
     at = index(s, _index_shape(s, x, x.shape[axis]), x.shape[axis], margin=3)
     return s.let(f"F.take({x}, {at}, axis={axis}, mode={s.pick('clip', 'wrap')!r})")
 
@@ -58,8 +61,8 @@ def pick(s, x):
 
 
 def embed(s, x):
-    # Rows of one element make the loop over the indices the innermost.
-    width = s.pick(1, x.shape[-1], x.size // x.shape[0])
+    # With rows of one element, the gradient's only loop is over the indices.
+    width = s.pick(1, 1, x.shape[-1], x.size // x.shape[0])
     rows = x.size // width
     table = x if x.shape == (rows, width) else s.let(f"F.reshape({x}, {(rows, width)})")
     at = index(s, _index_shape(s, x, rows), rows, margin=3)
