@@ -62,11 +62,9 @@ class Ranks:
     def share(self, parameter: Parameter) -> None:
         """Give the parameter rank 0's value."""
         array = parameter.data()
-        with self._attendance.exchange(f"the weights of {parameter.name}", array._data.nbytes):
+        with self._attendance.exchange(f"the weights of {parameter.name}", array._data.nbytes), array._storage:
             for piece in pieces(array._data):
                 self._world.Bcast(piece.view("uint8"))
-        if self._world.rank:
-            array._storage.touch()
 
     def mean(self, value: float) -> float:
         with self._attendance.exchange("the batch size", 0, value) as total:
@@ -80,10 +78,11 @@ class Ranks:
             arrays = []
             for weight, grad, ranks in zip(weights, grads, fresh.tolist(), strict=True):
                 if ranks:
+                    grad._storage.before_write()
                     if not weight._fresh_grad:
                         grad._data[...], weight._fresh_grad = 0, True
                     arrays.append(grad._data)
-                    grad._storage.touch()
+                    grad._storage.after_write()
             for bucket in buckets(arrays):
                 self._average(bucket)
 

@@ -9,7 +9,7 @@ import numpy as np
 from hybrid._engine import tape
 from hybrid._ops.getitem import index_array
 from hybrid.ndarray import ndarray as arrays
-from hybrid_ir import Shape
+from hybrid_ir import Shape, sum_dtype
 
 if TYPE_CHECKING:
     from hybrid.ndarray.ndarray import NDArray
@@ -46,8 +46,7 @@ def read(source: NDArray, key: Key) -> NDArray:
 def _spread(picked: NDArray, key: Key, shape: Shape) -> NDArray:
     """The adjoint of `read`: zeros of `shape`, with `picked` added at `key`."""
     if _is_advanced(key):
-        # A float16 total stops growing at 2048 times the size of its terms.
-        totals = np.zeros(shape, "float32" if picked.dtype == np.float16 else picked.dtype)
+        totals = np.zeros(shape, sum_dtype(picked._data.dtype))
         np.add.at(totals, key, picked._data.astype(totals.dtype, copy=False))
         with np.errstate(over="ignore"):
             whole = totals.astype(picked.dtype, copy=False)

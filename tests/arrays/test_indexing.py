@@ -27,6 +27,7 @@ def by_operator(x, key):
     return invoke(OPERATORS["_index"], [x, *inputs], {"key": encoded})[0]
 
 
+@pytest.mark.filterwarnings("error:Out of bound index")  # NumPy 2.2 only warns if the result is empty
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(st.lists(entries, max_size=5).map(tuple))
 def test_eager_indexing_and_the_operator_follow_numpy(key):
@@ -34,9 +35,9 @@ def test_eager_indexing_and_the_operator_follow_numpy(key):
     x.attach_grad()
     try:
         expected = np.atleast_1d(VALUES[key])
-    except IndexError:
+    except (IndexError, DeprecationWarning):
         for read in nd.NDArray.__getitem__, by_operator:
-            with pytest.raises((IndexError, mx.MXNetError)):
+            with pytest.raises((IndexError, DeprecationWarning, mx.MXNetError)):
                 read(x, key)
         return
     counts = np.bincount(expected.astype(int).ravel(), minlength=VALUES.size).reshape(VALUES.shape)

@@ -19,7 +19,7 @@ typedef enum hybrid_status {
   HYBRID_OK = 0,
   HYBRID_CANNOT_READ = 1,  /* the file is missing or unreadable */
   HYBRID_BAD_MODEL = 2,    /* it is no model, or is cut or damaged */
-  HYBRID_UNSUPPORTED = 3,  /* it needs a newer runtime or another CPU */
+  HYBRID_UNSUPPORTED = 3,  /* it needs a newer runtime, another CPU, or something that the system refuses */
   HYBRID_BAD_ARGUMENT = 4, /* a wrong name, index, dtype, shape or thread count */
   HYBRID_OUT_OF_MEMORY = 5
 } hybrid_status;
