@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hybrid import gluon, nd
+from hybrid import autograd, gluon, nd
 from hybrid.gluon import nn
 
 
@@ -40,3 +40,18 @@ def assert_same(got, wanted):
     got, wanted = np.asarray(got), np.asarray(wanted)
     assert got.shape == wanted.shape
     np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
+
+
+def variable(values, dtype="float32"):
+    x = nd.array(values, dtype=dtype)
+    x.attach_grad()
+    return x
+
+
+def gradients(function, hybridized, *inputs):
+    """Of the sum of `function(F, *inputs)`, as lists. Inputs that are no NDArrays become variables."""
+    inputs = [x if isinstance(x, nd.NDArray) else variable(x) for x in inputs]
+    with autograd.record():
+        result = Function(function, hybridized)(*inputs)
+    result.backward()
+    return [x.grad.asnumpy().tolist() for x in inputs if x.grad is not None]

@@ -42,6 +42,15 @@ def _result_dtypes(described: Any, inputs: Sequence[ir.DType]) -> list[ir.DType]
     return [np.dtype(dtype) for dtype in described.infer_type(arguments)[1]]
 
 
+def _second_derivative(grads: ir.Gradients, results: Sequence[Tensor], operands: Sequence[Tensor]) -> ir.Gradients:
+    """It raises when it runs and not when it is built, since recording a gradient builds it in any case."""
+
+    def refuse() -> list[Array]:
+        raise MXNetError("the gradient of a custom operator cannot be differentiated; use autograd.Function")
+
+    return ir.Callback(refuse, tuple(operand.type for operand in operands)).apply()
+
+
 class _Host:
     """Runs one node. Each call has its own `CustomOp`, which backward finds by a ticket, as it may have kept values."""
 
@@ -93,7 +102,7 @@ class _Host:
     def gradient(self, grads: ir.Gradients, results: Sequence[Tensor], operands: Sequence[Tensor]) -> ir.Gradients:
         count, edge = len(self.arguments), 1 + len(self.outputs)
         seeds = [ir.zeros_like(x) if g is None else g for g, x in zip(grads[1:edge], results[1:edge], strict=True)]
-        call = ir.Callback(self.backward, tuple(self.arguments))
+        call = ir.Callback(self.backward, tuple(self.arguments), _second_derivative)
         found = call.apply(results[0], *seeds, *results[1:edge], *operands[:count], *results[edge:])
         return [*found, *[None] * (len(operands) - count)]
 

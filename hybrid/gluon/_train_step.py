@@ -71,6 +71,8 @@ class _Plan:
         self.weights = [parameter.data() for parameter in self.trained]
         self.fusable = bool(self.trained) and "add" not in self.requests
         self._inputs = [traced.graph.inputs[places[parameter]] for parameter in self.trained]
+        # The program counts its runs here. After Ctrl-C nothing else tells whether it had updated the weights.
+        self.steps = wrap(np.zeros(1, "int64"))
         self._layout: Layout | None = None
         self._programs: dict[Layout | None, Program] = {}
         self._program: Program | None = None
@@ -102,6 +104,8 @@ class _Plan:
         outputs = list(graph.outputs)
         if layout:
             inputs += layout.trace(context, self._inputs, grads)
+            inputs.append(steps := ir.placeholder((1,), "int64"))
+            context.updates[steps] = steps + 1
             if self.gives_gradients:
                 outputs += [grad.astype(weight.dtype) for grad, weight in zip(grads, self._inputs, strict=True)]
         else:
@@ -181,8 +185,12 @@ class TrainStep:
         if plan.fusable and not trainer._ranks and is_fusable(trainer._optimizer):
             trainer._rescale(batch_size)
             update = trainer._updaters[0]._fused(plan.indices, plan.weights)
-            program = plan.program(update.advance())
-            outputs = program(arrays + update.arrays)
+            layout, steps = update.advance(), plan.steps._data[0]
+            try:
+                outputs = plan.program(layout)([*arrays, *update.arrays, plan.steps])
+            finally:
+                if plan.steps._data[0] == steps:
+                    update.retreat()
             grads = outputs[len(plan.traced.graph.outputs) :]
             return self._result(plan.traced.unflatten(outputs), plan.trained, grads)
         outputs = plan.program(None)(arrays + [parameter.grad() for parameter in plan.trained])

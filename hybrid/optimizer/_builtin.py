@@ -177,8 +177,14 @@ class FusedUpdate:
         table, first = optimizer._index_update_count, optimizer.begin_num_update
         counts = [table.get(index, first) + 1 for index in self.indices]
         table.update(zip(self.indices, counts, strict=True))
-        optimizer.num_update = max(optimizer.num_update, *counts)
+        self._num_update_before, optimizer.num_update = optimizer.num_update, max(optimizer.num_update, *counts)
         return self.refresh(counts)
+
+    def retreat(self) -> None:
+        """Take back the last `advance`, whose update did not happen."""
+        for index in self.indices:
+            self.optimizer._index_update_count[index] -= 1
+        self.optimizer.num_update = self._num_update_before
 
     def refresh(self, counts: Sequence[int] | None = None) -> Layout:
         """Write the current scalars into `arrays`. The layout stays the same object until it changes."""

@@ -79,8 +79,8 @@ class InterpretedJoint:
         inputs, seeds = graph.inputs[: joint.inputs], graph.inputs[joint.inputs :]
         outputs, grads = graph.outputs[: joint.outputs], graph.outputs[joint.outputs :]
         known = {result for node in Graph(inputs, outputs, graph.updates).nodes for result in node.results}
-        read = [operand for node in ancestors(grads, known) for operand in node.operands] + list(grads)
-        saved = [tensor for tensor in dict.fromkeys(read) if tensor in known and tensor not in outputs]
+        read = dict.fromkeys([*(operand for node in ancestors(grads, known) for operand in node.operands), *grads])
+        saved = [tensor for tensor in read if tensor in known and tensor not in outputs]
         self.needed_inputs = tuple(position for position, tensor in enumerate(inputs) if tensor in read)
         self.needed_outputs = tuple(position for position, x in enumerate(outputs) if x in read and x in known)
         self._count, self._presence = len(outputs), joint.presence

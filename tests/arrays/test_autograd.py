@@ -65,18 +65,6 @@ def test_a_gradient_may_feed_the_pass_that_overwrites_it():
     assert_array_equal([x.grad, w.grad], [[75, 100], [25, 50]])
 
 
-@pytest.mark.parametrize("victim", ["input", "view", "output"])
-def test_an_overwritten_value_is_refused_before_any_gradient_changes(victim):
-    x, w = variable([1, 2]), variable([1, 1])
-    with autograd.record():
-        y = (x * x).exp()
-        z = y + w
-    {"input": x, "view": x[1:], "output": y}[victim][:] = 0
-    with pytest.raises(mx.MXNetError, match="overwritten"):
-        z.backward()
-    assert_array_equal(w.grad, [0, 0])
-
-
 def test_a_value_that_backward_does_not_read_may_be_overwritten():
     x = variable([1, 2])
     with autograd.record():
@@ -190,8 +178,8 @@ def test_function():
     y.backward(retain_graph=True)
     assert_array_equal(x.grad, [-2, -2])
     x[:] = 0
-    with pytest.raises(mx.MXNetError, match="Reversed needs an array that was overwritten"):
-        y.backward()
+    y.backward()
+    assert_array_equal(function.saved_tensors[0], [1, 2])
     with pytest.raises(mx.MXNetError, match="new one"):
         function(x)
 

@@ -65,24 +65,20 @@ def test_calls_in_flight_keep_their_own_activations(hybridized):
 
 @BOTH
 @pytest.mark.parametrize("victim", ["input", "view", "lent input", "weight", "output"])
-def test_overwriting_before_backward_raises_or_does_no_harm(hybridized, victim):
+def test_overwriting_before_backward_does_no_harm(hybridized, victim):
     net, x = make(hybridized), sample(4, 8)
     x.attach_grad()
     lent = np.from_dlpack(x) if victim == "lent input" else None
     with autograd.record():
         y = net(x)
     {"input": x, "view": x[1], "lent input": lent, "weight": net[2].weight.data(), "output": y}[victim][:] = 5
-    try:
-        y.backward()
-    except mx.MXNetError as error:
-        assert "overwritten" in str(error) and not x.grad.asnumpy().any()
-    else:
-        assert_same(x.grad, input_gradient(sample(4, 8)))
-        reference = make(False)
-        with autograd.record():
-            y = reference(sample(4, 8))
-        y.backward()
-        assert_same(net[0].weight.grad(), reference[0].weight.grad())
+    y.backward()
+    assert_same(x.grad, input_gradient(sample(4, 8)))
+    reference = make(False)
+    with autograd.record():
+        y = reference(sample(4, 8))
+    y.backward()
+    assert_same(net[0].weight.grad(), reference[0].weight.grad())
 
 
 def test_the_results_of_a_train_step_outlive_the_next():

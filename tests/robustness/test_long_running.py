@@ -9,6 +9,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -190,6 +191,53 @@ def test_a_block_works_after_ctrl_c_at_any_moment():
             assert_same(results.pop(), by_numpy(x))
             assert_same(train(net), wanted)
         assert count > 5 * stride
+
+
+def interrupted(function, *inputs):
+    """Call `function`, which must take long, with Ctrl-C after a moment of CPU time."""
+    signal.signal(signal.SIGPROF, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        signal.setitimer(signal.ITIMER_PROF, 0.2)
+        function(*inputs)
+
+
+def count_to(F, limit):
+    return F.contrib.while_loop(lambda v: v < limit, lambda v: (None, [v + 1]), [limit.zeros_like()], sys.maxsize)[1][0]
+
+
+@apart
+def test_ctrl_c_ends_a_compiled_loop_that_would_not_end():
+    block = Function(count_to)
+    assert block(nd.array([5])).asscalar() == 5
+    interrupted(block, nd.array([np.inf]))
+    assert block(nd.array([6])).asscalar() == 6
+
+
+@apart
+def test_ctrl_c_in_a_training_step_leaves_every_weight_as_it_was():
+    net = chain(nn.BatchNorm(in_channels=8), make())
+    net[0].initialize()
+    trainer = gluon.Trainer(net.collect_params(), "adam")
+    step = gluon.TrainStep(Function(lambda F, x, n: net(x) * count_to(F, n).detach()), None, trainer)
+    step(sample(4, 8), nd.ones(1))
+    before = [parameter.data().asnumpy() for parameter in net.collect_params().values()]
+    interrupted(step, sample(4, 8), nd.array([np.inf]))
+    for parameter, old in zip(net.collect_params().values(), before, strict=True):
+        assert (parameter.data().asnumpy() == old).all()
+    assert trainer.optimizer.num_update == 1
+
+
+@apart
+def test_a_thread_with_a_small_stack_can_compile_and_run_a_block():
+    net = chain(nn.Conv2D(64, 3, padding=1, groups=64), nn.Activation("relu"), nn.Conv2D(64, 1), nn.Conv2D(64, 3))
+    net.initialize()
+    x = sample(8, 64, 28, 28)
+    wanted = net(x)
+    net.hybridize()
+    threading.stack_size(128 << 10)
+    with tempfile.TemporaryDirectory() as empty_cache, ThreadPoolExecutor(1) as pool:
+        os.environ["HYBRID_CACHE_DIR"] = empty_cache
+        assert_same(pool.submit(net, x).result(), wanted)
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])

@@ -14,6 +14,9 @@ from hybrid_codegen.lower.opaque import lower_opaque
 from hybrid_codegen.lower.steps import Work
 from hybrid_ir import Graph, Node, Tensor
 
+# In bytes. The gradient of a smaller update stays in cache anyway.
+_WORTH_INTERLEAVING = 16 << 10
+
 
 class GraphLowering:
     """`run` may be called for one part of the outputs after another. What an earlier part stored is then reused."""
@@ -156,5 +159,8 @@ def _interleave(steps: Sequence[Work], updates: Sequence[Nest]) -> list[Work]:
     placed: list[tuple[float, Work]] = list(enumerate(steps))
     for nest in updates:
         after = [fallible, *(written.get(x, -1) for x in nest.reads), *(touched.get(x, -1) for x in nest.writes)]
+        # Ctrl-C has to wait once the first update has run, so those that gain nothing by being early come last.
+        if sum(buffer.nbytes for buffer in nest.writes) < _WORTH_INTERLEAVING:
+            after.append(len(steps))
         placed.append((max(after) + 0.5, nest))
     return [step for _, step in sorted(placed, key=lambda entry: entry[0])]

@@ -15,7 +15,7 @@ from hybrid_ir.primitives.loop import Loop
 from hybrid_ir.primitives.reverse_loop import ReverseLoop
 from hybrid_ir.primitives.sources import Constant, placeholder
 from hybrid_ir.tensor import Node, Tensor
-from hybrid_ir.types import Array, ShapeError, TensorType
+from hybrid_ir.types import MAX_ELEMENTS, Array, ShapeError, TensorType
 
 Step = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
@@ -57,6 +57,8 @@ class Scan(Loop, ControlFlow):
         return carries + stacks
 
     def pull_back(self, flows: Flows, node: Node, active: Collection[Tensor], final: bool) -> Flows:
+        if self.carries and len(self.body.outputs) == self.carries + self.outputs:
+            raise ShapeError(f"the gradient of a loop cannot keep {self.length} steps; lower its max_iterations")
         back = ReverseLoop(self, node, flows, active, final)
         state, stacks = scan(back.step, back.initial, back.sequences, self.length, not self.reverse, self.bounded)
         return back.finish(state, stacks)
@@ -82,14 +84,17 @@ def scan(
     new_state, outputs = step(list(state), list(items))
     if len(new_state) != len(state):
         raise ShapeError(f"a loop with {len(state)} states returned {len(new_state)}")
-    results = [*new_state, *outputs, *state]
+    results, kept = [*new_state, *outputs], list(state)
     loop = Scan(Graph([], []), length, len(state), len(items), len(outputs), reverse, bounded, skips_unused_steps)
     inside, used = {*state, *items}, list(results)
     for node in ancestors(results, inside, since=start):
         if (loop.is_branch and node.operands) or not node.primitive.pure or not inside.isdisjoint(node.operands):
             inside.update(node.results)
             used += node.operands
-            results += _not_computed_again(node)
+            kept += _not_computed_again(node)
+    # A limit that stands for 'never' leaves no room for the gradient, but the loop can still run.
+    if all(length * max(value.size, 1) <= MAX_ELEMENTS for value in kept):
+        results += kept
     shared = [x for x in dict.fromkeys(used) if x not in inside and not isinstance(x.node.primitive, Constant)]
     inputs = [*state, *items, *(placeholder(*value.type) for value in shared)]
     body = Graph(inputs, Graph([*state, *items, *shared], results).inline(inputs))
