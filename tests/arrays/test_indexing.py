@@ -67,8 +67,8 @@ def test_a_bad_index_is_refused(key):
         nd.arange(5)[key]
 
 
-def test_an_index_input_of_the_operator_is_clipped():
-    assert_array_equal(by_operator(nd.arange(5), nd.array([-1, 2e9, -9])), [4, 4, 0])
+def test_an_index_input_of_the_operator_may_count_from_the_end():
+    assert_array_equal(by_operator(nd.arange(5), nd.array([-1, 2, -5])), [4, 2, 0])
 
 
 def test_a_boolean_array_is_a_mask_and_a_float_array_is_not():

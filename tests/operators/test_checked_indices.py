@@ -24,7 +24,7 @@ both_ways = pytest.mark.parametrize("hybridized", [False, True], ids=["eager", "
 def test_an_index_out_of_range_raises(name, hybridized):
     block, x = Function((READS | WRITES)[name], hybridized), sample(3, 2)
     for wild in 3, -4, np.nan, 1e30:
-        with pytest.raises(IndexError, match="out of bounds for axis . with size 3"):
+        with pytest.raises(IndexError, match=r"out of bounds for axis . with size 3"):
             block(x, nd.array([0, wild]))
     found = block(x, nd.array([-3, 2])).asnumpy()
     assert (found == x.asnumpy()[[0, 2]] if name in READS else found[[0, 2]] == x.asnumpy()[:2]).all()

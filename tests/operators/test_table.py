@@ -75,8 +75,13 @@ def test_compiled_is_eager_and_survives_wild_values(case):
     rng = np.random.default_rng(0)
     for _ in range(3):
         wild = [np.where(rng.random(x.shape) < 0.5, rng.choice(WILD, x.shape), x).astype(x.dtype) for x in values]
-        results = values_and_gradients(blocks[1], wild, varying(case))
-        assert [x.shape for x in results] == [x.shape for x in wanted]
+        try:
+            results = values_and_gradients(blocks[1], wild, varying(case))
+        except IndexError:
+            with pytest.raises(IndexError):
+                values_and_gradients(blocks[0], wild, varying(case))
+        else:
+            assert [x.shape for x in results] == [x.shape for x in wanted]
     assert_same(values_and_gradients(blocks[1], values, varying(case)), got, 0)
 
 
@@ -87,6 +92,21 @@ def test_an_empty_axis_gives_a_result_or_a_clear_error(case):
         emptied = [x[tuple(slice(0 if n == extent else None) for n in x.shape)] for x in values]
         with contextlib.suppress(mx.MXNetError, IndexError):
             assert all(result.ndim for result in compute(case, emptied))
+
+
+@each([case for case in CASES if case.inputs])
+def test_what_takes_integers_also_takes_recorded_ones(case):
+    inputs = arrays_of(case.arrays("int32"))
+    try:
+        wanted = case.run(nd, *inputs)
+    except (mx.MXNetError, IndexError):
+        return
+    for x in inputs:
+        x.attach_grad()
+    with autograd.record(train_mode=False):
+        got = [*case.run(nd, *inputs), inputs[0].copy()]
+    autograd.backward(got)
+    assert [y.dtype for y in got[:-1]] == [y.dtype for y in wanted] and inputs[0].grad.dtype == np.int32
 
 
 def test_the_table_leaves_out_only_operators_with_tests_of_their_own():

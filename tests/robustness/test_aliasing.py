@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 
-import hybrid as mx
 from graph_helpers import Function, assert_same, chain, dense, sample
 from hybrid import autograd, gluon, nd
 from hybrid.gluon import nn

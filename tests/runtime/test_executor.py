@@ -14,7 +14,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hybrid_codegen.plan import Cursor, HostStep, KernelStep, LoopStep, Operand, Plan, Routine
+from hybrid_codegen.plan import (
+    Bound,
+    CheckStep,
+    Cursor,
+    HostStep,
+    KernelStep,
+    LoopStep,
+    Operand,
+    Plan,
+    Routine,
+    Scratch,
+)
 from hybrid_ir.primitives.indexing import ArgSort, Suppress
 from hybrid_ir.primitives.reductions import CumulativeSum
 
@@ -102,6 +113,16 @@ def test_nested_loops_move_their_cursors_either_way():
     assert counts.tolist() == [[0, 0, 0, 0], [0, 1, 0, 1], [0, 1, 0, 1]]
 
 
+@pytest.mark.parametrize(("bound", "visited"), [(-1, 0), (0, 0), (2, 2), (9, 3)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_bounded_loop_runs_the_positions_below_its_bound(bound, visited, reverse):
+    counts = np.array([0, 0, 0, bound], "int64")
+    cursor = Cursor(2, Operand(1, 16), -8) if reverse else Cursor(2, Operand(1, 0), 8)
+    loop = LoopStep(3, (cursor,), (KernelStep(0, 1, False, (Operand(2, 0),)),), Bound(Operand(1, 24), reverse))
+    runtime.Call(link(3, loop), 0, [], [], [(1, counts)])([])
+    assert counts[:3].tolist() == [1] * visited + [0] * (3 - visited)
+
+
 def test_threads_share_a_call(four_threads):
     batches = [np.full((64, 512), value, "int64") for value in range(40)]
     call = summing_call(batches[0])
@@ -168,7 +189,9 @@ def test_a_call_keeps_its_code_alive():
 def test_damaged_plans_are_parsed_or_refused(data):
     operands = (Operand(1, 0), Operand(2, 0))
     body = (KernelStep(0, 5, True, operands), HostStep(Routine.ARGSORT, (0, 1, 1, 0), operands))
-    words = Plan(3, (LoopStep(2, (Cursor(2, Operand(0, 0), 8),), body),)).encode()
+    body += KernelStep(0, 5, True, operands, Scratch(Operand(0, 0), 64)), CheckStep(1, 2, 0, operands[0], "layer")
+    loop = LoopStep(2, (Cursor(2, Operand(0, 0), 8),), body)
+    words = Plan(3, (loop, loop._replace(bound=Bound(operands[0], True)))).encode()
     words[data.draw(st.integers(0, len(words) - 1))] = data.draw(st.integers(-2, 5) | st.integers(-(2**63), 2**63 - 1))
     try:
         runtime.Plan(words[: data.draw(st.none() | st.integers(0, len(words)))], [1], [], None)
