@@ -37,6 +37,7 @@ from hybrid import ndarray as nd
 from hybrid import random as rnd
 from hybrid import symbol as sym
 from hybrid._introspect import explain, profile
+from hybrid._verify import verify
 from hybrid.attribute import AttrScope
 from hybrid.base import MXNetError
 from hybrid.context import Context, cpu, cpu_pinned, current_context, gpu
@@ -88,4 +89,5 @@ __all__ = [
     "symbol",
     "test_utils",
     "util",
+    "verify",
 ]

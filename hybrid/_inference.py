@@ -27,13 +27,19 @@ def trace_block(net: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Inferen
     """`net(*inputs)` outside training, and the arrays among `inputs`, which may be nested and may be NumPy's."""
     from hybrid.gluon._trace import trace_function
 
-    arguments = _as_ndarrays(list(inputs))
-    if not (arrays := list(_flatten(arguments))):
-        raise TypeError(f"the example inputs must hold an NDArray or a NumPy array, not only {inputs!r:.100}")
+    arguments, arrays = as_arguments(inputs)
     traced = trace_function(net, arguments, False)
     weights = [parameter.data()._data for parameter in traced.parameters]
     inference = Inference(traced.graph, traced.draws, weights, traced.input_names, traced.output_names)
-    return inference, arrays
+    return inference, [given._data for given in arrays]
+
+
+def as_arguments(inputs: Sequence[Any]) -> tuple[list[Any], list[NDArray]]:
+    """`inputs` with NDArrays in place of NumPy's, and all the arrays among them."""
+    arguments = _as_ndarrays(list(inputs))
+    if not (arrays := list(_flatten(arguments))):
+        raise TypeError(f"the example inputs must hold an NDArray or a NumPy array, not only {inputs!r:.100}")
+    return arguments, arrays
 
 
 def _as_ndarrays(value: Any) -> Any:
@@ -42,9 +48,9 @@ def _as_ndarrays(value: Any) -> Any:
     return array(value, dtype=value.dtype) if isinstance(value, np.ndarray) else value
 
 
-def _flatten(value: Any) -> Iterator[Array]:
+def _flatten(value: Any) -> Iterator[NDArray]:
     if isinstance(value, NDArray):
-        yield value._data
+        yield value
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _flatten(item)

@@ -11,7 +11,7 @@ from typing import NoReturn
 from hybrid._files import printable
 from hybrid.base import MXNetError
 
-FAILED = 2  # 1 is how `diff` says that the files differ
+FAILED = 2  # 1 is how `diff` and `verify` say that they found a difference
 
 _TARGET_HELP = "native, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64-linux-gnu"
 
@@ -39,8 +39,8 @@ def _parser() -> argparse.ArgumentParser:
         parser.set_defaults(handler=handler)
         return parser
 
-    def graph_command(name: str, summary: str) -> argparse.ArgumentParser:
-        parser = command(name, f"compiling:{name}_graph", summary)
+    def graph_command(name: str, summary: str, module: str = "compiling") -> argparse.ArgumentParser:
+        parser = command(name, f"{module}:{name}_graph", summary)
         parser.add_argument("graph", type=Path, help="a -symbol.json")
         parser.add_argument("params", type=Path, nargs="?", help="its weights: .params, .safetensors or .npz")
         _add_inputs(parser, "; repeat a name for more signatures" if name == "compile" else "")
@@ -75,6 +75,14 @@ def _parser() -> argparse.ArgumentParser:
 
     parser = graph_command("profile", "time each kernel of a graph")
     parser.add_argument("--repeats", type=int, default=20, help="runs to take the median of (default: 20)")
+    _add_json(parser)
+
+    text = "run compiled code beside the interpreter; the status is 1 if they differ"
+    parser = graph_command("verify", text, "verification")
+    parser.add_argument("--data", type=Path, metavar="FILE", help="inputs by name: .params, .safetensors or .npz")
+    parser.add_argument("--no-training", dest="training", action="store_false", help="check inference alone")
+    parser.add_argument("--rtol", type=float, help="relative tolerance (default: by dtype, 1e-4 for float32)")
+    parser.add_argument("--atol", type=float, default=0.0, help="absolute tolerance (default: 0)")
     _add_json(parser)
 
     parser = command("config", "config:config", "print what a C or C++ build needs")

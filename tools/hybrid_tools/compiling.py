@@ -14,7 +14,7 @@ from hybrid.base import MXNetError
 from hybrid.deploy._compile import write_model
 from hybrid_ir import Array, TensorType
 from hybrid_tools.array_files import named, read_arrays
-from hybrid_tools.graphs import GraphFile, Input, parse_inputs, parse_one_signature, some
+from hybrid_tools.graphs import GraphFile, Input, Lowered, parse_inputs, parse_one_signature, some
 from hybrid_tools.report import Report
 
 
@@ -22,7 +22,7 @@ def compile_graph(arguments: Namespace) -> None:
     signatures = parse_inputs(arguments.input)
     if any(path and path.resolve() == arguments.output.resolve() for path in (arguments.graph, arguments.params)):
         raise MXNetError(f"the output {arguments.output} would overwrite one of the files that it is made from")
-    file, weights = GraphFile(arguments.graph), _read_weights(arguments.params)
+    file, weights = GraphFile(arguments.graph), read_weights(arguments.params)
     inferences = [_inference(file, inputs, weights) for inputs in signatures]
     write_model(inferences, arguments.output, arguments.target, arguments.cc)
 
@@ -41,11 +41,11 @@ def profile_graph(arguments: Namespace) -> None:
 
 def _example(arguments: Namespace) -> Inference:
     """Without a file of weights, made-up ones do."""
-    weights = _read_weights(arguments.params) if arguments.params else None
+    weights = read_weights(arguments.params) if arguments.params else None
     return _inference(GraphFile(arguments.graph), parse_one_signature(arguments.input), weights)
 
 
-def _read_weights(path: Path | None) -> dict[str, Array]:
+def read_weights(path: Path | None) -> dict[str, Array]:
     arrays = named(read_arrays(path)) if path else {}
     return {re.sub("^(arg|aux):", "", name): np.atleast_1d(array) for name, array in arrays.items()}
 
@@ -55,10 +55,14 @@ def _inference(file: GraphFile, inputs: Mapping[str, Input], weights: Mapping[st
     lowered = file.lower(inputs, types)
     if weights is None:
         weights = {name: _made_up(kind) for name, kind in lowered.weights.items()}
-    if missing := [name for name in lowered.weights if name not in weights]:
-        raise MXNetError(f"{file.path} reads {some(missing)}, which must be among the weights or given with --input")
+    require_weights(file, lowered, weights)
     arrays = [weights[name] for name in lowered.weights]
     return Inference(lowered.graph, lowered.draws, arrays, list(inputs), file.output_names)
+
+
+def require_weights(file: GraphFile, lowered: Lowered, weights: Mapping[str, Array]) -> None:
+    if missing := [name for name in lowered.weights if name not in weights]:
+        raise MXNetError(f"{file.path} reads {some(missing)}, which must be among the weights or given with --input")
 
 
 def _made_up(kind: TensorType) -> Array:

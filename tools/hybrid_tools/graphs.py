@@ -53,7 +53,7 @@ def parse_one_signature(options: Sequence[str]) -> dict[str, Input]:
 class Lowered(NamedTuple):
     graph: ir.Graph  # its inputs: the key if it draws, the given inputs, then the weights
     draws: int
-    weights: dict[str, TensorType]  # the other variables that inference reads, which a loss's label is not
+    weights: dict[str, TensorType]  # the other variables that the graph reads; only training reads a loss's label
     solver: Solver
 
 
@@ -67,8 +67,8 @@ class GraphFile:
         for node in variables(self.heads):
             self.variables.setdefault(node.name, []).append(node)
 
-    def lower(self, inputs: Mapping[str, Input], weights: Mapping[str, TensorType]) -> Lowered:
-        """The inference pass. The types of variables that are in neither mapping are inferred."""
+    def lower(self, inputs: Mapping[str, Input], weights: Mapping[str, TensorType], training: bool = False) -> Lowered:
+        """The forward pass. The types of variables that are in neither mapping are inferred."""
         for name in inputs:
             if name not in self.variables:
                 free = [known for known in self.variables if known not in weights]
@@ -86,14 +86,16 @@ class GraphFile:
             types = {name: kind for name, kind in found.items() if kind}
             if unknown := [name for name in found if name not in types]:
                 raise MXNetError(f"the shape of {some(unknown)} is unknown; give --input {unknown[0]}:SHAPE")
-            graph, draws = lower_graph(self.heads, [(self.variables[name], types[name]) for name in types], False)
+            graph, draws = lower_graph(self.heads, [(self.variables[name], types[name]) for name in types], training)
         except (MXNetError, ir.ShapeError) as error:
             # The "user's line" that ends the message would be this one.
             reason = str(error).partition("\n  File ")[0].replace("\n  at node", ", at node")
             raise MXNetError(f"{self.path}: {reason}") from None
-        graph = ir.simplify(graph)
+        if not training:  # simplifying drops the gradients that operators give by hand
+            graph = ir.simplify(graph)
         edge = bool(draws) + len(inputs)
         used = {*graph.results, *(operand for node in graph.nodes for operand in node.operands)}
+        used.update(graph.inputs[at] for at in graph.updates)
         others = zip(list(types)[len(inputs) :], graph.inputs[edge:], strict=True)
         read = {name: tensor for name, tensor in others if tensor in used}
         kept = [*graph.inputs[:edge], *read.values()]
