@@ -21,15 +21,18 @@ _DEFAULT_RTOL = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-11}
 _PAIRS = 2
 # A result may be this many times further from the first run than any noisy run is.
 _MARGIN = 4
-# Noise in units of the dtype's epsilon: for one operation, for each term of a sum, and for Winograd's transforms,
-# whose error goes with the largest result.
-_OPERATION_NOISE, _SUM_NOISE, _TRANSFORM_NOISE = 2, 12, 6
+# Noise, in units of the dtype's epsilon.
+_OPERATION_NOISE = 2  # of the result
+_SUM_NOISE = 12  # of each term
+_DRIFT_NOISE = 6  # of all terms together
+_TRANSFORM_NOISE = 6  # of the largest result of a convolution, which may be Winograd's
 # Work on float16, sums included, is done in float32 and rounds once.
 _FLOAT16_NOISE = 0.75
 
 _VIEWS = (ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice)
 _MOVES = (*_VIEWS, ir.Pad, ir.Concat, ir.Unfold, ir.Gather, ir.Select)
 _CONVOLUTIONS = (ir.Conv, ir.ConvDataGrad, ir.ConvWeightGrad)
+_PRODUCTS = (ir.MatMul, *_CONVOLUTIONS)
 _EXACT = ("max", "min", "neg", "abs")
 _ARITHMETIC = ("add", "sub", "mul", "div")
 _STEPS = ("floor", "ceil", "trunc", "rint", "rem")
@@ -88,7 +91,7 @@ def _distance(a: Array, b: Array) -> Array:
     """NaN is no distance from NaN, and infinitely far from all else."""
     gap = abs(a.astype(_wide(a), copy=False) - b)
     if a.dtype.kind != "f":
-        return np.maximum(gap, a != b)  # floats cannot tell large integers apart
+        return np.asarray(np.maximum(gap, a != b))  # floats cannot tell large integers apart
     if np.isfinite(gap).all():
         return np.asarray(gap)
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(gap), np.inf, gap))
@@ -110,7 +113,7 @@ def worth_witnessing(graph: Graph) -> list[Tensor]:
     for node in graph.nodes:
         if _decides(node):
             found.update(dict.fromkeys(node.operands))
-        elif isinstance(node.primitive, (ir.MatMul, *_CONVOLUTIONS)):
+        elif isinstance(node.primitive, _PRODUCTS):
             found.update(dict.fromkeys(map(_under_views, node.operands)))
     return [x for x in found if x.dtype.kind == "f" and x.size and x.node.operands]
 
@@ -153,6 +156,9 @@ def expect(graph: Graph, inputs: Sequence[Array], witness: Witness, tolerance: T
 
 
 def _evaluate(node: Node, operands: Sequence[Array]) -> list[Array]:
+    if isinstance(node.primitive, _PRODUCTS) and (dtype := node.results[0].dtype).kind == "f":
+        # BLAS keeps a long running total, and drifts further than compiled code.
+        return [node.primitive.evaluate(*(operand.astype(np.float64) for operand in operands)).astype(dtype)]
     return [np.asarray(result) for result in node.primitive.evaluate_all(operands)]
 
 
@@ -170,12 +176,22 @@ def _evaluate_with_noise(node: Node, operands: Sequence[Runs], random: np.random
         return [_shaken(x, _OPERATION_NOISE, random, approximate) for x in _evaluate_each(node, operands)]
     # A sum's error goes with its terms, which may cancel. Loops and callbacks are taken to hold sums.
     operands = [_shaken(x, _SUM_NOISE, random) for x in operands]
+    results = _evaluate_each(node, operands)
+    sums = isinstance(primitive, _PRODUCTS) or (isinstance(primitive, ir.Reduce) and primitive.op == "add")
+    if sums and node.results[0].dtype.kind == "f":
+        results = [_with_noise(results[0], _drift(node, operands), random)]
     if isinstance(primitive, _CONVOLUTIONS):
-        return [_convolve(node, operands, random)]
-    return [_shaken(x, _OPERATION_NOISE, random) for x in _evaluate_each(node, operands)]
+        return [_as_any_convolution(node, operands, results[0], random)]
+    return [_shaken(x, _OPERATION_NOISE, random) for x in results]
 
 
-def _shaken(runs: Runs, epsilons: int, random: np.random.Generator, whole_numbers_too: bool = False) -> Runs:
+def _drift(node: Node, operands: Sequence[Runs]) -> Any:
+    """A running total of like terms errs to one side, and the error stays when later terms cancel them."""
+    first, *others = (np.where(np.isfinite(x), abs(x), 0).astype(_wide(x)) for x, *_ in operands)
+    return node.primitive.evaluate(first * (float(np.finfo(first.dtype).eps) * _DRIFT_NOISE), *others)
+
+
+def _shaken(runs: Runs, epsilons: float, random: np.random.Generator, whole_numbers_too: bool = False) -> Runs:
     """Whole numbers are mostly exact, and may be indices, counters or masks."""
     value = runs[0]
     if value.dtype.kind != "f":
@@ -197,8 +213,8 @@ def _with_noise(runs: Runs, amplitude: Any, random: np.random.Generator) -> Runs
     return noisy
 
 
-def _convolve(node: Node, operands: Sequence[Runs], random: np.random.Generator) -> Runs:
-    (runs,) = _evaluate_each(node, operands)
+def _as_any_convolution(node: Node, operands: Sequence[Runs], runs: Runs, random: np.random.Generator) -> Runs:
+    """`runs`, moved as far as the choice of a kernel can move them."""
     largest = np.max(abs(runs[0]), where=np.isfinite(runs[0]), initial=0)
     runs = list(_with_noise(runs, float(largest) * float(np.finfo(_wide(runs[0])).eps) * _TRANSFORM_NOISE, random))
     # Kernels differ in the zeros that they multiply a NaN or an infinity by, so how far it spreads in its sample is

@@ -116,6 +116,12 @@ def test_an_ill_conditioned_network_passes_and_one_wrong_element_in_it_is_found(
     assert "layer dense0_fwd (FullyConnected), in the gradients" in difference(net, data)
 
 
+def test_a_flat_image_passes():
+    """The gradients are sums of thousands of equal terms, which cancel."""
+    layers = nn.Conv2D(8, 3), nn.BatchNorm(), nn.Activation("relu"), nn.Conv2D(8, 3), nn.GlobalAvgPool2D()
+    assert mx.verify(initialized(chain(*layers)), mx.nd.full((4, 3, 128, 128), 0.3))
+
+
 def test_the_rounding_of_equal_values_may_add_up(miscompile):
     net, data = Function(lambda F, x: F.sum(F.sin(x))), mx.nd.array([0.5] * 50_000 + [-0.5] * 50_000)
     miscompile(operation("sin"), lambda x: x + 2**-25)
