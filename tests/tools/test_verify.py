@@ -318,3 +318,9 @@ def test_the_command_makes_up_a_label_that_only_training_reads(files):
 def test_the_command_refuses(files, arrays, options, reason):
     np.savez("data.npz", **arrays)
     assert reason in refusal("verify", GRAPH, WEIGHTS, "--data", "data.npz", *options)
+
+
+def test_the_command_refuses_an_index_out_of_range(files):
+    mx.sym.gather_nd(mx.sym.var("table"), mx.sym.var("index")).save("pick-symbol.json")
+    np.savez("data.npz", index=np.array([[7]]))
+    assert "index 7 is out of bounds" in refusal("verify", "pick-symbol.json", "--input=table:3", "--data=data.npz")

@@ -11,7 +11,7 @@ from hybrid._verify import Trial, Variable, checked_tolerance, first_difference
 from hybrid.base import MXNetError
 from hybrid.symbol._node import as_created, auxiliary
 from hybrid_ir import DTYPES, Array, TensorType
-from hybrid_tools.array_files import read_arrays
+from hybrid_tools.array_files import read_contents
 from hybrid_tools.compiling import read_weights, require_weights
 from hybrid_tools.graphs import GraphFile, Input, parse_one_signature
 from hybrid_tools.report import Report
@@ -20,7 +20,11 @@ from hybrid_tools.report import Report
 def verify_graph(arguments: Namespace) -> int:
     tolerance = checked_tolerance(arguments.rtol, arguments.atol)
     for trial in _trials(arguments):
-        if difference := first_difference(trial, tolerance):
+        try:
+            difference = first_difference(trial, tolerance)
+        except IndexError as error:  # a bad index among the inputs must not exit as a difference does
+            raise MXNetError(f"{arguments.graph}: {error}") from None
+        if difference:
             found = {
                 "layer": difference.layer.name,
                 "operator": difference.layer.operator,
@@ -64,7 +68,7 @@ def _trials(arguments: Namespace) -> Iterator[Trial]:
 
 
 def _read_data(path: Path, inputs: Mapping[str, Input]) -> dict[str, Array]:
-    arrays = read_arrays(path)
+    arrays = read_contents(path).arrays
     if not isinstance(arrays, dict) or not arrays:
         raise MXNetError(f"{path} must hold arrays that are named after the graph's inputs")
     data = {name: np.atleast_1d(array) for name, array in arrays.items()}
