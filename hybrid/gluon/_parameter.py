@@ -217,7 +217,8 @@ class Parameter:
     def set_data(self, data: Any) -> None:
         """Copy an array of the parameter's shape into it."""
         if isinstance(data, Symbol):
-            raise _tracing.parameter_write(self._label)
+            advice = "Return the new value, and call set_data after the block"
+            raise _tracing.untraceable(f"writing to the parameter {self._label}", advice)
         if (trace := _tracing.current.trace) and trace.hooks:
             warnings.warn(
                 f"set_data on {self._label} runs only while the hybridized block is traced, not at each call",

@@ -14,7 +14,7 @@ from hybrid.gluon._block import Block
 from hybrid.gluon._parameter import Parameter
 from hybrid.gluon._revision import Snapshot, clock
 from hybrid.ndarray.ndarray import NDArray
-from hybrid.symbol import _tracing
+from hybrid.symbol import _in_place, _tracing
 from hybrid.symbol._infer import Solver
 from hybrid.symbol._lower import lower_graph
 from hybrid.symbol._node import Entry, Node, variables
@@ -76,7 +76,7 @@ class Recording:
             if not all(isinstance(output, Symbol) for output in outputs):
                 raise _tracing.captured_array()
             for output in outputs:
-                output._require_current()
+                _in_place.note_read(output)
         self.heads = [output._entry for output in outputs]
         used = dict.fromkeys(variables(self.heads))
         self.parameters = _parameters(node for node in (*self._trace.nodes, *used) if node in used)

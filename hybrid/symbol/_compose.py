@@ -12,6 +12,7 @@ from hybrid.base import MXNetError
 from hybrid.context import _resolve
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol import _annotations as annotations
+from hybrid.symbol import _in_place
 from hybrid.symbol import _spelling as spelling
 from hybrid.symbol import _tracing as tracing
 from hybrid.symbol._node import Node
@@ -43,7 +44,7 @@ def invoke(
     reads_last_shape_only = operator.name.endswith(("_like", "_array"))
     for symbol in aligned[:-1] if reads_last_shape_only else aligned:
         if symbol is not None:
-            symbol._require_current()
+            _in_place.note_read(symbol)
     entries = [
         spelling.implied_variable(operator, name, arguments[at], notes) if symbol is None else symbol._entry
         for at, symbol in enumerate(aligned)

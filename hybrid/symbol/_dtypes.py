@@ -52,8 +52,8 @@ def input_dtype(node: Node, known: Mapping[Entry, DType]) -> DType | None:
         return None
     if node.op.auxiliary:
         return np.promote_types((floats or dtypes)[0], FLOAT32)
-    if floats:
-        return floats[0]
+    if floats or node.inputs[0] in known:
+        return (floats or dtypes)[0]
     return None if _traced(node, [known.get(entry, FLOAT32) for entry in node.inputs], {}) else dtypes[0]
 
 

@@ -1,41 +1,42 @@
-"""`x += y` in a trace. Eagerly it reaches every name for the array, and every view of its memory."""
+"""`x += y` in a trace only gives `x` a new value. Eagerly it reaches every name for the array, and every view of it."""
 
 from __future__ import annotations
 
-import traceback
+import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol import _tracing as tracing
+from hybrid.symbol._origin import Origin
 
 if TYPE_CHECKING:
     from hybrid.symbol.symbol import Symbol
 
 
-def overwrite(target: Symbol, result: Symbol) -> Symbol:
-    """Make `target` stand for `result`, and outdate its views. Returns what `target += ...` binds the name to."""
+def note_write(target: Symbol, result: Symbol) -> None:
+    """Mark the symbols that would now hold other values if they were arrays."""
     trace = tracing.current.trace
     # A trace without hooks only looks for the shapes of parameters.
-    if trace is None or not trace.hooks or _in_control_flow():
-        return result
+    if trace is None or not trace.hooks:
+        return
     old, new = trace.peek(target._entry), trace.peek(result._entry)
     if old and new and old != new:
-        return result  # no array could hold it, so it is a new one
-    aliases = _aliases(trace, target)
-    for symbol in target, *aliases:
-        if symbol._entry.node.owner:
-            raise tracing.parameter_write(symbol._entry.node.name)
-    for symbol in aliases:
+        return  # no array could hold the result, so nobody expects a write
+    for symbol in target, *_aliases(trace, target):
         symbol._outdated = True
-    target._heads = result._heads
-    return target
+        if symbol._entry.node.owner:
+            _warn(f"leaves the parameter {symbol._entry.node.name} as it is")
 
 
-def _in_control_flow() -> bool:
-    """Both branches of a `cond` are traced, and a loop's body once, so a write there must not reach other names."""
-    return any(frame.f_globals.get("__name__") == "hybrid.symbol.contrib" for frame, _ in traceback.walk_stack(None))
+def note_read(symbol: Symbol) -> None:
+    if symbol._outdated:
+        _warn("does not reach other names or views of the array, so one that is read here has its old value")
+
+
+def _warn(consequence: str) -> None:
+    warnings.warn(f"when hybridized, a write in place (+=) {consequence}. Write x = x + y{Origin()}", stacklevel=1)
 
 
 def _aliases(trace: tracing.Trace, target: Symbol) -> list[Symbol]:

@@ -130,10 +130,6 @@ def explain(error: TypeError | AttributeError) -> None:
             raise untraceable(f"F{prefix}.{name}", advice, error.__traceback__) from None
 
 
-def parameter_write(name: str) -> TracingError:
-    return untraceable(f"writing to the parameter {name}", "Return the new value, and call set_data after the block")
-
-
 def captured_array() -> TracingError:
     return untraceable(
         "an NDArray that is not an input",

@@ -34,7 +34,9 @@ Inferred = tuple[list[Any], list[Any], list[Any]] | tuple[None, None, None]
 
 def _augmented(name: str) -> Callable[[Symbol, Any], Symbol]:
     def method(self: Symbol, other: Any) -> Symbol:
-        return _in_place.overwrite(self, self._binary(BINARY[name], other, False))
+        result: Symbol = self._binary(BINARY[name], other, False)
+        _in_place.note_write(self, result)
+        return result
 
     return method
 
@@ -46,7 +48,7 @@ class Symbol(Operand):
 
     def __init__(self, heads: Iterable[Entry]) -> None:
         self._heads = tuple(heads)
-        self._outdated = False  # by a write in place to a symbol whose memory it would share eagerly
+        self._outdated = False  # by a write in place that would have changed it eagerly
 
     @property
     def _entry(self) -> Entry:
@@ -191,12 +193,6 @@ class Symbol(Operand):
         if trace := tracing.current.trace:
             trace.views[id(result)] = tracing.View(result, self, take)
         return result
-
-    def _require_current(self) -> None:
-        if self._outdated:
-            raise tracing.untraceable(
-                "reading an array after a write in place (+=) to another view of its memory", "Write x = x + y"
-            )
 
     @property
     def T(self) -> Symbol:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +91,7 @@ F.random.multinomial(x.softmax(), 2, True), F.random.shuffle(x), F.random.unifor
 F.contrib.isnan(x), F.contrib.isinf(i), F.contrib.arange_like(x, axis=1), F.linalg.gemm2(x, x, transpose_b=True)
 e + v, e.sum(), e.sum(axis=0), F.dot(e, x.T), x[2:], x[:, 3:] * 2, F.concat(e, x, dim=0)
 v
-y = x * 1; z = y; y += v; y *= 2; y -= 1; y /= 3; y %= 0.4; z
+y = x * 1; y += v; y *= 2; y -= 1; y /= 3; y %= 0.4; y
 y = x * 1; z = y; y **= 2; z, y
 x += 1; x
 y = x.reshape(-1); y += 1; y.reshape(x.shape), y.reshape_like(x), F.zeros_like(x)
@@ -168,12 +169,6 @@ F.contrib.boolean_mask(x, i[:, 0])
 x[[i[0, 0], i[0, 1]]]
 x[nd.array([0])]
 x[(x > 0).astype('bool')]
-y = x.reshape(-1); y += 1; x
-y = x[0]; x += 1; y * 2
-y = x.detach()[1]; z = x.reshape(3, 2)[1]; y += 1; z
-y = v.T; y += 1; v
-y = x.flatten(inplace=True); y += 1; x
-y = x.astype('float32', copy=False); y += 1; x
 y = nd.zeros(3); y[:] = v; y
 y = nd.zeros((2, 3)); y[0] = v; y
 y = nd.zeros(3); y += v; y
@@ -199,6 +194,25 @@ mx.gluon.utils.clip_global_norm([x], 1)
 """
 
 
+ALIASED = """
+y = x * 1; z = y; y += v; z
+y = x.reshape(-1); y += 1; x
+y = x[0]; x += 1; y * 2
+y = x.detach()[1]; z = x.reshape(3, 2)[1]; y += 1; z
+y = v.T; y += 1; v
+y = x.flatten(inplace=True); y += 1; x
+y = x.astype('float32', copy=False); y += 1; x
+"""
+
+
+@pytest.mark.parametrize("code", ALIASED.strip().splitlines())
+def test_a_write_in_place_that_another_name_would_see_warns(code):
+    with pytest.warns(UserWarning, match="has its old value"):
+        compiled = run(code, True)
+    assert_alike(compiled, run(re.sub(r"(\w) \+=", r"\1 = \1 +", code), False))
+
+
+@pytest.mark.filterwarnings("error:when hybridized")
 @pytest.mark.parametrize("code", ACCEPTED.strip().splitlines())
 def test_accepted(code):
     assert_alike(run(code, True), run(code, False))
@@ -305,6 +319,7 @@ def test_iterating_a_split_into_one_part_warns():
         assert_same(Function(lambda F, x: F.concat(*F.split(x, 1)))(sample(2, 3)), sample(2, 3))
 
 
+@pytest.mark.filterwarnings("ignore:when hybridized")
 def test_a_write_in_a_branch_or_a_loop_stays_there():
     def raised(y):
         y += 1
@@ -339,8 +354,6 @@ class Average(gluon.HybridBlock):
     "code",
     [
         "self.level.set_data(level + x)",
-        "level += x",
-        "view = level.reshape(1, -1); view += x",
         "level[:] = level + x",
         "(level + x).copyto(level)",
         "F.elemwise_add(level, x, out=level)",
@@ -354,6 +367,14 @@ def test_a_parameter_is_updated_eagerly_and_not_silently_left_when_hybridized(co
     with pytest.raises(mx.MXNetError, match="cannot be traced"):
         net(x)
     assert_same(net.level.data(), [2, 3, 4])
+
+
+@pytest.mark.parametrize("code", ["level += x", "view = level.reshape(1, -1); view += x"])
+def test_a_write_in_place_to_a_parameter_warns(code):
+    net = Average(code)
+    net.hybridize()
+    with pytest.warns(UserWarning, match="leaves the parameter"):
+        net(nd.ones(3))
 
 
 def test_set_data_that_runs_only_while_tracing_warns():

@@ -146,7 +146,7 @@ def test_layers_and_cells(name, hybridized):
     states = block.inner.begin_state(BATCH, func=nd.ones)
     check(block, states)
     for last in block(padded(np.nan), nd.array(LENGTHS), *states)[1:]:
-        assert (last.asnumpy()[..., LENGTHS == 0, :] == 1).all()
+        assert (last.asnumpy()[..., LENGTHS == 0, :] == ("layer" in name)).all()
 
 
 @BOTH
@@ -167,6 +167,22 @@ def test_one_first_state_serves_a_padded_batch(hybridized):
     assert_same(
         block(padded(0), lengths, nd.ones((1, WIDTH)))[1], block(padded(0), lengths, nd.ones((BATCH, WIDTH)))[1]
     )
+
+
+@BOTH
+def test_a_cell_may_start_without_states_and_write_to_them(hybridized):
+    class Total(rnn.HybridRecurrentCell):
+        def state_info(self, batch_size=0):
+            return []
+
+        def hybrid_forward(self, F, x, states):
+            total = states[0] if states else x * 0
+            total += x
+            return total * 1, [total]
+
+    cell = Total()
+    block = Function(lambda F, x, n: cell.unroll(3, x, [], "TNC", valid_length=n)[1], hybridized)
+    assert_same(block(nd.ones((3, 3, 1)), nd.array([0, 1, 3]))[0], [[0], [1], [3]])
 
 
 def test_the_shape_of_valid_length_is_inferred():

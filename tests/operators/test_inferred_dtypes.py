@@ -102,3 +102,8 @@ def test_arange_infers_its_shape():
     assert graph.eval(x=nd.zeros(3))[0].asnumpy().tolist() == [1, 2, 3]
     with pytest.raises(mx.MXNetError, match="infer_range found no shape"):
         sym.arange(3, infer_range=True).eval()
+
+
+def test_lengths_and_labels_take_the_dtype_of_integer_data():
+    masked = sym.SequenceMask(sym.var("x"), sym.var("lengths"), use_sequence_length=True)
+    assert masked.infer_type(x="int32")[:2] == ([np.int32, np.int32], [np.int32])

@@ -81,13 +81,12 @@ class RecurrentCell(Block):
         lengths = valid_length.astype("float32")  # a narrow integer could not count the steps
         for time, step in enumerate(steps):
             running = lengths >= time + 1
-            output, advanced = self(F.where(running, step, first), list(states))
-            if time == 0:
-                # A first state may be one row for the whole batch.
-                states = [old + F.zeros_like(new) for old, new in zip(states, advanced, strict=True)]
-            states = [F.where(running, new, old) for old, new in zip(states, advanced, strict=True)]
+            # The first states may be None, or of other shapes. Later ones are copied, since a cell may write to them.
+            given = [state.copy() for state in states] if time else states
+            output, advanced = self(F.where(running, step, first), given)
+            states = [F.where(running, *pair) for pair in zip(advanced, states, strict=True)] if time else advanced
             outputs.append(output)
-        return outputs, states
+        return outputs, [F.where(lengths >= 1, state, F.zeros_like(state)) for state in states]
 
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
         if isinstance(activation, str):
