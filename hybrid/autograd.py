@@ -169,7 +169,7 @@ class Function:
                 raise MXNetError(f"{name}.backward returned {len(grads)} gradient(s) for {len(types)} input(s)")
             for position, gradient in enumerate(grads):
                 _check_gradient(gradient, *types[position], f"gradient {position} from {name}.backward")
-            return grads
+            return [grad.copy() for grad in grads]  # they may be buffers that the next call fills again
 
         tape.RuleEntry(name, inputs, outputs, rule)
         return outputs[0] if isinstance(returned, NDArray) else tuple(outputs)

@@ -85,10 +85,11 @@ class Executor:
         _copy_into([(self.arg_dict, kwargs)], allow_extra=False)
         if bool(is_train) not in self._runners:
             self._build(bool(is_train))
-        recording = bool(is_train and self._requests)
+        # Python code in the graph might not do the same when `backward` runs it again.
+        recording = bool(self._requests and (is_train or not self._predictor.graph.pure))
         if self._requests and not recording:
             self._unrecorded = tape.keep(self._inputs), rng.get_state()
-        with autograd.record() if recording else autograd.pause():
+        with autograd.record(bool(is_train)) if recording else autograd.pause():
             results = self._runners[bool(is_train)]()
         self._recorded = results if recording else None
         with autograd.pause():

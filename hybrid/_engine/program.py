@@ -64,7 +64,8 @@ class Program:
         changing = any(position >= len(graph.inputs) - weights for position in graph.updates)
         self._weights = 0 if changing else weights
         self._plain: tuple[Any, Sequence[Array]] | None = None
-        self._joints: dict[tuple[int, ...], tuple[Any, Sequence[Array]]] = {}
+        # By the inputs that want gradients: the executor, its leading arrays, and the inputs that gradients read.
+        self._joints: dict[tuple[int, ...], tuple[Any, Sequence[Array], list[int]]] = {}
         self._gradients: dict[tuple[int, ...], _Gradient] = {}
 
     @property
@@ -164,11 +165,13 @@ class Program:
 
     def _record(self, inputs: Sequence[NDArray], wanted: tuple[int, ...]) -> list[NDArray]:
         if wanted not in self._joints:
-            self._joints[wanted] = self._backend.joint(ir.differentiate(self.graph, [at + self._keys for at in wanted]))
-        joint, leading = self._joints[wanted]
+            both = ir.differentiate(self.graph, [at + self._keys for at in wanted])
+            read = [at - self._keys for at in both.inputs_read() if at >= self._keys]
+            self._joints[wanted] = (*self._backend.joint(both), read)
+        joint, leading, read = self._joints[wanted]
         if self.draws:
             leading = [*leading, rng.reserve(self.draws)]
-        kept = tape.keep(inputs)
+        kept = tape.keep(inputs, read)
         if self._updated:
             results, saved = self._update(joint.forward, leading, inputs)
         else:
@@ -181,8 +184,7 @@ class Program:
         if wanted not in self._gradients:
             joint = ir.differentiate(self.graph, [at + self._keys for at in wanted], final=False)
             inputs, grads = joint.graph.inputs, joint.graph.outputs[joint.outputs :]
-            read = {operand for node in ir.Graph(inputs, grads).nodes for operand in node.operands} | set(grads)
-            used = [at for at in range(joint.inputs) if inputs[at] in read]
+            used = joint.inputs_read()
             graph = ir.Graph([*(inputs[at] for at in used), *inputs[joint.inputs :]], grads)
             program = Program(graph, compiled=self._backend, name=f"{self.name}'s gradient")
             self._gradients[wanted] = _Gradient(program, used, joint.presence)

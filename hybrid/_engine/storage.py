@@ -1,7 +1,9 @@
 """What an array shares with its views: the knowledge of when their memory changed."""
 
+import os
+import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hybrid._engine import memory
@@ -16,6 +18,9 @@ class _Epoch:
 
 
 epoch = _Epoch()
+# Over all keepers: threads may write and record different rows of one array.
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Storage:
@@ -32,9 +37,12 @@ class Storage:
 
     def before_write(self) -> None:
         """Whoever still needs the present content gets a copy of it."""
-        copies: dict[int, tuple[Array, Array]] = {}
-        while self.keepers:
-            self.keepers.pop().move_out_of(self, copies)
+        if self.keepers is not None:
+            with _lock:
+                copies: dict[int, tuple[Array, Array]] = {}
+                for keeper in list(self.keepers or ()):
+                    keeper.move_out_of(self, copies)
+                self.keepers = None
 
     def after_write(self) -> None:
         self.version += 1
@@ -61,15 +69,17 @@ class Storage:
 class Kept:
     """Arrays as they are now, for a backward pass. Each is copied only when its memory is about to be written."""
 
-    def __init__(self, values: Sequence[Array], storages: Sequence[Storage]) -> None:
+    def __init__(self, values: Sequence[Array], storages: Sequence[Storage], read: Iterable[int]) -> None:
+        """Only the arrays at the positions `read` are looked after."""
         self.values, self.storages = list(values), list(storages)
-        for storage in storages:
-            if storage.loans:
-                self.move_out_of(storage, {})
-            elif storage.keepers is None:
-                storage.keepers = weakref.WeakSet([self])
-            else:
-                storage.keepers.add(self)
+        with _lock:
+            for storage in map(storages.__getitem__, read):
+                if storage.loans:
+                    self.move_out_of(storage, {})
+                elif storage.keepers is None:
+                    storage.keepers = weakref.WeakSet([self])
+                else:
+                    storage.keepers.add(self)
 
     def move_out_of(self, storage: Storage, copies: dict[int, tuple[Array, Array]]) -> None:
         """`copies` holds each array that is already copied, and its copy, by the array's id."""

@@ -98,8 +98,10 @@ def record_linear(name: str, source: NDArray, result: NDArray, adjoint: Callable
     return result
 
 
-def keep(present: Collection[NDArray]) -> Kept:
-    return Kept([array._data for array in present], [array._storage for array in present])
+def keep(present: Collection[NDArray], read: Sequence[int] | None = None) -> Kept:
+    """All of the arrays as they are now, or only those at the positions `read`."""
+    values, storages = [array._data for array in present], [array._storage for array in present]
+    return Kept(values, storages, range(len(values)) if read is None else read)
 
 
 def restore(kept: Kept, ports: Sequence[Port], context: Context) -> list[NDArray]:

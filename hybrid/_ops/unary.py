@@ -29,7 +29,7 @@ def _real(name: str, summary: str, function: Function | str) -> None:
 
 
 def _rounded(function: Function) -> Function:
-    return lambda x: formulas.in_floats(function, x) if x.dtype.kind == "f" else x
+    return lambda x: formulas.in_floats(function, x) if x.dtype.kind == "f" else ir.stop_gradient(x)
 
 
 def _rounding(name: str, summary: str, function: Function | str) -> None:

@@ -11,6 +11,7 @@ from hybrid._engine import memory
 from hybrid._ops import attributes
 from hybrid.base import MXNetError
 from hybrid.context import Context, _resolve
+from hybrid.ndarray._indexing import exact_array
 from hybrid.ndarray.ndarray import NDArray, _require_dense
 
 ShapeLike = int | Sequence[int]
@@ -41,13 +42,10 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     if isinstance(source_array, NDArray):
         converted = source_array if dtype is None else source_array.astype(dtype, copy=False)
         return converted.copyto(context)
-    source = np.atleast_1d(np.asarray(source_array))
+    source = np.atleast_1d(exact_array(source_array, _dtype(dtype)))
     if source.dtype.kind == "c" or source_array is None:
         raise TypeError(f"cannot make an NDArray of {source_array!r:.100}")
     data = memory.empty(source.shape, _dtype(dtype))
-    if data.dtype == "int64" and source.dtype == "float64" and isinstance(source_array, list | tuple):
-        # One float in the lists has made floats of all their numbers, which rounds the large integers.
-        source = np.array(source_array, "int64") if (abs(source) >= 2**53).any() else source
     with np.errstate(all="ignore"):
         data[...] = source
     return NDArray(data, context)

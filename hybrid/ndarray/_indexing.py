@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from hybrid._engine import tape
 from hybrid._ops.getitem import index_array
 from hybrid.ndarray import ndarray as arrays
-from hybrid_ir import Shape, sum_dtype
+from hybrid_ir import Array, DType, Shape, sum_dtype
 
 if TYPE_CHECKING:
     from hybrid.ndarray.ndarray import NDArray
@@ -56,27 +58,67 @@ def _spread(picked: NDArray, key: Key, shape: Shape) -> NDArray:
     return tape.record_linear("indexing", picked, arrays.NDArray(whole, picked._context), lambda seed: read(seed, key))
 
 
+def exact_array(source: Any, dtype: DType) -> Array:
+    """`source` as an array on its way to `dtype`. One float in a list would make NumPy round its large integers."""
+    array = np.asarray(source)
+    if dtype == "int64" and array.dtype == "float64" and isinstance(source, list | tuple):
+        return np.array(source, dtype) if (abs(array) >= 2**53).any() else array
+    return array
+
+
 def write(target: NDArray, key: Key, value: Any) -> None:
     is_array = isinstance(value, arrays.NDArray)
-    values = value._data if is_array else np.asarray(value)
+    values = value._data if is_array else exact_array(value, target._data.dtype)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"cannot assign {value!r:.100} to an NDArray")
     if _is_advanced(key) and np.may_share_memory(values, target._data):
         values = values.copy()
     with target._storage, np.errstate(all="ignore"):
         target._data[key] = values
+    if (
+        is_being_filled(target)
+        and value is not target
+        and not _is_advanced(key)
+        and target._data[key].size == target.size
+    ):
+        target._drop_grad()  # nothing is left of the earlier values
     if is_array and tape.is_recorded(value):
-        _record_write(target, key, value)
+        _Assignment(target, key, value)
+    elif is_being_filled(target):
+        _Assignment(target, key, None)
 
 
-def _record_write(target: NDArray, key: Key, value: NDArray) -> None:
-    # Which element of `value` each element of `target` now is, after broadcasting and repeated indices.
-    origins = np.full(target.shape, -1)
-    origins[key] = np.arange(value.size).reshape(value.shape)
-    written = origins >= 0
-    sources, size, shape, dtype = origins[written], value.size, value.shape, value.dtype
+def is_being_filled(array: NDArray) -> bool:
+    """Whether it is on the tape because recorded values were assigned to it, as to the rows of a buffer."""
+    origin = array._port[0]
+    return origin.alive and isinstance(origin, _Assignment)
 
-    def adjoint(seed: NDArray) -> NDArray:
-        return _spread(read(seed, (written,)), (sources,), (size,))._view(shape).astype(dtype, copy=False)
 
-    tape.record_linear("assignment", value, target, adjoint)
+class _Assignment(tape.Entry):
+    """`target[key] = value`, where None is a value without a gradient. Other elements keep their earlier origin."""
+
+    def __init__(self, target: NDArray, key: Key, value: NDArray | None) -> None:
+        self.key, self.follows = key, is_being_filled(target)
+        sources = [target._port] if self.follows else []
+        self.value_type = None if value is None else (value.shape, value.dtype)
+        super().__init__("assignment", sources if value is None else [*sources, value._port], [target])
+
+    def recorded_backward(self, seeds: list[NDArray | None]) -> Sequence[NDArray | None]:
+        (seed,) = seeds
+        assert seed is not None
+        grads = [_without(seed, self.key)] if self.follows else []
+        if self.value_type:
+            # Which element of the value each element of the target is, after broadcasting and repeated indices.
+            (shape, dtype), origins = self.value_type, np.full(seed.shape, -1)
+            origins[self.key] = np.arange(math.prod(shape)).reshape(shape)
+            written = origins >= 0
+            flat = _spread(read(seed, (written,)), (origins[written],), (math.prod(shape),))
+            grads.append(flat._view(shape).astype(dtype, copy=False))
+        return grads
+
+
+def _without(array: NDArray, key: Key) -> NDArray:
+    """A copy with zeros at `key`, which is its own adjoint."""
+    rest = array.asnumpy()
+    rest[key] = 0
+    return tape.record_linear("assignment", array, arrays.NDArray(rest, array._context), lambda x: _without(x, key))

@@ -213,7 +213,8 @@ class NDArray(Operand):
         return _indexing.read(self, _indexing.numpy_key(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._check_writable()
+        if not _indexing.is_being_filled(self):
+            self._check_writable()
         _indexing.write(self, _indexing.numpy_key(key), value)
 
     def slice_assign(self, rhs: Any, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]) -> NDArray:

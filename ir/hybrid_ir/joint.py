@@ -55,6 +55,12 @@ class Joint(NamedTuple):
     outputs: int
     presence: Presence
 
+    def inputs_read(self) -> list[int]:
+        """The positions of the original inputs whose values the gradients depend on."""
+        grads = self.graph.outputs[self.outputs :]
+        read = {*grads, *(operand for node in Graph(self.graph.inputs, grads).nodes for operand in node.operands)}
+        return [at for at, tensor in enumerate(self.graph.inputs[: self.inputs]) if tensor in read]
+
 
 def differentiate(graph: Graph, wanted: Sequence[int], final: bool = True) -> Joint:
     """Add the gradients of the inputs at the positions `wanted`. Unless `final`, they can be differentiated again."""

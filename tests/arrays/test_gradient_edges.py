@@ -140,6 +140,44 @@ def test_rows_of_a_rollout_buffer_may_be_written_between_uses():
     assert x.grad.asnumpy().tolist() == [10, 10]
 
 
+def test_a_buffer_may_be_filled_with_recorded_rows():
+    w, rows, actions = variable([1, 2]), nd.zeros((3, 2)), nd.zeros(3)
+    with autograd.record():
+        for step in range(3):
+            rows[step], actions[step] = w * w * (step + 1), w.argmax()
+        first = rows * 1
+    rows[1] = 0
+    with autograd.record():
+        slope = autograd.grad(first + rows * 10, w, create_graph=True)
+    slope.backward()
+    assert [x.asnumpy().tolist() for x in (actions, slope, w.grad)] == [[1, 1, 1], [92, 184], [92, 92]]
+
+
+def test_an_array_whose_values_no_gradient_reads_is_not_copied():
+    table = variable(np.ones((3, 2)))
+    with autograd.record():
+        rows = nd.take(table, nd.array([1]))
+    memory = table._data
+    table[:] = 5
+    assert rows._port[0].inputs.values[0] is memory
+
+
+def test_a_function_may_return_its_gradient_in_a_buffer_that_it_uses_again():
+    buffer, x = nd.zeros(1), variable([1])
+
+    class Copy(autograd.Function):
+        def forward(self, x):
+            return x.copy()
+
+        def backward(self, seed):
+            return seed.copyto(buffer)
+
+    with autograd.record():
+        y = Copy()(x) * 3 + Copy()(x) * 10
+    y.backward()
+    assert x.grad.asscalar() == 13
+
+
 @both_ways
 def test_statistics_may_move_before_backward(hybridized):
     net = nn.BatchNorm(in_channels=2, epsilon=0)

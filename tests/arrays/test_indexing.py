@@ -71,6 +71,12 @@ def test_an_index_input_of_the_operator_may_count_from_the_end():
     assert_array_equal(by_operator(nd.arange(5), nd.array([-1, 2, -5])), [4, 2, 0])
 
 
+def test_a_float_in_an_assigned_list_rounds_none_of_its_integers():
+    x = nd.zeros(2, dtype="int64")
+    x[:] = [2**53 + 1, 1.0]
+    assert x.asnumpy().tolist() == [2**53 + 1, 1]
+
+
 def test_a_boolean_array_is_a_mask_and_a_float_array_is_not():
     x = nd.array([5, 6, 7])
     assert_array_equal(x[(x > 5).astype("bool")], [6, 7])

@@ -134,6 +134,13 @@ def test_a_recorded_gradient_is_that_of_the_forward_pass(hybridized):
         slope.backward()
 
 
+def test_an_executor_does_not_run_python_code_again_for_a_gradient(hybridized):
+    executor = noisy(mx.sym, mx.sym.var("x")).simple_bind(mx.cpu(), x=(1,))
+    executor.forward(is_train=hybridized, x=nd.ones(1))
+    executor.backward()
+    assert executor.grad_dict["x"].asscalar() == 2 and CALLS == [2]
+
+
 def test_the_gradient_of_a_loop_sees_the_random_numbers_of_each_step(hybridized):
     def dropped(F, rows):
         return F.contrib.foreach(lambda row, state: (F.Dropout(row, p=0.5), state), rows, [])[0]
