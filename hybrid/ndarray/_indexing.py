@@ -75,17 +75,12 @@ def write(target: NDArray, key: Key, value: Any) -> None:
         values = values.copy()
     with target._storage, np.errstate(all="ignore"):
         target._data[key] = values
-    if (
-        is_being_filled(target)
-        and value is not target
-        and not _is_advanced(key)
-        and target._data[key].size == target.size
-    ):
-        target._drop_grad()  # nothing is left of the earlier values
-    if is_array and tape.is_recorded(value):
-        _Assignment(target, key, value)
+    keeps_earlier = is_being_filled(target) and (_is_advanced(key) or target._data[key].size < target.size)
+    recorded = value if is_array and tape.is_recorded(value) else None
+    if keeps_earlier or recorded is not None:
+        _Assignment(target, key, recorded, keeps_earlier)
     elif is_being_filled(target):
-        _Assignment(target, key, None)
+        target._drop_grad()
 
 
 def is_being_filled(array: NDArray) -> bool:
@@ -97,16 +92,16 @@ def is_being_filled(array: NDArray) -> bool:
 class _Assignment(tape.Entry):
     """`target[key] = value`, where None is a value without a gradient. Other elements keep their earlier origin."""
 
-    def __init__(self, target: NDArray, key: Key, value: NDArray | None) -> None:
-        self.key, self.follows = key, is_being_filled(target)
-        sources = [target._port] if self.follows else []
+    def __init__(self, target: NDArray, key: Key, value: NDArray | None, keeps_earlier: bool) -> None:
+        self.key, self.keeps_earlier = key, keeps_earlier
+        sources = [target._port] if keeps_earlier else []
         self.value_type = None if value is None else (value.shape, value.dtype)
         super().__init__("assignment", sources if value is None else [*sources, value._port], [target])
 
     def recorded_backward(self, seeds: list[NDArray | None]) -> Sequence[NDArray | None]:
         (seed,) = seeds
         assert seed is not None
-        grads = [_without(seed, self.key)] if self.follows else []
+        grads = [_without(seed, self.key)] if self.keeps_earlier else []
         if self.value_type:
             # Which element of the value each element of the target is, after broadcasting and repeated indices.
             (shape, dtype), origins = self.value_type, np.full(seed.shape, -1)
