@@ -86,7 +86,7 @@ class Executor:
         if bool(is_train) not in self._runners:
             self._build(bool(is_train))
         # Python code in the graph might not do the same when `backward` runs it again.
-        recording = bool(self._requests and (is_train or not self._predictor.graph.pure))
+        recording = bool(self._requests and (is_train or not self._predictor.graph.repeatable))
         if self._requests and not recording:
             self._unrecorded = tape.keep(self._inputs), rng.get_state()
         with autograd.record(bool(is_train)) if recording else autograd.pause():

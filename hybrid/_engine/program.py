@@ -230,7 +230,7 @@ class _ProgramEntry(tape.Entry):
             # The gradient of a linear function is constant, and differentiating it must give zeros, not an error.
             _ConstantEntry(program.name, self.sources, results)
         grads = presence.gradients(results, results[-1]._data)
-        if not program.graph.pure:
+        if not program.graph.repeatable:
             # Python code that ran again may have drawn other random numbers than it did in the forward pass.
             for grad, exact in zip(grads, self.backward(values, [None] * len(grads)), strict=True):
                 if grad is not None:

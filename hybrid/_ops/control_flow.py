@@ -30,6 +30,10 @@ class _Inside(Context):
         return self.updates[state] if state in self.updates else self.outer.current(state)
 
 
+class _Rehearsal(Context):
+    """A trace that only finds out what a body updates. Loops within it are not built, or each level would double it."""
+
+
 def _loop(
     body: Body,
     initial: Sequence[Tensor],
@@ -41,8 +45,10 @@ def _loop(
     skips_unused_steps: bool = True,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The stacked outputs and the last state. What the body updates, such as running statistics, is state too."""
-    rehearsal = Context(context.training)
-    body(rehearsal, list(initial), [ir.placeholder(x.shape[1:], x.dtype) for x in sequences])
+    rehearsal = context if isinstance(context, _Rehearsal) else _Rehearsal(context.training)
+    _, outputs = body(rehearsal, list(initial), [ir.placeholder(x.shape[1:], x.dtype) for x in sequences])
+    if rehearsal is context:
+        return [ir.placeholder((length, *x.shape), x.dtype) for x in outputs], list(initial)
     updated, count = list(rehearsal.updates), len(initial)
 
     def step(state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:

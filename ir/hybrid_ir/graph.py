@@ -1,7 +1,7 @@
 """A graph: the nodes between chosen inputs and outputs."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from hybrid_ir.primitives.sources import Input
@@ -24,6 +24,14 @@ def label_nodes(outputs: Iterable[Tensor], inputs: Iterable[Tensor], label: str)
     """Name the nodes between `inputs` and `outputs` after the layer that made them, for explanations and profiles."""
     for node in ancestors(outputs, set(inputs)):
         node.label = node.label or label
+
+
+# From a node and the copy of each earlier tensor, to the node's copy.
+Rebuild = Callable[[Node, Mapping[Tensor, Tensor]], Node]
+
+
+def copy_node(node: Node, copies: Mapping[Tensor, Tensor]) -> Node:
+    return Node(node.primitive, [copies[operand] for operand in node.operands], node.label)
 
 
 class Graph:
@@ -54,11 +62,15 @@ class Graph:
     def pure(self) -> bool:
         return all(node.primitive.pure for node in self.nodes)
 
-    def inline(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+    @cached_property
+    def repeatable(self) -> bool:
+        return all(node.primitive.repeatable for node in self.nodes)
+
+    def inline(self, arguments: Sequence[Tensor], rebuild: Rebuild = copy_node) -> list[Tensor]:
         """Build the graph again on `arguments`, and return its outputs followed by its updates."""
         copies = dict(zip(self.inputs, arguments, strict=True))
         for node in self.nodes:
-            copy = Node(node.primitive, [copies[operand] for operand in node.operands], node.label)
+            copy = rebuild(node, copies)
             for result, copied in zip(node.results, copy.results, strict=True):
                 copies.setdefault(result, copied)
         return [copies[result] for result in self.results]

@@ -24,7 +24,12 @@ class Primitive:
 
     @property
     def pure(self) -> bool:
-        """False where a call may raise, or differ from another on equal operands. It is then never merged or moved."""
+        """False where a call may raise, or is not repeatable. It is then never merged with another, or moved."""
+        return self.repeatable
+
+    @property
+    def repeatable(self) -> bool:
+        """False where two calls on equal operands may differ, so that a gradient must not compute it again."""
         return True
 
     def infer(self, *operands: Any, **unused: Any) -> TensorType:

@@ -210,3 +210,71 @@ def test_second_derivatives_pass_through_loops_and_branches(hybridized):
         slope = autograd.grad(Function(model, hybridized)(x), x, create_graph=True)
     slope.backward()
     assert (slope.asscalar(), x.grad.asscalar()) == (40, 46)
+
+
+def test_an_unused_state_adds_nothing_to_a_recorded_gradient(hybridized):
+    def model(F, rows, w):
+        _, (_, count) = F.contrib.foreach(lambda row, s: ([], [s[0] * F.sqrt(w), s[1] + 1]), rows, [w, rows[0]])
+        return count * w * w
+
+    w = variable([0, 2])
+    with autograd.record():
+        slope = autograd.grad(Function(model, hybridized)(nd.zeros((2, 2)), w), w, create_graph=True)
+    assert slope.asnumpy().tolist() == [0, 8]
+
+
+def test_an_inner_loop_does_not_run_for_an_outer_one_that_takes_no_step(hybridized):
+    def model(F, x, start):
+        def step(v):
+            return None, [v + F.contrib.while_loop(lambda u: u > 1, lambda u: (None, [u / 2]), [x], 10**12)[1][0]]
+
+        return F.contrib.while_loop(lambda v: v > 0, step, [start], 5)[1][0]
+
+    assert Function(model, hybridized)(nd.array([np.inf]), nd.zeros(1)).asscalar() == 0
+
+
+def test_nested_loops_do_not_reserve_the_product_of_their_limits(hybridized):
+    def twice(F, step, v, zero):
+        return F.contrib.while_loop(lambda i, v: i < 2, lambda i, v: (None, [i + 1, step(i, v)]), [zero, v], 10**6)[1][
+            1
+        ]
+
+    def model(F, x, zero):
+        return twice(F, lambda i, v: twice(F, lambda j, u: u * x[j], v, zero), x[:1], zero)
+
+    assert gradients(model, hybridized, [2, 3], nd.zeros(1)) == [[108, 48]]
+
+
+def test_a_long_chain_of_branches_compiles(hybridized):
+    def chosen(F, x, arm=0):
+        return x if arm == 30 else F.contrib.cond(x == arm, lambda: x * arm, lambda: chosen(F, x, arm + 1))
+
+    assert Function(chosen, hybridized)(nd.array([17])).asscalar() == 17 * 17
+
+
+@pytest.mark.parametrize("inner", ["cond", "while_loop"])
+def test_a_gradient_follows_the_decisions_of_the_forward_pass(inner, hybridized):
+    """The threshold is within rounding of the sum, which the backward pass might add in another order."""
+
+    def model(F, rows, weight, threshold, w):
+        def step(row, state):
+            total = F.Convolution(row, weight, kernel=(3, 3), num_filter=16, no_bias=True).sum()
+            if inner == "cond":
+                return [F.contrib.cond(total > threshold, lambda: w * 2, lambda: w * 4), total], state
+            grow = F.contrib.while_loop(
+                lambda t, v: t > threshold, lambda t, v: (None, [t * 0.5, v * 2]), [total * 2, w], 3
+            )
+            return [grow[1][1], total], state
+
+        return F.contrib.foreach(step, rows, [])[0]
+
+    block, weight = Function(model, hybridized), abs(sample(16, 16, 3, 3))
+    for seed in range(10):
+        rows, w = abs(sample(1, 1, 16, 9, 9, seed=seed)), variable([1])
+        with autograd.record():
+            total = block(rows, weight, nd.zeros(1), w)[1].asscalar()
+        for threshold in np.nextafter(total, np.float32(0)), total:
+            with autograd.record():
+                result = block(rows, weight, nd.array([threshold]), w)[0]
+            result.backward()
+            assert w.grad.asscalar() == result.asscalar()

@@ -49,7 +49,7 @@ class Callback(Primitive):
     rule: Callable[[Gradients, Sequence[Tensor], Sequence[Tensor]], Gradients] | None = None
 
     @property
-    def pure(self) -> bool:
+    def repeatable(self) -> bool:
         return False
 
     def infer_all(self, operands: Sequence[TensorType]) -> Sequence[TensorType]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from hybrid_ir.graph import Graph
+from hybrid_ir.tensor import Node
 
 T = TypeVar("T")
 
@@ -25,7 +26,8 @@ class Loop:
     outputs: int
     reverse: bool
     # Only the positions below the first carry are run. A forward loop may raise that bound as it goes, but never
-    # lowers it. The other rows of `outputs` are zeros, and those of the other stacks may hold anything.
+    # lowers it, and uses it for nothing else. The other rows of `outputs` are zeros, and those of the other stacks
+    # may hold anything.
     bounded: bool
     # A step's output whose gradient is all zeros counts as unused, so that an infinity there stays out of the gradient.
     skips_unused_steps: bool
@@ -37,3 +39,7 @@ class Loop:
     def split(self, operands: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
         edge = self.carries + self.sequences
         return list(operands[: self.carries]), list(operands[self.carries : edge]), list(operands[edge:])
+
+
+def is_bounded_loop(node: Node) -> bool:
+    return isinstance(node.primitive, Loop) and node.primitive.bounded

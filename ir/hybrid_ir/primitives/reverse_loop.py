@@ -1,18 +1,19 @@
 """The gradient of a loop, which is a loop over the same positions in the other direction."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from hybrid_ir.autodiff import influenced, pull_back
 from hybrid_ir.flows import Condition, Flow, Flows, either, mask, truth
-from hybrid_ir.graph import Graph
+from hybrid_ir.graph import Graph, copy_node
 from hybrid_ir.primitives.contractions import MatMul
 from hybrid_ir.primitives.elementwise import Elementwise, not_equal
-from hybrid_ir.primitives.loop import Loop
+from hybrid_ir.primitives.loop import Loop, is_bounded_loop
 from hybrid_ir.primitives.reductions import Reduce
 from hybrid_ir.primitives.sources import constant, placeholder, zeros_like
 from hybrid_ir.primitives.views import Reshape, Transpose
 from hybrid_ir.tensor import Node, Tensor
-from hybrid_ir.types import sum_dtype
+from hybrid_ir.types import ShapeError, sum_dtype
 
 # From the last value of each carry and the stack of each tensor of a step, to a gradient.
 _Finisher = Callable[[Mapping[Tensor, Tensor], Mapping[Tensor, Tensor]], Tensor]
@@ -28,9 +29,8 @@ class ReverseLoop:
 
     def __init__(self, loop: Loop, node: Node, flows: Flows, active: Collection[Tensor], final: bool) -> None:
         self._loop, body = loop, loop.body
-        _, items, shared = loop.split(body.inputs)
+        state, items, shared = loop.split(body.inputs)
         _, sequences, self._shared = loop.split(node.operands)
-        self._outer = either(flow.when for flow in flows if flow)
         # By placeholder: the first value of each carry of the reverse loop, and the next.
         self._first: dict[Tensor, Tensor] = {}
         self._next: dict[Tensor, Tensor] = {}
@@ -47,6 +47,8 @@ class ReverseLoop:
         carried = {
             at: self._seed_carry(flows[at], body.inputs[at]) for at in range(loop.carries) if body.inputs[at] in varying
         }
+        arriving = [flow for at, flow in enumerate(flows) if flow and (at in carried or at >= loop.carries)]
+        self._outer = either(flow.when for flow in arriving)
         skips = loop.skips_unused_steps and final
         stacked = [flow and self._seed_stack(flow, skips) for flow in flows[loop.carries :]]
         seeds = [*map(carried.get, range(loop.carries)), *stacked]
@@ -55,22 +57,25 @@ class ReverseLoop:
         to_state, to_items, to_shared = loop.split([found.get(tensor) for tensor in body.inputs])
 
         self._runs = loop.length > 0 and not loop.bounded
-        self._unbroken = None if skips else _unbroken(seeds, list(carried.values()), to_state)
+        self._unbroken = _unbroken(seeds, list(carried.values()), to_state) if arriving and not skips else None
         self._plans = [
             *(self._plan_carry(carried[at], flow) if at in carried else None for at, flow in enumerate(to_state)),
             *(flow and (self._stack(self._in_step(flow)), self._existence(flow)) for flow in to_items),
             *(flow and (self._sum(flow.value, self._masking(flow)), self._existence(flow)) for flow in to_shared),
         ]
         results = [*(self._next[carry] for carry in self._first), *self._stacked]
-        everything = Graph([*self._first, *self._stacks, *shared], results)
+        everything = Graph([*self._first, *self._stacks, *state, *shared], results)
         read = {*results, *(operand for inner in everything.nodes for operand in inner.operands)}
+        read.update(inner.results[0] for inner in everything.nodes if is_bounded_loop(inner))
+        if any(tensor in read and tensor not in self._stacks for tensor in state):
+            raise ShapeError(f"the gradient of a loop cannot keep {loop.length} steps; lower its max_iterations")
         by_position = [tensor for tensor in self._stacks if tensor in read]
         self._backward = Graph([*self._first, *by_position, *shared], results)
         self.initial = list(self._first.values())
         self.sequences = [self._stacks[tensor] for tensor in by_position]
 
     def step(self, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        found = self._backward.inline([*state, *items, *self._shared])
+        found = self._backward.inline([*state, *items, *self._shared], _replay)
         return found[: len(state)], found[len(state) :]
 
     def finish(self, state: Sequence[Tensor], stacks: Sequence[Tensor]) -> Flows:
@@ -165,6 +170,16 @@ class ReverseLoop:
         total = self._carry(zeros_like(wide))
         self._next[total] = total + wide
         return lambda last, stacks: last[total].astype(part.dtype)
+
+
+def _replay(node: Node, copies: Mapping[Tensor, Tensor]) -> Node:
+    """An inner loop takes the steps that it took in the forward pass, since other rounding could tip its condition."""
+    loop = node.primitive
+    if not (isinstance(loop, Loop) and loop.bounded and node.results[0] in copies):
+        return copy_node(node, copies)
+    body = Graph(loop.body.inputs, [loop.body.inputs[0], *loop.body.outputs[1:]])
+    operands = [copies[tensor] for tensor in (node.results[0], *node.operands[1:])]
+    return Node(dataclasses.replace(loop, body=body), operands, node.label)
 
 
 def _rows(matrices: Tensor) -> Tensor:

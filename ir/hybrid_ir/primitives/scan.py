@@ -11,7 +11,7 @@ from hybrid_ir.flows import Flows
 from hybrid_ir.graph import Graph, ancestors
 from hybrid_ir.interpreter import Interpreted
 from hybrid_ir.primitives.contractions import Conv, MatMul
-from hybrid_ir.primitives.loop import Loop
+from hybrid_ir.primitives.loop import Loop, is_bounded_loop
 from hybrid_ir.primitives.reverse_loop import ReverseLoop
 from hybrid_ir.primitives.sources import Constant, placeholder
 from hybrid_ir.tensor import Node, Tensor
@@ -27,6 +27,10 @@ class Scan(Loop, ControlFlow):
     @property
     def pure(self) -> bool:
         return self.body.pure
+
+    @property
+    def repeatable(self) -> bool:
+        return self.body.repeatable
 
     def infer_all(self, operands: Sequence[TensorType]) -> Sequence[TensorType]:
         carries, sequences, _ = self.split(operands)
@@ -57,8 +61,6 @@ class Scan(Loop, ControlFlow):
         return carries + stacks
 
     def pull_back(self, flows: Flows, node: Node, active: Collection[Tensor], final: bool) -> Flows:
-        if self.carries and len(self.body.outputs) == self.carries + self.outputs:
-            raise ShapeError(f"the gradient of a loop cannot keep {self.length} steps; lower its max_iterations")
         back = ReverseLoop(self, node, flows, active, final)
         state, stacks = scan(back.step, back.initial, back.sequences, self.length, not self.reverse, self.bounded)
         return back.finish(state, stacks)
@@ -88,7 +90,7 @@ def scan(
     loop = Scan(Graph([], []), length, len(state), len(items), len(outputs), reverse, bounded, skips_unused_steps)
     inside, used = {*state, *items}, list(results)
     for node in ancestors(results, inside, since=start):
-        if (loop.is_branch and node.operands) or not node.primitive.pure or not inside.isdisjoint(node.operands):
+        if not (inside.isdisjoint(node.operands) and _may_run_before(loop, node)):
             inside.update(node.results)
             used += node.operands
             kept += _not_computed_again(node)
@@ -102,8 +104,20 @@ def scan(
     return list(finished[: len(state)]), list(finished[len(state) : len(state) + len(outputs)])
 
 
+def _may_run_before(loop: Loop, node: Node) -> bool:
+    if loop.is_branch:
+        return not node.operands
+    # The loop may take no step, for operands on which this inner one would never end.
+    may_not_end = loop.bounded and is_bounded_loop(node)
+    return node.primitive.pure and not may_not_end
+
+
 def _not_computed_again(node: Node) -> Sequence[Tensor]:
     """What the gradient takes from each step of the forward loop, since it is costly or could come out otherwise."""
-    if isinstance(node.primitive, MatMul | Conv) or not node.primitive.pure:
+    primitive = node.primitive
+    if isinstance(primitive, MatMul | Conv) or not primitive.repeatable:
         return node.results
-    return node.operands[:1] if isinstance(node.primitive, Scan) and node.primitive.bounded else ()
+    if isinstance(primitive, Scan) and primitive.bounded:
+        return node.results if primitive.is_branch else node.results[:1]
+    # Other rounding could tip a condition.
+    return [result for result in node.results if result.type == TensorType((), np.dtype("bool"))]
