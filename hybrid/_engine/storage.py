@@ -33,15 +33,27 @@ class Storage:
     holds_gradient = False
     # The last binding of an operator to these weights. It lives here so that it dies with them.
     packed: Any = None
-    keepers: "weakref.WeakSet[Kept] | None" = None
+    # A list, since making a WeakSet would cost a small operator a tenth of its time.
+    keepers: "list[weakref.ref[Kept]] | None" = None
+    _sweep_at = 16
+
+    def add_keeper(self, reference: "weakref.ref[Kept]") -> None:
+        if self.keepers is None:
+            self.keepers = [reference]
+            return
+        self.keepers.append(reference)
+        if len(self.keepers) > self._sweep_at:
+            self.keepers = [other for other in self.keepers if other()]
+            self._sweep_at = max(2 * len(self.keepers), Storage._sweep_at)
 
     def before_write(self) -> None:
         """Whoever still needs the present content gets a copy of it."""
         if self.keepers is not None:
             with _lock:
                 copies: dict[int, tuple[Array, Array]] = {}
-                for keeper in list(self.keepers or ()):
-                    keeper.move_out_of(self, copies)
+                for reference in self.keepers or ():
+                    if keeper := reference():
+                        keeper.move_out_of(self, copies)
                 self.keepers = None
 
     def after_write(self) -> None:
@@ -76,10 +88,8 @@ class Kept:
             for storage in map(storages.__getitem__, read):
                 if storage.loans:
                     self.move_out_of(storage, {})
-                elif storage.keepers is None:
-                    storage.keepers = weakref.WeakSet([self])
                 else:
-                    storage.keepers.add(self)
+                    storage.add_keeper(weakref.ref(self))
 
     def move_out_of(self, storage: Storage, copies: dict[int, tuple[Array, Array]]) -> None:
         """`copies` holds each array that is already copied, and its copy, by the array's id."""

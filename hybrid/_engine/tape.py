@@ -13,7 +13,7 @@ from hybrid._engine.storage import Kept
 from hybrid.base import MXNetError
 from hybrid.context import Context
 from hybrid.ndarray import ndarray as arrays
-from hybrid_ir import Array, sum_dtype
+from hybrid_ir import Array
 
 if TYPE_CHECKING:
     from hybrid.ndarray.ndarray import NDArray
@@ -209,11 +209,14 @@ def _walk(
     totals.add([heads[at]._port for at in tracked], [head_seeds[at] for at in tracked])
     found = {}
     for entry in entries:
-        ports = [(entry, slot) for slot in range(entry.outputs)]
-        seeds = [totals.take(port) for port in ports]
-        if kept:
-            found.update({port: x for port, x in zip(ports, seeds, strict=True) if port in kept and x is not None})
-        if any(seed is not None for seed in seeds):
+        seeds, is_used = [], False
+        for slot in range(entry.outputs):
+            seeds.append(seed := totals.take((entry, slot)))
+            if seed is not None:
+                is_used = True
+                if (entry, slot) in kept:
+                    found[entry, slot] = seed
+        if is_used:
             if into is None:
                 totals.add(entry.sources, entry.recorded_backward(seeds))
             else:
@@ -228,7 +231,7 @@ class _Totals:
 
     def __init__(self) -> None:
         self.sums: dict[Port, Any] = {}
-        self._narrow: dict[Port, Any] = {}  # the dtype to give back
+        self._widened: set[Port] = set()
 
     def add(self, ports: Sequence[Port], grads: Sequence[Any]) -> None:
         for port, grad in zip(ports, grads, strict=True):
@@ -236,12 +239,12 @@ class _Totals:
                 continue
             if port not in self.sums:
                 self.sums[port] = grad
-            elif (wide := sum_dtype(np.dtype(grad.dtype))) == grad.dtype:
+            elif grad.dtype != np.float16:
                 self.sums[port] = self.sums[port] + grad
             else:
-                self._narrow[port] = grad.dtype
-                self.sums[port] = self.sums[port].astype(wide, copy=False) + grad.astype(wide)
+                self._widened.add(port)
+                self.sums[port] = self.sums[port].astype(np.float32, copy=False) + grad.astype(np.float32)
 
     def take(self, port: Port) -> Any:
         total = self.sums.pop(port, None)
-        return total.astype(self._narrow.pop(port)) if port in self._narrow else total
+        return total.astype(np.float16) if port in self._widened else total

@@ -30,14 +30,18 @@ class Presence(NamedTuple):
 
     def seeds(self, given: Sequence[Array | None]) -> list[Array]:
         """The inputs that follow the original ones. At least one output must have a gradient."""
+        if len(given) == 1 and given[0] is not None:
+            return [given[0]]
         arrays = [np.zeros(*kind) if seed is None else seed for seed, kind in zip(given, self.seed_types, strict=True)]
-        return [*arrays, np.array([seed is not None for seed in given])] if len(given) > 1 else arrays
+        return [*arrays, np.array([seed is not None for seed in given])]
 
     def targets(self, into: Sequence[Array | None] | None) -> Sequence[Array | None] | None:
         return [*into, None] if into is not None and self.gives_flags else into
 
     def gradients(self, results: Sequence[T], last: Array) -> list[T | None]:
         """From the outputs that follow the original ones, of which `last` is the last."""
+        if self.flags.count(_ALWAYS) == len(results):
+            return list(results)
         return [
             result if flag == _ALWAYS or (flag != _NEVER and last[flag]) else None
             for result, flag in zip(results, self.flags, strict=False)
