@@ -45,6 +45,12 @@ def refusal(*words):
     return err
 
 
+def every_kind_of_step(F, x, rows):
+    """A bounded loop, an index check, and for an `x` of the shape (64, 256) a kernel with scratch."""
+    total = F.contrib.while_loop(lambda v: v < 5, lambda v: (None, [v * 2]), [F.ones(1)], 100)[1][0]
+    return F.log_softmax(F.softmax(x * 2) * total)[rows]
+
+
 def randomised(net, *inputs):
     """`net` with seeded weights, among which no bias or running statistic is left at 0 or 1."""
     net.initialize()

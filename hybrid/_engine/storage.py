@@ -22,6 +22,9 @@ epoch = _Epoch()
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
+# By an array's id: that array, its copy and the copy's storage.
+_Copies = dict[int, tuple[Array, Array, "Storage"]]
+
 
 class Storage:
     """Every array makes one, so the fields have class defaults and there is no constructor to run."""
@@ -50,7 +53,7 @@ class Storage:
         """Whoever still needs the present content gets a copy of it."""
         if self.keepers is not None:
             with _lock:
-                copies: dict[int, tuple[Array, Array]] = {}
+                copies: _Copies = {}
                 for reference in self.keepers or ():
                     if keeper := reference():
                         keeper.move_out_of(self, copies)
@@ -91,10 +94,11 @@ class Kept:
                 else:
                     storage.add_keeper(weakref.ref(self))
 
-    def move_out_of(self, storage: Storage, copies: dict[int, tuple[Array, Array]]) -> None:
-        """`copies` holds each array that is already copied, and its copy, by the array's id."""
+    def move_out_of(self, storage: Storage, copies: _Copies) -> None:
         for at, value in enumerate(self.values):
             if self.storages[at] is storage:
                 if id(value) not in copies:
-                    copies[id(value)] = value, memory.copy(value)
-                self.values[at], self.storages[at] = copies[id(value)][1], Storage()
+                    copies[id(value)] = value, memory.copy(value), Storage()
+                _, self.values[at], self.storages[at] = copies[id(value)]
+                # A `Function` may write to the copy in turn.
+                self.storages[at].add_keeper(weakref.ref(self))

@@ -178,6 +178,26 @@ def test_a_function_may_return_its_gradient_in_a_buffer_that_it_uses_again():
     assert x.grad.asscalar() == 13
 
 
+def test_a_function_that_writes_to_a_saved_array_spoils_no_other_gradient():
+    x, factor = variable([1]), nd.array([3])
+
+    class Scale(autograd.Function):
+        def forward(self, x):
+            self.save_for_backward(factor)
+            return x * factor
+
+        def backward(self, seed):
+            (saved,) = self.saved_tensors
+            saved *= seed
+            return saved
+
+    with autograd.record():
+        y = x * factor + Scale()(x) * 10
+    factor[:] = 0
+    y.backward()
+    assert x.grad.asscalar() == 33
+
+
 @both_ways
 def test_statistics_may_move_before_backward(hybridized):
     net = nn.BatchNorm(in_channels=2, epsilon=0)

@@ -1,5 +1,6 @@
 import json
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,3 +126,8 @@ def test_a_failed_save_keeps_the_old_file(path, name):
     with pytest.raises((mx.MXNetError, TypeError), match="name"):
         nd.save(path, {name: nd.ones(1)})
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
+
+
+def test_a_kept_file_loads_in_the_order_that_it_was_saved_in():
+    loaded = nd.load(Path(__file__).with_name("ordered.safetensors"))
+    assert [(name, x.asnumpy().tolist()) for name, x in loaded.items()] == [("weight", [[1, 2]]), ("bias", [3])]

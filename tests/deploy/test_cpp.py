@@ -11,7 +11,7 @@ import pytest
 
 import hybrid as mx
 from compiling import assert_same
-from deploying import exported, lenet, randomised, succeeds
+from deploying import every_kind_of_step, exported, lenet, randomised, succeeds
 from graph_helpers import Function, sample
 from hybrid.gluon import nn
 from hybrid.gluon.model_zoo import vision
@@ -56,6 +56,12 @@ def check(runner, model, net, inputs, signature=0, threads=2, tolerance=1e-4):
     reply = subprocess.run(command, input=content, stdout=subprocess.PIPE, check=True).stdout
     parts = np.split(np.frombuffer(reply, "uint8"), np.cumsum([array.nbytes for array in wanted])[:-1])
     assert_same([part.view(x.dtype).reshape(x.shape) for part, x in zip(parts, wanted, strict=True)], wanted, tolerance)
+
+
+def test_loops_checks_and_scratch_run_in_cpp(runner, model):
+    net, inputs = Function(every_kind_of_step), [sample(64, 256), mx.nd.array([63, 2])]
+    mx.deploy.compile(net, inputs, model)
+    check(runner, model, net, inputs)
 
 
 class Detector(mx.gluon.HybridBlock):

@@ -12,7 +12,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import hybrid as mx
-from deploying import SAMPLE, succeeds, tools
+from deploying import SAMPLE, every_kind_of_step, succeeds, tools
+from graph_helpers import assert_same, sample
 
 CONTENT = SAMPLE.read_bytes()
 DESCRIPTOR = CONTENT.index(b"hybrid\0\0") + 8
@@ -134,3 +135,12 @@ def test_any_descriptor_is_read_or_refused(path, words):
         return
     assert status == 0
     assert repr(model).isprintable()
+
+
+@on_x86
+def test_a_kept_model_with_every_kind_of_step_runs():
+    """It is `every_kind_of_step`, compiled for x86-64-v2."""
+    model, x, rows = mx.deploy.load(SAMPLE.with_name("format1-steps.model")), sample(64, 256), mx.nd.array([63, 2])
+    assert_same(model(x, rows), every_kind_of_step(mx.nd, x, rows))
+    with pytest.raises(IndexError, match="index 64"):
+        model(x, rows + 1)
