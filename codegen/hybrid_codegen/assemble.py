@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -13,8 +14,8 @@ from hybrid_codegen.lower.steps import HostCall, IndexCheck, Repeat, Work
 from hybrid_codegen.plan import Bound, CheckStep, Cursor, HostStep, KernelStep, LoopStep, Operand, Plan, Scratch, Step
 from hybrid_codegen.target import Target
 
-# Below this many cycles, handing work to another thread costs more than it saves.
-_PARALLEL_CYCLES = 6_000
+# The least work that is worth handing to a thread, and what each further thread adds to starting and ending a step.
+_SHARE_CYCLES, _THREAD_CYCLES = 3_000, 150
 
 
 class FusedRepeat(NamedTuple):
@@ -63,11 +64,12 @@ def assemble(
     def encode(unit: Unit) -> Step:
         if isinstance(unit, Kernel):
             kernels.setdefault(unit.name, unit)
-            parallel = unit.tasks > 1 and sum(nest.cycles for nest in unit.nests) >= _PARALLEL_CYCLES
             operands = tuple(itertools.starmap(operand, unit.arguments.items()))
             # All kernels share the scratch, at the end of the arena, so that it stays in cache.
             scratch = Scratch(Operand(0, activation_bytes), unit.scratch_bytes) if unit.scratch_bytes else None
-            return KernelStep(numbers.setdefault(unit.name, len(numbers)), unit.tasks, parallel, operands, scratch)
+            return KernelStep(
+                numbers.setdefault(unit.name, len(numbers)), unit.tasks, _threads(unit), operands, scratch
+            )
         if isinstance(unit, IndexCheck):
             indices, check = unit.indices, unit.primitive
             place = operand(indices.buffer, indices.offset)
@@ -90,6 +92,12 @@ def assemble(
     encoded = tuple(map(encode, units))
     arena_bytes = activation_bytes + max((kernel.scratch_bytes for kernel in kernels.values()), default=0)
     return Assembly(Plan(next(new_slots), encoded), units, list(kernels.values()), callbacks, arena_bytes)
+
+
+def _threads(kernel: Kernel) -> int:
+    """`cycles / n + n * _THREAD_CYCLES` is least at the square root."""
+    cycles = sum(nest.cycles for nest in kernel.nests)
+    return max(int(min(kernel.tasks, cycles / _SHARE_CYCLES, math.sqrt(cycles / _THREAD_CYCLES))), 1)
 
 
 def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], target: Target, threads: int) -> list[Unit]:

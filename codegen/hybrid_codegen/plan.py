@@ -29,7 +29,7 @@ class KernelStep(NamedTuple):
 
     kernel: int
     tasks: int
-    parallel: bool
+    threads: int  # the most that the work is worth, whatever the machine has
     operands: tuple[Operand, ...]
     scratch: Scratch | None = None
 
@@ -120,7 +120,9 @@ def _encode_block(steps: Sequence[Step]) -> Iterator[int]:
 def _encode_step(step: Step) -> Iterator[int]:
     if isinstance(step, KernelStep):
         yield _Kind.KERNEL_WITH_SCRATCH if step.scratch else _Kind.KERNEL
-        yield from (step.kernel, step.tasks, step.parallel, *_encode_operands(step.operands))
+        # The caller alone is 0, because 1 stands for any number of threads in released models.
+        threads = step.threads if step.threads > 1 else 0
+        yield from (step.kernel, step.tasks, threads, *_encode_operands(step.operands))
         if step.scratch:
             yield from (*step.scratch.place, step.scratch.nbytes)
     elif isinstance(step, HostStep):

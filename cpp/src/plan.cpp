@@ -49,7 +49,7 @@ std::vector<Plan::Step> Plan::read_block(Words& words, int depth) {
 
 Plan::KernelStep Plan::read_kernel(Words& words, bool has_scratch) {
   KernelStep step{words.take("a kernel number", 0, kernels_ - 1), words.take("a task count"),
-                  words.take("a parallel flag", 0, 1) == 1, read_operands(words), {}};
+                  words.take("a thread count") != 0, read_operands(words), {}};
   if (has_scratch) {
     step.scratch = read_operand(words);
     words.take("a kernel's scratch size", 1, kMaxScratchBytes);

@@ -101,13 +101,13 @@ def test_suppress_matches_the_interpreter(dtype, count, classes, threshold):
 @pytest.mark.parametrize("tasks", [0, 1, 3, 4, 63, 65, 1000])
 def test_a_parallel_step_does_each_task_once(four_threads, tasks):
     counts = np.zeros(tasks + 1, "int64")
-    runtime.Call(link(2, KernelStep(0, tasks, True, (Operand(1, 0),))), 0, [], [], [(1, counts)])([])
+    runtime.Call(link(2, KernelStep(0, tasks, 64, (Operand(1, 0),))), 0, [], [], [(1, counts)])([])
     assert counts.tolist() == [1] * tasks + [0]
 
 
 def test_nested_loops_move_their_cursors_either_way():
     counts = np.zeros((3, 4), "int64")
-    inner = LoopStep(2, (Cursor(3, Operand(2, 8), 16),), (KernelStep(0, 1, False, (Operand(3, 0),)),))
+    inner = LoopStep(2, (Cursor(3, Operand(2, 8), 16),), (KernelStep(0, 1, 1, (Operand(3, 0),)),))
     outer = LoopStep(2, (Cursor(2, Operand(1, 64), -32),), (inner,))
     runtime.Call(link(4, outer), 0, [(1, counts.nbytes), (-1, 8)], [], [])([counts, None])
     assert counts.tolist() == [[0, 0, 0, 0], [0, 1, 0, 1], [0, 1, 0, 1]]
@@ -118,7 +118,7 @@ def test_nested_loops_move_their_cursors_either_way():
 def test_a_bounded_loop_runs_the_positions_below_its_bound(bound, visited, reverse):
     counts = np.array([0, 0, 0, bound], "int64")
     cursor = Cursor(2, Operand(1, 16), -8) if reverse else Cursor(2, Operand(1, 0), 8)
-    loop = LoopStep(3, (cursor,), (KernelStep(0, 1, False, (Operand(2, 0),)),), Bound(Operand(1, 24), reverse))
+    loop = LoopStep(3, (cursor,), (KernelStep(0, 1, 1, (Operand(2, 0),)),), Bound(Operand(1, 24), reverse))
     runtime.Call(link(3, loop), 0, [], [], [(1, counts)])([])
     assert counts[:3].tolist() == [1] * visited + [0] * (3 - visited)
 
@@ -171,7 +171,7 @@ def test_wrong_buffers_are_refused(arguments, message):
 
 def test_a_slot_that_nothing_fills_is_refused():
     with pytest.raises(ValueError, match="nothing fills slot 1"):
-        runtime.Call(link(2, KernelStep(0, 1, False, (Operand(1, 0),))), 0, [], [], [])
+        runtime.Call(link(2, KernelStep(0, 1, 1, (Operand(1, 0),))), 0, [], [], [])
 
 
 def test_a_call_keeps_its_code_alive():
@@ -188,8 +188,8 @@ def test_a_call_keeps_its_code_alive():
 @given(st.data())
 def test_damaged_plans_are_parsed_or_refused(data):
     operands = (Operand(1, 0), Operand(2, 0))
-    body = (KernelStep(0, 5, True, operands), HostStep(Routine.ARGSORT, (0, 1, 1, 0), operands))
-    body += KernelStep(0, 5, True, operands, Scratch(Operand(0, 0), 64)), CheckStep(1, 2, 0, operands[0], "layer")
+    body = (KernelStep(0, 5, 64, operands), HostStep(Routine.ARGSORT, (0, 1, 1, 0), operands))
+    body += KernelStep(0, 5, 64, operands, Scratch(Operand(0, 0), 64)), CheckStep(1, 2, 0, operands[0], "layer")
     loop = LoopStep(2, (Cursor(2, Operand(0, 0), 8),), body)
     words = Plan(3, (loop, loop._replace(bound=Bound(operands[0], True)))).encode()
     words[data.draw(st.integers(0, len(words) - 1))] = data.draw(st.integers(-2, 5) | st.integers(-(2**63), 2**63 - 1))
