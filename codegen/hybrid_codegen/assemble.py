@@ -1,21 +1,24 @@
 """Turns lowered work into a plan: nests become kernels, and buffers get slots and offsets in the arena."""
 
-import bisect
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from hybrid_codegen.kernel.expr import Buffer, aligned
+import hybrid_runtime
+
+from hybrid_codegen import arena
+from hybrid_codegen.costs import Costs
+from hybrid_codegen.kernel.expr import Buffer
 from hybrid_codegen.kernel.nest import Kernel, Nest
 from hybrid_codegen.kernel.strips import fuse_strips
+from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower.steps import HostCall, IndexCheck, Repeat, Work
 from hybrid_codegen.plan import Bound, CheckStep, Cursor, HostStep, KernelStep, LoopStep, Operand, Plan, Scratch, Step
 from hybrid_codegen.target import Target
 
-# The least work that is worth handing to a thread, and what each further thread adds to starting and ending a step.
-_SHARE_CYCLES, _THREAD_CYCLES = 3_000, 150
+_ARENA_SLOT = 0
 
 
 class FusedRepeat(NamedTuple):
@@ -23,6 +26,7 @@ class FusedRepeat(NamedTuple):
     units: Sequence["Unit"]
 
 
+# What becomes one step of the plan.
 Unit = Kernel | HostCall | IndexCheck | FusedRepeat
 
 
@@ -46,61 +50,22 @@ def touched(steps: Iterable[Work]) -> dict[Buffer, None]:
     return dict.fromkeys(buffer for step in steps for buffer in (*step.reads, *step.writes))
 
 
-def assemble(
-    steps: Sequence[Work], outside: Mapping[Buffer, Operand], slots: int, target: Target, threads: int
-) -> Assembly:
+def assemble(steps: Sequence[Work], outside: Mapping[Buffer, Operand], slots: int, target: Target) -> Assembly:
     """Buffers that are not `outside` go in the arena. The plan's own slots start at `slots`."""
-    units = _fuse(steps, outside, target, threads)
-    offsets, activation_bytes = _place([[b for b in _buffers(unit) if b not in outside] for unit in units])
-    places = {**{buffer: Operand(0, offset) for buffer, offset in offsets.items()}, **outside}
-    kernels: dict[str, Kernel] = {}
-    numbers: dict[str, int] = {}
-    callbacks: list[HostCall] = []
-    new_slots = itertools.count(slots)
-
-    def operand(buffer: Buffer, element: int) -> Operand:
-        return Operand(places[buffer].slot, places[buffer].offset + element * buffer.dtype.itemsize)
-
-    def encode(unit: Unit) -> Step:
-        if isinstance(unit, Kernel):
-            kernels.setdefault(unit.name, unit)
-            operands = tuple(itertools.starmap(operand, unit.arguments.items()))
-            # All kernels share the scratch, at the end of the arena, so that it stays in cache.
-            scratch = Scratch(Operand(0, activation_bytes), unit.scratch_bytes) if unit.scratch_bytes else None
-            return KernelStep(
-                numbers.setdefault(unit.name, len(numbers)), unit.tasks, _threads(unit), operands, scratch
-            )
-        if isinstance(unit, IndexCheck):
-            indices, check = unit.indices, unit.primitive
-            place = operand(indices.buffer, indices.offset)
-            return CheckStep(indices.size, check.extent, check.axis, place, ", ".join(unit.labels))
-        if isinstance(unit, HostCall):
-            parameters = (len(callbacks),) if unit.callback else unit.parameters
-            if unit.callback:
-                callbacks.append(unit)
-            return HostStep(
-                unit.routine, parameters, tuple(operand(x.buffer, x.offset) for x in (*unit.inputs, *unit.outputs))
-            )
-        cursors = []
-        for buffer, whole, start, stride in unit.loop.sliders:
-            if whole in places:
-                places[buffer] = Operand(next(new_slots), 0)
-                cursors.append(Cursor(places[buffer].slot, operand(whole, start), stride * whole.dtype.itemsize))
-        bound = Bound(operand(unit.loop.bound, 0), unit.loop.reverse) if unit.loop.bound else None
-        return LoopStep(unit.loop.iterations, tuple(cursors), tuple(map(encode, unit.units)), bound)
-
-    encoded = tuple(map(encode, units))
-    arena_bytes = activation_bytes + max((kernel.scratch_bytes for kernel in kernels.values()), default=0)
-    return Assembly(Plan(next(new_slots), encoded), units, list(kernels.values()), callbacks, arena_bytes)
+    units = _fuse(steps, outside, target)
+    layout = arena.place([[buffer for buffer in _buffers(unit) if buffer not in outside] for unit in units])
+    inside = {buffer: Operand(_ARENA_SLOT, offset) for buffer, offset in layout.offsets.items()}
+    # All kernels share the scratch, at the end of the arena, so that it stays in cache.
+    encoder = _Encoder({**inside, **outside}, Operand(_ARENA_SLOT, layout.nbytes), slots, target.costs)
+    encoded = encoder.block(units)
+    scratch_bytes = max((kernel.scratch_bytes for kernel in encoder.kernels), default=0)
+    return Assembly(
+        Plan(encoder.slots, encoded), units, encoder.kernels, encoder.callbacks, layout.nbytes + scratch_bytes
+    )
 
 
-def _threads(kernel: Kernel) -> int:
-    """`cycles / n + n * _THREAD_CYCLES` is least at the square root."""
-    cycles = sum(nest.cycles for nest in kernel.nests)
-    return max(int(min(kernel.tasks, cycles / _SHARE_CYCLES, math.sqrt(cycles / _THREAD_CYCLES))), 1)
-
-
-def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], target: Target, threads: int) -> list[Unit]:
+def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], target: Target) -> list[Unit]:
+    """Join each run of nests into kernels. A buffer that is needed `outside` these steps cannot become scratch."""
     users = Counter(buffer for step in steps for buffer in touched([step]))
     users.update(list(outside))
 
@@ -108,52 +73,96 @@ def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], target: Target, thre
         return users[buffer] == sum(buffer in nest.reads or buffer in nest.writes for nest in group)
 
     units: list[Unit] = []
-    for are_nests, run in itertools.groupby(steps, lambda step: isinstance(step, Nest)):
-        if are_nests:
-            units += fuse_strips([step for step in run if isinstance(step, Nest)], used_only_by, target, threads)
-            continue
+    for _, group in itertools.groupby(steps, type):
+        run = list(group)
+        nests = [step for step in run if isinstance(step, Nest)]
+        units += fuse_strips(nests, used_only_by, target, hybrid_runtime.num_threads())
         for step in run:
             if isinstance(step, Repeat):
-                inside = _fuse(step.steps, [slider.buffer for slider in step.sliders], target, threads)
-                units.append(FusedRepeat(step, inside))
+                sliding = [slider.buffer for slider in step.sliders]
+                units.append(FusedRepeat(step, _fuse(step.steps, sliding, target)))
             elif not isinstance(step, Nest):
                 units.append(step)
     return units
 
 
-def _buffers(unit: Unit) -> Iterator[Buffer]:
-    if isinstance(unit, FusedRepeat):
-        wholes = {slider.buffer: slider.whole for slider in unit.loop.sliders}
-        inside = [wholes.get(buffer, buffer) for inner in unit.units for buffer in _buffers(inner)]
-        return iter([*inside, unit.loop.bound] if unit.loop.bound else inside)
-    return iter(unit.arguments if isinstance(unit, Kernel) else touched([unit]))
+def _buffers(unit: Unit) -> list[Buffer]:
+    """What must be in memory while `unit` runs."""
+    if isinstance(unit, Kernel):
+        return list(unit.arguments)
+    if not isinstance(unit, FusedRepeat):
+        return list(touched([unit]))
+    wholes = {slider.buffer: slider.whole for slider in unit.loop.sliders}
+    buffers = [wholes.get(buffer, buffer) for inner in unit.units for buffer in _buffers(inner)]
+    if unit.loop.bound:
+        buffers.append(unit.loop.bound)
+    return buffers
 
 
-def _place(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """Give each buffer the lowest gap that is free from its first use to its last."""
-    last_use = {buffer: at for at, buffers in enumerate(uses) for buffer in buffers}
-    offsets: dict[Buffer, int] = {}
-    gaps: list[tuple[int, int]] = []  # start and end, in order
-    top = peak = 0
-    for at, buffers in enumerate(uses):
-        for buffer in sorted(dict.fromkeys(b for b in buffers if b not in offsets), key=lambda b: -b.nbytes):
-            size = aligned(buffer.nbytes)
-            found = next((n for n, (start, end) in enumerate(gaps) if end - start >= size), None)
-            if found is None:
-                offsets[buffer], top = top, top + size
-            else:
-                offsets[buffer], end = gaps[found]
-                gaps[found : found + 1] = [(offsets[buffer] + size, end)] * (offsets[buffer] + size < end)
-        peak = max(peak, top)
-        for buffer in dict.fromkeys(b for b in buffers if last_use[b] == at and b.size):
-            start, end = offsets[buffer], offsets[buffer] + aligned(buffer.nbytes)
-            n = bisect.bisect(gaps, (start, end))
-            if n < len(gaps) and gaps[n][0] == end:
-                end = gaps.pop(n)[1]
-            if n and gaps[n - 1][1] == start:
-                n, start = n - 1, gaps.pop(n - 1)[0]
-            if end == top:
-                top = start
-            else:
-                gaps.insert(n, (start, end))
-    return offsets, peak
+def _threads_worth(kernel: Kernel, costs: Costs) -> int:
+    cycles = sum(nest.cycles(costs) for nest in kernel.nests)
+    full_shares = cycles / costs.share_cycles
+    # A step on `n` threads takes `cycles / n + n * thread_cycles`, which is least here.
+    fastest = math.sqrt(cycles / costs.thread_cycles)
+    return max(int(min(kernel.tasks, full_shares, fastest)), 1)
+
+
+class _Encoder:
+    """Makes steps of units, and numbers the kernels, callbacks and loop cursors that it meets."""
+
+    def __init__(self, addresses: dict[Buffer, Operand], scratch: Operand, slots: int, costs: Costs) -> None:
+        self.slots = slots
+        self.kernels: list[Kernel] = []
+        self.callbacks: list[HostCall] = []
+        self._addresses = addresses
+        self._scratch = scratch
+        self._costs = costs
+        self._numbers: dict[str, int] = {}
+
+    def block(self, units: Sequence[Unit]) -> tuple[Step, ...]:
+        return tuple(map(self._step, units))
+
+    def _step(self, unit: Unit) -> Step:
+        if isinstance(unit, Kernel):
+            return self._kernel(unit)
+        if isinstance(unit, HostCall):
+            return self._host_call(unit)
+        if isinstance(unit, IndexCheck):
+            check, layer = unit.primitive, ", ".join(unit.labels)
+            return CheckStep(unit.indices.size, check.extent, check.axis, self._start(unit.indices), layer)
+        return self._loop(unit.loop, unit.units)
+
+    def _kernel(self, kernel: Kernel) -> KernelStep:
+        if kernel.name not in self._numbers:
+            self._numbers[kernel.name] = len(self.kernels)
+            self.kernels.append(kernel)
+        operands = tuple(self._address(buffer, element) for buffer, element in kernel.arguments.items())
+        scratch = Scratch(self._scratch, kernel.scratch_bytes) if kernel.scratch_bytes else None
+        threads = _threads_worth(kernel, self._costs)
+        return KernelStep(self._numbers[kernel.name], kernel.tasks, threads, operands, scratch)
+
+    def _host_call(self, call: HostCall) -> HostStep:
+        parameters = call.parameters
+        if call.callback:
+            parameters = (len(self.callbacks),)
+            self.callbacks.append(call)
+        return HostStep(call.routine, parameters, tuple(map(self._start, (*call.inputs, *call.outputs))))
+
+    def _loop(self, loop: Repeat, units: Sequence[Unit]) -> LoopStep:
+        cursors = []
+        for slider in loop.sliders:
+            # One that no step uses has no address.
+            if slider.whole in self._addresses:
+                start = self._address(slider.whole, slider.start)
+                cursors.append(Cursor(self.slots, start, slider.stride * slider.whole.dtype.itemsize))
+                self._addresses[slider.buffer] = Operand(self.slots, 0)
+                self.slots += 1
+        bound = Bound(self._address(loop.bound, 0), loop.reverse) if loop.bound else None
+        return LoopStep(loop.iterations, tuple(cursors), self.block(units), bound)
+
+    def _address(self, buffer: Buffer, element: int) -> Operand:
+        slot, offset = self._addresses[buffer]
+        return Operand(slot, offset + element * buffer.dtype.itemsize)
+
+    def _start(self, view: View) -> Operand:
+        return self._address(view.buffer, view.offset)

@@ -3,8 +3,6 @@
 import os
 from collections.abc import Sequence
 
-import hybrid_runtime
-
 import hybrid_ir as ir
 from hybrid_codegen.assemble import Assembly, assemble, touched
 from hybrid_codegen.kernel.expr import PER_CALL, STATIC, Buffer, aligned
@@ -45,7 +43,7 @@ class Module:
             STATIC if at >= first_weight and at not in graph.updates else PER_CALL for at in range(len(graph.inputs))
         ]
         constant = [tensor for tensor, level in zip(graph.inputs, levels, strict=True) if level == STATIC]
-        self.graph = graph = ir.simplify(unfold_small_convolutions(graph, constant))
+        self.graph = graph = ir.simplify(unfold_small_convolutions(graph, constant, target.costs))
         inputs = [_whole(tensor, level) for tensor, level in zip(graph.inputs, levels, strict=True)]
         outputs = [_whole(tensor, PER_CALL) for tensor in graph.outputs]
         edge = len(outputs) if forward_outputs is None else forward_outputs
@@ -72,7 +70,7 @@ class Module:
         self.prepare, self.forward, self.backward = (self._assemble(x, places) for x in (prepare, forward, backward))
 
     def _assemble(self, steps: Sequence[Work], places: dict[Buffer, Operand]) -> Assembly:
-        return assemble(steps, places, _SAVED_SLOT + 1 + len(self.slots), self.target, hybrid_runtime.num_threads())
+        return assemble(steps, places, _SAVED_SLOT + 1 + len(self.slots), self.target)
 
 
 def _whole(tensor: Tensor, level: int) -> View:

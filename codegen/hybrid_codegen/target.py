@@ -8,6 +8,7 @@ from pathlib import Path
 
 from llvmlite import binding as llvm
 
+from hybrid_codegen.costs import Costs
 from hybrid_ir import DType
 
 _V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf")
@@ -18,6 +19,7 @@ _ARM = "aarch64-linux-gnu"
 TARGET_NAMES = ("native", *sorted(_X86_LEVELS), _ARM)
 # What a target is assumed to have when it is not this machine, or when this machine does not say.
 _DEFAULT_CACHE = 512 << 10
+_COSTS = Costs()
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Target:
     cpu: str
     features: tuple[str, ...]  # LLVM's names for the instructions that the code may use
     cache_bytes: int  # of one core's level-2 cache
+    costs: Costs = _COSTS
 
     @property
     def has_masks(self) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import (
     Apply,
     Axis,
@@ -48,6 +49,9 @@ class Loop(NamedTuple):
         return -(-self.extent // self.tile)
 
 
+Fetches = tuple[tuple[Buffer, Index], ...]
+
+
 class Schedule(NamedTuple):
     loops: tuple[Loop, ...]
     reduction: tuple[Loop, ...] = ()
@@ -58,9 +62,9 @@ class Schedule(NamedTuple):
     # Move a last, partial tile back to overlap its neighbour. That recomputes a little, and saves a second body.
     overlap: bool = False
     # Fetched into cache in each step of the reduction.
-    prefetch: tuple[tuple[Buffer, Index], ...] = ()
+    prefetch: Fetches = ()
     # Fetched for each point of a tile before its reduction, so that the epilogue does not wait for memory.
-    warm: tuple[tuple[Buffer, Index], ...] = ()
+    warm: Fetches = ()
 
     @property
     def extents(self) -> dict[Axis, int]:
@@ -109,11 +113,14 @@ class Nest:
         return self._count((Apply, Total))
 
     @cached_property
-    def cycles(self) -> float:
+    def _instructions(self) -> float:
+        """In a product's tile, the loads are hidden, and one instruction both multiplies and adds."""
+        return self.flops / 2 if self.schedule.overlap else self._count((Apply, Total, Load))
+
+    def cycles(self, costs: Costs) -> float:
         """A rough cost on one core."""
-        points = math.prod(self.schedule.extents.values())
-        work = self.flops / 2 if self.schedule.overlap else self._count((Apply, Total, Load))
-        return (work + 3 * points * len(self.stores)) / self.schedule.lanes
+        stored = math.prod(self.schedule.extents.values()) * len(self.stores)
+        return (self._instructions + costs.store * stored) / self.schedule.lanes
 
 
 class Strips(NamedTuple):
@@ -132,6 +139,7 @@ class Strips(NamedTuple):
 class Kernel:
     nests: Sequence[Nest]
     strips: Strips | None = None
+    task_loops: int = 0  # without strips: how many loops of the one nest are numbered through as tasks
     # Each argument points at the first element that is used, so that kernels on different slices are the same code.
     arguments: dict[Buffer, int] = field(init=False, default_factory=dict)
 
@@ -142,17 +150,16 @@ class Kernel:
                 if not (self.strips and access.buffer in self.strips.scratch):
                     self.arguments.setdefault(access.buffer, access.index.constant)
 
-    @cached_property
-    def task_loops(self) -> int:
-        """How many of a single nest's loops are numbered through as tasks."""
-        nest, count, tasks = self.nests[0], 0, 1
+    @staticmethod
+    def alone(nest: Nest, costs: Costs) -> "Kernel":
+        count, tasks = 0, 1
         for loop in nest.schedule.loops:
-            # Enough to balance many threads. Further in, numbering costs more than it gives.
-            innermost = loop is nest.schedule.loops[-1] and not nest.schedule.reduction
-            if tasks >= (8 if innermost else 96) or loop.axis is nest.serial:
+            is_innermost = loop is nest.schedule.loops[-1] and not nest.schedule.reduction
+            enough = costs.enough_small_tasks if is_innermost else costs.enough_tasks
+            if tasks >= enough or loop.axis is nest.serial:
                 break
             count, tasks = count + 1, tasks * loop.trips
-        return count
+        return Kernel([nest], task_loops=count)
 
     @property
     def tasks(self) -> int:
@@ -195,6 +202,7 @@ class _Fingerprint:
         if strips := kernel.strips:
             scratch = [(self._number(buffer), buffer.dtype.char, row) for buffer, row in strips.scratch.items()]
             self.parts.append((strips.rows, strips.height, scratch))
+        self.parts.append(kernel.task_loops)
         for nest in kernel.nests:
             self._add(nest)
 

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Axis, Expr, Index, InRange, Load, Position, Total, walk
 from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions
 from hybrid_codegen.target import Target
 
 # Strides up to this load whole vectors and drop what lies between.
 SHUFFLED_STRIDE = 4
-# Nodes in an unrolled body. More only slows the compiler down.
-_UNROLL_BUDGET = 120
 
 
 def indices_in(nodes: Iterable[Expr], stores: Iterable[Store] = ()) -> list[Index]:
@@ -56,18 +55,18 @@ def _reach(index: Index, axis: Axis) -> int:
     return max((abs(factor) for term, factor in index.terms.items() if axis in term.axes), default=0)
 
 
-def _access_cost(stride: int | None, lanes: int, storing: bool) -> float:
+def _access_cost(stride: int | None, lanes: int, storing: bool, costs: Costs) -> float:
     if stride in (0, 1):
         return 1
     if stride is not None and not storing and -1 <= stride <= SHUFFLED_STRIDE:
-        return 2 * abs(stride)
-    return 2 * lanes
+        return costs.lane_access * abs(stride)
+    return costs.lane_access * lanes
 
 
 def plan_loops(
     axes: Sequence[Axis], reduction: Sequence[Axis], stores: Sequence[Store], target: Target, serial: Axis | None = None
 ) -> Schedule:
-    nodes = expressions(stores)
+    nodes, costs = expressions(stores), target.costs
     loads = [node for node in nodes if isinstance(node, Load)]
     indices = indices_in(nodes, stores)
     source = dominant_load(nodes, [*axes, *reduction])
@@ -79,20 +78,20 @@ def plan_loops(
 
     def partner(vector: Axis) -> Axis | None:
         strided = [load for load in loads if not load.guard and load.index.stride(vector) not in (None, 0, 1)]
-        candidates = [loop for loop in outer if loop.extent >= 3 and not inner and not serial]
+        candidates = [loop for loop in outer if loop.extent >= costs.min_transposed_rows and not inner and not serial]
         return next((c.axis for load in strided for c in candidates if load.index.stride(c.axis) == 1), None)
 
     def cost(loop: Loop) -> float:
         """Instructions per element stored, with this loop in the vector lanes."""
         used, across = loop.extent / math.ceil(loop.extent / lanes), partner(loop.axis)
-        per_step, per_store = 0.0, sum(_access_cost(s.index.stride(loop.axis), int(used), True) for s in stores)
+        per_step, per_store = 0.0, sum(_access_cost(s.index.stride(loop.axis), int(used), True, costs) for s in stores)
         for node in nodes:
             price = 1.0
             if isinstance(node, Load):
-                price = _access_cost(node.index.stride(loop.axis), int(used), False)
-                price = min(price, 5) if across and node.index.stride(across) == 1 else price
+                price = _access_cost(node.index.stride(loop.axis), int(used), False, costs)
+                price = min(price, costs.transposed_load) if across and node.index.stride(across) == 1 else price
             per_step, per_store = (per_step + price, per_store) if node in repeated else (per_step, per_store + price)
-        return per_step * steps / used + (per_store + 10 if loop in inner else per_store / used)
+        return per_step * steps / used + (per_store + costs.horizontal_sum if loop in inner else per_store / used)
 
     # Lanes of a scatter must not collide.
     allowed = [x for x in outer + inner if x.axis is not serial and stores[0].index.stride(x.axis) is not None]
@@ -101,13 +100,17 @@ def plan_loops(
     vector = min(reversed(allowed), key=cost)
     across = partner(vector.axis)
     # Several vectors give a reduction independent sums, and share the loop's overhead otherwise.
-    vectors = 1 if across or len(nodes) * min(steps, 4) > _UNROLL_BUDGET // 2 else 4 if len(nodes) < 12 or inner else 2
+    most = costs.vectors_per_step
+    if across or len(nodes) * min(steps, most) > costs.unrolled_nodes:
+        vectors = 1
+    else:
+        vectors = most if len(nodes) < costs.small_body_nodes or inner else most // 2
     tiles = {vector.axis: lanes * vectors, **({across: lanes} if across else {})}
-    if inner and vector in inner and vector.extent < 4 * lanes * vectors:
+    if inner and vector in inner and vector.extent < most * lanes * vectors:
         tiles[vector.axis] = lanes
-    budget = _UNROLL_BUDGET * 2 // max(len(repeated) * vectors, 1)
+    budget = costs.unrolled_reduction_nodes // max(len(repeated) * vectors, 1)
     for loop in reversed(inner):
-        if loop is vector or loop.extent > min(budget, 8):
+        if loop is vector or loop.extent > min(budget, costs.unrolled_reduction_steps):
             break
         tiles[loop.axis], budget = loop.extent, budget // loop.extent
 

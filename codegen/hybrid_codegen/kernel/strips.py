@@ -7,36 +7,32 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Buffer, Index, Load
 from hybrid_codegen.kernel.nest import Kernel, Nest, Store, Strips
 from hybrid_codegen.target import Target
 
 # With the padding between its buffers, this must fit in what the runtime gives each worker (kMaxScratchBytes).
 _MAX_SCRATCH = 384 << 10
-# Larger rows leave the cache between nests, and make too few tasks.
-_MAX_ROW = 2 << 20
-# Smaller buffers stay in cache anyway.
-_WORTH_FUSING = 48 << 10
-_MAX_NESTS = 12
-# Fusing may repeat this much work, at the edges of strips and tiles.
-_MAX_WASTE = 1.1
+# Every height up to this is tried, and half as many from the ideal one on.
+_HEIGHTS_TRIED = 32
 
 
 def fuse_strips(
     nests: Sequence[Nest], used_only_by: Callable[[Buffer, Sequence[Nest]], bool], target: Target, threads: int
 ) -> Iterator[Kernel]:
-    start = 0
+    start, costs = 0, target.costs
     while start < len(nests):
-        best = Kernel(nests[start : start + 1])
-        for stop in range(start + 2, min(start + _MAX_NESTS, len(nests)) + 1):
+        best = Kernel.alone(nests[start], costs)
+        for stop in range(start + 2, min(start + costs.max_strip_nests, len(nests)) + 1):
             group = nests[start:stop]
             shared = _shared_rows(group, target)
             if shared is None:
                 break
             rows, row_sizes = shared
             scratch = {buffer: size for buffer, size in row_sizes.items() if used_only_by(buffer, group)}
-            height = _height(group, rows, row_sizes, scratch, threads)
-            if height and any(buffer.nbytes >= _WORTH_FUSING for buffer in row_sizes):
+            height = _height(group, rows, row_sizes, scratch, threads, costs)
+            if height and any(buffer.nbytes >= costs.worth_strips for buffer in row_sizes):
                 best = Kernel(group, Strips(rows, height, scratch))
         yield best
         start += len(best.nests)
@@ -63,7 +59,8 @@ def _shared_rows(group: Sequence[Nest], target: Target) -> tuple[int, dict[Buffe
             elif nest.schedule.loops[0].axis not in access.index.axes:
                 reread.add(access.buffer)
     # Every strip reads all of the weights, so they must stay in cache.
-    return (rows, row_sizes) if sum(buffer.nbytes for buffer in reread) <= target.cache_bytes * 3 // 4 else None
+    room = target.cache_bytes * target.costs.strip_weights_share
+    return (rows, row_sizes) if sum(buffer.nbytes for buffer in reread) <= room else None
 
 
 def _row_size(index: Index, nest: Nest, rows: int) -> int | None:
@@ -81,11 +78,17 @@ def _row_size(index: Index, nest: Nest, rows: int) -> int | None:
 
 
 def _height(
-    group: Sequence[Nest], rows: int, row_sizes: dict[Buffer, int], scratch: dict[Buffer, int], threads: int
+    group: Sequence[Nest],
+    rows: int,
+    row_sizes: dict[Buffer, int],
+    scratch: dict[Buffer, int],
+    threads: int,
+    costs: Costs,
 ) -> int | None:
     """Rows per strip: the least waste, and then about a first-level cache of data."""
     row_bytes = sum(size * buffer.dtype.itemsize for buffer, size in row_sizes.items())
     scratch_bytes = sum(size * buffer.dtype.itemsize for buffer, size in scratch.items())
+    cycles = {nest: nest.cycles(costs) for nest in group}
 
     def waste(height: int) -> float:
         rounds = math.ceil(math.ceil(rows / height) / threads) * threads
@@ -95,17 +98,22 @@ def _height(
             covered = first.extent // rows * height
             unit = first.tile if nest.schedule.overlap else 1
             unit = nest.schedule.lanes if first.axis in (nest.schedule.vector, nest.schedule.across) else unit
-            work += nest.cycles * math.ceil(covered / unit) * unit * rounds / first.extent
-        return work / sum(nest.cycles for nest in group)
+            work += cycles[nest] * math.ceil(covered / unit) * unit * rounds / first.extent
+        return work / sum(cycles.values())
 
-    if row_bytes > _MAX_ROW:
+    if row_bytes > costs.max_strip_row:
         return None
     tallest = min(rows // 2, _MAX_SCRATCH // max(scratch_bytes, 1), max(_MAX_SCRATCH // row_bytes, 1))
-    ideal = max((16 << 10) // row_bytes, 1)
-    heights = {*range(1, min(tallest, 32) + 1), *(h for h in range(ideal, ideal + 16) if h <= tallest)}
-    heights.update(h for h in (tallest, 1 << ideal.bit_length()) if 0 < h <= tallest)
+    ideal = max(costs.strip_bytes // row_bytes, 1)
+    tried = {
+        *range(1, _HEIGHTS_TRIED + 1),
+        *range(ideal, ideal + _HEIGHTS_TRIED // 2),
+        tallest,
+        1 << ideal.bit_length(),
+    }
+    heights = {height for height in tried if 0 < height <= tallest}
     if any(not set(early.reads).isdisjoint(late.writes) for early, late in itertools.combinations(group, 2)):
         # A last strip that overlaps its neighbour would read what that one has replaced.
         heights = {height for height in heights if rows % height == 0}
-    best = min(heights, key=lambda h: waste(h) + 0.005 * abs(math.log2(h / ideal)), default=None)
-    return best if best and waste(best) <= _MAX_WASTE else None
+    best = min(heights, key=lambda h: waste(h) + costs.odd_strip_size * abs(math.log2(h / ideal)), default=None)
+    return best if best and waste(best) <= costs.max_strip_waste else None

@@ -9,18 +9,29 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hybrid_codegen.kernel.expr import STATIC, Axis, Clamp, Index, Indices, Position, Total, apply, compute_dtype
+from hybrid_codegen.costs import Costs
+from hybrid_codegen.kernel.expr import (
+    FLOAT32,
+    STATIC,
+    Axis,
+    Clamp,
+    Index,
+    Indices,
+    Position,
+    Total,
+    apply,
+    compute_dtype,
+)
 from hybrid_codegen.kernel.schedule import by_stride
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
-from hybrid_codegen.lower.factors import TRANSPOSE_COST, Factor, Rearrangement, rearrange
+from hybrid_codegen.lower.factors import Factor, Rearrangement, rearrange
 from hybrid_codegen.lower.microkernel import Product
 from hybrid_codegen.lower.reductions import combine_partials, split_reduction
 from hybrid_ir import Shape
 
-# A reduction is cut into blocks of _BLOCK when it is longer than that and its result small, or longer than _LONG.
-_BLOCK, _LONG, _SMALL_PARTIALS = 2048, 16384, 1 << 19
-_MAX_PARTIALS = 1 << 22
+# Rounding errors grow with a sum's length, so a longer one is always cut into blocks.
+_LONGEST_SUM, _ACCURATE_BLOCK = 16384, 4096
 
 
 class Contraction(NamedTuple):
@@ -75,16 +86,20 @@ def _block_length(lowering: Lowering, problem: Contraction) -> int | None:
     steps, outputs = math.prod(axis.extent for axis in problem.reduction), math.prod(problem.shape)
     if outputs != math.prod(axis.extent for axis in problem.axes):
         return None
-    # Panels that are used again must stay in cache.
-    cached = max(lowering.target.cache_bytes // (64 * lowering.target.lanes), 256)
+    target, costs = lowering.target, lowering.target.costs
+    panel_row_bytes = costs.vectors_per_step * target.lanes * FLOAT32.itemsize
+    steps_in_cache = max(target.cache_bytes // (costs.panels_in_cache * panel_row_bytes), costs.min_block_steps)
     reuse = min(math.prod(x.extent for x in problem.axes if x not in factor.axes) for factor in (problem.a, problem.b))
-    if reuse >= 16 and steps > 1.25 * cached and outputs * steps <= _MAX_PARTIALS * cached:
-        return cached
+    panel_spills = steps > costs.cache_slack * steps_in_cache
+    partials_fit = outputs * steps / steps_in_cache <= costs.max_partials
+    if reuse >= costs.reuse_worth_blocking and panel_spills and partials_fit:
+        return steps_in_cache
     # Packed weights are streamed once, and cutting them up would gain nothing.
-    streamed = STATIC in (problem.a.view.buffer.level, problem.b.view.buffer.level)
-    if steps > _BLOCK and outputs * steps <= _SMALL_PARTIALS * _BLOCK and not streamed:
-        return _BLOCK
-    return _LONG // 4 if steps > _LONG else None
+    streams_weights = STATIC in (problem.a.view.buffer.level, problem.b.view.buffer.level)
+    result_is_small = outputs * steps / costs.steps_per_task <= costs.max_task_partials
+    if steps > costs.steps_per_task and result_is_small and not streams_weights:
+        return costs.steps_per_task
+    return _ACCURATE_BLOCK if steps > _LONGEST_SUM else None
 
 
 def choose_strategy(
@@ -95,7 +110,6 @@ def choose_strategy(
     outputs = math.prod(axis.extent for axis in problem.axes)
     work = outputs * math.prod(axis.extent for axis in problem.reduction)
     candidates = [axis for axis in (*problem.axes[::-1], *problem.reduction[::-1]) if axis.extent > 1]
-    usual = next((axis for axis in problem.axes[::-1] if axis.extent > 1), None)
     best = None
     for axis in [vector] if vector else [*candidates, Axis(1)]:
         a, b = (
@@ -104,30 +118,34 @@ def choose_strategy(
         )
         if a is None or b is None:
             continue
-        cycles = a.cycles + b.cycles
-        # An operand that is already laid out along this axis shows that the layout suits the layers around.
-        inherited = any(
-            x.address.stride(axis) == 1 and x.view.order[-1] == 0 and x.view.buffer.level != STATIC
-            for x in (problem.a, problem.b)
-        )
-        if axis in problem.axes:
-            stride = (
-                (home or View.dense(problem.shape, a.factor.view.buffer.dtype, 0, _order(problem, axis)))
-                .address(problem.result)
-                .stride(axis)
-            )
-            if stride != 1:
-                cycles += outputs * (TRANSPOSE_COST if any(index.stride(axis) == 1 for index in problem.result) else 2)
-            elif not home and axis is not usual and not inherited:
-                cycles += outputs * TRANSPOSE_COST  # its users will probably want it the usual way round
-        if best and cycles + work / axis.extent * math.ceil(axis.extent / lanes) >= best.cycles:
+        cycles = a.cycles + b.cycles + outputs * _layout_cost(problem, axis, home, lowering.target.costs)
+        multiply_adds = work / axis.extent * math.ceil(axis.extent / lanes)
+        if best and cycles + multiply_adds >= best.cycles:
             continue
         product = Product(lowering.target, problem.axes, problem.reduction, a.factor, b.factor, axis)
-        estimate, width = product.estimate(problem.result if home else None, home)
-        if not best or cycles + estimate < best.cycles:
-            best = Strategy(cycles + estimate, axis, width, a, b)
+        tiling = product.estimate(problem.result if home else None, home)
+        if not best or cycles + tiling.cycles < best.cycles:
+            best = Strategy(cycles + tiling.cycles, axis, tiling.width, a, b)
     assert best
     return best
+
+
+def _layout_cost(problem: Contraction, vector: Axis, home: View | None, costs: Costs) -> float:
+    """Cycles for each element of the result, because it does not lie along `vector`, or its users want it otherwise."""
+    if vector not in problem.axes:
+        return 0
+    place = home or View.dense(problem.shape, FLOAT32, STATIC, _order(problem, vector))
+    if place.address(problem.result).stride(vector) != 1:
+        return costs.transpose if any(index.stride(vector) == 1 for index in problem.result) else costs.scattered_store
+    usual = next((axis for axis in problem.axes[::-1] if axis.extent > 1), None)
+    if home or vector is usual:
+        return 0
+    # An operand that is already laid out along this axis shows that the layout suits the layers around.
+    inherited = any(
+        x.address.stride(vector) == 1 and x.view.order[-1] == 0 and x.view.buffer.level != STATIC
+        for x in (problem.a, problem.b)
+    )
+    return 0 if inherited else costs.transpose
 
 
 def _order(problem: Contraction, vector: Axis) -> tuple[int, ...]:

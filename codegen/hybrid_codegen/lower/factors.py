@@ -11,11 +11,6 @@ from hybrid_codegen.kernel.schedule import by_stride
 from hybrid_codegen.kernel.view import View, dense_strides, domain
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
 
-# Cycles per element.
-COPY_COST, TRANSPOSE_COST = 0.2, 0.5
-# Rows this far apart, in elements, collide in the cache; packing them pays if each is used this often.
-_FAR_APART, _REUSED = 256, 128
-
 Borders = tuple[tuple[int, int], ...]
 
 
@@ -40,6 +35,11 @@ class Factor:
         return tuple(
             (max(-low, 0), max(high + 1 - n, 0)) for (low, high), n in zip(bounds, self.view.shape, strict=True)
         )
+
+    @property
+    def checked_indices(self) -> list[Index]:
+        """Those that can fall outside."""
+        return [index for index, border in zip(self.indices, self.borders, strict=True) if any(border)]
 
     def load(self) -> Expr:
         return self.view.load(self.indices, guard_for(self.indices, self.view.shape))
@@ -101,30 +101,29 @@ def rearrange(
     lowering: Lowering, factor: Factor, other: Factor, vector: Axis, axes: Sequence[Axis], reduction: Sequence[Axis]
 ) -> Rearrangement | None:
     """None if no affordable copy makes `factor` contiguous along `vector`."""
-    view, address, borders = factor.view, factor.address, factor.borders
+    view, address, borders, costs = factor.view, factor.address, factor.borders, lowering.target.costs
     stride, padded = address.terms.get(vector, 0), any(map(any, borders))
     points = math.prod(axis.extent for axis in factor.axes)
     # A copy of weights, or one made before a loop, serves many products.
     lasting = view.buffer.level == STATIC or view.buffer.level < other.view.buffer.level
-    price = 0 if lasting else COPY_COST if stride in (0, 1) else TRANSPOSE_COST
+    price = 0 if lasting else costs.copy if stride in (0, 1) else costs.transpose
     if stride and not padded and points <= view.size:
         alone = vector in axes and vector not in other.axes
         reuse = math.prod(axis.extent for axis in axes if axis not in factor.axes)
-        scattered = (
-            min((abs(address.terms[axis]) for axis in reduction if axis in address.terms), default=0) >= _FAR_APART
-        )
-        if stride != 1 or (alone and (not price or (scattered and reuse >= _REUSED))):
+        row_distance = min((abs(address.terms[axis]) for axis in reduction if axis in address.terms), default=0)
+        collides = row_distance >= costs.far_apart and reuse >= costs.reuse_worth_packing
+        if stride != 1 or (alone and (lasting or collides)):
             order = [axis for axis in by_stride([*axes, *reduction], address) if axis is not vector] + [vector]
             # Rows shorter than a vector leave the transposing copy partly idle.
             shortest = min((axis.extent for axis, step in address.terms.items() if abs(step) == 1), default=1)
-            cycles = points * price * (1 if shortest >= 3 else 3)
+            cycles = points * price * (1 if shortest >= costs.min_transposed_rows else costs.short_row_factor)
             return Rearrangement(factor, factor.by_axes(order), cycles, order, None, alone)
     # With one multiply-add per load, checking the border costs less than copying.
     checked = (
         stride == 1
         and vector in axes
         and vector in other.axes
-        and all(vector not in index.axes for index, border in zip(factor.indices, borders, strict=True) if any(border))
+        and all(vector not in index.axes for index in factor.checked_indices)
     )
     if stride in (0, 1) and (checked or not padded):
         return Rearrangement(factor, factor)

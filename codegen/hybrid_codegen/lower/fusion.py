@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import hybrid_ir as ir
+from hybrid_codegen.costs import Costs
 from hybrid_ir import Node, Shape, Tensor
 
 CONTRACTIONS = (ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvWeightGrad)
@@ -17,20 +18,25 @@ POINTWISE = (ir.Elementwise, ir.Select, ir.Cast)
 # These write their results themselves.
 OPAQUE = (ir.Concat, ir.ScatterAdd, ir.ArgSort, ir.CumulativeSum, ir.Suppress, ir.CheckIndex, ir.Callback, ir.Scan)
 
-_SINGLE_INSTRUCTIONS = {*"add sub mul max min neg abs and or xor shr floor ceil trunc rint".split(), *ir.COMPARISONS}  # noqa: SIM905
-# Costs are in instructions. Up to _CHEAP, computing twice beats a trip through memory.
-_CHEAP, _DIVISION, _FUNCTION = 4, 5, 25
-# These bound the size of a kernel, and how deep the compiler recurses.
-_MAX_COST, _MAX_DEPTH = 600, 100
+_ARITHMETIC = {"add", "sub", "mul", "max", "min", "neg", "abs", "floor", "ceil", "trunc", "rint"}
+_SINGLE_INSTRUCTIONS = {*_ARITHMETIC, "and", "or", "xor", "shr", *ir.COMPARISONS}
+# Bounds how deep the compiler recurses.
+_MAX_DEPTH = 100
 
 
 class _Inlined(NamedTuple):
     """What evaluating a tensor in place takes."""
 
-    cost: int = 0
+    instructions: int = 0
     depth: int = 0
     loads: int = 0  # in elements
     anchor: Node | None = None
+
+
+class _Uses(NamedTuple):
+    in_memory: set[Tensor]  # whatever is fused
+    shared: set[Tensor]  # would be computed more than once
+    broadcast: set[Tensor]  # each element is used at several positions
 
 
 def is_view(node: Node) -> bool:
@@ -40,9 +46,9 @@ def is_view(node: Node) -> bool:
 
 
 def is_immediate(node: Node) -> bool:
-    return isinstance(node.primitive, ir.Iota) or (
-        isinstance(node.primitive, ir.Constant) and node.results[0].size == 1
-    )
+    """Whether the code can spell the value out, with no load."""
+    is_number = isinstance(node.primitive, ir.Constant) and node.results[0].size == 1
+    return is_number or isinstance(node.primitive, ir.Iota)
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -75,11 +81,16 @@ def _needs_memory(node: Node, position: int) -> bool:
     return isinstance(primitive, (*CONTRACTIONS, ir.Scan))
 
 
-def _instructions(node: Node) -> int:
-    primitive, cost = node.primitive, 0 if is_view(node) or is_immediate(node) else 1
+def _instructions(node: Node, costs: Costs) -> int:
+    primitive = node.primitive
+    if is_view(node) or is_immediate(node):
+        return 0
     if isinstance(primitive, ir.Elementwise) and primitive.op not in _SINGLE_INSTRUCTIONS:
-        cost = _DIVISION if primitive.op in ("div", "sqrt") else _FUNCTION
-    return cost * 8 if node.results[0].dtype == "float16" or isinstance(primitive, ir.Gather) else cost
+        count = costs.division if primitive.op in ("div", "sqrt") else costs.function
+    else:
+        count = 1
+    is_emulated = node.results[0].dtype == "float16" or isinstance(primitive, ir.Gather)
+    return count * costs.emulated if is_emulated else count
 
 
 def group_updates(updates: Mapping[Tensor, Tensor]) -> list[list[Tensor]]:
@@ -102,77 +113,112 @@ def group_updates(updates: Mapping[Tensor, Tensor]) -> list[list[Tensor]]:
 
 
 def choose_stored(
-    nodes: Sequence[Node], outputs: Iterable[Tensor], updates: Iterable[Sequence[Tensor]], levels: Mapping[Tensor, int]
+    nodes: Sequence[Node],
+    outputs: Iterable[Tensor],
+    updates: Iterable[Sequence[Tensor]],
+    levels: Mapping[Tensor, int],
+    costs: Costs,
 ) -> set[Tensor]:
     """`updates` holds the new values of each group, which one kernel computes."""
-    stored, shared, expanded = _find_sharing(nodes, outputs, updates)
-    inlined: dict[Tensor, _Inlined] = {}
-
-    def state(tensor: Tensor) -> _Inlined:
-        return inlined[tensor] if tensor in inlined and tensor not in stored else _Inlined(loads=tensor.size)
-
+    nodes = [node for node in nodes if node.results]
+    chooser = _Chooser(_find_uses(nodes, outputs, updates), levels, costs)
     for node in nodes:
-        if not node.results:
-            continue
+        chooser.visit(node)
+    return chooser.stored
+
+
+class _Chooser:
+    """Goes through the nodes in order, and inlines each until there is a reason to store it."""
+
+    def __init__(self, uses: _Uses, levels: Mapping[Tensor, int], costs: Costs) -> None:
+        self.stored = set(uses.in_memory)
+        self._uses = uses
+        self._levels = levels
+        self._costs = costs
+        self._inlined: dict[Tensor, _Inlined] = {}
+
+    def visit(self, node: Node) -> None:
         result, primitive = node.results[0], node.primitive
-        anchors = [anchor for operand in node.operands if (anchor := state(operand).anchor)]
+        self._store_operands_that_cannot_fuse(node)
+        is_table = isinstance(primitive, ir.Constant) and not is_immediate(node)
+        if isinstance(primitive, OPAQUE) or is_table:
+            self.stored.update(node.results)
+        elif isinstance(primitive, ANCHORS):
+            self._inlined[result] = _Inlined(instructions=1, depth=1, loads=result.size, anchor=node)
+        else:
+            self._inlined[result] = self._on_top_of_operands(node)
+        work = self._work(result)
+        is_too_large = work.instructions > self._costs.max_inlined or work.depth > _MAX_DEPTH
+        repeats_work = result in self._uses.shared and work.instructions > 0
+        if is_too_large or (repeats_work and not self._worth_recomputing(result, work)):
+            self.stored.add(result)
+
+    def _work(self, tensor: Tensor) -> _Inlined:
+        if tensor in self._inlined and tensor not in self.stored:
+            return self._inlined[tensor]
+        return _Inlined(loads=tensor.size)
+
+    def _store_operands_that_cannot_fuse(self, node: Node) -> None:
+        anchors = [anchor for operand in node.operands if (anchor := self._work(operand).anchor)]
         latest = max(anchors, key=lambda anchor: anchor.serial, default=None)
         for operand in node.operands:
-            cost, _, _, anchor = state(operand)
-            fuses = isinstance(primitive, ir.Concat) or (anchor is latest and keeps_positions(node, operand))
-            if (anchor and not fuses) or (cost and levels[operand] < levels[result]):
-                stored.add(operand)
-        if isinstance(primitive, OPAQUE) or (isinstance(primitive, ir.Constant) and not is_immediate(node)):
-            stored.update(node.results)
-        elif isinstance(primitive, ANCHORS):
-            inlined[result] = _Inlined(1, 1, result.size, node)
-        else:
-            parts, own = [state(operand) for operand in set(node.operands)], _instructions(node)
-            inlined[result] = _Inlined(
-                own + sum(part.cost for part in parts),
-                max(own, 1) + max((part.depth for part in parts), default=0),
-                sum(min(part.loads, result.size) if is_view(node) else part.loads for part in parts),
-                next((part.anchor for part in parts if part.anchor), None),
-            )
-        cost, depth, loads, anchor = state(result)
-        if result.size == 1:  # computed once per task, wherever it stands
+            work = self._work(operand)
+            is_epilogue = work.anchor is latest and keeps_positions(node, operand)
+            # Each part of a join has a kernel of its own, which writes straight into the result.
+            anchor_fuses = is_epilogue or isinstance(node.primitive, ir.Concat)
+            changes_less_often = self._levels[operand] < self._levels[node.results[0]]
+            if (work.anchor and not anchor_fuses) or (work.instructions and changes_less_often):
+                self.stored.add(operand)
+
+    def _on_top_of_operands(self, node: Node) -> _Inlined:
+        parts = [self._work(operand) for operand in dict.fromkeys(node.operands)]
+        own, size = _instructions(node, self._costs), node.results[0].size
+        return _Inlined(
+            instructions=own + sum(part.instructions for part in parts),
+            depth=max(own, 1) + max((part.depth for part in parts), default=0),
+            loads=sum(min(part.loads, size) if is_view(node) else part.loads for part in parts),
+            anchor=next((part.anchor for part in parts if part.anchor), None),
+        )
+
+    def _worth_recomputing(self, tensor: Tensor, work: _Inlined) -> bool:
+        costs = self._costs
+        if work.anchor:
+            return False
+        if tensor.size == 1:
             # Chains of conditions would make kernels differ that could otherwise share their code.
-            repeatable = not anchor and cost <= 3 * _FUNCTION and result.dtype != "bool"
-        else:
-            repeatable = not anchor and cost <= (0 if result in expanded else _CHEAP) and loads < 1.6 * result.size
-        if cost > _MAX_COST or depth > _MAX_DEPTH or (result in shared and cost and not repeatable):
-            stored.add(result)
-    return stored
+            return work.instructions <= costs.scalar_worth_recomputing and tensor.dtype != "bool"
+        is_cheap = work.instructions <= costs.worth_recomputing and tensor not in self._uses.broadcast
+        return is_cheap and work.loads < costs.loads_worth_repeating * tensor.size
 
 
-def _find_sharing(
-    nodes: Sequence[Node], outputs: Iterable[Tensor], updates: Iterable[Sequence[Tensor]]
-) -> tuple[set[Tensor], set[Tensor], set[Tensor]]:
-    """The tensors that must be in memory, those that would be computed more than once, and those broadcast."""
-    stored, shared, expanded = set(outputs), set[Tensor](), set[Tensor]()
+def _find_uses(nodes: Sequence[Node], outputs: Iterable[Tensor], updates: Iterable[Sequence[Tensor]]) -> _Uses:
+    """Goes from the results back, and follows which kernels would compute each tensor if nothing were stored."""
+    uses = _Uses(in_memory=set(outputs), shared=set(), broadcast=set())
+    # A kernel is known by its group of updates, by the tensor that it stores, or by the operand that it reads.
     kernels: dict[Tensor, set[object]] = defaultdict(set)
     for number, group in enumerate(updates):
         for value in group:
             kernels[value].add(number)
     for node in reversed(nodes):
-        if not node.results:
-            continue
-        result, users = node.results[0], kernels[node.results[0]]
+        result = node.results[0]
+        computed_in = kernels[result]
         if is_view(node):
-            if result in stored and result.size >= node.operands[0].size:
-                stored.remove(result)
-                stored.add(node.operands[0])
-            users = users | {result} if result in stored else users
-        elif result in stored or result in expanded or len(users) > 1:
-            shared.add(result)
-            users = {result}
+            # A view of memory is free, so what it shows is stored in its place, unless that is larger.
+            if result in uses.in_memory and result.size >= node.operands[0].size:
+                uses.in_memory.remove(result)
+                uses.in_memory.add(node.operands[0])
+            elif result in uses.in_memory:
+                computed_in = computed_in | {result}
+        elif result in uses.in_memory or result in uses.broadcast or len(computed_in) > 1:
+            uses.shared.add(result)
+            computed_in = {result}
+        has_own_loops = isinstance(node.primitive, (*ANCHORS, *OPAQUE))
         for position, operand in enumerate(node.operands):
-            separate = isinstance(node.primitive, (*ANCHORS, *OPAQUE))
-            if len(kernels[operand]) < 2:
-                kernels[operand] |= {(node, position)} if separate else users
+            if len(kernels[operand]) < 2:  # only whether there are several matters
+                kernels[operand] |= {(node, position)} if has_own_loops else computed_in
             if _needs_memory(node, position):
-                stored.add(operand)
-            repeats = operand.size < result.size and not (separate or isinstance(node.primitive, ir.Pad))
-            if repeats or (is_view(node) and result in expanded):
-                expanded.add(operand)
-    return stored, shared, expanded
+                uses.in_memory.add(operand)
+            grows = operand.size < result.size and not has_own_loops and not isinstance(node.primitive, ir.Pad)
+            if grows or (is_view(node) and result in uses.broadcast):
+                uses.broadcast.add(operand)
+    return uses

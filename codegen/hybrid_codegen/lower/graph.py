@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 import hybrid_ir as ir
+from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import STATIC
 from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.view import View, domain
@@ -13,9 +14,6 @@ from hybrid_codegen.lower.fusion import OPAQUE, POINTWISE, choose_stored, group_
 from hybrid_codegen.lower.opaque import lower_opaque
 from hybrid_codegen.lower.steps import Work
 from hybrid_ir import Graph, Node, Tensor
-
-# In bytes. The gradient of a smaller update stays in cache anyway.
-_WORTH_INTERLEAVING = 16 << 10
 
 
 class GraphLowering:
@@ -46,7 +44,7 @@ class GraphLowering:
                 if not (source in self._reshapes and len(node.primitive.shape) > len(self._reshapes[source][1])):
                     self._reshapes[source] = order, node.primitive.shape
         values = [[self._updates[target] for target in group] for group in self._groups]
-        self._stored = choose_stored(graph.nodes, graph.outputs, values, levels)
+        self._stored = choose_stored(graph.nodes, graph.outputs, values, levels, lowering.target.costs)
 
     def run(self, outputs: Sequence[Tensor], homes: Sequence[View], update: bool = True) -> None:
         lowering = self._lowering
@@ -131,7 +129,7 @@ class GraphLowering:
                 aside = [View.dense(view.shape, view.buffer.dtype, self._level) for view in views]
                 lowering.emit(write(aside))
                 staged += zip(aside, views, strict=True)
-        lowering.blocks[self._level][:] = _interleave(lowering.blocks[self._level], direct)
+        lowering.blocks[self._level][:] = _interleave(lowering.blocks[self._level], direct, lowering.target.costs)
         for aside_view, view in staged:
             lowering.copy(aside_view, view)
 
@@ -150,7 +148,7 @@ def _source_of(tensor: Tensor, home: View) -> tuple[Tensor, View]:
     return tensor, home
 
 
-def _interleave(steps: Sequence[Work], updates: Sequence[Nest]) -> list[Work]:
+def _interleave(steps: Sequence[Work], updates: Sequence[Nest], costs: Costs) -> list[Work]:
     """Run each update as soon as nothing needs the old value, while its gradient is still in cache."""
     written = {buffer: at for at, step in enumerate(steps) for buffer in step.writes}
     touched = {buffer: at for at, step in enumerate(steps) for buffer in (*step.reads, *step.writes)}
@@ -160,7 +158,7 @@ def _interleave(steps: Sequence[Work], updates: Sequence[Nest]) -> list[Work]:
     for nest in updates:
         after = [fallible, *(written.get(x, -1) for x in nest.reads), *(touched.get(x, -1) for x in nest.writes)]
         # Ctrl-C has to wait once the first update has run, so those that gain nothing by being early come last.
-        if sum(buffer.nbytes for buffer in nest.writes) < _WORTH_INTERLEAVING:
+        if sum(buffer.nbytes for buffer in nest.writes) < costs.update_worth_interleaving:
             after.append(len(steps))
         placed.append((max(after) + 0.5, nest))
     return [step for _, step in sorted(placed, key=lambda entry: entry[0])]

@@ -5,13 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# Independent sums that keep the multiply-add units busy.
-_LATENCY = 8
-# A vector usually comes from the second-level cache, and a broadcast scalar from the first.
-_VECTOR_LOAD, _BROADCAST = 2.0, 0.7
-# Loads keep up with multiply-adds only while there are clearly fewer of them.
-_LOAD_SLOT = 1.25
-_EPILOGUE, _HORIZONTAL_SUM, _TILE_OVERHEAD = 3, 10, 12
+from hybrid_codegen.costs import Costs
 
 
 class Side(NamedTuple):
@@ -55,29 +49,45 @@ def _tilings(sides: tuple[Side, ...], room: int) -> Iterator[tuple[int, ...]]:
 
 
 @functools.lru_cache(maxsize=4096)
-def choose_tile(problem: TileProblem) -> TileChoice:
-    sides, vector, reduced, steps, lanes, registers, max_sums, whole = problem
-    total_vectors = math.ceil(vector.extent / lanes)
+def choose_tile(problem: TileProblem, costs: Costs) -> TileChoice:
+    vector, lanes = problem.vector, problem.lanes
+    all_vectors = math.ceil(vector.extent / lanes)
+    if problem.vector_is_reduced:
+        widths = [1]
+    elif problem.whole:
+        widths = [all_vectors]
+    else:
+        widths = _even_tiles(all_vectors, min(vector.limit, problem.max_sums))
     best = TileChoice(math.inf, 1, ())
-    for vectors in (
-        [1] if reduced else [total_vectors] if whole else _even_tiles(total_vectors, min(vector.limit, max_sums))
-    ):
-        for tiles in _tilings(sides, max_sums // vectors):
-            sums, trips = vectors * math.prod(tiles), math.ceil(total_vectors / vectors)
-            from_a, from_b = (vectors if used else 1 for used in (vector.in_a, vector.in_b))
-            for side, tile in zip(sides, tiles, strict=True):
-                from_a, from_b = from_a * (tile if side.in_a else 1), from_b * (tile if side.in_b else 1)
-                trips *= math.ceil(side.extent / tile)
-            if sums + min(from_a, from_b) + 1 > registers:
-                continue
-            loads = from_a * (_VECTOR_LOAD if vector.in_a else _BROADCAST)
-            loads += from_b * (_VECTOR_LOAD if vector.in_b else _BROADCAST)
-            step = max(sums, _LATENCY, loads, _LOAD_SLOT * (from_a + from_b)) + 0.15 * loads + 0.3
-            finish = sums * (_HORIZONTAL_SUM / total_vectors if reduced else _EPILOGUE) + _TILE_OVERHEAD
-            # Unrolling an outer side, or one in place of the vector axis, scatters the accesses, so it has to pay.
-            scattered = sum(tile > 1 for tile in tiles[:-1])
-            scattered += 2 * sum(tile > 1 for side, tile in zip(sides, tiles, strict=True) if side[1:3] == vector[1:3])
-            cycles = trips * (steps * step + finish) * (1 + 0.005 * scattered)
+    for vectors in widths:
+        for tiles in _tilings(problem.sides, problem.max_sums // vectors):
+            cycles = _cycles(problem, vectors, tiles, costs)
             if cycles < best.cycles:
                 best = TileChoice(cycles, min(vectors * lanes, vector.extent), tiles)
     return best
+
+
+def _cycles(problem: TileProblem, vectors: int, tiles: tuple[int, ...], costs: Costs) -> float:
+    """Infinite for a tile that does not fit in the registers."""
+    vector = problem.vector
+    all_vectors = math.ceil(vector.extent / problem.lanes)
+    sums, trips = vectors * math.prod(tiles), math.ceil(all_vectors / vectors)
+    loads_a, loads_b = vectors if vector.in_a else 1, vectors if vector.in_b else 1
+    # Unrolling an outer side, or one in place of the vector axis, scatters the accesses, so it has to pay.
+    scattered = sum(tile > 1 for tile in tiles[:-1])
+    for side, tile in zip(problem.sides, tiles, strict=True):
+        loads_a *= tile if side.in_a else 1
+        loads_b *= tile if side.in_b else 1
+        trips *= math.ceil(side.extent / tile)
+        if tile > 1 and (side.in_a, side.in_b) == (vector.in_a, vector.in_b):
+            scattered += 2
+    # The loads of one operand stay in registers, while those of the other pass through one more.
+    if sums + min(loads_a, loads_b) + 1 > problem.registers:
+        return math.inf
+    loading = loads_a * (costs.vector_load if vector.in_a else costs.broadcast_load)
+    loading += loads_b * (costs.vector_load if vector.in_b else costs.broadcast_load)
+    bottleneck = max(sums, costs.latency, loading, costs.load_slot * (loads_a + loads_b))
+    step = bottleneck + costs.load_drag * loading + costs.step_overhead
+    per_sum = costs.horizontal_sum / all_vectors if problem.vector_is_reduced else costs.store
+    finish = sums * per_sum + costs.tile_overhead
+    return trips * (problem.steps * step + finish) * (1 + costs.scattered_tile * scattered)

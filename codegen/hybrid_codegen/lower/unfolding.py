@@ -8,19 +8,17 @@ import math
 from collections.abc import Collection
 
 import hybrid_ir as ir
+from hybrid_codegen.costs import Costs
 from hybrid_ir import Graph, Node, Tensor, Window
 
-# The windows are copied, so they must be this many times smaller than the weights.
-_SMALLER = 4
 
-
-def unfold_small_convolutions(graph: Graph, constant: Collection[Tensor]) -> Graph:
+def unfold_small_convolutions(graph: Graph, constant: Collection[Tensor], costs: Costs) -> Graph:
     """Weights that follow from the `constant` inputs are packed only once, and are left alone."""
     copies = {tensor: tensor for tensor in graph.inputs}
     changing = set(graph.inputs).difference(constant)
     for node in graph.nodes:
         operands = [copies[operand] for operand in node.operands]
-        product = _as_product(node, *operands) if _pays(node, changing) else None
+        product = _as_product(node, *operands) if _pays(node, changing, costs) else None
         if product is None:
             same = all(new is old for new, old in zip(operands, node.operands, strict=True))
             results = node.results if same else Node(node.primitive, operands, node.label).results
@@ -34,7 +32,7 @@ def unfold_small_convolutions(graph: Graph, constant: Collection[Tensor]) -> Gra
     return Graph(graph.inputs, [copies[output] for output in graph.outputs], updates)
 
 
-def _pays(node: Node, changing: Collection[Tensor]) -> bool:
+def _pays(node: Node, changing: Collection[Tensor], costs: Costs) -> bool:
     primitive = node.primitive
     if not isinstance(primitive, ir.Conv | ir.ConvDataGrad | ir.ConvWeightGrad) or primitive.groups > 1:
         return False
@@ -42,7 +40,7 @@ def _pays(node: Node, changing: Collection[Tensor]) -> bool:
     output = {ir.Conv: node.results[0], ir.ConvDataGrad: first, ir.ConvWeightGrad: second}[type(primitive)]
     windows = output.shape[0] * math.prod(output.shape[2:])
     has_taps = math.prod(primitive.window.size) > 1
-    return has_taps and second in changing and first.size > 0 and 0 < windows * _SMALLER <= output.shape[1]
+    return has_taps and second in changing and first.size > 0 and 0 < windows * costs.unfolding_ratio <= output.shape[1]
 
 
 def _windows(data: Tensor, window: Window) -> Tensor:

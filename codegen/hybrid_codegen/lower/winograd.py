@@ -14,14 +14,12 @@ from hybrid_codegen.kernel.expr import FLOAT32, STATIC, ZERO, guard_for
 from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
 from hybrid_codegen.lower.contraction import Contraction, choose_strategy, contract
-from hybrid_codegen.lower.factors import TRANSPOSE_COST, Factor
+from hybrid_codegen.lower.factors import Factor
 from hybrid_codegen.target import Target
 from hybrid_ir import Shape, Window
 
 Tile = tuple[int, int]
 _TILES = ((2, 2), (2, 4), (4, 2), (4, 4))
-# Cycles for one vector of one point of a transform, and the bytes of weights that memory delivers in a cycle.
-_TRANSFORM_COST, _BANDWIDTH = 7, 4.0
 
 
 def _applies(lowering: Lowering, data: View, weight: Shape, window: Window) -> bool:
@@ -49,19 +47,21 @@ def _cheapest(
     lowering: Lowering, direct: Contraction, data: View, weight: View, low: Sequence[int], flip: bool
 ) -> Draft | None:
     (batch, filters, height, width), channels, lanes = direct.shape, data.shape[1], lowering.target.lanes
-    static = weight.buffer.level == STATIC
+    static, costs = weight.buffer.level == STATIC, lowering.target.costs
+    fetch_one = FLOAT32.itemsize / costs.memory_bytes_per_cycle
 
     def cycles(tile: Tile) -> float:
         tiles, points = batch * math.ceil(height / tile[0]) * math.ceil(width / tile[1]), (tile[0] + 2) * (tile[1] + 2)
         product = _estimate(lowering.target, tiles, points, channels, filters)[0]
-        fetch = 4 * points * channels * filters / _BANDWIDTH
-        transforms = tiles * points * (channels + filters) / lanes * _TRANSFORM_COST
+        fetch = points * channels * filters * fetch_one
+        transforms = tiles * points * (channels + filters) / lanes * costs.winograd_transform
         if static:
             return max(product, fetch) + transforms
-        return product + fetch + transforms + weight.size * TRANSPOSE_COST
+        return product + fetch + transforms + weight.size * costs.transpose
 
     tile = min(_TILES, key=cycles)
-    if cycles(tile) >= max(choose_strategy(lowering, direct, None).cycles, static * 4 * weight.size / _BANDWIDTH):
+    direct_fetch = weight.size * fetch_one if static else 0
+    if cycles(tile) >= max(choose_strategy(lowering, direct, None).cycles, direct_fetch):
         return None
     return _draft(lowering, direct.shape, data, weight, low, flip, tile)
 
@@ -190,7 +190,8 @@ def try_weight_gradient(
     def cycles(tile: Tile) -> float:
         problem = product(tile)
         moved = problem.a.view.size + problem.b.view.size + 2 * math.prod(problem.shape)
-        return choose_strategy(lowering, problem, None).cycles + moved / lowering.target.lanes * _TRANSFORM_COST
+        transforms = moved / lowering.target.lanes * lowering.target.costs.winograd_transform
+        return choose_strategy(lowering, problem, None).cycles + transforms
 
     tile = min(_TILES, key=cycles)
     if cycles(tile) >= choose_strategy(lowering, direct, None).cycles:

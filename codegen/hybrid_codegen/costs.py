@@ -1,0 +1,93 @@
+"""The constants of the cost models. They decide how fast code is and how sums are grouped, and nothing else."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, eq=False)
+class Costs:
+    """Each target has a set. The defaults were fitted on Zen 4, and serve every target so far."""
+
+    # The caches, whose size is a field of the target.
+    cache_line: int = 64  # bytes
+    cache_period: int = 4096  # rows a multiple of this many bytes apart share one set of the first level
+    cache_ways: int = 7  # of that set, less one for the other operand
+    memory_bytes_per_cycle: float = 4.0  # for weights that no cache holds
+
+    # Fusion, in instructions for one element.
+    worth_recomputing: int = 4  # up to this, computing a value twice beats a trip through memory
+    scalar_worth_recomputing: int = 75  # a scalar is computed only once in each task
+    loads_worth_repeating: float = 1.6  # for each element; a value that reads more is cheaper to read back
+    division: int = 5
+    function: int = 25  # such as `exp`
+    emulated: int = 8  # how many times dearer a gather is, or anything in float16
+    max_inlined: int = 600  # bounds a kernel's size, and so the time that LLVM takes
+    update_worth_interleaving: int = 16 << 10  # bytes; the gradient of a smaller update stays in cache anyway
+
+    # Elementwise loops and reductions, in instructions for one vector.
+    store: int = 3
+    lane_access: int = 2  # for each lane that is moved alone, or each vector that a shuffle draws on
+    transposed_load: int = 5
+    horizontal_sum: int = 10
+    min_transposed_rows: int = 3  # fewer leave a transposition mostly idle
+    unrolled_nodes: int = 60  # a larger body gains nothing by unrolling, and slows the compiler down
+    small_body_nodes: int = 12  # below this, the loop's own instructions count
+    vectors_per_step: int = 4  # independent sums for a reduction, or copies of a small body
+    unrolled_reduction_nodes: int = 240
+    unrolled_reduction_steps: int = 8
+
+    # The register tile of a product, in issue slots of one vector multiply-add.
+    latency: int = 8  # independent sums that keep the units busy
+    vector_load: float = 2.0  # it usually comes from the second-level cache
+    broadcast_load: float = 0.7  # and this from the first
+    load_slot: float = 1.25  # loads keep up with multiply-adds only while there are clearly fewer of them
+    load_drag: float = 0.15  # the share of their time that shows even then
+    step_overhead: float = 0.3
+    tile_overhead: int = 12
+    scattered_tile: float = 0.005  # breaks ties in favour of unrolling the innermost axes
+    max_tile_rows: int = 32
+    max_tile_vectors: int = 8
+    products_per_step: int = 32  # a smaller tile takes several steps of the reduction in one iteration
+    depthwise_sums: int = 9  # few, since the taps are unrolled and the loads that they share need registers
+    depthwise_taps: int = 9  # along one axis, that are unrolled
+    depthwise_products: int = 100  # in one unrolled body
+
+    # The loops around the tile. Shares are of the second-level cache.
+    held_share: float = 0.5  # for a block of the operand that is read again and again; two panels need room too
+    whole_operand_share: float = 0.6  # an operand up to this size is held whole
+    cold_result_share: float = 0.125  # a larger result is fetched ahead of the epilogue
+    dominant_result: float = 1.5  # a result so many times larger than the operands and the cache sets the loop order
+    block_overlap: float = 1 / 64  # of the rows, which the last block may repeat
+
+    # Cutting a product's reduction into blocks, whose results are added afterwards.
+    panels_in_cache: int = 4  # the panel in use, the next one, and as much again for the other operand
+    min_block_steps: int = 256
+    reuse_worth_blocking: int = 16  # how often each operand must be used, for its panels to be worth keeping
+    cache_slack: float = 1.25  # a panel that much too large still does better whole
+    max_partials: int = 1 << 22  # elements
+    steps_per_task: int = 2048  # a small result is cut into blocks of this, so that threads have work
+    max_task_partials: int = 1 << 19
+
+    # Copies of a product's operands, in cycles for one element.
+    copy: float = 0.2
+    transpose: float = 0.5
+    short_row_factor: int = 3  # on a copy of fewer than `min_transposed_rows` rows
+    scattered_store: int = 2
+    far_apart: int = 256  # rows so many elements apart collide in the cache
+    reuse_worth_packing: int = 128  # and are packed if each is used this often
+    winograd_transform: int = 7  # for one vector of one point
+    unfolding_ratio: int = 4  # windows are copied only if they are this many times smaller than the weights
+
+    # Strips.
+    strip_bytes: int = 16 << 10  # about half of the first-level cache
+    max_strip_row: int = 2 << 20  # bytes; larger rows leave the cache between nests, and make too few tasks
+    worth_strips: int = 48 << 10  # bytes; smaller buffers stay in cache anyway
+    strip_weights_share: float = 0.75  # of the second-level cache, since every strip reads them all
+    max_strip_nests: int = 12
+    max_strip_waste: float = 1.1  # joining may repeat this much work, at the edges of strips and tiles
+    odd_strip_size: float = 0.005  # the waste that each doubling away from `strip_bytes` counts as
+
+    # Threads. A plan is the same for any number of them.
+    enough_tasks: int = 96  # to balance many threads
+    enough_small_tasks: int = 8  # where a further cut would leave each task a single vector step
+    share_cycles: int = 3_000  # the least work that is worth handing to a thread
+    thread_cycles: int = 150  # what each further thread adds to starting and ending a step
