@@ -1,4 +1,4 @@
-"""Object code by key, in memory and on disk. A damaged entry or a folder that cannot be used costs a recompile."""
+"""Plans and object code by key, in memory and on disk. A damaged entry or an unusable folder costs a recompile."""
 
 import contextlib
 import functools
@@ -7,10 +7,12 @@ import os
 import secrets
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite
+import numpy as np
+
+import hybrid_ir
 
 MAX_DISK_BYTES = 256 << 20
 _MAX_MEMORY_ENTRIES = 1024
@@ -25,9 +27,10 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 @functools.cache
 def _compiler_digest() -> bytes:
-    """Any change to the code generator or to LLVM gives new keys."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join([llvmlite.__version__.encode(), *map(Path.read_bytes, sources)])).digest()
+    """Any change to the code generator, the IR, LLVM or NumPy gives new keys."""
+    sources = [path for file in (__file__, hybrid_ir.__file__) for path in sorted(Path(file).parent.rglob("*.py"))]
+    versions = f"{llvmlite.__version__} {np.__version__}".encode()
+    return hashlib.sha256(b"".join([versions, *map(Path.read_bytes, sources)])).digest()
 
 
 def _root() -> Path:
@@ -76,20 +79,35 @@ def _write(path: Path, code: bytes) -> None:
                 entry.unlink()
 
 
-def cached(key: str, build: Callable[[], bytes]) -> bytes:
+def _name(key: str) -> str:
+    return hashlib.sha256(_compiler_digest() + key.encode()).hexdigest()[:42]
+
+
+def _path(name: str) -> Path | None:
+    folder = _folder()
+    return folder and folder / name[:2] / name[2:]
+
+
+def _remember(name: str, content: bytes) -> None:
     with _lock:
-        if key in _recent:
-            _recent.move_to_end(key)
-            return _recent[key]
-    name, folder = hashlib.sha256(_compiler_digest() + key.encode()).hexdigest(), _folder()
-    path = folder and folder / name[:2] / name[2:42]
-    code = path and _read(path)
-    if not code:
-        code = build()
-        if path:
-            _write(path, code)
-    with _lock:
-        _recent[key] = code
+        _recent[name] = content
+        _recent.move_to_end(name)
         if len(_recent) > _MAX_MEMORY_ENTRIES:
             _recent.popitem(last=False)
-    return code
+
+
+def read(key: str) -> bytes | None:
+    name = _name(key)
+    content = _recent.get(name)
+    if content is None and (path := _path(name)):
+        content = _read(path)
+    if content is not None:
+        _remember(name, content)
+    return content
+
+
+def write(key: str, content: bytes) -> None:
+    name = _name(key)
+    _remember(name, content)
+    if path := _path(name):
+        _write(path, content)

@@ -1,91 +1,52 @@
 """Graphs as native code. The interfaces are those of `hybrid_ir.Interpreted` and `InterpretedJoint`."""
 
-import ctypes
-import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import hybrid_runtime
 import numpy as np
 
 from hybrid_codegen import report
-from hybrid_codegen.assemble import Assembly
-from hybrid_codegen.kernel.expr import Buffer
+from hybrid_codegen.build import build
+from hybrid_codegen.image import UNUSED
+from hybrid_codegen.loaded import Loaded, Stamps
 from hybrid_codegen.module import Module
-from hybrid_codegen.native import Library, object_codes
+from hybrid_codegen.native import Symbol
 from hybrid_codegen.plan import Frozen
 from hybrid_codegen.target import Target, current_target
-from hybrid_ir import Array, Callback, Graph, Joint, Shape, TensorType
-
-_UNUSED = -1
+from hybrid_ir import Array, DType, Graph, Joint, Shape, Tensor
 
 
-def _call_back(primitive: Callback, operands: Sequence[TensorType], addresses: Sequence[int]) -> None:
-    arrays = [
-        np.ctypeslib.as_array((ctypes.c_uint8 * kind.nbytes).from_address(address)).view(kind.dtype).reshape(kind.shape)
-        for kind, address in zip([*operands, *primitive.types], addresses, strict=True)
-    ]
-    # Copies, because a traceback or the function itself may keep them after the arena is gone.
-    results = primitive.evaluate_all([array.copy() for array in arrays[: len(operands)]])
-    for array, result in zip(arrays[len(operands) :], results, strict=True):
-        array[...] = result
+def _given(slots: Sequence[int], tensors: Sequence[Tensor]) -> list[tuple[int, int]]:
+    return [(slot, tensor.type.nbytes) for slot, tensor in zip(slots, tensors, strict=True)]
 
 
-class _Pass:
-    """One plan, loaded. It keeps nothing of the compiler's data, which is far larger than the code."""
-
-    def __init__(self, assembly: Assembly, target: Target, updated: Iterable[Buffer] = ()) -> None:
-        library = Library(assembly.kernels, target)
-        callbacks = [
-            functools.partial(_call_back, call.callback, [TensorType(x.shape, x.buffer.dtype) for x in call.inputs])
-            for call in assembly.callbacks
-            if call.callback
-        ]
-        # Ctrl-C must not leave some inputs updated and others not.
-        committed = assembly.steps_from_first_write(updated)
-        plan = hybrid_runtime.Plan(assembly.plan.encode(), library.addresses, callbacks, library, committed)
-        self.call = functools.partial(hybrid_runtime.Call, plan, assembly.arena_bytes)
+def _wanted(slots: Sequence[int], tensors: Sequence[Tensor]) -> list[tuple[int, Shape, DType]]:
+    return [(slot, tensor.shape, tensor.dtype) for slot, tensor in zip(slots, tensors, strict=True)]
 
 
-def _inputs(module: Module, buffers: Iterable[Buffer], read: dict[Buffer, None] | None = None) -> list[tuple[int, int]]:
-    return [(module.slots[x] if read is None or x in read else _UNUSED, x.nbytes) for x in buffers]
-
-
-def _outputs(module: Module) -> list[tuple[int, Shape, Any]]:
-    pairs = zip(module.outputs, module.graph.outputs, strict=True)
-    return [(module.slots[buffer], tensor.shape, tensor.dtype) for buffer, tensor in pairs]
-
-
-class _Preparation:
-    """Runs the pass that packs weights, and lists all that the other passes read besides their own inputs."""
-
-    def __init__(self, module: Module, weights: int, target: Target) -> None:
-        self._weights = _inputs(module, module.inputs[len(module.inputs) - weights :])
-        self._constants = [(module.slots[x], hybrid_runtime.copy(array)) for x, array in module.constants.items()]
-        self._derived = [(module.slots[x], (x.size,), x.dtype) for x in module.derived]
-        self._call = _Pass(module.prepare, target).call(self._weights, self._derived, self._constants)
-
-    def __call__(self, weights: Sequence[Array], zeroed: bool = False) -> list[tuple[int, Array]]:
-        into = [np.zeros(shape, dtype) for _, shape, dtype in self._derived] if zeroed else None
-        arrays = [*weights, *self._call(weights, None, into)]
-        slots = [slot for slot, _ in self._weights] + [slot for slot, _, _ in self._derived]
-        return [*self._constants, *zip(slots, arrays, strict=True)]
+def _positions(slots: Sequence[int], used: Collection[int]) -> tuple[int, ...]:
+    return tuple(position for position, slot in enumerate(slots) if slot in used)
 
 
 class Compiled:
     def __init__(self, graph: Graph, weights: int = 0) -> None:
         self.graph, self.weights = graph, weights
-        self._target = current_target()
-        module = Module(graph, self._target, weights)
-        self.arena_bytes = module.forward.arena_bytes
-        self._prepare = _Preparation(module, weights, self._target)
-        inputs = _inputs(module, module.inputs[: len(module.inputs) - weights])
-        forward = _Pass(module.forward, self._target, module.inputs)
-        self._new_call = functools.partial(forward.call, inputs, _outputs(module))
+        self._target = target = current_target()
+        self._loaded = Loaded(build(graph, weights, None, target, target), target)
+        image = self._loaded.image
+        self.arena_bytes = image.forward.arena_bytes
+        self._make_call = self._loaded.link(image.forward)
+        given = _given(image.inputs, graph.inputs)
+        self._inputs, self._weights = given[: len(given) - weights], given[len(given) - weights :]
+        self._outputs = _wanted(image.outputs, graph.outputs)
         self._call = None if weights else self.bind([])
 
-    def bind(self, weights: Sequence[Array]) -> Callable[[Sequence[Array]], list[Array]]:
-        return self._new_call(self._prepare(weights))
+    def bind(self, weights: Sequence[Array], stamps: Stamps | None = None) -> hybrid_runtime.Call:
+        """A function of the other inputs. What is packed from weights with equal `stamps` is shared."""
+        if [weight.nbytes for weight in weights] != [nbytes for _, nbytes in self._weights]:
+            raise ValueError("the weights do not have the sizes that the graph was compiled for")
+        return self._make_call(self._inputs, self._outputs, self._loaded.fixed_slots(weights, stamps))
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         if self._call:
@@ -99,25 +60,28 @@ class Compiled:
     def profile(self, inputs: Sequence[Array], repeats: int = 20) -> list[report.KernelProfile]:
         """The median time of each step. `inputs` include the weights."""
         edge = len(inputs) - self.weights
-        seconds = self._new_call(self._prepare(inputs[edge:])).profile(inputs[:edge], repeats)
+        seconds = self.bind(inputs[edge:]).profile(inputs[:edge], repeats)
         return report.profile(Module(self.graph, self._target, self.weights).forward, seconds)
 
 
 class CompiledJoint:
     def __init__(self, joint: Joint) -> None:
-        target, self._presence = current_target(), joint.presence
-        module = Module(joint.graph, target, forward_outputs=joint.outputs)
-        bound = _Preparation(module, 0, target)([])
-        inputs, seeds = module.inputs[: joint.inputs], module.inputs[joint.inputs :]
-        outputs, results, read = module.outputs[: joint.outputs], _outputs(module), module.read_backward
-        self.needed_inputs = tuple(position for position, buffer in enumerate(inputs) if buffer in read)
-        self.needed_outputs = tuple(position for position, buffer in enumerate(outputs) if buffer in read)
-        saved = (module.saved_slot, (module.saved_bytes,), np.dtype("uint8"))
-        self._forward = _Pass(module.forward, target, inputs).call(
-            _inputs(module, inputs), [*results[: joint.outputs], saved], bound
+        target, graph, self._presence = current_target(), joint.graph, joint.presence
+        loaded = Loaded(build(graph, 0, joint.outputs, target, target), target)
+        image, fixed = loaded.image, loaded.fixed_slots([])
+        given, wanted = _given(image.inputs, graph.inputs), _wanted(image.outputs, graph.outputs)
+        inputs, seeds = given[: joint.inputs], given[joint.inputs :]
+        saved = (image.saved_slot, (image.saved_bytes,), np.dtype("uint8"))
+        self._forward = loaded.link(image.forward)(inputs, [*wanted[: joint.outputs], saved], fixed)
+
+        used = set(image.backward_slots)
+        self.needed_inputs = _positions(image.inputs[: joint.inputs], used)
+        self.needed_outputs = _positions(image.outputs[: joint.outputs], used)
+        outputs = _given(image.outputs, graph.outputs)[: joint.outputs]
+        read = [(slot if slot in used else UNUSED, nbytes) for slot, nbytes in (*inputs, *outputs, *seeds)]
+        self._backward = loaded.link(image.backward)(
+            [(image.saved_slot, image.saved_bytes), *read], wanted[joint.outputs :], fixed
         )
-        given = [(module.saved_slot, module.saved_bytes), *_inputs(module, [*inputs, *outputs, *seeds], read)]
-        self._backward = _Pass(module.backward, target).call(given, results[joint.outputs :], bound)
 
     def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], Any]:
         outputs = self._forward(inputs)
@@ -140,18 +104,19 @@ def freeze(graph: Graph, weights: Sequence[Array], target: Target) -> Frozen:
     """Compile for any target. The weights, the graph's last inputs, are packed here, to that target's layout."""
     if graph.updates:
         raise ValueError("a graph that updates its inputs cannot be deployed")
-    module = Module(graph, target, len(weights))
-    if module.forward.callbacks:
+    host = current_target()
+    built = build(graph, len(weights), None, target, host)
+    image = built.image
+    if image.forward.callbacks:
         raise ValueError("a graph that calls back into Python, as a custom operator does, cannot be deployed")
     # Gaps in packed panels are zeroed, so that equal weights give equal bytes.
-    bound = _Preparation(module, len(weights), current_target())(weights, zeroed=True)
-    used = {module.slots[buffer] for buffer in module.read_forward if buffer in module.slots}
-    kernels = module.forward.kernels
+    fixed = Loaded(built, host).fixed_slots(weights, zeroed=True)
+    used = set(image.forward_slots)
     return Frozen(
-        module.forward.plan,
-        tuple(zip((kernel.name for kernel in kernels), object_codes(kernels, target), strict=True)),
-        module.forward.arena_bytes,
-        tuple(module.slots[buffer] for buffer in module.inputs[: len(module.inputs) - len(weights)]),
-        tuple(module.slots[buffer] for buffer in module.outputs),
-        tuple((slot, array) for slot, array in bound if slot in used),
+        image.forward.words,
+        tuple((name, built.codes[Symbol(name, target)]) for name in image.forward.kernels),
+        image.forward.arena_bytes,
+        tuple(image.inputs[: len(image.inputs) - len(weights)]),
+        tuple(image.outputs),
+        tuple((slot, array) for slot, array in fixed if slot in used),
     )

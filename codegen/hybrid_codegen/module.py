@@ -1,10 +1,12 @@
 """A graph lowered to passes, and which buffers the passes share."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import hybrid_ir as ir
 from hybrid_codegen.assemble import Assembly, assemble, touched
+from hybrid_codegen.fingerprint import Fingerprint
+from hybrid_codegen.image import Image, Packed, Packer, Pass
 from hybrid_codegen.kernel.expr import PER_CALL, STATIC, Buffer, aligned
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower import loops  # noqa: F401  (registers its rules)
@@ -12,14 +14,16 @@ from hybrid_codegen.lower.context import Lowering
 from hybrid_codegen.lower.graph import GraphLowering
 from hybrid_codegen.lower.steps import Work
 from hybrid_codegen.lower.unfolding import unfold_small_convolutions
+from hybrid_codegen.packers import Packing, plan_packing
 from hybrid_codegen.plan import Operand
+from hybrid_codegen.progress import Progress
 from hybrid_codegen.target import Target
 from hybrid_ir import Graph, Tensor
 
 _SAVED_SLOT = 1
 
 
-def _winograd_allowed() -> bool:
+def winograd_allowed() -> bool:
     setting = os.environ.get("HYBRID_WINOGRAD") or "1"
     if setting not in ("0", "1"):
         raise ValueError(f"HYBRID_WINOGRAD must be 0 or 1, not {setting!r}")
@@ -27,17 +31,21 @@ def _winograd_allowed() -> bool:
 
 
 class Module:
-    """`prepare` derives buffers from the weights, `forward` gives the first outputs, and `backward` any others.
+    """`packings` work on the last `weights` inputs, `forward` gives the first outputs, and `backward` any others.
 
-    Every buffer that outlives a pass has the same slot in all of them. What `forward` leaves for `backward` lies in
-    one block, at `saved_slot`.
+    Every buffer that outlives `forward` or `backward` has the same slot in both. What the one leaves for the other
+    lies in one block.
     """
 
-    saved_slot = _SAVED_SLOT
-
-    def __init__(self, graph: Graph, target: Target, weights: int = 0, forward_outputs: int | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        target: Target,
+        weights: int = 0,
+        forward_outputs: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
         self.target = target
-        lowering = Lowering(target, _winograd_allowed())
         first_weight = len(graph.inputs) - weights
         levels = [
             STATIC if at >= first_weight and at not in graph.updates else PER_CALL for at in range(len(graph.inputs))
@@ -46,31 +54,79 @@ class Module:
         self.graph = graph = ir.simplify(unfold_small_convolutions(graph, constant, target.costs))
         inputs = [_whole(tensor, level) for tensor, level in zip(graph.inputs, levels, strict=True)]
         outputs = [_whole(tensor, PER_CALL) for tensor in graph.outputs]
+        self._inputs = [view.buffer for view in inputs]
+        self._outputs = [view.buffer for view in outputs]
+        self._weights = {buffer: at for at, buffer in enumerate(self._inputs[first_weight:])}
+
+        lowering = Lowering(target, winograd_allowed())
         edge = len(outputs) if forward_outputs is None else forward_outputs
-        parts = GraphLowering(lowering, graph, inputs)
+        parts = GraphLowering(lowering, graph, inputs, progress)
         parts.run(graph.outputs[:edge], outputs[:edge])
         forward, lowering.blocks[PER_CALL] = lowering.blocks[PER_CALL], []
         parts.run(graph.outputs[edge:], outputs[edge:], update=False)
-        prepare, backward = lowering.blocks
+        packing, backward = lowering.blocks
+        self._constants = lowering.constants
+        self._assemble(packing, forward, backward)
 
-        self.inputs = [view.buffer for view in inputs]
-        self.outputs = [view.buffer for view in outputs]
-        self.constants = lowering.constants
-        self.read_forward, self.read_backward = touched(forward), touched(backward)
-        given = dict.fromkeys([*self.inputs, *self.outputs, *self.constants])
-        later = {**self.read_forward, **self.read_backward}
-        self.derived = [buffer for buffer in later if buffer.level == STATIC and buffer not in given]
-        self.slots = {buffer: slot for slot, buffer in enumerate([*given, *self.derived], _SAVED_SLOT + 1)}
-        places = {buffer: Operand(slot, 0) for buffer, slot in self.slots.items()}
-        self.saved_bytes = 0
-        for buffer in self.read_forward:
-            if buffer in self.read_backward and buffer not in places:
-                places[buffer] = Operand(_SAVED_SLOT, self.saved_bytes)
-                self.saved_bytes += aligned(buffer.nbytes)
-        self.prepare, self.forward, self.backward = (self._assemble(x, places) for x in (prepare, forward, backward))
+    def _assemble(self, packing: Sequence[Work], forward: Sequence[Work], backward: Sequence[Work]) -> None:
+        self._in_forward, self._in_backward = touched(forward), touched(backward)
+        used = self._in_forward | self._in_backward
+        given = dict.fromkeys([*self._inputs, *self._outputs, *(x for x in self._constants if x in used)])
+        packed = dict.fromkeys(buffer for buffer in used if buffer.level == STATIC and buffer not in given)
+        self._slots = {buffer: slot for slot, buffer in enumerate([*given, *packed], _SAVED_SLOT + 1)}
+        places = {buffer: Operand(slot, 0) for buffer, slot in self._slots.items()}
+        self._saved_bytes = 0
+        for buffer in self._in_forward:
+            if buffer in self._in_backward and buffer not in places:
+                places[buffer] = Operand(_SAVED_SLOT, self._saved_bytes)
+                self._saved_bytes += aligned(buffer.nbytes)
+        contents = {buffer: constant.content for buffer, constant in self._constants.items()}
+        self.packings = plan_packing(packing, self._weights, contents, packed, self.target)
+        slots = _SAVED_SLOT + 1 + len(self._slots)
+        self.forward = assemble(forward, places, slots, self.target)
+        self.backward = assemble(backward, places, slots, self.target)
+        assemblies = [*(packing.assembly for packing in self.packings), self.forward, self.backward]
+        self.kernels = {kernel.name: kernel for assembly in assemblies for kernel in assembly.kernels}
 
-    def _assemble(self, steps: Sequence[Work], places: dict[Buffer, Operand]) -> Assembly:
-        return assemble(steps, places, _SAVED_SLOT + 1 + len(self.slots), self.target)
+    def image(self, fingerprint: Fingerprint) -> Image:
+        """`fingerprint` is that of the graph that was given."""
+        slots = self._slots
+        constants = {buffer: fingerprint.constants[constant] for buffer, constant in self._constants.items()}
+        return Image(
+            packers=[self._packer(packing, constants, fingerprint) for packing in self.packings],
+            forward=_pass(self.forward, fingerprint, self._inputs),
+            backward=_pass(self.backward, fingerprint),
+            inputs=[slots[buffer] for buffer in self._inputs],
+            outputs=[slots[buffer] for buffer in self._outputs],
+            constants=[(slots[buffer], number) for buffer, number in constants.items() if buffer in slots],
+            saved_slot=_SAVED_SLOT,
+            saved_bytes=self._saved_bytes,
+            forward_slots=[slots[buffer] for buffer in self._in_forward if buffer in slots],
+            backward_slots=[slots[buffer] for buffer in self._in_backward if buffer in slots],
+        )
+
+    def _packer(self, packing: Packing, constants: Mapping[Buffer, int], fingerprint: Fingerprint) -> Packer:
+        def positions(weights: Iterable[Buffer]) -> list[int]:
+            return [self._weights[weight] for weight in weights]
+
+        results = [
+            Packed(self._slots[buffer], buffer.size, buffer.dtype.str, recipe.digest, positions(recipe.weights))
+            for buffer, recipe in packing.results.items()
+        ]
+        numbers = [constants[buffer] for buffer in packing.constants]
+        return Packer(_pass(packing.assembly, fingerprint), positions(packing.weights), numbers, results)
+
+
+def _pass(assembly: Assembly, fingerprint: Fingerprint, updated: Iterable[Buffer] = ()) -> Pass:
+    callbacks = [
+        (fingerprint.callbacks[call.callback], [(view.shape, view.buffer.dtype.str) for view in call.inputs])
+        for call in assembly.callbacks
+        if call.callback
+    ]
+    # Ctrl-C must not leave some inputs updated and others not.
+    committed = assembly.steps_from_first_write(updated)
+    names = [kernel.name for kernel in assembly.kernels]
+    return Pass(assembly.plan.encode(), names, callbacks, assembly.arena_bytes, committed)
 
 
 def _whole(tensor: Tensor, level: int) -> View:

@@ -8,15 +8,16 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import hybrid_runtime
 from llvmlite import binding as llvm
 
-from hybrid_codegen.cache import cached
+from hybrid_codegen import cache
 from hybrid_codegen.emit.loops import emit_kernel
 from hybrid_codegen.kernel.nest import Kernel
+from hybrid_codegen.progress import Progress
 from hybrid_codegen.target import Target
 
 # A child forked while another thread is inside LLVM would inherit its lock, held for ever.
@@ -75,29 +76,56 @@ def _translate(kernel: Kernel, target: Target, worker: int, as_object: bool = Tr
         ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
-def object_codes(kernels: Sequence[Kernel], target: Target) -> list[bytes]:
-    """From the cache, or translated on several threads."""
-    waiting, codes = deque(kernels), dict[str, bytes]()
+class Symbol(NamedTuple):
+    """A kernel's name, and what its code is for."""
 
-    def code(kernel: Kernel, worker: int) -> bytes:
-        key = repr((kernel.name, target.triple, target.cpu, target.features))
-        return codes.get(kernel.name) or cached(key, lambda: _translate(kernel, target, worker))
+    name: str
+    target: Target
+
+    @property
+    def key(self) -> str:
+        return repr((self.name, self.target.triple, self.target.cpu, self.target.features))
+
+
+def cached_codes(symbols: Iterable[Symbol]) -> dict[Symbol, bytes] | None:
+    """None unless the cache has them all."""
+    codes = {}
+    for symbol in symbols:
+        if (code := cache.read(symbol.key)) is None:
+            return None
+        codes[symbol] = code
+    return codes
+
+
+def object_codes(kernels: Mapping[Symbol, Kernel], progress: Progress) -> dict[Symbol, bytes]:
+    """From the cache, or translated on several threads."""
+    codes = {symbol: code for symbol in kernels if (code := cache.read(symbol.key))}
+    waiting = deque(symbol for symbol in kernels if symbol not in codes)
+
+    def translate(symbol: Symbol, worker: int) -> None:
+        codes[symbol] = _translate(kernels[symbol], symbol.target, worker)
+        cache.write(symbol.key, codes[symbol])
+        if worker == 0:
+            progress.show("compiling kernels", len(codes), len(kernels))
 
     def help_out(worker: int) -> None:
         # This ends when nothing is left. The caller meets any other error itself, on the kernel that has no code.
         with contextlib.suppress(Exception):
-            while kernel := waiting.popleft():
-                codes[kernel.name] = code(kernel, worker)
+            while True:
+                translate(waiting.popleft(), worker)
 
     with _batch, contextlib.ExitStack() as ending:
-        for worker in range(1, min(hybrid_runtime.num_threads(), _MAX_THREADS, len(kernels))):
+        for worker in range(1, min(hybrid_runtime.num_threads(), _MAX_THREADS, len(waiting))):
             with contextlib.suppress(RuntimeError):  # the system may refuse a thread
                 (thread := threading.Thread(target=help_out, args=[worker])).start()
                 ending.callback(thread.join)
         ending.callback(waiting.clear)
         help_out(0)
         ending.close()
-        return [code(kernel, 0) for kernel in kernels]
+        for symbol in kernels:
+            if symbol not in codes:
+                translate(symbol, 0)
+    return codes
 
 
 def assembly_code(kernel: Kernel, target: Target) -> str:
@@ -128,17 +156,17 @@ class Library:
     """Kernels loaded into this process. Their code is freed with this object."""
 
     @_inside_llvm
-    def __init__(self, kernels: Sequence[Kernel], target: Target) -> None:
-        self.addresses: list[int] = []
-        if not kernels:
+    def __init__(self, codes: Mapping[str, bytes], target: Target) -> None:
+        self.addresses: dict[str, int] = {}
+        if not codes:
             return
         _require_executable_memory()
         builder = llvm.JITLibraryBuilder().add_current_process()
-        for kernel, code in zip(kernels, object_codes(kernels, target), strict=True):
-            builder.add_object_img(code).export_symbol(kernel.name)
+        for name, code in codes.items():
+            builder.add_object_img(code).export_symbol(name)
         with _batch, _lock:
             jit = llvm.create_lljit_compiler(_machine(target, 0), use_jit_link=True)
             tracker = builder.link(jit, "kernels")
-        self.addresses = [tracker[kernel.name] for kernel in kernels]
+        self.addresses = {name: tracker[name] for name in codes}
         # At exit another thread may still be running them.
         weakref.finalize(self, _unload, tracker, jit).atexit = False

@@ -146,7 +146,7 @@ def _encode_operands(operands: Sequence[Operand]) -> list[int]:
 class Frozen(NamedTuple):
     """A graph compiled ahead of time, with its weights packed: all that a deployed model needs."""
 
-    plan: Plan
+    words: Sequence[int]  # of the plan
     kernels: tuple[tuple[str, bytes], ...]  # symbol and position-independent object code, by kernel number
     arena_bytes: int
     inputs: tuple[int, ...]  # the slot of each input that is not a weight

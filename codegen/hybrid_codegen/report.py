@@ -65,7 +65,8 @@ def explain(module: Module, view: str) -> str:
         return str(module.graph)
     if view == "fusion":
         each_call = f"each call, with {module.forward.arena_bytes:,} bytes of activations:"
-        lines = ["when the weights change:", *_lines(module.prepare.units, "  ")] * bool(module.prepare.units)
+        packing = [unit for packing in module.packings for unit in packing.assembly.units]
+        lines = ["when the weights change:", *_lines(packing, "  ")] if packing else []
         return "\n".join([*lines, each_call, *_lines(module.forward.units, "  ")])
     translate, comment = (emit_kernel, ";") if view == "llvm" else (assembly_code, "#")
     return "\n".join(f"{comment} {k.description}\n{translate(k, module.target)}" for k in module.forward.kernels)

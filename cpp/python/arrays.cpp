@@ -27,9 +27,9 @@ runtime::ThreadPool& threads() {
   return *pool;
 }
 
-Lease lease(size_t bytes) {
+Lease lease(size_t bytes, Use use) {
   try {
-    return Lease(memory().take(bytes));
+    return Lease(use == Use::kArena ? memory().take_arena(bytes) : memory().take(bytes));
   } catch (const std::bad_alloc&) {
     raise_memory_error("cannot allocate " + std::to_string(bytes) + " bytes");
   }

@@ -24,8 +24,10 @@ struct GiveBack {
 };
 using Lease = std::unique_ptr<runtime::MemoryPool::Block, GiveBack>;
 
+enum class Use { kArray, kArena };
+
 // Raises MemoryError, saying how much was asked for.
-Lease lease(size_t bytes);
+Lease lease(size_t bytes, Use use = Use::kArray);
 
 struct ArrayType {
   ArrayType(std::vector<py::ssize_t> shape, py::dtype dtype);

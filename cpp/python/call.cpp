@@ -163,7 +163,7 @@ class Call {
       PyList_SET_ITEM(results.ptr(), index, result.release().ptr());
     }
 
-    const Lease leased = arena.is_none() ? lease(arena_bytes_) : nullptr;
+    const Lease leased = arena.is_none() ? lease(arena_bytes_, Use::kArena) : nullptr;
     table[0] = leased ? leased->data : address_of(arena, arena_bytes_, Role::kArena, 0);
     SignalWatch signals;
     const runtime::Frame frame{table, linked_->kernels.data(), linked_->callbacks.data(), threads(), &signals};

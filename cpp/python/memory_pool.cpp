@@ -16,6 +16,8 @@ namespace {
 constexpr size_t kLargestBlock = size_t{1} << 46;
 constexpr size_t kMostIdleBytes = size_t{2} << 30;
 constexpr size_t kSlackBytes = 64 << 20;
+// An arena that is so many times too large is left idle, so that it can be freed in time.
+constexpr size_t kMostOversize = 32;
 
 struct SizeClass {
   size_t index, bytes;
@@ -52,29 +54,54 @@ void destroy(MemoryPool::Block* block) {
 }  // namespace
 
 MemoryPool::MemoryPool()
-    : idle_(classify(kLargestBlock).index + 1),
+    : idle_(classify(kLargestBlock).index + 2),
       limit_(std::min<size_t>(kMostIdleBytes, sysconf(_SC_PHYS_PAGES) / 8 * sysconf(_SC_PAGESIZE))) {}
 
 MemoryPool::Block* MemoryPool::take(size_t bytes) {
   if (bytes > kLargestBlock) throw std::bad_alloc();
   const SizeClass size = classify(bytes);
-  Block* block;
-  if (auto& idle = idle_[size.index]; !idle.empty()) {
-    block = idle.back();
-    idle.pop_back();
-    idle_bytes_ -= size.bytes;
-  } else {
-    // However many sizes come and go, the pool stays in proportion to what the program has needed at once.
-    const size_t live = live_bytes_ + size.bytes, peak = std::max(peak_bytes_, live);
-    shrink_to(peak + peak / 2 + kSlackBytes - live);
-    auto fresh = std::make_unique<Block>(Block{nullptr, size.bytes, size.index, 0});
-    if (!(fresh->data = allocate(size.bytes))) {
-      shrink_to(0);
-      if (!(fresh->data = allocate(size.bytes))) throw std::bad_alloc();
-    }
-    block = fresh.release();
+  auto& idle = idle_[size.index];
+  if (idle.empty()) return lend(allocate_block(size.bytes, size.index));
+  Block* block = idle.back();
+  idle.pop_back();
+  idle_bytes_ -= block->bytes;
+  return lend(block);
+}
+
+MemoryPool::Block* MemoryPool::take_arena(size_t bytes) {
+  if (bytes < kHugePage || bytes > kLargestBlock) return take(bytes);
+  auto& idle = idle_.back();
+  const auto fits = [&](const Block* block) { return block->bytes >= bytes && block->bytes / kMostOversize <= bytes; };
+  if (const auto found = std::find_if(idle.rbegin(), idle.rend(), fits); found != idle.rend()) {
+    Block* block = *found;
+    idle.erase(std::next(found).base());
+    idle_bytes_ -= block->bytes;
+    return lend(block);
   }
-  live_bytes_ += size.bytes;
+  // The new block takes over from a smaller one.
+  const auto outgrown = [&](const Block* block) { return block->bytes < bytes && block->bytes >= bytes / kMostOversize; };
+  if (const auto found = std::find_if(idle.begin(), idle.end(), outgrown); found != idle.end()) {
+    idle_bytes_ -= (*found)->bytes;
+    destroy(*found);
+    idle.erase(found);
+  }
+  return lend(allocate_block(classify(bytes).bytes, idle_.size() - 1));
+}
+
+MemoryPool::Block* MemoryPool::allocate_block(size_t bytes, size_t size_class) {
+  // However many sizes come and go, the pool stays in proportion to what the program has needed at once.
+  const size_t live = live_bytes_ + bytes, peak = std::max(peak_bytes_, live);
+  shrink_to(peak + peak / 2 + kSlackBytes - live);
+  auto fresh = std::make_unique<Block>(Block{nullptr, bytes, size_class, 0});
+  if (!(fresh->data = allocate(bytes))) {
+    shrink_to(0);
+    if (!(fresh->data = allocate(bytes))) throw std::bad_alloc();
+  }
+  return fresh.release();
+}
+
+MemoryPool::Block* MemoryPool::lend(Block* block) {
+  live_bytes_ += block->bytes;
   peak_bytes_ = std::max(peak_bytes_, live_bytes_);
   return block;
 }

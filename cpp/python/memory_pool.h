@@ -22,15 +22,19 @@ class MemoryPool {
 
   // Throws std::bad_alloc.
   Block* take(size_t bytes);
+  // For a run's arena. Those of all sizes share blocks, so that each new input shape does not leave one idle.
+  Block* take_arena(size_t bytes);
   void give_back(Block* block) noexcept;
 
   size_t idle_bytes() const { return idle_bytes_; }
 
  private:
+  Block* allocate_block(size_t bytes, size_t size_class);
+  Block* lend(Block* block);
   // Frees the blocks that have been idle longest until at most `bytes` are left.
   void shrink_to(size_t bytes) noexcept;
 
-  std::vector<std::deque<Block*>> idle_;  // by size class, the most recently freed last
+  std::vector<std::deque<Block*>> idle_;  // by size class and then the arenas, the most recently freed last
   size_t limit_, idle_bytes_ = 0, live_bytes_ = 0, peak_bytes_ = 0;
   uint64_t clock_ = 0;
 };

@@ -37,7 +37,7 @@ class Contents:
                 inference.draws,
                 *_listed((slot, self._block(array)) for slot, array in frozen.data),
                 *_counted([self._kernel(symbol, code) for symbol, code in frozen.kernels]),
-                *_counted(frozen.plan.encode()),
+                *_counted(frozen.words),
             ]
         )
 

@@ -18,7 +18,9 @@ def fetch(tmp_path, monkeypatch):
 
     def ask(key, fresh):
         monkeypatch.setattr(cache, "_recent", OrderedDict())
-        return cache.cached(key, lambda: fresh)
+        if (found := cache.read(key)) is None:
+            cache.write(key, fresh)
+        return found or fresh
 
     return ask
 

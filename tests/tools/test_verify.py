@@ -4,6 +4,8 @@ import itertools
 import json
 import re
 
+import secrets
+
 import numpy as np
 import pytest
 
@@ -13,7 +15,7 @@ from deploying import exported, lenet, refusal, succeeds, tools
 from graph_helpers import Function, chain, sample
 from hybrid._engine import rng
 from hybrid.gluon import nn, rnn
-from hybrid_codegen import module
+from hybrid_codegen import cache, module
 from hybrid_codegen.kernel import maths
 from hybrid_codegen.kernel.expr import Load
 
@@ -26,27 +28,30 @@ def seeded():
 
 
 @pytest.fixture
-def private_cache(monkeypatch, tmp_path):
+def change_compiler(monkeypatch, tmp_path):
+    """A function to call with each fault that is planted, since no source file shows it to the cache."""
     monkeypatch.setenv("HYBRID_CACHE_DIR", str(tmp_path / "cache"))
+    return lambda: monkeypatch.setattr(cache, "_compiler_digest", lambda digest=secrets.token_bytes(): digest)
 
 
 @pytest.fixture
-def miscompile(monkeypatch, private_cache):
+def miscompile(monkeypatch, change_compiler):
     """Makes the compiler, but not the interpreter, pass the result of each node that `matches` through `change`."""
     first_pass = module.unfold_small_convolutions
 
     def install(matches, change, only_with_packed_weights=False):
-        def faulty_pass(graph, constant):
+        def faulty_pass(graph, constant, costs):
             if only_with_packed_weights and not constant:
-                return first_pass(graph, constant)
+                return first_pass(graph, constant, costs)
             copies = {x: x for x in graph.inputs}
             for node in graph.nodes:
                 results = ir.Node(node.primitive, [copies[x] for x in node.operands], node.label).results
                 copies.update(zip(node.results, map(change, results) if matches(node) else results, strict=True))
             updates = {at: copies[x] for at, x in graph.updates.items()}
-            return first_pass(ir.Graph(graph.inputs, [copies[x] for x in graph.outputs], updates), constant)
+            return first_pass(ir.Graph(graph.inputs, [copies[x] for x in graph.outputs], updates), constant, costs)
 
         monkeypatch.setattr(module, "unfold_small_convolutions", faulty_pass)
+        change_compiler()
 
     return install
 

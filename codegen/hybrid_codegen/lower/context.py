@@ -13,7 +13,7 @@ from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower.fusion import ANCHORS, is_view, keeps_positions
 from hybrid_codegen.lower.steps import Work
 from hybrid_codegen.target import Target
-from hybrid_ir import Array, Primitive, Shape, Tensor
+from hybrid_ir import Primitive, Shape, Tensor
 
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ class Lowering:
     blocks: list[list[Work]] = field(default_factory=lambda: [[], []])
     levels: dict[Tensor, int] = field(default_factory=dict)
     views: dict[Tensor, View] = field(default_factory=dict)
-    constants: dict[Buffer, Array] = field(default_factory=dict)
+    constants: dict[Buffer, ir.Constant] = field(default_factory=dict)
     # Rearranged copies of a view, by that view, for contractions to share.
     copies: dict[View, list[tuple[View, tuple[tuple[int, int], ...]]]] = field(default_factory=dict)
     labels: tuple[str, ...] = ()  # of the tensor being lowered
@@ -124,7 +124,7 @@ class Lowering:
             self.views[tensor] = View.dense(tensor.shape, tensor.dtype, level)
         elif isinstance(tensor.node.primitive, ir.Constant):
             self.views[tensor] = View.dense(tensor.shape, tensor.dtype, STATIC)
-            self.constants[self.views[tensor].buffer] = tensor.node.primitive.evaluate()
+            self.constants[self.views[tensor].buffer] = tensor.node.primitive
         else:
             draft = self.draft(tensor, home)
             if not (home and draft.suits(home)):

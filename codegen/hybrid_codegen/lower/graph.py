@@ -13,13 +13,17 @@ from hybrid_codegen.lower.context import Draft, Lowering, Piece, Scope
 from hybrid_codegen.lower.fusion import OPAQUE, POINTWISE, choose_stored, group_updates, is_view
 from hybrid_codegen.lower.opaque import lower_opaque
 from hybrid_codegen.lower.steps import Work
+from hybrid_codegen.progress import Progress
 from hybrid_ir import Graph, Node, Tensor
 
 
 class GraphLowering:
     """`run` may be called for one part of the outputs after another. What an earlier part stored is then reused."""
 
-    def __init__(self, lowering: Lowering, graph: Graph, inputs: Sequence[View]) -> None:
+    def __init__(
+        self, lowering: Lowering, graph: Graph, inputs: Sequence[View], progress: Progress | None = None
+    ) -> None:
+        self._progress, self._node_count = progress, len(graph.nodes)
         self._lowering = lowering
         self._level = len(lowering.blocks) - 1
         self._updates = {graph.inputs[position]: value for position, value in graph.updates.items()}
@@ -60,6 +64,8 @@ class GraphLowering:
             if node not in self._done:
                 self._done.add(node)
                 self._lower(node, wanted)
+                if self._progress:
+                    self._progress.show("planning", len(self._done), self._node_count)
         for tensor, home in zip(outputs, homes, strict=True):
             source, place = _source_of(tensor, home)
             if tensor.size and lowering.views.get(source) != place:

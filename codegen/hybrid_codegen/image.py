@@ -1,0 +1,62 @@
+"""A compiled graph as plain data: all that running it takes, besides the code of its kernels and the graph itself."""
+
+import json
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from hybrid_ir import Shape
+
+# A slot that a pass does not read.
+UNUSED = -1
+
+
+class Pass(NamedTuple):
+    words: Sequence[int]  # see `plan.Plan.encode`
+    kernels: Sequence[str]  # their symbols, by number
+    callbacks: Sequence[tuple[int, Sequence[tuple[Shape, str]]]]  # its number in the fingerprint, and operand types
+    arena_bytes: int
+    committed_steps: int  # the last ones, from the first that updates an input
+
+
+class Packed(NamedTuple):
+    """An array that follows from weights. Equal recipes on equal weights give equal arrays, in any graph."""
+
+    slot: int
+    size: int
+    dtype: str
+    recipe: str
+    weights: Sequence[int]  # positions among the graph's weights
+
+
+class Packer(NamedTuple):
+    """A pass with slots of its own: after the arena come its weights, its constants and its results."""
+
+    work: Pass
+    weights: Sequence[int]
+    constants: Sequence[int]  # by their numbers in the fingerprint
+    results: Sequence[Packed]
+
+
+class Image(NamedTuple):
+    packers: Sequence[Packer]
+    forward: Pass
+    backward: Pass
+    inputs: Sequence[int]  # the slot of each
+    outputs: Sequence[int]
+    constants: Sequence[tuple[int, int]]  # a slot, and a number in the fingerprint
+    saved_slot: int  # of the block that `forward` leaves for `backward`
+    saved_bytes: int
+    forward_slots: Sequence[int]  # those that it uses
+    backward_slots: Sequence[int]
+
+    def encode(self) -> bytes:
+        return zlib.compress(json.dumps(self).encode(), 1)
+
+    @staticmethod
+    def decode(content: bytes) -> "Image":
+        def packer(work: Any, weights: Any, constants: Any, results: Any) -> Packer:
+            return Packer(Pass(*work), weights, constants, [Packed(*result) for result in results])
+
+        packers, forward, backward, *rest = json.loads(zlib.decompress(content))
+        return Image([packer(*fields) for fields in packers], Pass(*forward), Pass(*backward), *rest)
