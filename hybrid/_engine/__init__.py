@@ -1,1 +1,0 @@
-"""Runs graphs on NDArrays, and records them for autograd."""

@@ -1,1 +1,0 @@
-"""How Python code reaches operators: the functions, methods and arithmetic that `nd` and `sym` share."""
