@@ -36,7 +36,7 @@ def bundled_digits() -> tuple[Split, Split]:
 
 
 def idx_files(folder: Path) -> tuple[Split, Split]:
-    from hybrid._idx import read_idx
+    from hybrid._formats.idx import read_idx
 
     def read(name: str) -> Any:
         for path in folder / name, folder / f"{name}.gz":

@@ -1,9 +1,5 @@
 """Gluon on a compiler. Use it as MXNet: `import hybrid as mx`."""
 
-# isort: off
-from hybrid import ndarray  # first, since the engine and it import each other
-
-# isort: on
 from hybrid import (
     attribute,
     autograd,
@@ -22,6 +18,7 @@ from hybrid import (
     model,
     module,
     name,
+    ndarray,
     operator,
     optimizer,
     random,
@@ -36,8 +33,9 @@ from hybrid import module as mod
 from hybrid import ndarray as nd
 from hybrid import random as rnd
 from hybrid import symbol as sym
-from hybrid._introspect import explain, profile
-from hybrid._verify import verify
+from hybrid._inspect.introspect import explain, profile
+from hybrid._inspect.verify import verify
+from hybrid._released import restore_paths as _restore_paths
 from hybrid.attribute import AttrScope
 from hybrid.base import MXNetError
 from hybrid.context import Context, cpu, cpu_pinned, current_context, gpu
@@ -45,6 +43,7 @@ from hybrid.util import is_np_array, is_np_shape
 
 __version__ = "0.1.0"
 
+_restore_paths()
 
 __all__ = [
     "AttrScope",

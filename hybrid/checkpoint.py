@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hybrid import _archive
-from hybrid._engine import rng
-from hybrid._files import PathLike
+from hybrid._array import trees
+from hybrid._exec import rng
+from hybrid._formats.files import PathLike
 from hybrid.gluon._loading import plan_load
 from hybrid.gluon.block import Block
 from hybrid.gluon.parameter import Parameter
@@ -34,7 +34,7 @@ def save(path: PathLike, net: Block | None = None, trainer: Trainer | None = Non
         # A loss, for one, may have parameters of its own.
         others = {name: x.data() for name, x in _by_position(trainer).items() if x not in held and x._data}
         tree["trainer"] = {**trainer._snapshot(), "weights": others}
-    _archive.write(path, tree)
+    trees.write(path, tree)
 
 
 def load(path: PathLike, net: Block | None = None, trainer: Trainer | None = None) -> dict[str, Any]:
@@ -43,10 +43,10 @@ def load(path: PathLike, net: Block | None = None, trainer: Trainer | None = Non
     If anything does not fit, nothing is changed.
     """
     _check_types(net, trainer)
-    tree = _archive.read(path)
+    tree = trees.read(path)
     extra = tree.get("extra")
     if not isinstance(extra, dict):
-        raise _archive.refusal(path, "it is not from checkpoint.save; if it is from save_states, use load_states")
+        raise trees.refusal(path, "it is not from checkpoint.save; if it is from save_states, use load_states")
     commits = []
     if net is not None:
         commits.append(_plan_weights(net._collect_params_with_prefix(), tree.get("net"), path))
@@ -73,7 +73,7 @@ def _by_position(trainer: Trainer) -> dict[str, Parameter]:
 
 def _plan_weights(parameters: dict[str, Parameter], arrays: Any, path: PathLike) -> Callable[[], None]:
     if not isinstance(arrays, dict) or not all(isinstance(name, str) for name in arrays):
-        raise _archive.refusal(path, "it holds no net")
+        raise trees.refusal(path, "it holds no net")
     return plan_load(parameters, arrays, path, advice=lambda: "It was saved from a net of another structure.")
 
 
@@ -98,7 +98,7 @@ def _plan_random(saved: Any, path: PathLike) -> Callable[[], None]:
     try:
         restore(saved)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-        raise _archive.refusal(path, "its random state is damaged") from None
+        raise trees.refusal(path, "its random state is damaged") from None
     finally:
         restore(before)
     return lambda: restore(saved)

@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from hybrid._engine import rng
-from hybrid._files import PathLike
+from hybrid._exec import rng
+from hybrid._formats.files import PathLike
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid.ndarray.utils import load
 from hybrid_ir import Array

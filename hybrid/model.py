@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from hybrid import ndarray
 from hybrid import symbol as sym
-from hybrid._files import PathLike, atomic_write, printable
+from hybrid._base.errors import printable
+from hybrid._formats.files import PathLike, atomic_write
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray
 

@@ -6,12 +6,14 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from hybrid import executor, metric, model, ndarray
 from hybrid import initializer as initializers
-from hybrid._files import PathLike
+from hybrid import metric, model, ndarray
+from hybrid._base.context import _resolve
+from hybrid._formats.files import PathLike
+from hybrid._jit.executor import Named, allocate
 from hybrid.base import MXNetError
-from hybrid.context import _resolve
-from hybrid.executor import Executor, Named
+from hybrid.executor import Executor
+from hybrid.io import DataBatch, DataDesc
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol.symbol import Symbol
 from hybrid_ir import Shape
@@ -97,8 +99,6 @@ class Module:
         return [(name, output.shape) for name, output in self._executor.output_dict.items()]
 
     def _described(self, names: Sequence[str]) -> list[Any]:
-        from hybrid.io import DataDesc
-
         arrays = self._executor.arg_dict
         return [DataDesc(name, arrays[name].shape, arrays[name].dtype) for name in names]
 
@@ -142,7 +142,7 @@ class Module:
         known = source._executor.arg_dict if source else self._loaded[0]
         dtypes = {name: known[name].dtype for name in self.symbol.list_arguments() if name in known}
         dtypes |= {item[0]: item.dtype for item in inputs if hasattr(item, "dtype")}
-        args, _, states = executor._allocate(self.symbol, None, {x[0]: x[1] for x in inputs}, dtypes, "null")
+        args, _, states = allocate(self.symbol, None, {x[0]: x[1] for x in inputs}, dtypes, "null")
         if source:
             args |= {name: known[name] for name in self._parameters_of(args) if name in known}
             states |= source._executor.aux_dict
@@ -265,8 +265,6 @@ class Module:
     ) -> Any:
         """The outputs for an iterator, joined unless `merge_batches` is False, or the first output for one array."""
         if hasattr(eval_data, "shape"):
-            from hybrid.io import DataBatch
-
             self.forward(DataBatch([ndarray.array(eval_data)]), is_train=False)
             return self.get_outputs()[0].copy()
         batches = [outputs for outputs, _, _ in self.iter_predict(eval_data, num_batch, reset)]

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from hybrid._engine import eager
+from hybrid import autograd, ndarray
+from hybrid._array import eager
 from hybrid._ops import OPERATORS
-from hybrid._ops.custom import PROPERTIES
-from hybrid.context import Context
+from hybrid._ops.custom import REGISTERED, Registration
+from hybrid.context import Context, cpu
 from hybrid.ndarray.ndarray import NDArray
+from hybrid_ir import Array, TensorType
 
 __all__ = ["CustomOp", "CustomOpProp", "get_all_registered_operators", "register"]
 
@@ -64,13 +66,40 @@ class CustomOpProp:
         return CustomOp()
 
 
+class _OnNumPy:
+    """A new `CustomOp`, as a graph calls it."""
+
+    def __init__(
+        self, described: CustomOpProp, arguments: Sequence[TensorType], outputs: Sequence[TensorType], training: bool
+    ) -> None:
+        shapes, dtypes = [list(x.shape) for x in arguments], [x.dtype.type for x in arguments]
+        self._instance = described.create_operator(cpu(), shapes, dtypes)
+        self._arguments, self._outputs, self._training = arguments, outputs, training
+
+    def forward(self, inputs: Sequence[Array]) -> list[Array]:
+        count = len(self._arguments)
+        with autograd.pause(self._training):
+            given = [ndarray.array(value, dtype=value.dtype) for value in inputs]
+            outputs = [ndarray.zeros(shape, dtype=dtype) for shape, dtype in self._outputs]
+            self._instance.forward(self._training, ["write"] * len(outputs), given[:count], outputs, given[count:])
+        return [array.asnumpy() for array in (*outputs, *given[count:])]
+
+    def backward(self, values: Sequence[Array]) -> list[Array]:
+        with autograd.pause(self._training):
+            given = iter([ndarray.array(value, dtype=value.dtype) for value in values])
+            seeds, outputs, inputs = ([next(given) for _ in x] for x in (self._outputs, self._outputs, self._arguments))
+            grads = [array.zeros_like() for array in inputs]
+            self._instance.backward(["write"] * len(grads), seeds, inputs, outputs, grads, list(given))
+        return [grad.asnumpy() for grad in grads]
+
+
 def register(reg_name: str) -> Callable[[_Prop], _Prop]:
     """A decorator for a subclass of `CustomOpProp`, which `F.Custom(..., op_type=reg_name)` then runs."""
 
     def decorate(prop: _Prop) -> _Prop:
-        if reg_name in PROPERTIES:
+        if reg_name in REGISTERED:
             eager._traced.cache_clear()  # those traces call the class that had the name
-        PROPERTIES[reg_name] = prop
+        REGISTERED[reg_name] = Registration(prop, _OnNumPy)
         return prop
 
     return decorate

@@ -1,8 +1,9 @@
 """The seed of all random numbers, and the samplers of `nd.random`."""
 
-from hybrid._engine import rng
+from hybrid._base.context import _resolve
+from hybrid._exec import rng
 from hybrid.base import integer_types
-from hybrid.context import Context, _resolve
+from hybrid.context import Context
 from hybrid.ndarray.random import (
     exponential,
     gamma,

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hybrid import _pixels
-from hybrid._files import PathLike, Replacement, identify, split_columns
-from hybrid._sampling import one_of
+from hybrid._base.sampling import one_of
+from hybrid._formats.files import PathLike, Replacement, identify, split_columns
+from hybrid._images import pixels
 from hybrid.base import MXNetError
 from hybrid_ir import Array
 
@@ -314,10 +314,10 @@ def unpack(s: bytes) -> tuple[IRHeader, bytes]:
 
 def pack_img(header: tuple[int, Any, int, int], img: Array, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
     """A record of a BGR image. `quality` is 1 to 100 for '.jpg', and the compression level, up to 9, for '.png'."""
-    return pack(header, _pixels.encode(np.asarray(img), img_fmt, quality))
+    return pack(header, pixels.encode(np.asarray(img), img_fmt, quality))
 
 
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Array]:
     """The header and the image of a record: BGR if `iscolor` is 1, grey if 0, and as stored if -1."""
     header, content = unpack(s)
-    return header, _pixels.decode_bgr(content, iscolor, f"record {header.id}")
+    return header, pixels.decode_bgr(content, iscolor, f"record {header.id}")

@@ -6,26 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._engine import modes, tape
-from hybrid._engine.storage import Kept
-from hybrid.base import MXNetError
-from hybrid.context import Context
-from hybrid.ndarray.ndarray import NDArray
-
-__all__ = [
-    "Function",
-    "backward",
-    "grad",
-    "is_recording",
-    "is_training",
-    "mark_variables",
-    "pause",
-    "predict_mode",
-    "record",
-    "set_recording",
-    "set_training",
-    "train_mode",
-]
+from hybrid._array import tape
+from hybrid._array.base import UNTRACKED
+from hybrid._array.ndarray import NDArray
+from hybrid._array.storage import Kept
+from hybrid._base import modes
+from hybrid._base.context import Context
+from hybrid._base.errors import MXNetError
 
 _Arrays = NDArray | Sequence[NDArray]
 _HeadGrads = NDArray | Sequence[NDArray | None] | None
@@ -150,7 +137,7 @@ class Function:
         outputs: list[NDArray] = []
         for output in _arrays(returned, f"the results of {name}.forward"):
             # An array that has another role keeps its own place on the tape.
-            taken = output._port is not tape.UNTRACKED or any(output is other for other in (*inputs, *outputs))
+            taken = output._port is not UNTRACKED or any(output is other for other in (*inputs, *outputs))
             outputs.append(output.detach() if taken else output)
         types = [(array.shape, array.dtype) for array in inputs]
         blanks = [(array.shape, array.dtype) for array in outputs]
@@ -176,7 +163,9 @@ class Function:
 
     def _restore_saved(self, saved: dict[int, NDArray], kept: Kept, context: Context) -> None:
         """Give `saved_tensors`, at the positions in `saved`, the content that they had in `forward`."""
-        restored = dict(zip(saved, tape.restore(kept, [x._port for x in saved.values()], context), strict=True))
+        restored = dict(
+            zip(saved, tape.restore(NDArray, kept, [x._port for x in saved.values()], context), strict=True)
+        )
         self.saved_tensors = tuple(restored.get(at, value) for at, value in enumerate(self.saved_tensors))
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._engine import memory
+from hybrid._array.indexing import exact_array
+from hybrid._array.ndarray import NDArray, _require_dense
+from hybrid._base.context import Context, _resolve
+from hybrid._base.errors import MXNetError
+from hybrid._exec import memory
 from hybrid._ops import attributes
-from hybrid.base import MXNetError
-from hybrid.context import Context, _resolve
-from hybrid.ndarray._indexing import exact_array
-from hybrid.ndarray.ndarray import NDArray, _require_dense
 
 ShapeLike = int | Sequence[int]
 _call = NDArray._frontend.call

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from hybrid._frontend.calls import Frontend
-from hybrid._frontend.operand import BINARY, Operand
-from hybrid.base import numeric_types
+from hybrid._array.calls import Frontend
+from hybrid._array.operand import BINARY, Operand
+from hybrid._base.numbers import numeric_types
 
 Functions = dict[str, Callable[..., Any]]
 

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from hybrid._engine import tape
+from hybrid._array import tape
+from hybrid._array.base import AnyArray, NDArrayBase
 from hybrid._ops.getitem import index_array
-from hybrid.ndarray import ndarray as arrays
 from hybrid_ir import Array, DType, Shape, sum_dtype
-
-if TYPE_CHECKING:
-    from hybrid.ndarray.ndarray import NDArray
 
 Key = tuple[Any, ...]
 
@@ -38,14 +35,14 @@ def _is_advanced(key: Key) -> bool:
     return np.ndarray in map(type, key)
 
 
-def read(source: NDArray, key: Key) -> NDArray:
+def read(source: AnyArray, key: Key) -> AnyArray:
     picked, shape = source._data[key], source.shape
     shared = picked.flags.c_contiguous and not _is_advanced(key)
-    result = arrays.NDArray(np.ascontiguousarray(picked), source._context, source._storage if shared else None)
+    result = source._beside(np.ascontiguousarray(picked), source._storage if shared else None)
     return tape.record_linear("indexing", source, result, lambda seed: _spread(seed, key, shape))
 
 
-def _spread(picked: NDArray, key: Key, shape: Shape) -> NDArray:
+def _spread(picked: AnyArray, key: Key, shape: Shape) -> AnyArray:
     """The adjoint of `read`: zeros of `shape`, with `picked` added at `key`."""
     if _is_advanced(key):
         totals = np.zeros(shape, sum_dtype(picked._data.dtype))
@@ -55,7 +52,7 @@ def _spread(picked: NDArray, key: Key, shape: Shape) -> NDArray:
     else:
         whole = np.zeros(shape, picked.dtype)
         whole[key] = picked._data
-    return tape.record_linear("indexing", picked, arrays.NDArray(whole, picked._context), lambda seed: read(seed, key))
+    return tape.record_linear("indexing", picked, picked._beside(whole), lambda seed: read(seed, key))
 
 
 def exact_array(source: Any, dtype: DType) -> Array:
@@ -66,8 +63,8 @@ def exact_array(source: Any, dtype: DType) -> Array:
     return array
 
 
-def write(target: NDArray, key: Key, value: Any) -> None:
-    is_array = isinstance(value, arrays.NDArray)
+def write(target: NDArrayBase, key: Key, value: Any) -> None:
+    is_array = isinstance(value, NDArrayBase)
     values = value._data if is_array else exact_array(value, target._data.dtype)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"cannot assign {value!r:.100} to an NDArray")
@@ -83,7 +80,7 @@ def write(target: NDArray, key: Key, value: Any) -> None:
         target._drop_grad()
 
 
-def is_being_filled(array: NDArray) -> bool:
+def is_being_filled(array: NDArrayBase) -> bool:
     """Whether it is on the tape because recorded values were assigned to it, as to the rows of a buffer."""
     origin = array._port[0]
     return origin.alive and isinstance(origin, _Assignment)
@@ -92,13 +89,13 @@ def is_being_filled(array: NDArray) -> bool:
 class _Assignment(tape.Entry):
     """`target[key] = value`, where None is a value without a gradient. Other elements keep their earlier origin."""
 
-    def __init__(self, target: NDArray, key: Key, value: NDArray | None, keeps_earlier: bool) -> None:
+    def __init__(self, target: NDArrayBase, key: Key, value: NDArrayBase | None, keeps_earlier: bool) -> None:
         self.key, self.keeps_earlier = key, keeps_earlier
         sources = [target._port] if keeps_earlier else []
         self.value_type = None if value is None else (value.shape, value.dtype)
         super().__init__("assignment", sources if value is None else [*sources, value._port], [target])
 
-    def recorded_backward(self, seeds: list[NDArray | None]) -> Sequence[NDArray | None]:
+    def recorded_backward(self, seeds: list[NDArrayBase | None]) -> Sequence[NDArrayBase | None]:
         (seed,) = seeds
         assert seed is not None
         grads = [_without(seed, self.key)] if self.keeps_earlier else []
@@ -112,8 +109,8 @@ class _Assignment(tape.Entry):
         return grads
 
 
-def _without(array: NDArray, key: Key) -> NDArray:
+def _without(array: AnyArray, key: Key) -> AnyArray:
     """A copy with zeros at `key`, which is its own adjoint."""
     rest = array.asnumpy()
     rest[key] = 0
-    return tape.record_linear("assignment", array, arrays.NDArray(rest, array._context), lambda x: _without(x, key))
+    return tape.record_linear("assignment", array, array._beside(rest), lambda x: _without(x, key))

@@ -1,13 +1,19 @@
 """Fills a module such as `nd.contrib` with its operators, each made when it is first used."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
-from hybrid._frontend import functions
-from hybrid._frontend.calls import Frontend
+from hybrid._array import functions
+from hybrid._array.calls import Frontend
 from hybrid._ops import OPERATORS, Operator
 
 _FUNCTIONS = {"": functions.general, "contrib": functions.contrib, "random": functions.random}
+
+
+class EagerOnlyError(AttributeError):
+    """`sym` lacks a function that `nd` has at `path`, such as `contrib.boolean_mask`."""
+
+    path: str
 
 
 def _operators(family: str) -> dict[str, Operator]:
@@ -18,11 +24,12 @@ def _operators(family: str) -> dict[str, Operator]:
 
 
 def populate(
-    scope: dict[str, Any], frontend: Frontend, family: str, own: Sequence[str] = ()
+    scope: dict[str, Any], frontend: Frontend, family: str, own: Sequence[str] = (), eager: Container[str] = ()
 ) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
     """The `__all__`, `__getattr__` and `__dir__` of the module whose globals are `scope`.
 
     `own` lists the public names that the module defines itself. Whatever it defines hides an operator of that name.
+    For a module of `sym`, `eager` holds the names of its counterpart in `nd`.
     """
     module, operators = scope["__name__"], _operators(family)
     chosen = _FUNCTIONS[family](frontend) if family in _FUNCTIONS else {}
@@ -32,8 +39,13 @@ def populate(
     public = sorted({*operators, *chosen, *own})
 
     def find(name: str) -> Any:
-        if name not in operators:
-            raise AttributeError(f"module {module!r} has no attribute {name!r}", name=name)
-        return scope.setdefault(name, frontend.function(operators[name], name, module))
+        if name in operators:
+            return scope.setdefault(name, frontend.function(operators[name], name, module))
+        message = f"module {module!r} has no attribute {name!r}"
+        if name not in eager:
+            raise AttributeError(message, name=name)
+        error = EagerOnlyError(message, name=name)
+        error.path = f"{family}.{name}" if family else name
+        raise error
 
     return public, find, lambda: sorted({*public, *(name for name in scope if name.startswith("__"))})

@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._engine import eager, memory, tape
-from hybrid._engine.storage import Storage
-from hybrid._frontend.calls import Frontend
-from hybrid._frontend.operand import BINARY, Binary, Operand
+from hybrid._array import dlpack, eager, indexing, tape
+from hybrid._array.base import UNTRACKED, NDArrayBase
+from hybrid._array.calls import Frontend
+from hybrid._array.operand import BINARY, Binary
+from hybrid._base.context import Context, _resolve
+from hybrid._base.errors import MXNetError
+from hybrid._exec import memory
 from hybrid._ops import OPERATORS, Operator
-from hybrid.base import MXNetError
-from hybrid.context import _CPU, Context, _resolve
-from hybrid.ndarray import _dlpack, _indexing
 from hybrid_ir import Array, Shape
-
-__all__ = ["NDArray"]
 
 # On floats these give the same bits with the number as an array, and then a new number needs no new trace.
 _NUMBER_AS_ARRAY = {BINARY[name].arrays for name in ("add", "subtract", "multiply", "divide")}
@@ -31,32 +29,8 @@ def _in_place(name: str) -> Callable[[NDArray, Any], NDArray]:
     return method
 
 
-class NDArray(Operand):
+class NDArray(NDArrayBase):
     """An array of one dtype with at least one axis. Make one with `nd.array`, `nd.zeros` and their kin."""
-
-    _port = tape.UNTRACKED
-
-    def __init__(self, data: Array, context: Context = _CPU, storage: Storage | None = None) -> None:
-        self._data = data
-        self._context = context
-        self._storage = storage or Storage()
-
-    @property
-    def shape(self) -> Shape:
-        return self._data.shape
-
-    @property
-    def size(self) -> int:
-        return self._data.size
-
-    @property
-    def ndim(self) -> int:
-        return self._data.ndim
-
-    @property
-    def dtype(self) -> Any:
-        """A NumPy scalar type, such as `numpy.float32`."""
-        return self._data.dtype.type
 
     @property
     def context(self) -> Context:
@@ -120,23 +94,18 @@ class NDArray(Operand):
         return self.asnumpy() if dtype is None else self._data.astype(dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return _dlpack.export(self, **options)
+        return dlpack.export(self, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._data.__dlpack_device__()
 
     def to_dlpack_for_read(self) -> Any:
         """A DLPack capsule that shares this array's memory."""
-        return _dlpack.to_dlpack_for_read(self)
+        return dlpack.to_dlpack_for_read(self)
 
     def to_dlpack_for_write(self) -> Any:
         """A DLPack capsule that shares this array's memory, which must be writable."""
-        return _dlpack.to_dlpack_for_write(self)
-
-    def asnumpy(self) -> Array:
-        """A copy as a NumPy array."""
-        data = self._data
-        return data.copy() if data.nbytes < memory.LARGE else memory.copy(data)
+        return dlpack.to_dlpack_for_write(self)
 
     def asscalar(self) -> Any:
         """The only element, as a NumPy scalar."""
@@ -210,12 +179,12 @@ class NDArray(Operand):
 
     def __getitem__(self, key: Any) -> NDArray:
         """NumPy's indexing. The result is a view only if it is one contiguous run picked without index arrays."""
-        return _indexing.read(self, _indexing.numpy_key(key))
+        return indexing.read(self, indexing.numpy_key(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if not _indexing.is_being_filled(self):
+        if not indexing.is_being_filled(self):
             self._check_writable()
-        _indexing.write(self, _indexing.numpy_key(key), value)
+        indexing.write(self, indexing.numpy_key(key), value)
 
     def slice_assign(self, rhs: Any, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]) -> NDArray:
         """Assign to the slice `begin:end:step` of each leading axis, and return this array."""
@@ -237,7 +206,7 @@ class NDArray(Operand):
             if binary.arrays not in _NUMBER_AS_ARRAY or dtype.char not in "fd" or not _fits_float32(other):
                 return super()._binary(binary, other, reflected)
             other = NDArray(np.array([other], dtype), self._context)
-        return eager.invoke(OPERATORS[binary.arrays], (other, self) if reflected else (self, other), {})[0]
+        return eager.invoke(NDArray, OPERATORS[binary.arrays], (other, self) if reflected else (self, other), {})[0]
 
     def _check_writable(self) -> None:
         if tape.is_recorded(self):
@@ -262,7 +231,8 @@ class NDArray(Operand):
     def grad(self) -> NDArray | None:
         """The attached gradient. None if there is none, or its `grad_req` is 'null'."""
         origin = self._port[0]
-        return origin.grad if origin.alive else None
+        grad: NDArray | None = origin.grad if origin.alive else None
+        return grad
 
     @property
     def _fresh_grad(self) -> bool:
@@ -271,16 +241,13 @@ class NDArray(Operand):
 
     @_fresh_grad.setter
     def _fresh_grad(self, fresh: bool) -> None:
-        if self._port is not tape.UNTRACKED:
+        if self._port is not UNTRACKED:
             self._port[0].fresh = bool(fresh)
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Give this array a gradient of zeros, for backward to 'write' or 'add' to, and cut it from its history."""
         _require_dense(stype)
         self._port = (tape.Leaf(NDArray(memory.zeros(self.shape, self._data.dtype), self._context), grad_req), 0)
-
-    def _drop_grad(self) -> None:
-        self._port = tape.UNTRACKED
 
     def detach(self) -> NDArray:
         """A view through which no gradient flows."""
@@ -318,7 +285,7 @@ def _invoke(definition: Operator, inputs: list[Any], keywords: dict[str, Any]) -
     context = _resolve(keywords.pop("ctx", None)) if not inputs or "ctx" in keywords else None
     if out is not None:
         return _invoke_into(out, definition, inputs, keywords)
-    results = eager.invoke(definition, inputs, keywords)
+    results = eager.invoke(NDArray, definition, inputs, keywords)
     if context is not None:
         for result in results:
             result._context = context
@@ -334,7 +301,7 @@ def _invoke_into(out: Any, definition: Operator, inputs: list[NDArray], attrs: d
     if not inputs and targets:
         implied = {"shape": targets[0].shape, "dtype": targets[0].dtype}
         attrs = {name: value for name, value in implied.items() if name in definition.kinds} | attrs
-    results = eager.invoke(definition, inputs, attrs)
+    results = eager.invoke(NDArray, definition, inputs, attrs)
     if len(results) != len(targets):
         raise MXNetError(f"{definition.name} has {len(results)} output(s), but out has {len(targets)}")
     for target, result in zip(targets, results, strict=True):

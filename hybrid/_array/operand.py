@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from hybrid._frontend.calls import Frontend
+from hybrid._array.calls import Frontend
+from hybrid._base.numbers import numeric_types
 from hybrid._ops import OPERATORS
-from hybrid.base import numeric_types
 
 
 class Binary(NamedTuple):

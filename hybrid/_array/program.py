@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._engine import backends, modes, rng, tape
-from hybrid._engine.storage import Kept, Storage, epoch
-from hybrid.base import MXNetError
-from hybrid.context import current_context
-from hybrid.ndarray import ndarray as arrays
+from hybrid._array import tape
+from hybrid._array.base import AnyArray, NDArrayBase, Port
+from hybrid._array.storage import Kept, Storage, epoch
+from hybrid._base import modes
+from hybrid._base.context import current_context
+from hybrid._base.errors import MXNetError
+from hybrid._exec import backends, rng
 from hybrid_ir import Array
-
-if TYPE_CHECKING:
-    from hybrid.ndarray.ndarray import NDArray
 
 Run = Callable[[Sequence[Array]], list[Array]]
 _modes = modes.current
@@ -35,26 +34,28 @@ class _Packed(NamedTuple):
 class _Gradient(NamedTuple):
     """The backward pass as a program that computes the forward pass again, so that it can be differentiated."""
 
-    program: Program  # it takes the inputs at `used`, counting the key, and then the seeds
+    program: Program[Any]  # it takes the inputs at `used`, counting the key, and then the seeds
     used: list[int]
     presence: ir.Presence
 
 
-class Program:
+class Program(Generic[AnyArray]):
     """Call it on arrays of exactly the graph's input types, less the random key. The last `weights` seldom change.
 
+    `kind` is NDArrayBase, whose own methods run programs.
     Executors are built on first use and without a lock, which a fork could leave held: threads that race build twins.
     """
 
     def __init__(
         self,
+        kind: type[AnyArray],
         graph: ir.Graph,
         draws: int = 0,
         weights: int = 0,
         compiled: bool | backends.Backend = True,
         name: str = "a hybridized block",
     ) -> None:
-        self.graph, self.draws, self.name = graph, draws, name
+        self.kind, self.graph, self.draws, self.name = kind, graph, draws, name
         if isinstance(compiled, bool):
             compiled = backends.COMPILED if compiled else backends.INTERPRETED
         self._backend = compiled
@@ -73,7 +74,7 @@ class Program:
         """What runs the graph when nothing is recorded."""
         return (self._plain or self._build())[0]
 
-    def __call__(self, inputs: Sequence[NDArray]) -> list[NDArray]:
+    def __call__(self, inputs: Sequence[AnyArray]) -> list[AnyArray]:
         if _modes.recording and self.graph.outputs:
             wanted = tuple([at for at, array in enumerate(inputs) if array._port[0].alive])
             if wanted:
@@ -91,18 +92,18 @@ class Program:
             results = self._update(run, leading, inputs)
         else:
             results = run([*leading, *[array._data for array in inputs]])
-        return [arrays.NDArray(result, context) for result in results]
+        return [self.kind(result, context) for result in results]
 
-    def with_weights(self, weights: Sequence[NDArray]) -> Callable[[Sequence[NDArray]], list[NDArray]]:
+    def with_weights(self, weights: Sequence[AnyArray]) -> Callable[[Sequence[AnyArray]], list[AnyArray]]:
         """A function of the other inputs. While no weight changes, its cost does not depend on how many there are."""
         weights = list(weights)
         if self._updated or len(weights) != self._weights or self._backend is backends.COMPILED_FOR_ANY_SCALARS:
             return lambda inputs: self([*inputs, *weights])
-        make, draws = arrays.NDArray, self.draws
+        make, draws = self.kind, self.draws
         # One tuple, so that no thread sees the epoch of one binding with the code of another.
         state: tuple[int, Any, _Packed | None] = (-1, None, None)
 
-        def call(inputs: Sequence[NDArray]) -> list[NDArray]:
+        def call(inputs: Sequence[AnyArray]) -> list[AnyArray]:
             nonlocal state
             if _modes.recording or not inputs:
                 return self([*inputs, *weights])
@@ -125,7 +126,7 @@ class Program:
         self._plain = self._backend.plain(self.graph, self._weights)
         return self._plain
 
-    def _pack(self, weights: Sequence[NDArray], last: _Packed | None) -> _Packed:
+    def _pack(self, weights: Sequence[NDArrayBase], last: _Packed | None) -> _Packed:
         executor, values, versions = self.executor, [], []
         for weight in weights:
             storage = weight._storage
@@ -137,7 +138,9 @@ class Program:
             return last
         return _Packed(executor, values, versions, executor.bind(values))
 
-    def _update(self, run: Callable[[list[Array]], Any], leading: Sequence[Array], inputs: Sequence[NDArray]) -> Any:
+    def _update(
+        self, run: Callable[[list[Array]], Any], leading: Sequence[Array], inputs: Sequence[NDArrayBase]
+    ) -> Any:
         """Run a graph that writes some of its inputs."""
         values = [array._data for array in inputs]
         storages = [array._storage for array in inputs]
@@ -163,7 +166,7 @@ class Program:
                 if other != written and np.may_share_memory(values[written], values[other]):
                     values[other] = values[other].copy()
 
-    def _record(self, inputs: Sequence[NDArray], wanted: tuple[int, ...]) -> list[NDArray]:
+    def _record(self, inputs: Sequence[AnyArray], wanted: tuple[int, ...]) -> list[AnyArray]:
         if wanted not in self._joints:
             both = ir.differentiate(self.graph, [at + self._keys for at in wanted])
             read = [at - self._keys for at in both.inputs_read() if at >= self._keys]
@@ -176,7 +179,7 @@ class Program:
             results, saved = self._update(joint.forward, leading, inputs)
         else:
             results, saved = joint.forward([*leading, *kept.values])
-        outputs = [arrays.NDArray(result, inputs[0]._context) for result in results]
+        outputs = [self.kind(result, inputs[0]._context) for result in results]
         _ProgramEntry(self, wanted, leading, [array._port for array in inputs], kept, outputs, saved)
         return outputs
 
@@ -186,7 +189,7 @@ class Program:
             inputs, grads = joint.graph.inputs, joint.graph.outputs[joint.outputs :]
             used = joint.inputs_read()
             graph = ir.Graph([*(inputs[at] for at in used), *inputs[joint.inputs :]], grads)
-            program = Program(graph, compiled=self._backend, name=f"{self.name}'s gradient")
+            program = Program(self.kind, graph, compiled=self._backend, name=f"{self.name}'s gradient")
             self._gradients[wanted] = _Gradient(program, used, joint.presence)
         return self._gradients[wanted]
 
@@ -194,12 +197,12 @@ class Program:
 class _ProgramEntry(tape.Entry):
     def __init__(
         self,
-        program: Program,
+        program: Program[Any],
         wanted: tuple[int, ...],
         leading: Sequence[Array],
-        ports: list[tape.Port],
+        ports: list[Port],
         inputs: Kept,
-        outputs: Sequence[NDArray],
+        outputs: Sequence[NDArrayBase],
         saved: Any,
     ) -> None:
         """`leading` is what the executor took before the inputs: lifted scalars, and then the key."""
@@ -218,12 +221,12 @@ class _ProgramEntry(tape.Entry):
         grads: list[Array | None] = self.joint.backward(self.saved, inputs, results, seeds, into)
         return grads
 
-    def recorded_backward(self, seeds: list[NDArray | None]) -> Sequence[NDArray | None]:
+    def recorded_backward(self, seeds: list[NDArrayBase | None]) -> Sequence[NDArrayBase | None]:
         program, used, presence = self.program._gradient(self.wanted)
-        key = [arrays.NDArray(self.leading[-1], self.context)] if self.program.draws else []
-        inputs = [*key, *tape.restore(self.inputs, self.ports, self.context)]
+        key = [self.kind(self.leading[-1], self.context)] if self.program.draws else []
+        inputs = [*key, *tape.restore(self.kind, self.inputs, self.ports, self.context)]
         values = [None if seed is None else seed._data for seed in seeds]
-        filled = [arrays.NDArray(value, self.context) for value in presence.seeds(values)]
+        filled = [self.kind(value, self.context) for value in presence.seeds(values)]
         filled[: len(seeds)] = [zeros if seed is None else seed for seed, zeros in zip(seeds, filled, strict=False)]
         results = program([*(inputs[at] for at in used), *filled])
         if not results[0]._port[0].alive:
@@ -241,5 +244,5 @@ class _ProgramEntry(tape.Entry):
 class _ConstantEntry(tape.Entry):
     """Outputs that do not vary with their sources."""
 
-    def recorded_backward(self, seeds: list[NDArray | None]) -> Sequence[NDArray | None]:
+    def recorded_backward(self, seeds: list[NDArrayBase | None]) -> Sequence[NDArrayBase | None]:
         return [None] * len(self.sources)

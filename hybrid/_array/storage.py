@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hybrid._engine import memory
+from hybrid._exec import memory
 from hybrid_ir import Array
 
 

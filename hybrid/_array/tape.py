@@ -4,42 +4,26 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from hybrid._engine import modes
-from hybrid._engine.storage import Kept
-from hybrid.base import MXNetError
-from hybrid.context import Context
-from hybrid.ndarray import ndarray as arrays
+from hybrid._array.base import AnyArray, NDArrayBase, Origin, Port
+from hybrid._array.storage import Kept
+from hybrid._base import modes
+from hybrid._base.context import Context
+from hybrid._base.errors import MXNetError
 from hybrid_ir import Array
 
-if TYPE_CHECKING:
-    from hybrid.ndarray.ndarray import NDArray
-
 _serials = itertools.count()
-
-
-class Origin:
-    """Where an array came from. Gradients flow to it only while it is `alive`."""
-
-    alive = False
-    fresh = False
-    grad: NDArray | None = None
-
-
-# An origin, and which of its outputs an array is. Origins never hold their arrays, so the tape has no cycles.
-Port = tuple[Origin, int]
-UNTRACKED: Port = (Origin(), 0)
 
 
 class Leaf(Origin):
     """An array with a gradient attached."""
 
-    grad: NDArray
+    grad: NDArrayBase
 
-    def __init__(self, grad: NDArray, request: str) -> None:
+    def __init__(self, grad: NDArrayBase, request: str) -> None:
         if request not in ("write", "add", "null"):
             raise ValueError(f"grad_req must be one of 'write', 'add', 'null', not {request!r}")
         self.grad, self.request, self.alive = grad, request, request != "null"
@@ -49,20 +33,20 @@ class Leaf(Origin):
 class Entry(Origin):
     """One recorded call. None is the gradient of what the loss does not use, since zeros times infinities give NaN."""
 
-    def __init__(self, name: str, sources: list[Port], outputs: Sequence[NDArray]) -> None:
+    def __init__(self, name: str, sources: list[Port], outputs: Sequence[NDArrayBase]) -> None:
         self.name, self.sources = name, sources
         self.serial = next(_serials)
-        self.outputs, self.context = len(outputs), outputs[0]._context
+        self.outputs, self.context, self.kind = len(outputs), outputs[0]._context, outputs[0]._frontend.kind
         self.alive = True
         for slot, output in enumerate(outputs):
             output._port = (self, slot)
 
     def backward(self, seeds: list[Array | None], into: list[Array | None]) -> Sequence[Array | None]:
         """A gradient per source. It may write to the arrays of `into`, and may return one of them or a seed itself."""
-        wrapped = [None if seed is None else arrays.NDArray(seed, self.context) for seed in seeds]
+        wrapped = [None if seed is None else self.kind(seed, self.context) for seed in seeds]
         return [None if grad is None else grad._data for grad in self.recorded_backward(wrapped)]
 
-    def recorded_backward(self, seeds: list[NDArray | None]) -> Sequence[NDArray | None]:
+    def recorded_backward(self, seeds: list[NDArrayBase | None]) -> Sequence[NDArrayBase | None]:
         """The same gradients, computed by calls that are recorded in turn."""
         raise NotImplementedError
 
@@ -70,49 +54,51 @@ class Entry(Origin):
         self.__dict__ = {"name": self.name}
 
 
-Rule = Callable[..., Sequence["NDArray | None"]]
+Rule = Callable[..., Sequence[NDArrayBase | None]]
 
 
 class RuleEntry(Entry):
     """A call whose gradient is Python code on NDArrays: `rule(*seeds)` gives one gradient per input."""
 
-    def __init__(self, name: str, inputs: Sequence[NDArray], outputs: Sequence[NDArray], rule: Rule) -> None:
+    def __init__(self, name: str, inputs: Sequence[NDArrayBase], outputs: Sequence[NDArrayBase], rule: Rule) -> None:
         self.rule = rule
         self.wanted = [at for at, array in enumerate(inputs) if array._port[0].alive]
         super().__init__(name, [inputs[at]._port for at in self.wanted], outputs)
 
-    def recorded_backward(self, seeds: list[NDArray | None]) -> Sequence[NDArray | None]:
+    def recorded_backward(self, seeds: list[NDArrayBase | None]) -> Sequence[NDArrayBase | None]:
         grads = self.rule(*seeds)
         return [grads[at] for at in self.wanted]
 
 
-def is_recorded(array: NDArray) -> bool:
+def is_recorded(array: NDArrayBase) -> bool:
     """Whether a call on `array` goes on the tape now."""
     return array._port[0].alive and modes.current.recording
 
 
-def record_linear(name: str, source: NDArray, result: NDArray, adjoint: Callable[[NDArray], NDArray | None]) -> NDArray:
+def record_linear(name: str, source: NDArrayBase, result: AnyArray, adjoint: Callable[[Any], Any]) -> AnyArray:
     """Note that `result` holds elements of `source`, which `adjoint` moves back to where they came from."""
     if is_recorded(source):
         RuleEntry(name, [source], [result], lambda seed: [adjoint(seed)])
     return result
 
 
-def keep(present: Collection[NDArray], read: Sequence[int] | None = None) -> Kept:
+def keep(present: Collection[NDArrayBase], read: Sequence[int] | None = None) -> Kept:
     """All of the arrays as they are now, or only those at the positions `read`."""
     values, storages = [array._data for array in present], [array._storage for array in present]
     return Kept(values, storages, range(len(values)) if read is None else read)
 
 
-def restore(kept: Kept, ports: Sequence[Port], context: Context) -> list[NDArray]:
+def restore(kind: type[AnyArray], kept: Kept, ports: Sequence[Port], context: Context) -> list[AnyArray]:
     """Arrays with the content that was kept, at these places on the tape."""
-    restored = [arrays.NDArray(value, context, x) for value, x in zip(kept.values, kept.storages, strict=True)]
+    restored = [kind(value, context, x) for value, x in zip(kept.values, kept.storages, strict=True)]
     for array, port in zip(restored, ports, strict=True):
         array._port = port
     return restored
 
 
-def backward(heads: Sequence[NDArray], head_grads: Sequence[NDArray | None], retain: bool, training: bool) -> None:
+def backward(
+    heads: Sequence[NDArrayBase], head_grads: Sequence[NDArrayBase | None], retain: bool, training: bool
+) -> None:
     """Write or add the gradient of every leaf that `heads` depend on."""
     seeds = _seeds(heads, head_grads)
     entries, leaves = _reachable(heads)
@@ -136,8 +122,8 @@ def backward(heads: Sequence[NDArray], head_grads: Sequence[NDArray | None], ret
 
 
 def gradients(
-    heads: Sequence[NDArray], head_grads: Sequence[NDArray | None], variables: Sequence[NDArray], retain: bool
-) -> list[NDArray]:
+    heads: Sequence[AnyArray], head_grads: Sequence[AnyArray | None], variables: Sequence[AnyArray], retain: bool
+) -> list[AnyArray]:
     """The gradients of `variables` as new arrays, which are themselves recorded if this thread is recording."""
     seeds = _seeds(heads, head_grads)
     entries, _ = _reachable(heads)
@@ -154,17 +140,17 @@ def gradients(
     with np.errstate(all="ignore"):
         totals = _walk(entries, heads, [seed._data for seed in seeds], {}, retain, set(ports))
     found = [totals[x._port].copy() if x._port in totals else np.zeros_like(x._data) for x in variables]
-    return [arrays.NDArray(grad, x._context) for grad, x in zip(found, variables, strict=True)]
+    return [x._beside(grad) for grad, x in zip(found, variables, strict=True)]
 
 
-def _seeds(heads: Sequence[NDArray], head_grads: Sequence[NDArray | None]) -> list[NDArray]:
+def _seeds(heads: Sequence[NDArrayBase], head_grads: Sequence[NDArrayBase | None]) -> list[NDArrayBase]:
     if len(head_grads) != len(heads):
         raise ValueError(f"there are {len(heads)} heads, but {len(head_grads)} head gradients")
     seeds = []
     for head, seed in zip(heads, head_grads, strict=True):
         if seed is None:
-            seed = arrays.NDArray(np.ones_like(head._data), head._context)
-        elif not isinstance(seed, arrays.NDArray):
+            seed = head._beside(np.ones_like(head._data))
+        elif not isinstance(seed, NDArrayBase):
             raise TypeError(f"a head gradient must be an NDArray or None, not {type(seed).__name__}")
         elif seed.shape != head.shape:
             raise MXNetError(f"a head of shape {head.shape} cannot take a gradient of shape {seed.shape}")
@@ -172,7 +158,7 @@ def _seeds(heads: Sequence[NDArray], head_grads: Sequence[NDArray | None]) -> li
     return seeds
 
 
-def _reachable(heads: Sequence[NDArray]) -> tuple[list[Entry], dict[Leaf, int]]:
+def _reachable(heads: Sequence[NDArrayBase]) -> tuple[list[Entry], dict[Leaf, int]]:
     """The entries behind `heads`, latest first, and how many gradients each leaf will get."""
     waiting = [head._port for head in heads if head._port[0].alive or isinstance(head._port[0], Entry)]
     if not waiting:
@@ -197,7 +183,7 @@ def _reachable(heads: Sequence[NDArray]) -> tuple[list[Entry], dict[Leaf, int]]:
 
 def _walk(
     entries: Sequence[Entry],
-    heads: Sequence[NDArray],
+    heads: Sequence[NDArrayBase],
     head_seeds: Sequence[Any],
     into: Mapping[Any, Array] | None,
     retain: bool,

@@ -4,8 +4,6 @@ import threading
 from collections.abc import Mapping
 from typing import Self
 
-__all__ = ["AttrScope"]
-
 
 class AttrScope:
     """`with AttrScope(lr_mult="0.1"):` annotates the symbols made inside. Inner scopes add to outer ones."""

@@ -6,9 +6,7 @@ import operator
 import threading
 from typing import ClassVar
 
-from hybrid.base import MXNetError
-
-__all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
+from hybrid._base.errors import MXNetError
 
 
 class Context:

@@ -1,14 +1,9 @@
-"""The error type and the type groups that MXNet programs import."""
+"""The error type, and text that is safe to show."""
 
-import numpy as np
 
-from hybrid._files import printable
-
-__all__ = ["MXNetError", "integer_types", "numeric_types", "string_types"]
-
-string_types = (str,)
-integer_types = (int, np.integer)
-numeric_types = (float, int, np.generic)
+def printable(text: str) -> str:
+    """`text` with control characters escaped, so that a name from a file cannot drive the terminal."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 class MXNetError(RuntimeError):

@@ -4,8 +4,6 @@ import threading
 from collections import Counter
 from typing import Self
 
-__all__ = ["NameManager", "Prefix"]
-
 
 class NameManager:
     """Numbers unnamed things by kind: `relu0`, `relu1`. A `with` block makes it the current one of its thread."""

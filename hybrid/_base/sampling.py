@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hybrid.base import integer_types
+from hybrid._base.numbers import integer_types
 
 
 def at_least(minimum: int, name: str, value: Any) -> int:

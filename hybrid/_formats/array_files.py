@@ -3,11 +3,11 @@
 import io
 import os
 
-from hybrid import _params, _safetensors
-from hybrid._files import PathLike, printable
-from hybrid._params import Arrays, _MissingFile
-from hybrid._safetensors import Contents
-from hybrid.base import MXNetError
+from hybrid._base.errors import MXNetError, printable
+from hybrid._formats import params, safetensors
+from hybrid._formats.files import PathLike
+from hybrid._formats.params import Arrays, _MissingFile
+from hybrid._formats.safetensors import Contents
 
 
 def read(path: PathLike) -> Contents:
@@ -28,23 +28,23 @@ def parse(content: bytes, source: str) -> Contents:
 
 def write(path: PathLike, arrays: Arrays) -> None:
     if _named_safetensors(path):
-        _safetensors.write(path, arrays)
+        safetensors.write(path, arrays)
     else:
-        _params.write(path, arrays)
+        params.write(path, arrays)
 
 
 def holds_safetensors(start: bytes, path: PathLike) -> bool:
     """A file whose first bytes fit neither format goes by its suffix, so that the reader meant for it objects."""
-    return _safetensors.starts_like(start) or (_named_safetensors(path) and not _params.starts_like(start))
+    return safetensors.starts_like(start) or (_named_safetensors(path) and not params.starts_like(start))
 
 
 def _named_safetensors(path: PathLike) -> bool:
-    return os.fsdecode(path).lower().endswith(_safetensors.SUFFIX)
+    return os.fsdecode(path).lower().endswith(safetensors.SUFFIX)
 
 
 def _parse(file: io.BufferedIOBase, source: str) -> Contents:
     start = file.read(16)
     file.seek(0)
     if holds_safetensors(start, source):
-        return _safetensors.parse(file.read(), source)
-    return Contents(_params.parse(file, source), {})
+        return safetensors.parse(file.read(), source)
+    return Contents(params.parse(file, source), {})

@@ -56,11 +56,6 @@ def split_columns(line: str) -> list[str]:
     return line.split("\t" if "\t" in line else None)
 
 
-def printable(text: str) -> str:
-    """`text` with control characters escaped, so that a name from a file cannot drive the terminal."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
-
-
 class Replacement:
     """The next content of `path`, written to `file` beside it. Until `commit`, the path keeps what it had."""
 

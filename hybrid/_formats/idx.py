@@ -9,8 +9,8 @@ import zlib
 
 import numpy as np
 
-from hybrid._files import PathLike, identify
-from hybrid.base import MXNetError
+from hybrid._base.errors import MXNetError
+from hybrid._formats.files import PathLike, identify
 from hybrid_ir import Array
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from hybrid._files import PathLike, atomic_write, identify
-from hybrid.base import MXNetError
+from hybrid._base.errors import MXNetError
+from hybrid._formats.files import PathLike, atomic_write, identify
 from hybrid_ir import Array, DType, Shape
 
 Arrays = list[Array] | dict[str, Array]

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid._files import PathLike, atomic_write, identify, printable
-from hybrid._params import Arrays, from_bfloat16
-from hybrid.base import MXNetError
+from hybrid._base.errors import MXNetError, printable
+from hybrid._formats.files import PathLike, atomic_write, identify
+from hybrid._formats.params import Arrays, from_bfloat16
 from hybrid_ir import Array
 
 SUFFIX = ".safetensors"

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._files import printable
+from hybrid._base.errors import MXNetError, printable
+from hybrid._graph.nodes import Node
 from hybrid._ops import attributes
-from hybrid.base import MXNetError
-from hybrid.symbol._node import Node
 from hybrid_ir import DType, Shape
 
 # Keys that MXNet accepts with or without the underscores.

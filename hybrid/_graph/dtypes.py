@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 import hybrid_ir as ir
+from hybrid._base.errors import MXNetError
+from hybrid._graph.nodes import Body, Entry, Node, as_created
 from hybrid._ops import Context
 from hybrid._ops.creation import FLOAT32
-from hybrid.base import MXNetError
-from hybrid.symbol._node import Entry, Node, Subgraph, as_created
 from hybrid_ir import DType, Shape
 
 # Stand-ins for an unknown dtype. A result that is the same for both does not depend on it.
@@ -148,7 +148,7 @@ def _through_bodies(node: Node, known: dict[Entry, DType]) -> None:
                 known.setdefault(outer, found[inner])
 
 
-def _bodies(node: Node) -> Iterator[tuple[Subgraph, list[Entry]]]:
+def _bodies(node: Node) -> Iterator[tuple[Body, list[Entry]]]:
     """Each body of a loop or a branch, with the input that feeds each of its variables."""
     attrs = node.attrs
     if "in_data_locs" in attrs:

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hybrid._base.errors import MXNetError
+from hybrid._graph.nodes import Entry, Node
 from hybrid._ops import OPERATORS
 from hybrid._ops.getitem import INPUT, Listed, Span
-from hybrid.base import MXNetError
-from hybrid.symbol._node import Entry, Node
 
 _ALL = Span(None, None, None)
 Make = Callable[..., Entry]

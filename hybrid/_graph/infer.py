@@ -7,16 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import hybrid_ir as ir
-from hybrid._files import printable
+from hybrid._base.errors import MXNetError, printable
+from hybrid._graph.annotations import declared_dtype, declared_shape
+from hybrid._graph.dtypes import input_dtype, propagate
+from hybrid._graph.nodes import Entry, Node, as_created, variables
+from hybrid._graph.origin import locate
+from hybrid._graph.spelling import SAME_SHAPE
 from hybrid._ops import Context
 from hybrid._ops.creation import FLOAT32 as FLOAT32
 from hybrid._ops.creation import steps
-from hybrid.base import MXNetError
-from hybrid.symbol._annotations import declared_dtype, declared_shape
-from hybrid.symbol._dtypes import input_dtype, propagate
-from hybrid.symbol._node import Entry, Node, as_created, variables
-from hybrid.symbol._origin import locate
-from hybrid.symbol._spelling import SAME_SHAPE
 from hybrid_ir import DType, Shape, TensorType
 
 # Stand-ins for an unknown extent. They divide by most things, and are unlike any extent of a real network.

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 import hybrid_ir as ir
+from hybrid._graph.annotations import check_fixed_shape
+from hybrid._graph.infer import Solver, apply, open_shape
+from hybrid._graph.nodes import Entry, Node, as_created
 from hybrid._ops import Context
-from hybrid.symbol._annotations import check_fixed_shape
-from hybrid.symbol._infer import Solver, apply, open_shape
-from hybrid.symbol._node import Entry, Node, as_created
 
 
 def lower(heads: Sequence[Entry], inputs: Mapping[Node, ir.Tensor], context: Context) -> list[ir.Tensor]:

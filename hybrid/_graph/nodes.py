@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from hybrid._ops import OPERATORS, Attrs, Context, Operator
-from hybrid.symbol._origin import Origin
-from hybrid_ir import Shape, Tensor, TensorType
+from hybrid._graph.origin import Origin
+from hybrid._ops import OPERATORS, Attrs, Operator
+from hybrid_ir import TensorType
 
 _serials = itertools.count()
 
@@ -45,7 +45,7 @@ class Node:
         return [Entry(self, position) for position in range(self.width)]
 
     @property
-    def subgraphs(self) -> Sequence[Subgraph]:
+    def subgraphs(self) -> Sequence[Body]:
         return self.attrs.get("subgraphs") or ()
 
     def copy(self, inputs: Iterable[Entry]) -> Node:
@@ -103,30 +103,14 @@ def rebuild(heads: Sequence[Entry], replace: Callable[[Node, list[Entry]], Seque
     return [outputs[node][position] for node, position in heads]
 
 
-class Subgraph:
-    """The body of a loop or a branch. Its operator calls it on one tensor for each of its `variables`."""
+class Body:
+    """The graph inside a loop or a branch."""
 
     def __init__(self, heads: Iterable[Entry]) -> None:
         self.heads = tuple(heads)
         self.variables = variables(self.heads)
         # Those of the latest call, which let the writer spell what depends on ranks.
         self.types: dict[Node, TensorType] = {}
-
-    def __call__(self, inputs: Sequence[Tensor], context: Context) -> list[Tensor]:
-        from hybrid.symbol._lower import lower
-
-        self.types = {node: tensor.type for node, tensor in zip(self.variables, inputs, strict=True)}
-        return lower(self.heads, dict(zip(self.variables, inputs, strict=True)), context)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_subgraph, (flatten(self.heads),)
-
-    def infer_shapes(self, shapes: Sequence[Shape | None]) -> list[Shape | None]:
-        """The shapes of the variables, as far as they follow from those given. An extent of 0 is unknown."""
-        from hybrid.symbol._infer import infer
-
-        solver = infer(self.heads, {node: shape for node, shape in zip(self.variables, shapes, strict=True) if shape})
-        return [solver.shapes.get(Entry(node)) for node in self.variables]
 
 
 Record = tuple[str | None, str, list[tuple[int, int]], dict[str, Any], dict[str, str]]
@@ -153,7 +137,3 @@ def unflatten(flat: Flat) -> list[Entry]:
         entries = [Entry(nodes[place], position) for place, position in inputs]
         nodes.append(Node(OPERATORS[kind] if kind else None, name, entries, attrs, notes))
     return [Entry(nodes[place], position) for place, position in flat[1]]
-
-
-def _restore_subgraph(flat: Flat) -> Subgraph:
-    return Subgraph(unflatten(flat))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple
 
-from hybrid._files import printable
+from hybrid._base.errors import printable
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 Line = tuple[str, int]

@@ -5,12 +5,13 @@ import os
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from hybrid._files import PathLike, parse_json, printable
+from hybrid._base.errors import MXNetError, printable
+from hybrid._formats.files import PathLike, parse_json
+from hybrid._graph import annotations
+from hybrid._graph.nodes import Entry, Node
+from hybrid._graph.spelling import BROADCASTING, implied_variable
+from hybrid._graph.subgraph import Subgraph
 from hybrid._ops import OPERATORS, Operator
-from hybrid.base import MXNetError
-from hybrid.symbol import _annotations as annotations
-from hybrid.symbol._node import Entry, Node, Subgraph
-from hybrid.symbol._spelling import BROADCASTING, implied_variable
 
 MAX_BYTES = 64 << 20
 MAX_OUTPUTS = 1_000_000  # of all nodes together

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from hybrid._graph.nodes import Entry, Node
 from hybrid._ops import Operator
-from hybrid.symbol._node import Entry, Node
 
 # MXNet's symbols do Python arithmetic with same-shape operators. Ours use the broadcasting ones, as arrays do.
 BROADCASTING = {

@@ -5,13 +5,13 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hybrid._base.errors import MXNetError
+from hybrid._graph.annotations import BROADCASTS
+from hybrid._graph.indexing import spell_index
+from hybrid._graph.infer import Solver, open_shape
+from hybrid._graph.nodes import Entry, Node, depth_first, rebuild
+from hybrid._graph.spelling import SAME_SHAPE
 from hybrid._ops import OPERATORS, attributes
-from hybrid.base import MXNetError
-from hybrid.symbol._annotations import BROADCASTS
-from hybrid.symbol._indexing import spell_index
-from hybrid.symbol._infer import Solver, open_shape
-from hybrid.symbol._node import Entry, Node, depth_first, rebuild
-from hybrid.symbol._spelling import SAME_SHAPE
 from hybrid_ir import TensorType
 
 VERSION = 10901

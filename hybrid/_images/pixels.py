@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._files import identify
-from hybrid._sampling import at_least, one_of
-from hybrid.base import MXNetError
+from hybrid._base.errors import MXNetError
+from hybrid._base.sampling import at_least, one_of
+from hybrid._formats.files import identify
 from hybrid_ir import Array
 
 

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from hybrid._inference import Inference, trace_block
-from hybrid._tables import table
+from hybrid._inspect.tables import table
+from hybrid._jit.inference import Inference, trace_block
 from hybrid_ir import Array
 
 View = Literal["ir", "fusion", "llvm", "asm"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from hybrid._files import printable
+from hybrid._base.errors import printable
 
 # One very long cell must not widen every row.
 _WIDEST_PADDING = 70

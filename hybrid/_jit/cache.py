@@ -6,14 +6,13 @@ import itertools
 import warnings
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from hybrid._engine.program import Program
-from hybrid.gluon._revision import clock
-from hybrid.gluon._trace import Recording, Signature, Traced
-
-if TYPE_CHECKING:
-    from hybrid.gluon.block import HybridBlock
+from hybrid._array.ndarray import NDArray
+from hybrid._array.program import Program
+from hybrid._jit.op_hook import OpHook
+from hybrid._jit.recording import Recording, Signature, Traced
+from hybrid._jit.revision import clock
 
 MAX_PROGRAMS = 32
 # Each program packs its own copy of the weights, so a large model keeps fewer.
@@ -24,6 +23,19 @@ WARN_AFTER = 24
 calls = itertools.count()
 
 
+class Hybridized(Protocol):
+    _op_hook: OpHook | None
+
+    @property
+    def _label(self) -> str: ...
+
+    def _apply_own_shape_rule(self, args: Sequence[Any]) -> None: ...
+
+    def _input_names(self, count: int) -> Sequence[str] | None: ...
+
+    def _forward_symbols(self, *args: Any) -> Any: ...
+
+
 class Compiled:
     """A block for one signature. `run` takes and returns flat lists of arrays."""
 
@@ -31,7 +43,7 @@ class Compiled:
 
     def __init__(self, traced: Traced, signature: Signature, name: str) -> None:
         weights = [parameter.data() for parameter in traced.parameters]
-        self.run = Program(traced.graph, traced.draws, len(weights), name=name).with_weights(weights)
+        self.run = Program(NDArray, traced.graph, traced.draws, len(weights), name=name).with_weights(weights)
         self.traced, self.pattern, self.signature = traced, traced.pattern, signature
         self.weight_bytes = sum(weight._data.nbytes for weight in weights)
         self.called = next(calls)
@@ -51,7 +63,7 @@ class Cache:
         """A copy of a block compiles again, as native code cannot be copied."""
         return Cache, ()
 
-    def find(self, block: HybridBlock, key: Any, arguments: Sequence[Any]) -> Compiled:
+    def find(self, block: Hybridized, key: Any, arguments: Sequence[Any]) -> Compiled:
         with clock.lock:
             self._refresh()
             if key not in self.programs:
@@ -73,7 +85,7 @@ class Cache:
                     )
             return self.programs[key]
 
-    def recording(self, block: HybridBlock, signature: Signature) -> Recording:
+    def recording(self, block: Hybridized, signature: Signature) -> Recording:
         for recording in self._recordings:
             if recording.fits(signature):
                 return recording

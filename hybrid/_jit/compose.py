@@ -1,29 +1,26 @@
 """Calling an operator on symbols."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from hybrid import attribute
-from hybrid import name as names
-from hybrid._frontend import calls
+from hybrid._array import calls
+from hybrid._base import attribute, names
+from hybrid._base.errors import MXNetError
+from hybrid._graph import annotations, spelling
+from hybrid._graph.nodes import Node
+from hybrid._graph.origin import locate
+from hybrid._graph.symbol_base import SymbolBase
+from hybrid._jit import in_place, tracing
 from hybrid._ops import Attrs, Operator
-from hybrid.base import MXNetError
-from hybrid.context import _resolve
-from hybrid.ndarray.ndarray import NDArray
-from hybrid.symbol import _annotations as annotations
-from hybrid.symbol import _in_place
-from hybrid.symbol import _spelling as spelling
-from hybrid.symbol import _tracing as tracing
-from hybrid.symbol._node import Node
-from hybrid.symbol._origin import locate
-from hybrid.symbol.symbol import Outputs, Symbol
 
 
-def invoke(
-    operator: Operator, inputs: Sequence[Symbol | None], attrs: Attrs, name: str | None = None, hint: str | None = None
-) -> Symbol:
-    """A new node. `hint` is the stem of its automatic name. An input left out becomes a variable, as in MXNet."""
+def new_node(
+    operator: Operator,
+    inputs: Sequence[SymbolBase | None],
+    attrs: Attrs,
+    name: str | None = None,
+    hint: str | None = None,
+) -> Node:
+    """`hint` is the stem of its automatic name. An input left out becomes a variable, as in MXNet."""
     given = dict(attrs)
     notes = attribute._current().get(given.pop("attr", None))
     notes |= {key: given.pop(key) for key in list(given) if annotations.is_annotation(key)}
@@ -44,7 +41,7 @@ def invoke(
     reads_last_shape_only = operator.name.endswith(("_like", "_array"))
     for symbol in aligned[:-1] if reads_last_shape_only else aligned:
         if symbol is not None:
-            _in_place.note_read(symbol)
+            in_place.note_read(symbol)
     entries = [
         spelling.implied_variable(operator, name, arguments[at], notes) if symbol is None else symbol._entry
         for at, symbol in enumerate(aligned)
@@ -54,36 +51,4 @@ def invoke(
     node = Node(operator, name, entries, checked, notes, origin)
     if tracing.current.trace:
         tracing.current.trace.nodes.append(node)
-    return Symbol(node.outputs)
-
-
-def _invoke(operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> Symbol | Outputs:
-    if keywords.pop("out", None) is not None:
-        raise tracing.untraceable("out=", "Use the operator's result")
-    if ctx := keywords.pop("ctx", None):
-        _resolve(ctx)
-    if operator.name in ("Flatten", "expand_dims", "squeeze"):
-        keywords.pop("inplace", None)  # a symbol has no memory to share
-    name, hint = keywords.pop("name", None), keywords.pop("_hint", None)
-    result = invoke(operator, inputs, keywords, name, hint)
-    return Outputs(result) if len(result._heads) > 1 and tracing.current.trace else result
-
-
-class _Frontend(calls.Frontend):
-    def bind(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        if tracing.means_arrays() and any(isinstance(value, NDArray) for value in (*arguments, *keywords.values())):
-            raise tracing.captured_array()
-        return super().bind(operator, arguments, keywords)
-
-    def function(self, operator: Operator, name: str, module: str) -> Callable[..., Any]:
-        """Nodes are named after the spelling that made them: `split0` or `slicechannel0`."""
-        plain = super().function(operator, name, module)
-
-        @functools.wraps(plain)
-        def function(*arguments: Any, **keywords: Any) -> Any:
-            return plain(*arguments, **keywords, _hint=name.lower())
-
-        return function
-
-
-frontend = Symbol._frontend = _Frontend(Symbol, _invoke)
+    return node

@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from hybrid import autograd, ndarray
-from hybrid._engine import rng, tape
-from hybrid._engine.program import Program
-from hybrid._engine.storage import Kept
-from hybrid._files import printable
-from hybrid.base import MXNetError
-from hybrid.context import Context
-from hybrid.ndarray.ndarray import NDArray
-from hybrid.symbol import _annotations, _infer, _node
-from hybrid.symbol._lower import lower_graph
-from hybrid.symbol.symbol import Symbol
+from hybrid._array import autograd, creation, tape
+from hybrid._array.ndarray import NDArray
+from hybrid._array.program import Program
+from hybrid._array.storage import Kept
+from hybrid._base.context import Context
+from hybrid._base.errors import MXNetError, printable
+from hybrid._exec import rng
+from hybrid._graph import infer
+from hybrid._graph.annotations import checked_shape
+from hybrid._graph.lower import lower_graph
+from hybrid._graph.nodes import Entry, Node, depth_first
+from hybrid._graph.symbol_base import SymbolBase
 from hybrid_ir import Shape, TensorType
-
-__all__ = ["Executor"]
 
 Arrays = Sequence[NDArray] | Mapping[str, NDArray]
 Requests = str | Sequence[str] | Mapping[str, str]
@@ -33,7 +32,7 @@ class Executor:
     """Made by `Symbol.bind` and `simple_bind`. It reads its arrays afresh on each `forward`, and refills `outputs`."""
 
     def __init__(
-        self, symbol: Symbol, args: Arrays, args_grad: Arrays | None, grad_req: Requests, aux_states: Arrays | None
+        self, symbol: SymbolBase, args: Arrays, args_grad: Arrays | None, grad_req: Requests, aux_states: Arrays | None
     ) -> None:
         self._symbol = symbol
         names, states = symbol.list_arguments(), symbol.list_auxiliary_states()
@@ -52,16 +51,16 @@ class Executor:
         self._recorded: list[NDArray] | None = None
         # For a forward pass that was not recorded: what it read, and the random state before it.
         self._unrecorded: tuple[Kept, tuple[int, int]] | None = None
-        self.outputs = [ndarray.zeros(shape, dtype=dtype) for shape, dtype in self._build(False)]
+        self.outputs = [creation.zeros(shape, dtype=dtype) for shape, dtype in self._build(False)]
 
     @property
     def output_dict(self) -> Named:
         return dict(zip(self._symbol.list_outputs(), self.outputs, strict=True))
 
     def _build(self, training: bool) -> list[TensorType]:
-        groups: dict[str, list[_node.Node]] = {name: [] for name in self._views}
+        groups: dict[str, list[Node]] = {name: [] for name in self._views}
         weights = set()
-        for node in _node.depth_first(self._symbol._heads):
+        for node in depth_first(self._symbol._heads):
             if node.op is None:
                 groups[node.name].append(node)
                 continue
@@ -72,7 +71,7 @@ class Executor:
         inputs = [(groups[name], TensorType(x.shape, np.dtype(x.dtype))) for name, x in zip(order, arrays, strict=True)]
         graph, draws = lower_graph(self._symbol._heads, inputs, training)
         count = len(order) - len(weights)
-        program = Program(graph, draws, len(weights), name="an executor")
+        program = Program(NDArray, graph, draws, len(weights), name="an executor")
         if not training:
             self._predictor, self._inputs = program, arrays
         run = program.with_weights(arrays[count:])
@@ -110,7 +109,7 @@ class Executor:
     def _predict_again(self) -> list[NDArray]:
         """Record the last forward pass, with the same arguments and the same random numbers."""
         kept, state = self._unrecorded or (tape.keep(self._inputs), rng.get_state())
-        inputs = tape.restore(kept, [array._port for array in self._inputs], self._inputs[0].context)
+        inputs = tape.restore(NDArray, kept, [array._port for array in self._inputs], self._inputs[0].context)
         with autograd.record(train_mode=False), rng.Stream(*state):
             return self._predictor(inputs)
 
@@ -129,7 +128,7 @@ class Executor:
         Unless `partial_shaping`, other arguments may not change shape. `allow_up_sizing` is only a hint.
         """
         dtypes = {name: array.dtype for name, array in self._views.items()}
-        fresh = _allocate(self._symbol, None, kwargs, dtypes, self._requests)
+        fresh = allocate(self._symbol, None, kwargs, dtypes, self._requests)
         present: list[Mapping[str, NDArray | None]] = [self.arg_dict, self.grad_dict, self.aux_dict]
         for new, old in zip(fresh, present, strict=True):
             for name, array in new.items():
@@ -179,21 +178,21 @@ def _copy_into(pairs: Sequence[tuple[Named, Mapping[str, Any]]], allow_extra: bo
             target[:] = source
 
 
-def _allocate(
-    symbol: Symbol, ctx: Context | None, shapes: Mapping[str, Shape], dtypes: Mapping[str, Any], grad_req: Requests
+def allocate(
+    symbol: SymbolBase, ctx: Context | None, shapes: Mapping[str, Shape], dtypes: Mapping[str, Any], grad_req: Requests
 ) -> tuple[Named, Named, Named]:
     """Zeros for the arguments, for the gradients that are asked for, and for the auxiliary states."""
-    solver = _infer.infer(
+    solver = infer.infer(
         symbol._heads,
-        {node: _annotations.checked_shape(x, node.name) for node, x in symbol._match((), shapes, ()).items()},
+        {node: checked_shape(x, node.name) for node, x in symbol._match((), shapes, ()).items()},
         {node: np.dtype(dtype) for node, dtype in symbol._match((), dtypes, ()).items()},
     )
     solver.close()
 
-    def zeros(node: _node.Node) -> Any:
-        if (found := solver.type_of(_node.Entry(node))) is None:
+    def zeros(node: Node) -> Any:
+        if (found := solver.type_of(Entry(node))) is None:
             raise MXNetError(f"cannot infer the shape of {node.name} from {dict(shapes)}; give it too")
-        return ndarray.zeros(found.shape, ctx, found.dtype)
+        return creation.zeros(found.shape, ctx, found.dtype)
 
     arguments, states = symbol._variables()
     requests = _requests(grad_req, symbol.list_arguments())

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hybrid.ndarray.ndarray import NDArray
-from hybrid.symbol import _tracing as tracing
-from hybrid.symbol._origin import Origin
-
-if TYPE_CHECKING:
-    from hybrid.symbol.symbol import Symbol
+from hybrid._array.ndarray import NDArray
+from hybrid._graph.origin import Origin
+from hybrid._graph.symbol_base import SymbolBase
+from hybrid._jit import tracing
 
 
-def note_write(target: Symbol, result: Symbol) -> None:
+def note_write(target: SymbolBase, result: SymbolBase) -> None:
     """Mark the symbols that would now hold other values if they were arrays."""
     trace = tracing.current.trace
     # A trace without hooks only looks for the shapes of parameters.
@@ -30,7 +27,7 @@ def note_write(target: Symbol, result: Symbol) -> None:
             _warn(f"leaves the parameter {symbol._entry.node.name} as it is")
 
 
-def note_read(symbol: Symbol) -> None:
+def note_read(symbol: SymbolBase) -> None:
     if symbol._outdated:
         _warn("does not reach other names or views of the array, so one that is read here has its old value")
 
@@ -39,7 +36,7 @@ def _warn(consequence: str) -> None:
     warnings.warn(f"when hybridized, a write in place (+=) {consequence}. Write x = x + y{Origin()}", stacklevel=1)
 
 
-def _aliases(trace: tracing.Trace, target: Symbol) -> list[Symbol]:
+def _aliases(trace: tracing.Trace, target: SymbolBase) -> list[SymbolBase]:
     """The other symbols whose arrays would overlap that of `target`, found by taking the same views of a blank one."""
     root = target
     while id(root) in trace.views:

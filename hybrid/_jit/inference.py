@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid.ndarray import NDArray, array
+from hybrid._array.creation import array
+from hybrid._array.ndarray import NDArray
+from hybrid._jit.recording import trace_function
 from hybrid_ir import Array, Graph, Tensor
 
 
@@ -25,8 +27,6 @@ class Inference(NamedTuple):
 
 def trace_block(net: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Inference, list[Array]]:
     """`net(*inputs)` outside training, and the arrays among `inputs`, which may be nested and may be NumPy's."""
-    from hybrid.gluon._trace import trace_function
-
     arguments, arrays = as_arguments(inputs)
     traced = trace_function(net, arguments, False)
     weights = [parameter.data()._data for parameter in traced.parameters]

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid.context import Context
-from hybrid.ndarray.ndarray import NDArray
-from hybrid.symbol import _tracing
-from hybrid.symbol.symbol import Symbol
+from hybrid._array.ndarray import NDArray
+from hybrid._base.context import Context
+from hybrid._jit import tracing
+from hybrid._jit.symbol import Symbol
 
 
 class Fixed(NamedTuple):
@@ -36,7 +36,7 @@ def flatten(value: Any, leaves: list[Any]) -> Pattern:
         return Fixed(value, repr(value)) if is_plain else parts
     if value is None or isinstance(value, bool | int | float | str | np.generic | np.dtype | type | Context):
         return Fixed(value, repr(value))
-    raise _tracing.untraceable(
+    raise tracing.untraceable(
         f"an argument or a result of type {type(value).__name__}",
         "Use NDArrays, None, numbers, strings, and lists or tuples of them",
     )

@@ -4,19 +4,18 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from hybrid._engine import modes
+from hybrid._array.ndarray import NDArray
+from hybrid._base import modes
+from hybrid._graph.nodes import Entry, Node, as_created
+from hybrid._graph.spelling import output_name
+from hybrid._jit.recording import Recording
 from hybrid._ops import OPERATORS
-from hybrid.gluon._block import Hook
-from hybrid.gluon._trace import Recording
-from hybrid.ndarray.ndarray import NDArray
-from hybrid.symbol._node import Entry, Node, as_created
-from hybrid.symbol._spelling import output_name
 
 Run = Callable[[Sequence[NDArray]], list[NDArray]]
 
 
 class OpHook(NamedTuple):
-    callback: Hook
+    callback: Callable[..., object]
     with_inputs: bool
 
     def _watched(self, recording: Recording) -> Iterator[tuple[str, str, Entry]]:

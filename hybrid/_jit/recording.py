@@ -7,25 +7,23 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import hybrid_ir as ir
-from hybrid._engine import modes
-from hybrid.base import MXNetError
-from hybrid.gluon import _nesting
-from hybrid.gluon._block import Block
-from hybrid.gluon._parameter import Parameter
-from hybrid.gluon._revision import Snapshot, clock
-from hybrid.ndarray.ndarray import NDArray
-from hybrid.symbol import _in_place, _tracing
-from hybrid.symbol._infer import Solver
-from hybrid.symbol._lower import lower_graph
-from hybrid.symbol._node import Entry, Node, variables
-from hybrid.symbol._spelling import output_name
-from hybrid.symbol.symbol import Symbol
+from hybrid._array.ndarray import NDArray
+from hybrid._base import modes
+from hybrid._base.errors import MXNetError
+from hybrid._graph.infer import Solver
+from hybrid._graph.lower import lower_graph
+from hybrid._graph.nodes import Entry, Node, variables
+from hybrid._graph.spelling import output_name
+from hybrid._jit import in_place, nesting, tracing
+from hybrid._jit.owners import BlockBase, Weight
+from hybrid._jit.revision import Snapshot, clock
+from hybrid._jit.symbol import Symbol
 
 
 class Signature(NamedTuple):
     """All that a trace may depend on."""
 
-    pattern: _nesting.Pattern
+    pattern: nesting.Pattern
     types: tuple[ir.TensorType, ...]
     training: bool
     recording: bool
@@ -33,7 +31,7 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, arguments: Sequence[Any]) -> Signature:
         arrays: list[NDArray] = []
-        pattern = _nesting.flatten(arguments, arrays)
+        pattern = nesting.flatten(arguments, arrays)
         return cls(pattern, tuple(map(_type, arrays)), modes.current.training, modes.current.recording)
 
     def seen_by(self, asked: set[str]) -> tuple[Any, ...]:
@@ -47,7 +45,7 @@ def _type(array: NDArray) -> ir.TensorType:
     return ir.TensorType(array._data.shape, array._data.dtype)
 
 
-def _parameters(nodes: Iterable[Node]) -> dict[Node, Parameter]:
+def _parameters(nodes: Iterable[Node]) -> dict[Node, Weight]:
     return {node: parameter for node in nodes if node.owner and (parameter := node.owner())}
 
 
@@ -59,7 +57,7 @@ class Recording:
         names = names or (["data"] if count == 1 else [f"data{number}" for number in range(count)])
         self.signature = signature
         self.inputs = [Node(None, name) for name in names]
-        self._trace = _tracing.Trace(dict(zip(self.inputs, signature.types, strict=True)), hooks)
+        self._trace = tracing.Trace(dict(zip(self.inputs, signature.types, strict=True)), hooks)
         self.asked = self._trace.asked
         self.heads: list[Entry] = []
 
@@ -68,15 +66,15 @@ class Recording:
         outputs: list[Any] = []
         with modes.Scope(self.signature.recording, self.signature.training), self._trace:
             try:
-                result = function(*_nesting.unflatten(self.signature.pattern, symbols))
+                result = function(*nesting.unflatten(self.signature.pattern, symbols))
             except (TypeError, AttributeError) as error:
-                _tracing.explain(error)
+                tracing.explain(error)
                 raise
-            self.pattern = _nesting.flatten(result, outputs)
+            self.pattern = nesting.flatten(result, outputs)
             if not all(isinstance(output, Symbol) for output in outputs):
-                raise _tracing.captured_array()
+                raise tracing.captured_array()
             for output in outputs:
-                _in_place.note_read(output)
+                in_place.note_read(output)
         self.heads = [output._entry for output in outputs]
         used = dict.fromkeys(variables(self.heads))
         self.parameters = _parameters(node for node in (*self._trace.nodes, *used) if node in used)
@@ -86,7 +84,7 @@ class Recording:
                 "a parameter; pass every input of each operator, and make weights with self.params.get"
             )
         owner = getattr(function, "__self__", function)
-        blocks = [*self._trace.blocks.values(), *(owner._descendants() if isinstance(owner, Block) else ())]
+        blocks = [*self._trace.blocks.values(), *(owner._descendants() if isinstance(owner, BlockBase) else ())]
         self._trace.blocks.clear()
         self.blocks = Snapshot([revision for block in blocks for revision in block._revisions()])
         return self
@@ -99,7 +97,7 @@ class Recording:
         types = dict(zip(self.inputs, signature.types, strict=True))
         return types | {node: _type(parameter.data()) for node, parameter in self.parameters.items()}
 
-    def infer_shapes(self, signature: Signature) -> list[Parameter]:
+    def infer_shapes(self, signature: Signature) -> list[Weight]:
         """Complete the shapes of the parameters met so far, even in a trace that failed. Returns those parameters."""
         met = _parameters([*self._trace.nodes, *variables(self.heads)])
         unknown = {node: parameter for node, parameter in met.items() if not parameter._has_shape}
@@ -135,16 +133,16 @@ class Traced:
 
     graph: ir.Graph
     draws: int
-    parameters: list[Parameter]
+    parameters: list[Weight]
     input_names: list[str]
     output_names: list[str]
-    pattern: _nesting.Pattern
+    pattern: nesting.Pattern
     snapshots: Sequence[Snapshot]
     _checked_at: int = -1
 
     def unflatten(self, outputs: Iterable[Any]) -> Any:
         """The graph's outputs, nested as the function returned them."""
-        return _nesting.unflatten(self.pattern, iter(outputs))
+        return nesting.unflatten(self.pattern, iter(outputs))
 
     def is_current(self) -> bool:
         """False once a child, a dtype or a parameter's array has been replaced."""
@@ -160,5 +158,5 @@ def trace_function(function: Callable[..., Any], examples: Sequence[Any], traini
     signature = Signature.of([examples] if isinstance(examples, NDArray) else examples)
     signature = signature._replace(training=training, recording=training)
     with clock.lock:
-        names = function._input_names(len(signature.types)) if hasattr(function, "_input_names") else None
+        names = function._input_names(len(signature.types)) if isinstance(function, BlockBase) else None
         return Recording(signature, names).run(function).lower(signature)

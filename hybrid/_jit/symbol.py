@@ -1,105 +1,54 @@
-"""The type of symbolic graphs."""
+"""Symbol: a graph that can stand for an array while a block is traced, and be bound to arrays."""
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from hybrid import attribute
-from hybrid._engine import eager
-from hybrid._files import PathLike, atomic_write, printable
-from hybrid._frontend.operand import BINARY, Binary, Operand
+from hybrid._array import calls, eager
+from hybrid._array.ndarray import NDArray, _require_dense
+from hybrid._array.operand import BINARY, Binary, Operand
+from hybrid._base import attribute
+from hybrid._base.context import Context, _resolve, current_context
+from hybrid._formats.files import PathLike
+from hybrid._graph import read
+from hybrid._graph.annotations import for_variable, is_annotation, spelled
+from hybrid._graph.nodes import Node, flatten, unflatten
+from hybrid._graph.spelling import output_name
+from hybrid._graph.symbol_base import SymbolBase, listed
+from hybrid._jit import compose, in_place, tracing
+from hybrid._jit.executor import Arrays, Executor, Requests, allocate
+from hybrid._ops import Operator
 from hybrid._ops.getitem import encode_key
-from hybrid.base import MXNetError
-from hybrid.context import Context, _resolve, current_context
-from hybrid.ndarray.ndarray import NDArray, _require_dense
-from hybrid.symbol import _annotations, _in_place, _infer, _node, _read, _write
-from hybrid.symbol import _tracing as tracing
-from hybrid.symbol._node import Entry, Node
-from hybrid.symbol._spelling import output_name
 from hybrid_ir import Shape
-
-if TYPE_CHECKING:
-    from hybrid.executor import Arrays, Executor, Requests
-
-__all__ = ["Group", "Symbol", "Variable", "load", "load_json", "var"]
-
-# Of the arguments, of the outputs and of the auxiliary states.
-Inferred = tuple[list[Any], list[Any], list[Any]] | tuple[None, None, None]
 
 
 def _augmented(name: str) -> Callable[[Symbol, Any], Symbol]:
     def method(self: Symbol, other: Any) -> Symbol:
         result: Symbol = self._binary(BINARY[name], other, False)
-        _in_place.note_write(self, result)
+        in_place.note_write(self, result)
         return result
 
     return method
 
 
-class Symbol(Operand):
+class Symbol(SymbolBase):
     """One or more outputs of a graph of operators. Inside `hybrid_forward` it stands for an array."""
 
-    __slots__ = ("_heads", "_outdated")
-
-    def __init__(self, heads: Iterable[Entry]) -> None:
-        self._heads = tuple(heads)
-        self._outdated = False  # by a write in place that would have changed it eagerly
-
-    @property
-    def _entry(self) -> Entry:
-        if len(self._heads) != 1:
-            raise MXNetError(f"{self} has {len(self._heads)} outputs where one array is needed; pick one with [i]")
-        return self._heads[0]
-
-    @property
-    def _last(self) -> Node | None:
-        nodes = {head.node for head in self._heads}
-        return nodes.pop() if len(nodes) == 1 else None
-
-    @property
-    def name(self) -> str | None:
-        """None for a group."""
-        return self._last.name if self._last else None
-
-    def __repr__(self) -> str:
-        label = self.name or f"group [{_listed(head.node.name for head in self._heads)}]"
-        return f"<Symbol {printable(label)}>"
-
-    def __hash__(self) -> int:
-        return id(self) // 16
-
-    def __getstate__(self) -> _node.Flat:
-        return _node.flatten(self._heads)
-
-    def __setstate__(self, state: _node.Flat) -> None:
-        Symbol.__init__(self, _node.unflatten(state))
+    __slots__ = ()
 
     def __copy__(self) -> Any:
         """A graph of its own or, as for an array, a copy through which no gradient flows."""
         is_traced = tracing.current.trace and self._is_array
-        return self.detach().copy() if is_traced else Symbol(_node.unflatten(_node.flatten(self._heads)))
+        return self.detach().copy() if is_traced else Symbol(unflatten(flatten(self._heads)))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self.__copy__()
-
-    def __call__(self, *args: Symbol, name: str | None = None, **kwargs: Symbol) -> Symbol:
-        """A copy in which symbols take the place of variables, given in the order of `list_inputs` or by name."""
-        given = self._match(args, kwargs, _node.variables(self._heads))
-        if not all(isinstance(value, Symbol) for value in given.values()):
-            raise TypeError("a symbol is composed with symbols; to run it on arrays, use eval or gluon.SymbolBlock")
-
-        def replace(node: Node, inputs: list[Entry]) -> Sequence[Entry]:
-            return [given[node]._entry] if node in given else node.copy(inputs).outputs if node.op else node.outputs
-
-        result = Symbol(_node.rebuild(self._heads, replace))
-        if name and self._last and self._last.op:
-            result._heads[0].node.name = name
-        return result
 
     # As an array, while a block is traced.
 
@@ -164,7 +113,7 @@ class Symbol(Operand):
         if isinstance(key, str):
             found = [head for head in self._heads if output_name(head) == key]
             if len(found) != 1:
-                raise ValueError(f"{len(found)} outputs are named {key!r}; there are {_listed(self.list_outputs())}")
+                raise ValueError(f"{len(found)} outputs are named {key!r}; there are {listed(self.list_outputs())}")
             return Symbol(found)
         if isinstance(key, int | np.integer | slice) and not self._is_array:
             return Symbol(self._heads[key] if isinstance(key, slice) else [self._heads[key]])
@@ -273,119 +222,7 @@ class Symbol(Operand):
 
     attach_grad = backward
 
-    # As a graph.
-
-    def _variables(self) -> tuple[list[Node], list[Node]]:
-        """The arguments and the auxiliary states."""
-        nodes = _node.depth_first(self._heads)
-        state = _node.auxiliary(nodes)
-        return [n for n in nodes if n.op is None and n not in state], [n for n in nodes if n in state]
-
-    def list_arguments(self) -> list[str]:
-        """The names of the variables, data and parameters alike, other than auxiliary states."""
-        return [node.name for node in self._variables()[0]]
-
-    def list_auxiliary_states(self) -> list[str]:
-        """The names of the variables that operators update, such as BatchNorm's statistics."""
-        return [node.name for node in self._variables()[1]]
-
-    def list_inputs(self) -> list[str]:
-        """The names of all variables."""
-        return [node.name for node in _node.variables(self._heads)]
-
-    def list_outputs(self) -> list[str]:
-        return list(map(output_name, self._heads))
-
-    def get_internals(self) -> Symbol:
-        """A group of every value in the graph, to be picked from by name: `symbol.get_internals()["fc_output"]`."""
-        return Symbol(entry for node in _node.depth_first(self._heads) for entry in node.outputs)
-
-    def get_children(self) -> Symbol | None:
-        """A group of the inputs of the last operator, or None for a variable."""
-        inputs = [entry for node in dict.fromkeys(head.node for head in self._heads) for entry in node.inputs]
-        return Symbol(inputs) if inputs else None
-
-    def attr(self, key: str) -> str | None:
-        """An attribute or an annotation of the last node, as text."""
-        texts = self.list_attr()
-        return texts.get(key, texts.get(f"__{key}__"))
-
-    def list_attr(self) -> dict[str, str]:
-        """The attributes and annotations of the last node."""
-        return _attributes(self._last) if self._last else {}
-
-    def attr_dict(self) -> dict[str, dict[str, str]]:
-        """The attributes and annotations of each node that has any, by its name."""
-        return {node.name: texts for node in _node.depth_first(self._heads) if (texts := _attributes(node))}
-
-    def _set_attr(self, **kwargs: str) -> None:
-        self._entry.node.annotations.update(_annotations.spelled(kwargs))
-
-    def debug_str(self) -> str:
-        """The graph, a node a line."""
-        return "\n".join(
-            f"{node.name} = {node.op.name if node.op else 'var'}({_listed(map(output_name, node.inputs))})"
-            + "".join(f" {key}={value}" for key, value in _attributes(node).items())
-            for node in _node.depth_first(self._heads)
-        )
-
-    def _match(self, args: Sequence[Any], kwargs: Mapping[str, Any], order: Sequence[Node]) -> dict[Node, Any]:
-        """Values for variables, given by position in `order` or by name."""
-        if len(args) > len(order) or (args and kwargs):
-            raise ValueError(f"give values for {_listed(node.name for node in order)} by position or by name")
-        nodes = _node.variables(self._heads)
-        if unknown := kwargs.keys() - {node.name for node in nodes}:
-            raise MXNetError(f"there is no variable {min(unknown)!r}; there are {_listed(self.list_inputs())}")
-        given = {**dict(zip(order, args, strict=False)), **{node: kwargs.get(node.name) for node in nodes if kwargs}}
-        return {node: value for node, value in given.items() if value is not None}
-
-    def _report(self, found: Mapping[Entry, Any], unknown: Any, complete: Any, what: str) -> Inferred:
-        """What was `found`, in MXNet's three lists. Unless `complete` is None, every entry must be in it."""
-        arguments, states = ([Entry(node) for node in nodes] for nodes in self._variables())
-        if complete is not None and not all(entry in complete for entry in (*arguments, *self._heads, *states)):
-            missing = _listed(entry.node.name for entry in arguments if entry not in complete)
-            warnings.warn(f"cannot infer the {what} of {missing or 'the outputs'}; give more of them", stacklevel=3)
-            return None, None, None
-        first, second, third = ([found.get(x, unknown) for x in part] for part in (arguments, self._heads, states))
-        return first, second, third
-
-    def _solve(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _infer.Solver:
-        given = self._match(args, kwargs, self._variables()[0])
-        return _infer.infer(self._heads, {node: _annotations.checked_shape(x, node.name) for node, x in given.items()})
-
-    def _dtypes(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Entry, Any]:
-        given = {node: np.dtype(dtype) for node, dtype in self._match(args, kwargs, self._variables()[0]).items()}
-        return {entry: dtype.type for entry, dtype in _infer.infer_dtypes(self._heads, given).items()}
-
-    def infer_shape(self, *args: Shape | None, **kwargs: Shape | None) -> Inferred:
-        """The shapes of the arguments, outputs and auxiliary states, from those of some arguments.
-
-        An extent of 0 is unknown. If any shape stays unknown, it warns and returns three Nones.
-        """
-        solver = self._solve(args, kwargs)
-        return self._report(solver.shapes, (), solver.complete, "shapes")
-
-    def infer_shape_partial(self, *args: Shape | None, **kwargs: Shape | None) -> Inferred:
-        """As `infer_shape`, with `()` for an unknown shape and 0 for an unknown extent."""
-        return self._report(self._solve(args, kwargs).shapes, (), None, "shapes")
-
-    def infer_type(self, *args: Any, **kwargs: Any) -> Inferred:
-        """As `infer_shape`, for dtypes."""
-        found = self._dtypes(args, kwargs)
-        return self._report(found, None, found, "dtypes")
-
-    def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
-        """As `infer_type`, with None for an unknown dtype."""
-        return self._report(self._dtypes(args, kwargs), None, None, "dtypes")
-
-    def tojson(self, remove_amp_cast: bool = True) -> str:
-        """The text of a `-symbol.json` that MXNet 1.9.1 reads."""
-        return _write.write(self._heads, {}, remove_amp_cast)
-
-    def save(self, fname: PathLike, remove_amp_cast: bool = True) -> None:
-        """Write `tojson()`. A save that fails leaves the previous file as it was."""
-        with atomic_write(fname) as file:
-            file.write(self.tojson(remove_amp_cast).encode())
+    # As a program.
 
     def bind(
         self,
@@ -398,8 +235,6 @@ class Symbol(Operand):
         shared_exec: Executor | None = None,
     ) -> Executor:
         """An executor on these arrays, each set a list in the graph's order or a dict. `shared_exec` is only a hint."""
-        from hybrid.executor import Executor
-
         for context in (ctx, *(group2ctx or {}).values()):
             _resolve(context)
         return Executor(self, args, args_grad, grad_req, aux_states)
@@ -421,11 +256,9 @@ class Symbol(Operand):
         The arguments in `shared_arg_names`, their gradients and the auxiliary states are those of `shared_exec`.
         `shared_buffer` is only a hint.
         """
-        from hybrid.executor import _allocate
-
         for stype in (stype_dict or {}).values():
             _require_dense(stype)
-        args, grads, states = _allocate(self, ctx, kwargs, type_dict or {}, grad_req)
+        args, grads, states = allocate(self, ctx, kwargs, type_dict or {}, grad_req)
         if shared_exec:
             for own, theirs in (args, shared_exec.arg_dict), (grads, shared_exec.grad_dict):
                 own.update({name: x for name in shared_arg_names or () if (x := theirs.get(name)) is not None})
@@ -449,16 +282,6 @@ class Outputs(list[Symbol]):
         return getattr(Group(self), name)
 
 
-def _listed(names: Iterable[str]) -> str:
-    return printable(", ".join(names))
-
-
-def _attributes(node: Node) -> dict[str, str]:
-    texts = _write.attribute_texts(node)
-    texts.pop(_annotations.BROADCASTS, None)
-    return texts | {key: texts[f"__{key}__"] for key in _annotations.BARE if f"__{key}__" in texts}
-
-
 def var(
     name: str,
     attr: Mapping[str, str] | None = None,
@@ -474,13 +297,11 @@ def var(
     if not isinstance(name, str):
         raise TypeError(f"the name of a variable must be a string, not {name!r}")
     for key in kwargs:
-        if not _annotations.is_annotation(key):
+        if not is_annotation(key):
             raise ValueError(f"var has no argument {key!r}; the name of an annotation looks like __{key}__")
     _require_dense(stype)
-    notes = _annotations.for_variable(name, shape, dtype, lr_mult, wd_mult, init)
-    return Symbol(
-        Node(None, name, annotations=_annotations.spelled(attribute._current().get(attr) | kwargs) | notes).outputs
-    )
+    notes = for_variable(name, shape, dtype, lr_mult, wd_mult, init)
+    return Symbol(Node(None, name, annotations=spelled(attribute._current().get(attr) | kwargs) | notes).outputs)
 
 
 Variable = var
@@ -497,9 +318,41 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:
 
 def load(fname: PathLike) -> Symbol:
     """Read a `-symbol.json` written by any MXNet from 0.8 to 1.9, or by `save` or `export`."""
-    return Symbol(_read.read_file(fname))
+    return Symbol(read.read_file(fname))
 
 
 def load_json(json_str: str) -> Symbol:
     """As `load`, from the text of a file."""
-    return Symbol(_read.read(json_str, "the graph"))
+    return Symbol(read.read(json_str, "the graph"))
+
+
+def _call(operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> Symbol | Outputs:
+    if keywords.pop("out", None) is not None:
+        raise tracing.untraceable("out=", "Use the operator's result")
+    if ctx := keywords.pop("ctx", None):
+        _resolve(ctx)
+    if operator.name in ("Flatten", "expand_dims", "squeeze"):
+        keywords.pop("inplace", None)  # a symbol has no memory to share
+    name, hint = keywords.pop("name", None), keywords.pop("_hint", None)
+    result = Symbol(compose.new_node(operator, inputs, keywords, name, hint).outputs)
+    return Outputs(result) if len(result._heads) > 1 and tracing.current.trace else result
+
+
+class _Frontend(calls.Frontend):
+    def bind(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if tracing.means_arrays() and any(isinstance(value, NDArray) for value in (*arguments, *keywords.values())):
+            raise tracing.captured_array()
+        return super().bind(operator, arguments, keywords)
+
+    def function(self, operator: Operator, name: str, module: str) -> Callable[..., Any]:
+        """Nodes are named after the spelling that made them: `split0` or `slicechannel0`."""
+        plain = super().function(operator, name, module)
+
+        @functools.wraps(plain)
+        def function(*arguments: Any, **keywords: Any) -> Any:
+            return plain(*arguments, **keywords, _hint=name.lower())
+
+        return function
+
+
+frontend = Symbol._frontend = _Frontend(Symbol, _call)

@@ -6,20 +6,25 @@ import threading
 from collections.abc import Callable, Mapping
 from traceback import walk_tb
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from hybrid import ndarray
-from hybrid._engine import modes
-from hybrid.base import MXNetError
-from hybrid.symbol._infer import Solver
-from hybrid.symbol._node import Entry, Node
-from hybrid.symbol._origin import Origin, locate, user_line
+from hybrid._array.creation import empty
+from hybrid._array.namespace import EagerOnlyError
+from hybrid._array.ndarray import NDArray
+from hybrid._base import modes
+from hybrid._base.errors import MXNetError
+from hybrid._graph.infer import Solver
+from hybrid._graph.nodes import Entry, Node
+from hybrid._graph.origin import Origin, locate, user_line
+from hybrid._graph.symbol_base import SymbolBase
 from hybrid_ir import TensorType
 
-if TYPE_CHECKING:
-    from hybrid.symbol.symbol import Symbol
-
 KEEP_FIXED_VALUES = "Keep fixed values in a parameter (self.params.get_constant), or build them from F's operators"
+# The modules that take NDArrays only.
+_ARRAY_CODE = (
+    "hybrid.ndarray.",
+    *(f"hybrid._array.{name}" for name in ("borrowing", "creation", "dlpack", "indexing", "ndarray")),
+)
 
 
 class TracingError(MXNetError, NotImplementedError):
@@ -33,9 +38,9 @@ class UnknownTypeError(MXNetError, AttributeError):
 class View(NamedTuple):
     """A symbol that stands for `take(base)`, which eagerly may share the memory of `base`."""
 
-    symbol: "Symbol"
-    base: "Symbol"
-    take: Callable[[ndarray.NDArray], ndarray.NDArray]
+    symbol: SymbolBase
+    base: SymbolBase
+    take: Callable[[NDArray], NDArray]
 
 
 class Trace:
@@ -117,17 +122,16 @@ def explain(error: TypeError | AttributeError) -> None:
     """Raise a TracingError if `error` came of using a symbol as an NDArray, or of asking `sym` for what `nd` has."""
     message, name = str(error), getattr(error, "name", None)
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
-    wants_array = "NDArray" in message or any(module.startswith("hybrid.ndarray.") for module in modules)
+    wants_array = "NDArray" in message or any(module.startswith(_ARRAY_CODE) for module in modules)
     if wants_array and re.search(r"not <?Symbol\b", message):
         advice = "Call F's operators, and pass arrays as arguments or keep them in parameters"
         raise untraceable("an NDArray or a function of nd with a symbol", advice, error.__traceback__) from None
-    if message.startswith("'Symbol' object has no") and name in dir(ndarray.empty(0)):
+    if message.startswith("'Symbol' object has no") and name in dir(empty(0)):
         what = "reading an array's memory" if name.startswith("_") else f"x.{name}"
         raise untraceable(what, "Compute with F's operators", error.__traceback__) from None
-    for prefix, module in ("", ndarray), (".contrib", ndarray.contrib):
-        if message.startswith(f"module 'hybrid.symbol{prefix}'") and name in module.__all__:
-            advice = "Mask with F.where, which keeps the shape" if name == "boolean_mask" else KEEP_FIXED_VALUES
-            raise untraceable(f"F{prefix}.{name}", advice, error.__traceback__) from None
+    if isinstance(error, EagerOnlyError):
+        advice = "Mask with F.where, which keeps the shape" if name == "boolean_mask" else KEEP_FIXED_VALUES
+        raise untraceable(f"F.{error.path}", advice, error.__traceback__) from None
 
 
 def captured_array() -> TracingError:

@@ -2,26 +2,44 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 import hybrid_ir as ir
+from hybrid._base import modes
+from hybrid._base.errors import MXNetError
 from hybrid._ops.registry import Attrs, Context, operator
 from hybrid._ops.shape_rules import Found, Known
-from hybrid.base import MXNetError
 from hybrid_ir import Array, Tensor
 
-PROPERTIES: dict[str, Callable[..., Any]] = {}
+
+class HostCall(Protocol):
+    """The user's `CustomOp` for one forward call, on NumPy arrays."""
+
+    def forward(self, inputs: Sequence[Array]) -> list[Array]:
+        """From the arguments and the states, the outputs and the new states."""
+
+    def backward(self, values: Sequence[Array]) -> list[Array]:
+        """From the outputs' gradients, the outputs, the arguments and the states, the arguments' gradients."""
+
+
+class Registration(NamedTuple):
+    describe: Callable[..., Any]  # from the node's attributes to a `CustomOpProp`
+    # From that, the types of the arguments and of the outputs, and the training mode.
+    start: Callable[[Any, Sequence[ir.TensorType], Sequence[ir.TensorType], bool], HostCall]
+
+
+REGISTERED: dict[str, Registration] = {}
 # Forward calls of one node that can await their backward call.
 MAX_WAITING = 1024
 
 
 def _describe(attrs: Attrs) -> Any:
     """The user's `CustomOpProp`."""
-    if attrs["op_type"] not in PROPERTIES:
+    if attrs["op_type"] not in REGISTERED:
         raise MXNetError(f"no custom operator is registered as {attrs['op_type']!r}; see operator.register")
-    return PROPERTIES[attrs["op_type"]](**{name: value for name, value in attrs.items() if name != "op_type"})
+    return REGISTERED[attrs["op_type"]].describe(**{key: value for key, value in attrs.items() if key != "op_type"})
 
 
 def _input_names(attrs: Attrs) -> Sequence[str]:
@@ -54,36 +72,28 @@ def _second_derivative(grads: ir.Gradients, results: Sequence[Tensor], operands:
 class _Host:
     """Runs one node. Each call has its own `CustomOp`, which backward finds by a ticket, as it may have kept values."""
 
-    def __init__(self, described: Any, inputs: Sequence[ir.TensorType], training: bool) -> None:
-        self.described, self.training = described, training
+    def __init__(self, attrs: Attrs, inputs: Sequence[ir.TensorType], training: bool) -> None:
+        self.described = described = _describe(attrs)
+        self.start, self.training = REGISTERED[attrs["op_type"]].start, training
         self.arguments = inputs[: len(described.list_arguments())]
-        self.shapes, self.dtypes = [list(x.shape) for x in self.arguments], [x.dtype.type for x in self.arguments]
-        wanted, shapes = described.infer_shape([list(shape) for shape in self.shapes])[:2]
-        if list(map(list, wanted)) != self.shapes:
+        given = [list(x.shape) for x in self.arguments]
+        wanted, shapes = described.infer_shape([list(shape) for shape in given])[:2]
+        if list(map(list, wanted)) != given:
             raise ir.ShapeError(f"its infer_shape wants inputs of the shapes {wanted}")
         dtypes = _result_dtypes(described, [x.dtype for x in inputs])
         self.outputs = [ir.TensorType(tuple(map(int, x)), t) for x, t in zip(shapes, dtypes, strict=True)]
         self._tickets = itertools.count()
-        self._waiting: dict[int, Any] = {}
-        self._latest: dict[int, Any] = {}
+        self._waiting: dict[int, HostCall] = {}
+        self._latest: dict[int, HostCall] = {}
 
     def forward(self, *values: Array) -> list[Array]:
-        from hybrid import autograd, cpu, nd
-
-        count, ticket = len(self.arguments), next(self._tickets)
-        instance = self.described.create_operator(cpu(), self.shapes, self.dtypes)
-        if self.training or autograd.is_recording():
+        ticket, instance = next(self._tickets), self.start(self.described, self.arguments, self.outputs, self.training)
+        if self.training or modes.current.recording:
             self._waiting[ticket] = instance
             self._waiting.pop(ticket - MAX_WAITING, None)
-        with autograd.pause(self.training):
-            given = [nd.array(value, dtype=value.dtype) for value in values]
-            outputs = [nd.zeros(shape, dtype=dtype) for shape, dtype in self.outputs]
-            instance.forward(self.training, ["write"] * len(outputs), given[:count], outputs, given[count:])
-        return [np.array(ticket, "int64"), *(array.asnumpy() for array in (*outputs, *given[count:]))]
+        return [np.array(ticket, "int64"), *instance.forward(values)]
 
     def backward(self, ticket: Array, *values: Array) -> list[Array]:
-        from hybrid import autograd, nd
-
         number = int(ticket)
         if number in self._waiting:
             self._latest = {number: self._waiting.pop(number)}
@@ -92,12 +102,7 @@ class _Host:
                 f"a custom operator's backward came too late: it can follow the last {MAX_WAITING} forward calls,"
                 " and be repeated only for the latest of them"
             )
-        with autograd.pause(self.training):
-            given = iter([nd.array(value, dtype=value.dtype) for value in values])
-            seeds, outputs, inputs = ([next(given) for _ in x] for x in (self.outputs, self.outputs, self.arguments))
-            grads = [array.zeros_like() for array in inputs]
-            instance.backward(["write"] * len(grads), seeds, inputs, outputs, grads, list(given))
-        return [grad.asnumpy() for grad in grads]
+        return instance.backward(values)
 
     def gradient(self, grads: ir.Gradients, results: Sequence[Tensor], operands: Sequence[Tensor]) -> ir.Gradients:
         count, edge = len(self.arguments), 1 + len(self.outputs)
@@ -116,7 +121,7 @@ class _Host:
 )
 def custom(*inputs: Tensor, op_type: str, context: Context, **arguments: str) -> Sequence[Tensor]:
     """Run the operator that `operator.register(op_type)` named. Other keywords reach its constructor as strings."""
-    host = _Host(_describe({"op_type": op_type, **arguments}), [x.type for x in inputs], context.training)
+    host = _Host({"op_type": op_type, **arguments}, [x.type for x in inputs], context.training)
     count = len(host.arguments)
     types = (ir.TensorType((), np.dtype("int64")), *host.outputs, *(state.type for state in inputs[count:]))
     _, *results = ir.Callback(host.forward, types, host.gradient).apply(*map(context.current, inputs))

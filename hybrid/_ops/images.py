@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid import _colours, _pixels
+from hybrid._images import colours as _colours
+from hybrid._images import pixels as _pixels
 from hybrid._ops import formulas
 from hybrid._ops.attributes import Count, Floats, Ints, Range
 from hybrid._ops.registry import Context, operator

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import hybrid_ir as ir
+from hybrid._base.errors import MXNetError
 from hybrid._ops import attributes
-from hybrid.base import MXNetError
 from hybrid_ir import Shape, Tensor
 
 Attrs = Mapping[str, Any]

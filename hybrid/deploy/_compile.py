@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hybrid._files import PathLike
-from hybrid._inference import Inference, trace_block
+from hybrid._formats.files import PathLike
+from hybrid._jit.inference import Inference, trace_block
 from hybrid.base import MXNetError
 
 MAX_SIGNATURES = 1024

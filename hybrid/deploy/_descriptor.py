@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from hybrid_runtime import MODEL_FORMAT
 
-from hybrid._inference import Inference
+from hybrid._jit.inference import Inference
 from hybrid_codegen.plan import Frozen, encode_text
 from hybrid_ir import Array, Tensor
 

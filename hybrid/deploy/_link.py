@@ -13,7 +13,7 @@ from pathlib import Path
 
 import hybrid_runtime
 
-from hybrid._files import PathLike, atomic_write
+from hybrid._formats.files import PathLike, atomic_write
 from hybrid.base import MXNetError
 from hybrid.deploy._descriptor import Contents
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import hybrid_runtime
 import numpy as np
 
-from hybrid._engine import rng
-from hybrid._files import PathLike, printable
-from hybrid._params import _MissingFile
+from hybrid._base.errors import printable
+from hybrid._exec import rng
+from hybrid._formats.files import PathLike
+from hybrid._formats.params import _MissingFile
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array, DType, Shape, TensorType

@@ -10,17 +10,19 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from hybrid import name as names
 from hybrid import ndarray
-from hybrid._files import PathLike
+from hybrid._base import names
+from hybrid._formats.files import PathLike
+from hybrid._graph.origin import Origin, locate
+from hybrid._jit import tracing
+from hybrid._jit.owners import BlockBase
+from hybrid._jit.revision import Revision
 from hybrid.base import MXNetError
 from hybrid.gluon import _loading, _structure
 from hybrid.gluon._parameter import Contexts, Parameter
-from hybrid.gluon._revision import Revision
+from hybrid.gluon._summary import summarize
 from hybrid.gluon.parameter import ParameterDict
 from hybrid.ndarray.ndarray import NDArray
-from hybrid.symbol import _tracing
-from hybrid.symbol._origin import Origin, locate
 
 Hook = Callable[..., Any]
 _hook_numbers = itertools.count()
@@ -95,11 +97,15 @@ class HookHandle:
         self.detach()
 
 
-class Block:
+class Block(BlockBase):
     """A layer or a model. Assign its children as attributes, and define `forward`.
 
     `prefix` starts the names of its parameters. `params` are another block's, to be shared by name.
     """
+
+    # For `summary`: whether it has a row of its own, and whether it can run without being compiled.
+    _is_layer = True
+    _runs_as_python = True
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         parent = _scopes.blocks[-1] if _scopes.blocks else None
@@ -186,7 +192,6 @@ class Block:
         return _NameScope(self)
 
     def _descendants(self) -> Iterator[Block]:
-        """This block and those below it, each once."""
         seen: set[int] = set()
         waiting = [self]
         while waiting:
@@ -355,13 +360,11 @@ class Block:
 
     def summary(self, *inputs: Any) -> None:
         """Run `inputs` through the block, and print each layer's output shape and number of parameters."""
-        from hybrid.gluon._summary import summarize
-
         print(summarize(self, inputs))
 
     def __call__(self, *args: Any) -> Any:
         try:
-            if self._forward_pre_hooks or self._forward_hooks or _tracing.current.trace:
+            if self._forward_pre_hooks or self._forward_hooks or tracing.current.trace:
                 return self._call_watched(args)
             return self.forward(*args)
         except MXNetError as error:
@@ -369,7 +372,7 @@ class Block:
             raise
 
     def _call_watched(self, args: tuple[Any, ...]) -> Any:
-        if trace := _tracing.current.trace:
+        if trace := tracing.current.trace:
             trace.blocks[id(self)] = self
             if not trace.hooks:
                 return self.forward(*args)

@@ -7,7 +7,8 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 from tqdm import tqdm
 
-from hybrid._files import atomic_write, identify, printable
+from hybrid._base.errors import printable
+from hybrid._formats.files import atomic_write, identify
 
 _SILENCE_SECONDS = 60
 _BACKOFF_SECONDS = 0.25

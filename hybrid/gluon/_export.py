@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Mapping
 
 from hybrid import model
+from hybrid._graph import annotations, write
+from hybrid._jit.recording import Recording, Signature
 from hybrid.base import MXNetError
-from hybrid.gluon._trace import Recording, Signature
 from hybrid.ndarray.ndarray import NDArray
-from hybrid.symbol import _annotations, _write
 from hybrid.symbol.symbol import Symbol
 
 
@@ -21,10 +21,10 @@ def export(recording: Recording, signature: Signature, stem: str, epoch: int, re
             raise MXNetError(f"cannot export: two different inputs or parameters are named {name}; give them prefixes")
     if "shape" in recording.asked:
         for node in recording.inputs:
-            node.annotations |= dict.fromkeys(("__shape__", _annotations.FIXED_SHAPE), str(types[node].shape))
+            node.annotations |= dict.fromkeys(("__shape__", annotations.FIXED_SHAPE), str(types[node].shape))
         shapes = " and ".join(f"{node.name} of shape {types[node].shape}" for node in recording.inputs)
         warnings.warn(f"the exported graph is only for {shapes}, because hybrid_forward read shapes", stacklevel=3)
-    text = _write.write(recording.heads, types, remove_amp_cast)
+    text = write.write(recording.heads, types, remove_amp_cast)
     arrays = {node.name: parameter.data() for node, parameter in recording.parameters.items()}
     return write_pair(Symbol(recording.heads), text, arrays, stem, epoch)
 

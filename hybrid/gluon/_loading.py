@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from hybrid import ndarray
-from hybrid._files import PathLike, printable
+from hybrid._base.errors import printable
+from hybrid._formats.files import PathLike
 from hybrid.gluon._parameter import Contexts, MismatchError, Parameter, one_context
 from hybrid.ndarray.ndarray import NDArray
 

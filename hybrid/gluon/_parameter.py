@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from hybrid import autograd, initializer, ndarray
-from hybrid._files import printable
+from hybrid._array.ndarray import _require_dense
+from hybrid._base.context import _resolve
+from hybrid._base.errors import printable
+from hybrid._graph import annotations
+from hybrid._graph.nodes import Node
+from hybrid._jit import tracing
+from hybrid._jit.revision import Revision, clock
 from hybrid.base import MXNetError
-from hybrid.context import Context, _resolve
-from hybrid.gluon._revision import Revision, clock
-from hybrid.ndarray.ndarray import NDArray, _require_dense
-from hybrid.symbol import _annotations, _tracing
-from hybrid.symbol._node import Node
+from hybrid.context import Context
+from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol.symbol import Symbol
 from hybrid_ir import Shape
 
@@ -70,7 +73,7 @@ class Parameter:
         if grad_stype not in ("default", "row_sparse"):  # a dense gradient holds the same numbers
             raise MXNetError(f"grad_stype must be 'default' or 'row_sparse', not {grad_stype!r}")
         self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
-        self._shape = None if shape is None else _annotations.checked_shape(shape, name)
+        self._shape = None if shape is None else annotations.checked_shape(shape, name)
         self._dtype = dtype
         self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
         self._stype, self._grad_stype = stype, grad_stype
@@ -122,7 +125,7 @@ class Parameter:
 
     @shape.setter
     def shape(self, shape: Sequence[int]) -> None:
-        self._shape = self._fitted(_annotations.checked_shape(shape, self.name))
+        self._shape = self._fitted(annotations.checked_shape(shape, self.name))
 
     def _fitted(self, shape: Shape) -> Shape:
         if (merged := merged_shape(self._shape, shape)) is None:
@@ -187,7 +190,7 @@ class Parameter:
                 self._grad = None
             else:
                 array.attach_grad(self._grad_req)
-                self._grad = [array._port[0].grad]  # type: ignore[list-item]
+                self._grad = [array._port[0].grad]
 
     def _check_loadable(self, data: NDArray, cast_dtype: bool) -> None:
         self._fitted(data.shape)
@@ -218,8 +221,8 @@ class Parameter:
         """Copy an array of the parameter's shape into it."""
         if isinstance(data, Symbol):
             advice = "Return the new value, and call set_data after the block"
-            raise _tracing.untraceable(f"writing to the parameter {self._label}", advice)
-        if (trace := _tracing.current.trace) and trace.hooks:
+            raise tracing.untraceable(f"writing to the parameter {self._label}", advice)
+        if (trace := tracing.current.trace) and trace.hooks:
             warnings.warn(
                 f"set_data on {self._label} runs only while the hybridized block is traced, not at each call",
                 stacklevel=2,
@@ -281,7 +284,7 @@ class Parameter:
 
     def cast(self, dtype: Any) -> None:
         """Convert the array to `dtype`. Its gradient starts again from zero."""
-        _annotations.dtype_code(dtype)
+        annotations.dtype_code(dtype)
         if self._data and self._data[0].dtype != np.dtype(dtype):
             self._adopt(self._data[0].detach().astype(dtype), notify=False)
         self._dtype = dtype
@@ -289,8 +292,8 @@ class Parameter:
     def var(self) -> Symbol:
         """The variable that stands for this parameter in graphs."""
         node = self._describe()
-        if _tracing.current.trace:
-            _tracing.current.trace.nodes.append(node)
+        if tracing.current.trace:
+            tracing.current.trace.nodes.append(node)
         return Symbol(node.outputs)
 
     def _describe(self) -> Node:
@@ -300,13 +303,11 @@ class Parameter:
             self._variable.owner = weakref.ref(self)
         node = self._variable
         node.name = self.name
-        node.annotations = _annotations.for_variable(
-            self.name, self.shape, self.dtype, self.lr_mult, self.wd_mult, None
-        )
+        node.annotations = annotations.for_variable(self.name, self.shape, self.dtype, self.lr_mult, self.wd_mult, None)
         # An initializer that holds arrays or other objects has no short spelling, and loading needs none.
         with contextlib.suppress(AttributeError, TypeError):
             if not isinstance(getattr(self.init, "value", 0), NDArray | np.ndarray):
-                node.annotations |= _annotations.for_variable(self.name, None, None, None, None, self.init)
+                node.annotations |= annotations.for_variable(self.name, None, None, None, None, self.init)
         return node
 
 

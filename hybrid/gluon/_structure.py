@@ -7,22 +7,20 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hybrid._files import PathLike, atomic_write, parse_json
+from hybrid._formats.files import PathLike, atomic_write, parse_json
 from hybrid.base import MXNetError
 from hybrid.gluon import _loading
 from hybrid.gluon._parameter import MismatchError, Parameter
-
-if TYPE_CHECKING:
-    from hybrid.gluon._block import Block
+from hybrid.gluon._tree import Tree
 
 
-def _key(block: Block, numbers: Iterator[int]) -> str:
+def _key(block: Tree, numbers: Iterator[int]) -> str:
     return f"{type(block).__name__.lower()}{next(numbers)}"
 
 
-def _describe(block: Block, numbers: Iterator[int]) -> dict[str, Any]:
+def _describe(block: Tree, numbers: Iterator[int]) -> dict[str, Any]:
     key = _key(block, numbers)
     # MXNet takes "hybridized" to mean that a graph follows. Ours is traced from the code, so another key says it.
     entry = {"orig_name": block.name, "hybridized": False, "active": getattr(block, "_active", False)}
@@ -32,7 +30,7 @@ def _describe(block: Block, numbers: Iterator[int]) -> dict[str, Any]:
     return {key: entry}
 
 
-def save(block: Block, prefix: PathLike) -> None:
+def save(block: Tree, prefix: PathLike) -> None:
     # The tree is put in place last, so a failure while writing either file leaves the old pair whole.
     with atomic_write(f"{os.fspath(prefix)}-model.json") as file:
         file.write(json.dumps(_describe(block, itertools.count())).encode())
@@ -46,9 +44,9 @@ class _Matcher:
     def __init__(self) -> None:
         self._numbers = itertools.count()
         self.parameters: dict[str, Parameter] = {}
-        self.active: list[Block] = []
+        self.active: list[Tree] = []
 
-    def entry(self, block: Block, parent: Any) -> dict[str, Any]:
+    def entry(self, block: Tree, parent: Any) -> dict[str, Any]:
         key = _key(block, self._numbers)
         entry: Any = parent.get(key) if isinstance(parent, dict) else None
         match entry:
@@ -56,7 +54,7 @@ class _Matcher:
                 return dict(entry)
         raise ValueError(f"it has no {key} for {block._label}; build the model in the order of the one that was saved")
 
-    def walk(self, block: Block, entry: dict[str, Any], path: str) -> None:
+    def walk(self, block: Tree, entry: dict[str, Any], path: str) -> None:
         self.parameters |= {path + name: parameter for name, parameter in block._reg_params.items()}
         if entry.get("active") or entry.get("hybridized"):
             self.active.append(block)
@@ -67,7 +65,7 @@ class _Matcher:
             self.walk(child, inner, f"{path}{saved_keys.get(inner['orig_name'], key)}.")
 
 
-def load(block: Block, prefix: PathLike) -> None:
+def load(block: Tree, prefix: PathLike) -> None:
     tree_path, arrays_path = (f"{os.fspath(prefix)}-model.{kind}" for kind in ("json", "params"))
     matcher = _Matcher()
     try:

@@ -4,29 +4,28 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from hybrid.gluon import nn
-from hybrid.gluon._block import Block
 from hybrid.gluon._parameter import Parameter
+from hybrid.gluon._tree import Tree
 from hybrid.ndarray.ndarray import NDArray
 
 _WIDTH = 80
 
 
-def summarize(root: Block, inputs: Sequence[Any]) -> str:
+def summarize(root: Tree, inputs: Sequence[Any]) -> str:
     """Hybridized blocks run as Python for this one call, so that every layer shows."""
     rows = [("Input", _shapes(inputs), 0)]
     used: list[Parameter] = []
 
-    def add_row(block: Block, arguments: Any, output: Any) -> None:
+    def add_row(block: Tree, arguments: Any, output: Any) -> None:
         own = [parameter for parameter in block.params.values() if parameter._data]
         used.extend(own)
         rows.append((f"{type(block).__name__}-{len(rows)}", _shapes(output), _count(own)))
 
     with contextlib.ExitStack() as stack:
         for block in root._descendants():
-            if not isinstance(block, nn.Sequential | nn.HybridSequential):
+            if block._is_layer:
                 stack.enter_context(block.register_forward_hook(add_row))
-            if getattr(block, "_active", False) and not isinstance(block, nn.SymbolBlock):
+            if getattr(block, "_active", False) and block._runs_as_python:
                 vars(block)["_active"] = False
                 stack.callback(setattr, block, "_active", True)
         root(*inputs)

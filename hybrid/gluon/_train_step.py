@@ -11,12 +11,12 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid import autograd
-from hybrid._engine import modes
-from hybrid._engine.program import Program
+from hybrid._array.program import Program
+from hybrid._base import modes
+from hybrid._jit import nesting
+from hybrid._jit.cache import MAX_PROGRAMS, WARN_AFTER
+from hybrid._jit.recording import Traced, trace_function
 from hybrid._ops import Context
-from hybrid.gluon import _nesting
-from hybrid.gluon._cache import MAX_PROGRAMS, WARN_AFTER
-from hybrid.gluon._trace import Traced, trace_function
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn import Sequential
 from hybrid.gluon.trainer import Trainer, _stale_gradient
@@ -32,7 +32,7 @@ def _spread(value: Any) -> Sequence[Any]:
 
 def _leaves(value: Any) -> list[Any]:
     leaves: list[Any] = []
-    _nesting.flatten(value, leaves)
+    nesting.flatten(value, leaves)
     return leaves
 
 
@@ -74,10 +74,10 @@ class _Plan:
         # The program counts its runs here. After Ctrl-C nothing else tells whether it had updated the weights.
         self.steps = wrap(np.zeros(1, "int64"))
         self._layout: Layout | None = None
-        self._programs: dict[Layout | None, Program] = {}
-        self._program: Program | None = None
+        self._programs: dict[Layout | None, Program[NDArray]] = {}
+        self._program: Program[NDArray] | None = None
 
-    def program(self, layout: Layout | None) -> Program:
+    def program(self, layout: Layout | None) -> Program[NDArray]:
         """With a layout, it updates the weights. Without, it writes their gradients, which are its last inputs."""
         if layout is not self._layout or self._program is None:
             if layout not in self._programs:
@@ -85,7 +85,7 @@ class _Plan:
             self._layout, self._program = layout, self._programs[layout]
         return self._program
 
-    def _build(self, layout: Layout | None) -> Program:
+    def _build(self, layout: Layout | None) -> Program[NDArray]:
         graph, context = self.traced.graph, Context(training=True)
         inputs = list(graph.inputs)
         if self.traced.draws:
@@ -113,7 +113,7 @@ class _Plan:
                 inputs.append(stored := ir.placeholder(*weight.type))
                 grad = grad.astype(weight.dtype)
                 context.updates[stored] = stored + grad if parameter.grad_req == "add" else grad
-        return Program(context.graph(inputs, outputs), context.draws, name="TrainStep")
+        return Program(NDArray, context.graph(inputs, outputs), context.draws, name="TrainStep")
 
 
 class TrainStep:
@@ -169,7 +169,7 @@ class TrainStep:
                 return self(data, label, batch_size=batch_size)
         arguments = _spread(data), _spread(label)
         arrays: list[NDArray] = []
-        pattern = _nesting.flatten(arguments, arrays)
+        pattern = nesting.flatten(arguments, arrays)
         if not arrays:
             raise TypeError("TrainStep needs at least one NDArray as data")
         batch_size = len(arrays[0]._data) if batch_size is None else batch_size

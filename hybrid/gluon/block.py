@@ -9,22 +9,25 @@ from typing import Any
 import numpy as np
 
 from hybrid import ndarray, symbol
-from hybrid._engine import modes
-from hybrid._files import PathLike, printable
+from hybrid._base import modes
+from hybrid._base.errors import printable
+from hybrid._formats.files import PathLike
+from hybrid._graph import infer
+from hybrid._graph.annotations import FIXED_SHAPE, check_fixed_shape, declared_dtype, declared_shape
+from hybrid._graph.nodes import Entry, Node, depth_first, rebuild
+from hybrid._graph.origin import Origin
+from hybrid._jit import nesting, tracing
+from hybrid._jit.cache import Cache, calls
+from hybrid._jit.op_hook import OpHook
+from hybrid._jit.recording import Recording, Signature
+from hybrid._jit.revision import clock
 from hybrid.base import MXNetError
-from hybrid.gluon import _export, _nesting
+from hybrid.gluon import _export
 from hybrid.gluon._block import Block, Hook
 from hybrid.gluon._block import indent as _indent
-from hybrid.gluon._cache import Cache, calls
-from hybrid.gluon._op_hook import OpHook
 from hybrid.gluon._parameter import Contexts, DeferredInitializationError
-from hybrid.gluon._revision import clock
-from hybrid.gluon._trace import Recording, Signature
 from hybrid.gluon.parameter import ParameterDict
 from hybrid.ndarray.ndarray import NDArray
-from hybrid.symbol import _annotations, _infer, _node, _tracing
-from hybrid.symbol._node import Entry, Node
-from hybrid.symbol._origin import Origin
 from hybrid.symbol.symbol import Symbol
 
 __all__ = ["Block", "HybridBlock", "SymbolBlock"]
@@ -100,7 +103,7 @@ class HybridBlock(Block):
             recording = Recording(signature, hooks=False)
             try:
                 recording.run(self._forward_symbols)
-            except _tracing.TracingError:
+            except tracing.TracingError:
                 # Code that can only run eagerly still gets its parameters, if it used them before it stopped.
                 recording.infer_shapes(signature)
                 if not all(parameter._has_shape for parameter in self._reg_params.values()):
@@ -119,7 +122,7 @@ class HybridBlock(Block):
         with clock.lock:
             recording = Recording(signature, hooks=False).run(self._forward_symbols)
         given = {node: dtype for node, (_, dtype) in zip(recording.inputs, signature.types, strict=True)}
-        found = _infer.infer_dtypes(recording.heads, given, declared=False)
+        found = infer.infer_dtypes(recording.heads, given, declared=False)
         for node, parameter in recording.parameters.items():
             parameter.cast(found.get(Entry(node), np.dtype(parameter.dtype)).type)
 
@@ -139,12 +142,12 @@ class HybridBlock(Block):
     def forward(self, *args: Any) -> Any:
         """Runs `hybrid_forward`: on arrays, as a compiled program, or on symbols."""
         if not (len(args) == 1 and type(args[0]) is NDArray):
-            if _nesting.holds_symbols(args):
+            if nesting.holds_symbols(args):
                 return self._forward_symbols(*args)
             if not self._active:
                 return self._forward_arrays(args)
             arrays: Any = []
-            pattern = _nesting.flatten(args, arrays)
+            pattern = nesting.flatten(args, arrays)
             key: Any = pattern, *[(x._data.shape, x._data.dtype) for x in arrays], _modes.training, _modes.recording
         elif self._active:
             arrays, data = args, args[0]._data
@@ -156,7 +159,7 @@ class HybridBlock(Block):
             program = cache.find(self, key, args)
         program.called = next(calls)
         outputs = program.run(arrays)
-        return outputs[0] if program.pattern is None else _nesting.unflatten(program.pattern, iter(outputs))
+        return outputs[0] if program.pattern is None else nesting.unflatten(program.pattern, iter(outputs))
 
     def _forward_arrays(self, args: Sequence[Any]) -> Any:
         try:
@@ -176,7 +179,7 @@ class HybridBlock(Block):
                 parameter._finish_deferred_init()
 
     def _forward_symbols(self, *args: Any) -> Any:
-        state = _tracing.current
+        state = tracing.current
         outer, state.block = state.block, self._label
         try:
             return self._build_graph(args)
@@ -187,10 +190,6 @@ class HybridBlock(Block):
         weights = {key: parameter.var() for key, parameter in self._reg_params.items()}
         with self.name_scope():
             return self.hybrid_forward(symbol, *args, **weights)
-
-    def _input_names(self, count: int) -> Sequence[str] | None:
-        """The names of the graph's inputs, if they are not the automatic ones."""
-        return None
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         """What the block computes, written with the operators of `F`."""
@@ -203,6 +202,8 @@ class SymbolBlock(HybridBlock):
     Every other variable becomes a parameter of its name, or is taken from `params`.
     """
 
+    _runs_as_python = False
+
     def __init__(
         self, outputs: Symbol | Sequence[Symbol], inputs: Symbol | Sequence[Symbol], params: ParameterDict | None = None
     ) -> None:
@@ -211,8 +212,8 @@ class SymbolBlock(HybridBlock):
         results: list[Symbol] = []
         variables: list[Symbol] = []
         single = isinstance(outputs, list | tuple) and len(outputs) == 1
-        self._pattern = _nesting.flatten(outputs[0] if single else outputs, results)
-        _nesting.flatten(inputs, variables)
+        self._pattern = nesting.flatten(outputs[0] if single else outputs, results)
+        nesting.flatten(inputs, variables)
         self._graph = symbol.Group(results)
         if not all(isinstance(variable, Symbol) and variable._entry.node.op is None for variable in variables):
             raise TypeError("the inputs of a SymbolBlock must be variables, made by sym.var")
@@ -222,14 +223,14 @@ class SymbolBlock(HybridBlock):
         if not known & set(self._inputs) and known and self._inputs:
             names = printable(", ".join(node.name for node in arguments[:5]))
             raise MXNetError(f"the graph has no input {self._inputs[0]!r}; its variables start with {names}")
-        declared = {variable.name: _annotations.declared_dtype(variable._entry.node) for variable in variables}
+        declared = {variable.name: declared_dtype(variable._entry.node) for variable in variables}
         given = {node: found for node in arguments if (found := declared.get(node.name)) is not None}
-        dtypes = _infer.infer_dtypes(self._graph._heads, given)
+        dtypes = infer.infer_dtypes(self._graph._heads, given)
         for nodes, request in (arguments, "write"), (states, "null"):
             for node in nodes:
                 if node.name not in self._inputs and self.params._get_impl(node.name) is None:
-                    dtype = dtypes.get(Entry(node), _infer.FLOAT32).type
-                    shape = _annotations.declared_shape(node)
+                    dtype = dtypes.get(Entry(node), infer.FLOAT32).type
+                    shape = declared_shape(node)
                     self.params.get(node.name, grad_req=request, shape=shape, dtype=dtype, allow_deferred_init=True)
         common = os.path.commonprefix(list(self.params))  # noqa: RUF071 (names, not paths)
         self._reg_params = {name.removeprefix(common): parameter for name, parameter in self.params.items()}
@@ -260,7 +261,7 @@ class SymbolBlock(HybridBlock):
     def cast(self, dtype: Any) -> None:
         """Convert the parameters. Under float16, BatchNorm's stay float32, as those of `nn.BatchNorm` do."""
         self._clear_cached_op()
-        nodes = _node.depth_first(self._graph._heads) if np.dtype(dtype) == np.float16 else []
+        nodes = depth_first(self._graph._heads) if np.dtype(dtype) == np.float16 else []
         wide = {entry.node.name for node in nodes if node.op and node.op.auxiliary for entry in node.inputs[1:]}
         for name, parameter in self.params.items():
             parameter.cast("float32" if name in wide else dtype)
@@ -282,21 +283,21 @@ class SymbolBlock(HybridBlock):
 
     def _build_graph(self, args: Sequence[Any]) -> Any:
         leaves: list[Any] = []
-        _nesting.flatten(args, leaves)
+        nesting.flatten(args, leaves)
         if not all(isinstance(leaf, Symbol) for leaf in leaves):
-            raise _tracing.captured_array()
+            raise tracing.captured_array()
         given = {name: parameter.var() for name, parameter in self.params.items()}
         given.update(zip(self._input_names(len(leaves)), leaves, strict=True))
-        trace, origin = _tracing.current.trace, Origin(self._label)
+        trace, origin = tracing.current.trace, Origin(self._label)
 
         def replace(node: Node, inputs: list[Entry]) -> Sequence[Entry]:
             if node.op is None:
-                if trace and _annotations.FIXED_SHAPE in node.annotations:
-                    _annotations.check_fixed_shape(node, given[node.name].shape)
+                if trace and FIXED_SHAPE in node.annotations:
+                    check_fixed_shape(node, given[node.name].shape)
                 return given[node.name]._heads
             copy = node.copy(inputs)
             copy.origin = origin
             return copy.outputs
 
-        heads = _node.rebuild(self._graph._heads, replace)
-        return _nesting.unflatten(self._pattern, (Symbol([head]) for head in heads))
+        heads = rebuild(self._graph._heads, replace)
+        return nesting.unflatten(self._pattern, (Symbol([head]) for head in heads))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hybrid import initializer, ndarray
-from hybrid._files import PathLike
+from hybrid._formats.files import PathLike
 from hybrid.context import Context
 from hybrid.gluon import _loading
 from hybrid.gluon._parameter import Constant, Contexts, DeferredInitializationError, MismatchError, Parameter

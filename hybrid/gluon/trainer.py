@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
-from hybrid import _archive
-from hybrid._files import PathLike
+from hybrid._array import trees
+from hybrid._formats.files import PathLike
 from hybrid.gluon import _mpi
 from hybrid.gluon.parameter import Parameter, ParameterDict
 from hybrid.ndarray.ndarray import NDArray
@@ -124,11 +124,11 @@ class Trainer:
 
     def save_states(self, fname: PathLike) -> None:
         """Write the optimizer's state, settings and schedule. `hybrid.checkpoint` saves the weights with them."""
-        _archive.write(fname, {"trainer": self._snapshot()})
+        trees.write(fname, {"trainer": self._snapshot()})
 
     def load_states(self, fname: PathLike) -> None:
         """Restore what `save_states` wrote, into a trainer with the same kind of optimizer."""
-        self._plan_restore(_archive.read(fname).get("trainer"), fname)()
+        self._plan_restore(trees.read(fname).get("trainer"), fname)()
 
     def _rescale(self, batch_size: float) -> None:
         self._optimizer.rescale_grad = self._scale / float(batch_size)
@@ -163,7 +163,7 @@ class Trainer:
                 case _:
                     raise ValueError("it holds no trainer")
         except ValueError as error:
-            raise _archive.refusal(path, error) from None
+            raise trees.refusal(path, error) from None
 
         def renumbered(table: Mapping[Index, Any]) -> dict[Index, Any]:
             return {indices[index]: value for index, value in table.items() if index in indices}

@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from hybrid import ndarray as nd
-from hybrid._files import PathLike, printable
-from hybrid._sampling import at_least, one_of, share
+from hybrid._base.errors import printable
+from hybrid._base.sampling import at_least, one_of, share
+from hybrid._formats.files import PathLike
 from hybrid.context import Context
 from hybrid.ndarray.ndarray import NDArray
 

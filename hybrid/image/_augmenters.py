@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hybrid import _colours
-from hybrid._engine import rng
+from hybrid._array.cropping import _view
+from hybrid._exec import rng
+from hybrid._images import colours
 from hybrid.image import image
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array
@@ -107,7 +108,7 @@ class RandomSizedCropAug(Augmenter):
 
 
 def _floats(src: NDArray) -> Array:
-    pixels = image._view(src)
+    pixels = _view(src)
     return pixels if pixels.dtype.kind == "f" else pixels.astype(np.float32)
 
 
@@ -124,7 +125,7 @@ class BrightnessJitterAug(_Jitter):
         super().__init__(brightness=brightness)
 
     def __call__(self, src: NDArray) -> NDArray:
-        return self._jitter(src, _colours.brightness, 1)
+        return self._jitter(src, colours.brightness, 1)
 
 
 class ContrastJitterAug(_Jitter):
@@ -134,7 +135,7 @@ class ContrastJitterAug(_Jitter):
         super().__init__(contrast=contrast)
 
     def __call__(self, src: NDArray) -> NDArray:
-        return self._jitter(src, _colours.contrast, 1)
+        return self._jitter(src, colours.contrast, 1)
 
 
 class SaturationJitterAug(_Jitter):
@@ -144,7 +145,7 @@ class SaturationJitterAug(_Jitter):
         super().__init__(saturation=saturation)
 
     def __call__(self, src: NDArray) -> NDArray:
-        return self._jitter(src, _colours.saturation, 1)
+        return self._jitter(src, colours.saturation, 1)
 
 
 class HueJitterAug(_Jitter):
@@ -154,7 +155,7 @@ class HueJitterAug(_Jitter):
         super().__init__(hue=hue)
 
     def __call__(self, src: NDArray) -> NDArray:
-        return self._jitter(src, _colours.hue, 0)
+        return self._jitter(src, colours.hue, 0)
 
 
 class ColorJitterAug(RandomOrderAug):
@@ -215,7 +216,7 @@ class HorizontalFlipAug(Sometimes, Augmenter):
     """Mirror an image with probability `p`."""
 
     def __call__(self, src: NDArray) -> NDArray:
-        return wrap(image._view(src)[:, ::-1].copy()) if self._now() else src
+        return wrap(_view(src)[:, ::-1].copy()) if self._now() else src
 
 
 class CastAug(Augmenter):
@@ -269,12 +270,12 @@ def colour_steps(
     pca_noise: float,
     gray: float,
 ) -> list[Augmenter]:
-    mean, std = _colours.MEAN if mean is True else mean, _colours.STD if std is True else std
+    mean, std = colours.MEAN if mean is True else mean, colours.STD if std is True else std
     steps = [
         (True, CastAug()),
         (brightness or contrast or saturation, ColorJitterAug(brightness, contrast, saturation)),
         (hue, HueJitterAug(hue)),
-        (pca_noise > 0, LightingAug(pca_noise, _colours.EIGENVALUES, _colours.EIGENVECTORS)),
+        (pca_noise > 0, LightingAug(pca_noise, colours.EIGENVALUES, colours.EIGENVECTORS)),
         (gray > 0, RandomGrayAug(gray)),
         (mean is not None or std is not None, ColorNormalizeAug(mean, std)),
     ]

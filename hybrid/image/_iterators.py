@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hybrid import _colours, _pixels
 from hybrid import ndarray as nd
-from hybrid._engine import rng
-from hybrid._files import PathLike
+from hybrid._exec import rng
+from hybrid._formats.files import PathLike
+from hybrid._images import colours
+from hybrid._images.pixels import opencv
 from hybrid.base import MXNetError
 from hybrid.image._augmenters import CreateAugmenter
 from hybrid.image._detection import CreateDetAugmenter
@@ -200,8 +201,8 @@ class ImageDetIter(ImageIter):
         """The rest of the epoch's images, as BGR, with their boxes drawn. `mean` and `std` undo a normalization."""
         if waitKey is not None:
             raise ValueError(f"waitKey cannot open the window {window_name!r}; show the yielded images instead")
-        cv2, random = _pixels.opencv(), rng.generator()
-        mean, std = _colours.MEAN if mean is True else mean, _colours.STD if std is True else std
+        cv2, random = opencv(), rng.generator()
+        mean, std = colours.MEAN if mean is True else mean, colours.STD if std is True else std
         while self._cursor < len(self._order):
             self._cursor += 1
             image, boxes, _ = self._sample(self._order[self._cursor - 1])

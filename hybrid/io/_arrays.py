@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from hybrid import ndarray as nd
-from hybrid._files import PathLike
-from hybrid._idx import read_labelled_images
-from hybrid._sampling import check_shard, share
+from hybrid._base.sampling import check_shard, share
+from hybrid._formats.files import PathLike
+from hybrid._formats.idx import read_labelled_images
 from hybrid.io._base import DataBatch, DataDesc, IndexedIter
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array

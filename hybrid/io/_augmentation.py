@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hybrid import _colours, _pixels
-from hybrid._engine import rng
+from hybrid._array import cropping
+from hybrid._exec import rng
+from hybrid._images import colours, pixels
 from hybrid.base import MXNetError
-from hybrid.image import image as images
 from hybrid.ndarray.ndarray import wrap
 from hybrid_ir import Array
 
@@ -47,7 +47,7 @@ class Augmentation:
     def __call__(self, image: Array, size: tuple[int, int]) -> Array:
         random = rng.generator()
         if self.resize > 0:
-            image = images.resize_short(wrap(image), self.resize, self.inter_method)._data
+            image = cropping.resize_short(wrap(image), self.resize, self.inter_method)._data
         image = self._warp(image, random)
         if self.pad > 0:
             image = np.pad(image, [(self.pad, self.pad)] * 2 + [(0, 0)], constant_values=self.fill_value)
@@ -71,43 +71,41 @@ class Augmentation:
         if (matrix == np.eye(2)).all() and (new == old).all():
             return image
         affine = np.column_stack([matrix, (new - matrix @ old) / 2])
-        interp = images._get_interp_method(self.inter_method, (*old[::-1], *new[::-1]))
+        interp = cropping._get_interp_method(self.inter_method, (*old[::-1], *new[::-1]))
         fill = (self.fill_value,) * 4
-        return np.atleast_3d(_pixels.opencv().warpAffine(image, affine, new.tolist(), flags=interp, borderValue=fill))
+        return np.atleast_3d(pixels.opencv().warpAffine(image, affine, new.tolist(), flags=interp, borderValue=fill))
 
     def _crop(self, image: Array, size: tuple[int, int], random: "np.random.Generator") -> Array:
         source, interp = wrap(image), self.inter_method
         if self.random_resized_crop:
             area = self.min_random_area, self.max_random_area
             if area != (1, 1) or self._aspects() != (1, 1):
-                return images.random_size_crop(source, size, area, self._aspects(), interp)[0]._data
+                return cropping.random_size_crop(source, size, area, self._aspects(), interp)[0]._data
         width, height = size
         if self.max_crop_size != -1 or self.min_crop_size != -1:
             if not 0 < self.min_crop_size <= self.max_crop_size <= min(image.shape[:2]):
                 raise MXNetError(f"min_crop_size and max_crop_size must rise, and fit an image of shape {image.shape}")
             width = height = int(random.integers(self.min_crop_size, self.max_crop_size + 1))
         if source.shape[0] < height:
-            source = images.imresize(source, source.shape[1] * height // source.shape[0], height, interp)
+            source = cropping.imresize(source, source.shape[1] * height // source.shape[0], height, interp)
         if source.shape[1] < width:
-            source = images.imresize(source, width, source.shape[0] * width // source.shape[1], interp)
-        where = images._place(source, width, height, random if self.rand_crop else None)
-        return images.fixed_crop(source, *where, size, interp)._data
+            source = cropping.imresize(source, width, source.shape[0] * width // source.shape[1], interp)
+        where = cropping._place(source, width, height, random if self.rand_crop else None)
+        return cropping.fixed_crop(source, *where, size, interp)._data
 
     def _recolour(self, image: Array, random: "np.random.Generator") -> Array:
         for name in random.permutation(["brightness", "contrast", "saturation"]):
             if amount := getattr(self, name):
-                image = _saturate(getattr(_colours, name)(image, 1 + random.uniform(-amount, amount)))
+                image = _saturate(getattr(colours, name)(image, 1 + random.uniform(-amount, amount)))
         limits = np.array([self.random_h, self.random_l, self.random_s])
         if limits.any():
-            cv2 = _pixels.opencv()
+            cv2 = pixels.opencv()
             # MXNet's shifts favour small values.
             shift = np.trunc(((random.random(3) + 4 * random.random(3)) / 5 * 2 - 1) * limits)
             shifted = np.clip(cv2.cvtColor(image, cv2.COLOR_RGB2HLS) + shift, 0, (180, 255, 255))
             image = cv2.cvtColor(shifted.astype(np.uint8), cv2.COLOR_HLS2RGB)
         if self.pca_noise:
-            image = _saturate(
-                image + _colours.EIGENVECTORS * _colours.EIGENVALUES @ random.normal(0, self.pca_noise, 3)
-            )
+            image = _saturate(image + colours.EIGENVECTORS * colours.EIGENVALUES @ random.normal(0, self.pca_noise, 3))
         return image
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hybrid._engine import rng
-from hybrid._sampling import at_least, one_of
+from hybrid._base.sampling import at_least, one_of
+from hybrid._exec import rng
 from hybrid_ir import Array
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hybrid import ndarray as nd
-from hybrid._files import PathLike, identify
+from hybrid._formats.files import PathLike, identify
 from hybrid._ops import attributes
 from hybrid.base import MXNetError
 from hybrid.io._arrays import NDArrayIter

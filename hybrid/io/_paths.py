@@ -2,7 +2,7 @@
 
 import os
 
-from hybrid._files import PathLike
+from hybrid._formats.files import PathLike
 
 
 def expand(paths: PathLike) -> list[str]:

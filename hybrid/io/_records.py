@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from hybrid import _pixels
 from hybrid import ndarray as nd
-from hybrid._engine import rng
-from hybrid._files import PathLike
-from hybrid._sampling import at_least, one_of
+from hybrid._base.sampling import at_least, one_of
+from hybrid._exec import rng
+from hybrid._formats.files import PathLike
+from hybrid._images import pixels
 from hybrid.io._augmentation import Augmentation
 from hybrid.io._base import DataBatch, DataDesc, IndexedIter
 from hybrid.io._sources import ImageSource, checked_label, image_shape, label_shape
@@ -95,7 +95,7 @@ class ImageRecordIter(IndexedIter):
     def _decode(self, index: int) -> tuple[Array, Array, int]:
         label, content, identity, name = self._source.read(index)
         channels, height, width = self._shape
-        image = _pixels.decode(content, {1: 0, 3: 1, 4: -1}[channels], name, upright=True)
+        image = pixels.decode(content, {1: 0, 3: 1, 4: -1}[channels], name, upright=True)
         one_of((channels,), f"the number of channels of {name}", image.shape[2])
         return self._augment(image, (width, height)), checked_label(label, self._label_width, name), identity
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybrid import recordio
-from hybrid._files import PathLike, split_columns
-from hybrid._sampling import check_shard, share
+from hybrid._base.sampling import check_shard, share
+from hybrid._formats.files import PathLike, split_columns
 from hybrid.base import MXNetError
 from hybrid.io._paths import expand
 from hybrid_ir import Array

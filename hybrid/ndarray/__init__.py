@@ -1,13 +1,7 @@
 """Arrays, and the operators as functions that run at once. Also known as `nd`."""
 
-# isort: off
-from hybrid.ndarray.ndarray import NDArray as NDArray  # first, since the engine and it import each other
-
-# isort: on
-from hybrid._frontend.namespace import populate
-from hybrid.ndarray import _internal as _internal
-from hybrid.ndarray import contrib, image, linalg, op, random
-from hybrid.ndarray._creation import (
+from hybrid._array.borrowing import from_dlpack, from_numpy
+from hybrid._array.creation import (
     arange,
     array,
     concatenate,
@@ -22,7 +16,12 @@ from hybrid.ndarray._creation import (
     waitall,
     zeros,
 )
-from hybrid.ndarray._dlpack import from_dlpack, from_numpy, to_dlpack_for_read, to_dlpack_for_write
+from hybrid._array.dlpack import to_dlpack_for_read, to_dlpack_for_write
+from hybrid._array.namespace import populate
+from hybrid._base.publishing import publish
+from hybrid.ndarray import _internal as _internal
+from hybrid.ndarray import contrib, image, linalg, op, random
+from hybrid.ndarray.ndarray import NDArray
 from hybrid.ndarray.utils import load, load_frombuffer, save
 
 __all__ = [
@@ -53,4 +52,5 @@ __all__ = [
     "waitall",
     "zeros",
 ]
+publish(globals())
 __all__[:], __getattr__, __dir__ = populate(globals(), NDArray._frontend, "", own=__all__)

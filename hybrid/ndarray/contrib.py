@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._engine import modes, tape
-from hybrid._frontend import structures
-from hybrid._frontend.namespace import populate
+from hybrid._array import structures, tape
+from hybrid._array.namespace import populate
+from hybrid._base import modes
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray
 

@@ -1,6 +1,6 @@
 """Random samples. `mx.random.seed` makes them repeat."""
 
-from hybrid._frontend.namespace import populate
+from hybrid._array.namespace import populate
 from hybrid.ndarray.ndarray import NDArray
 
 __all__, __getattr__, __dir__ = populate(globals(), NDArray._frontend, "random")

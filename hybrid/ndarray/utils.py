@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hybrid import _array_files
-from hybrid._files import PathLike, printable
-from hybrid._params import Arrays
+from hybrid._base.errors import printable
+from hybrid._formats import array_files
+from hybrid._formats.files import PathLike
+from hybrid._formats.params import Arrays
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array
@@ -21,12 +22,12 @@ _WIDER = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int
 
 def load(fname: PathLike) -> Any:
     """The arrays of a `.params` or `.safetensors` file on `cpu(0)`: a dict if they were saved with names, or a list."""
-    return _wrap_all(_array_files.read(fname).arrays, printable(os.fsdecode(fname)))
+    return _wrap_all(array_files.read(fname).arrays, printable(os.fsdecode(fname)))
 
 
 def load_frombuffer(buf: bytes) -> Any:
     """As `load`, from the content of a file."""
-    return _wrap_all(_array_files.parse(buf, "the buffer").arrays, "the buffer")
+    return _wrap_all(array_files.parse(buf, "the buffer").arrays, "the buffer")
 
 
 def save(fname: PathLike, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
@@ -35,9 +36,9 @@ def save(fname: PathLike, data: NDArray | Sequence[NDArray] | Mapping[str, NDArr
     A save that fails leaves the previous file as it was.
     """
     if isinstance(data, Mapping):
-        _array_files.write(fname, {name: _unwrap(array) for name, array in data.items()})
+        array_files.write(fname, {name: _unwrap(array) for name, array in data.items()})
     else:
-        _array_files.write(fname, [_unwrap(array) for array in (data if isinstance(data, list | tuple) else [data])])
+        array_files.write(fname, [_unwrap(array) for array in (data if isinstance(data, list | tuple) else [data])])
 
 
 def _wrap_all(arrays: Arrays, source: str) -> list[NDArray] | dict[str, NDArray]:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._engine.program import Program
+from hybrid._array.program import Program
 from hybrid._ops.registry import Context
 from hybrid._ops.update_rules import Rule, Scalars, Values, limit
 from hybrid.base import MXNetError
@@ -126,11 +126,11 @@ class Layout(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(layout: Layout) -> Program:
+def _compile(layout: Layout) -> Program[NDArray]:
     context = Context(training=True)
     weights, grads = ([ir.placeholder(*slot.weight) for slot in layout.slots] for _ in range(2))
     others = layout.trace(context, weights, grads)
-    return Program(context.graph([*grads, *weights, *others], []), context.draws, name="the optimizer")
+    return Program(NDArray, context.graph([*grads, *weights, *others], []), context.draws, name="the optimizer")
 
 
 def _leaves(state: Any) -> list[NDArray]:
@@ -169,7 +169,7 @@ class FusedUpdate:
             self._state_arrays += arrays
         self._fewest_states = min(len(slot.states) - slot.master for slot in self._slots)
         self._grouping: object = None
-        self._program: tuple[Layout, Program] | None = None
+        self._program: tuple[Layout, Program[NDArray]] | None = None
 
     def advance(self) -> Layout:
         """Count one update of each parameter, and `refresh`."""

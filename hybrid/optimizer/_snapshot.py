@@ -4,7 +4,8 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from hybrid import _archive, lr_scheduler
+from hybrid import lr_scheduler
+from hybrid._array import trees
 from hybrid.optimizer._base import Optimizer
 
 # These belong to the running program, not to its progress.
@@ -31,7 +32,7 @@ def snapshot(owner: object) -> dict[str, Any]:
             schedules[name] = snapshot(value)
         elif isinstance(value, list | tuple) and value and all(_is_schedule("", part) for part in value):
             schedules[name] = [snapshot(part) for part in value]  # type: ignore[assignment]
-        elif name not in _LEFT_OUT and _archive.can_save(value):
+        elif name not in _LEFT_OUT and trees.can_save(value):
             values[name] = value
     return {"class": type(owner).__name__, "values": values, "schedules": schedules}
 

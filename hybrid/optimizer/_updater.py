@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from operator import is_
 from typing import Any, cast
 
-from hybrid import _archive
-from hybrid._engine import modes
+from hybrid._array import trees
+from hybrid._base import modes
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.optimizer._base import Index, Optimizer
 from hybrid.optimizer._builtin import BuiltIn, FusedUpdate, is_fusable
@@ -36,20 +36,20 @@ class Updater:
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """The states, and with `dump_optimizer` the optimizer's settings and progress, in the checkpoint format."""
         settings = snapshot(self.optimizer) if dump_optimizer else None
-        return _archive.dumps({"updater": {"states": self.states, "optimizer": settings}})
+        return trees.dumps({"updater": {"states": self.states, "optimizer": settings}})
 
     def set_states(self, states: bytes) -> None:
         """Restore what `get_states` returned."""
-        match _archive.loads(states, "the states"):
+        match trees.loads(states, "the states"):
             case {"updater": {"states": dict(loaded), "optimizer": settings}}:
                 try:
                     if settings is not None:
                         plan_restore(self.optimizer, settings)()
                 except ValueError as error:
-                    raise _archive.refusal("the states", error) from None
+                    raise trees.refusal("the states", error) from None
                 self.states = loaded
             case _:
-                raise _archive.refusal("the states", "they are not from get_states")
+                raise trees.refusal("the states", "they are not from get_states")
 
     def _state(self, index: Index, weight: NDArray) -> Any:
         if index not in self.states:

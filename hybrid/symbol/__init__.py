@@ -1,10 +1,12 @@
 """Graphs, and the operators as functions that build them. Also known as `sym`."""
 
-from hybrid._frontend.namespace import populate
+from hybrid import ndarray as _ndarray
+from hybrid._array.namespace import populate
+from hybrid._base.publishing import publish
+from hybrid._jit.symbol import frontend as _frontend
 from hybrid.ndarray import moveaxis, waitall
 from hybrid.symbol import _internal as _internal
 from hybrid.symbol import contrib, image, linalg, op, random
-from hybrid.symbol._compose import frontend as _frontend
 from hybrid.symbol._like_arrays import arange, concatenate, empty, eye, full, histogram, linspace, ones, zeros
 from hybrid.symbol.symbol import Group, Symbol, Variable, load, load_json, var
 
@@ -32,4 +34,5 @@ __all__ = [
     "waitall",
     "zeros",
 ]
-__all__[:], __getattr__, __dir__ = populate(globals(), _frontend, "", own=__all__)
+publish(globals())
+__all__[:], __getattr__, __dir__ = populate(globals(), _frontend, "", own=__all__, eager=_ndarray.__all__)

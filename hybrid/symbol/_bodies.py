@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from hybrid.symbol._node import Entry, Node, Subgraph, as_created
+from hybrid._graph.nodes import Entry, Node, as_created
+from hybrid._graph.subgraph import Subgraph
 from hybrid.symbol.symbol import Symbol
 
 

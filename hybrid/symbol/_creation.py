@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hybrid.ndarray.ndarray import _require_dense
-from hybrid.symbol._compose import frontend
+from hybrid._array.ndarray import _require_dense
+from hybrid._jit.symbol import frontend
 from hybrid.symbol.symbol import Symbol
 
 ShapeLike = int | Sequence[int]

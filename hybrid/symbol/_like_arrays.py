@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from hybrid import ndarray
+from hybrid._jit import tracing
+from hybrid._jit.symbol import frontend
 from hybrid.context import Context
 from hybrid.symbol import _creation
-from hybrid.symbol import _tracing as tracing
-from hybrid.symbol._compose import frontend
 from hybrid.symbol.symbol import Symbol
 
 

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hybrid import name as names
-from hybrid._frontend import structures
-from hybrid._frontend.namespace import populate
+from hybrid._array import structures
+from hybrid._array.namespace import populate
+from hybrid._base import names
+from hybrid._graph.nodes import Node, variables
+from hybrid._graph.subgraph import Subgraph
+from hybrid._jit.compose import new_node
+from hybrid._jit.symbol import frontend as _frontend
 from hybrid._ops import OPERATORS
+from hybrid.ndarray import contrib as _eager
 from hybrid.symbol._bodies import close_over, formal
-from hybrid.symbol._compose import frontend as _frontend
-from hybrid.symbol._compose import invoke as _invoke
-from hybrid.symbol._node import Node, Subgraph, variables
 from hybrid.symbol.symbol import Symbol
 
 
@@ -50,7 +52,7 @@ class _Inputs:
 
     def invoke(self, operator: str, name: str, **attrs: Any) -> list[Symbol]:
         attrs |= {"subgraphs": tuple(self.bodies), "num_args": len(self.symbols) + len(self.bodies)}
-        return [Symbol([entry]) for entry in _invoke(OPERATORS[operator], self.symbols, attrs, name)._heads]
+        return [Symbol([entry]) for entry in new_node(OPERATORS[operator], self.symbols, attrs, name).outputs]
 
 
 def _formals(stem: str, symbols: Sequence[Symbol], rows: bool = False) -> list[Symbol]:
@@ -142,4 +144,6 @@ def cond(pred: Symbol, then_func: Callable[[], Any], else_func: Callable[[], Any
     return structures.shaped_like(model, found)
 
 
-__all__, __getattr__, __dir__ = populate(globals(), _frontend, "contrib", own=["cond", "foreach", "while_loop"])
+__all__, __getattr__, __dir__ = populate(
+    globals(), _frontend, "contrib", own=["cond", "foreach", "while_loop"], eager=_eager.__all__
+)

@@ -1,6 +1,6 @@
 """The operators of `nd.linalg`, on symbols."""
 
-from hybrid._frontend.namespace import populate
-from hybrid.symbol._compose import frontend as _frontend
+from hybrid._array.namespace import populate
+from hybrid._jit.symbol import frontend as _frontend
 
 __all__, __getattr__, __dir__ = populate(globals(), _frontend, "linalg")

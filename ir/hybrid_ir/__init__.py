@@ -46,7 +46,7 @@ from hybrid_ir.primitives.views import (
 )
 from hybrid_ir.random import derive_key, normal, random_bits, uniform
 from hybrid_ir.simplify import simplify
-from hybrid_ir.tensor import Gradients, Node, Operand, Primitive, Tensor
+from hybrid_ir.tensor import Builders, Gradients, Node, Operand, Primitive, Tensor
 from hybrid_ir.types import (
     DTYPES,
     Array,
@@ -63,6 +63,23 @@ from hybrid_ir.types import (
     with_extent,
 )
 from hybrid_ir.window import Window
+
+Tensor.build = Builders(
+    basic_index=basic_index,
+    elementwise=elementwise,
+    like=like,
+    maximum=maximum,
+    minimum=minimum,
+    not_equal=not_equal,
+    power=power,
+    reduce=reduce,
+    where=where,
+    Broadcast=Broadcast,
+    Cast=Cast,
+    MatMul=MatMul,
+    Reshape=Reshape,
+    Transpose=Transpose,
+)
 
 __all__ = [
     "COMPARISONS",

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-import hybrid_ir as ir
 from hybrid_ir.types import MAX_ELEMENTS, DType, Shape, ShapeError, TensorType, normalize_axes, normalize_axis
 
 _serials = itertools.count()
@@ -73,6 +72,29 @@ class Node:
         self.results = tuple(Tensor(self, result) for result in types)
 
 
+class Builders(NamedTuple):
+    """What Tensor's methods make nodes with. The package's `__init__` hands them over.
+
+    They cannot be imported here: the gradients of primitives are written in Tensor's arithmetic, which is made of
+    primitives.
+    """
+
+    basic_index: Callable[..., Tensor]
+    elementwise: Callable[..., Tensor]
+    like: Callable[..., Tensor]
+    maximum: Callable[..., Tensor]
+    minimum: Callable[..., Tensor]
+    not_equal: Callable[..., Tensor]
+    power: Callable[..., Tensor]
+    reduce: Callable[..., Tensor]
+    where: Callable[..., Tensor]
+    Broadcast: Callable[..., Primitive]
+    Cast: Callable[..., Primitive]
+    MatMul: Callable[..., Primitive]
+    Reshape: Callable[..., Primitive]
+    Transpose: Callable[..., Primitive]
+
+
 class Tensor:
     """A value in a graph. Arithmetic broadcasts as in NumPy, and a Python number takes the tensor's dtype.
 
@@ -81,6 +103,7 @@ class Tensor:
 
     __slots__ = ("node", "type")
     __array_ufunc__ = None
+    build: ClassVar[Builders]
 
     def __init__(self, node: Node, tensor_type: TensorType) -> None:
         self.node = node
@@ -109,88 +132,88 @@ class Tensor:
         raise TypeError("a symbolic tensor has no truth value")
 
     def __add__(self, other: Operand) -> Tensor:
-        return ir.elementwise("add", self, other)
+        return self.build.elementwise("add", self, other)
 
     def __radd__(self, other: Operand) -> Tensor:
-        return ir.elementwise("add", other, self)
+        return self.build.elementwise("add", other, self)
 
     def __sub__(self, other: Operand) -> Tensor:
-        return ir.elementwise("sub", self, other)
+        return self.build.elementwise("sub", self, other)
 
     def __rsub__(self, other: Operand) -> Tensor:
-        return ir.elementwise("sub", other, self)
+        return self.build.elementwise("sub", other, self)
 
     def __mul__(self, other: Operand) -> Tensor:
-        return ir.elementwise("mul", self, other)
+        return self.build.elementwise("mul", self, other)
 
     def __rmul__(self, other: Operand) -> Tensor:
-        return ir.elementwise("mul", other, self)
+        return self.build.elementwise("mul", other, self)
 
     def __truediv__(self, other: Operand) -> Tensor:
         """Integers divide as in C, towards zero, and give 0 for a zero divisor."""
-        return ir.elementwise("div", self, other)
+        return self.build.elementwise("div", self, other)
 
     def __rtruediv__(self, other: Operand) -> Tensor:
-        return ir.elementwise("div", other, self)
+        return self.build.elementwise("div", other, self)
 
     def __mod__(self, other: Operand) -> Tensor:
         """The remainder with the sign of the divisor, as in Python."""
-        divisor = ir.like(other, self)
-        rest = ir.elementwise("rem", self, divisor)
-        return ir.where(ir.not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0)), rest + divisor, rest)
+        divisor = self.build.like(other, self)
+        rest = self.build.elementwise("rem", self, divisor)
+        return self.build.where(self.build.not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0)), rest + divisor, rest)
 
     def __pow__(self, other: Operand) -> Tensor:
-        return ir.power(self, other)
+        return self.build.power(self, other)
 
     def __neg__(self) -> Tensor:
-        return ir.elementwise("neg", self)
+        return self.build.elementwise("neg", self)
 
     def __abs__(self) -> Tensor:
-        return ir.elementwise("abs", self)
+        return self.build.elementwise("abs", self)
 
     def __lt__(self, other: Operand) -> Tensor:
-        return ir.elementwise("lt", self, other)
+        return self.build.elementwise("lt", self, other)
 
     def __le__(self, other: Operand) -> Tensor:
-        return ir.elementwise("le", self, other)
+        return self.build.elementwise("le", self, other)
 
     def __gt__(self, other: Operand) -> Tensor:
-        return ir.elementwise("lt", other, self)
+        return self.build.elementwise("lt", other, self)
 
     def __ge__(self, other: Operand) -> Tensor:
-        return ir.elementwise("le", other, self)
+        return self.build.elementwise("le", other, self)
 
     def __and__(self, other: Operand) -> Tensor:
-        return ir.elementwise("and", self, other)
+        return self.build.elementwise("and", self, other)
 
     def __or__(self, other: Operand) -> Tensor:
-        return ir.elementwise("or", self, other)
+        return self.build.elementwise("or", self, other)
 
     def __xor__(self, other: Operand) -> Tensor:
-        return ir.elementwise("xor", self, other)
+        return self.build.elementwise("xor", self, other)
 
     def __invert__(self) -> Tensor:
         return self ^ (True if self.dtype.kind == "b" else -1)
 
     def __matmul__(self, other: Tensor) -> Tensor:
-        return ir.MatMul()(self, other)
+        return self.build.MatMul()(self, other)
 
     def __getitem__(self, key: Any) -> Tensor:
         """NumPy's basic indexing: integers, slices, None and an ellipsis."""
-        return ir.basic_index(self, key)
+        return self.build.basic_index(self, key)
 
     def astype(self, dtype: npt.DTypeLike) -> Tensor:
-        return self if self.dtype == np.dtype(dtype) else ir.Cast(np.dtype(dtype))(self)
+        return self if self.dtype == np.dtype(dtype) else self.build.Cast(np.dtype(dtype))(self)
 
     def clip(self, low: Operand, high: Operand) -> Tensor:
-        return ir.minimum(ir.maximum(self, low), high)
+        return self.build.minimum(self.build.maximum(self, low), high)
 
     def reshape(self, shape: Iterable[int]) -> Tensor:
         """One extent may be -1."""
         shape = tuple(shape)
         if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and self.size % known == 0:
             shape = tuple(self.size // known if extent == -1 else extent for extent in shape)
-        return self if shape == self.shape else ir.Reshape(shape)(self)
+        return self if shape == self.shape else self.build.Reshape(shape)(self)
 
     def squeeze(self, axes: int | Iterable[int]) -> Tensor:
         dropped = normalize_axes(axes, self.ndim)
@@ -202,7 +225,7 @@ class Tensor:
 
     def transpose(self, axes: Iterable[int]) -> Tensor:
         order = tuple(normalize_axis(axis, self.ndim) for axis in axes)
-        return self if order == tuple(range(self.ndim)) else ir.Transpose(order)(self)
+        return self if order == tuple(range(self.ndim)) else self.build.Transpose(order)(self)
 
     def moveaxis(self, source: int, destination: int) -> Tensor:
         order = list(range(self.ndim))
@@ -217,22 +240,22 @@ class Tensor:
 
     def broadcast_to(self, shape: Iterable[int]) -> Tensor:
         shape = tuple(shape)
-        return self if shape == self.shape else ir.Broadcast(shape)(self)
+        return self if shape == self.shape else self.build.Broadcast(shape)(self)
 
     def slice_axis(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
         return self[(slice(None),) * normalize_axis(axis, self.ndim) + (slice(start, stop, step),)]
 
     def sum(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
-        return ir.reduce("add", self, axes, keepdims)
+        return self.build.reduce("add", self, axes, keepdims)
 
     def prod(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
-        return ir.reduce("mul", self, axes, keepdims)
+        return self.build.reduce("mul", self, axes, keepdims)
 
     def max(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
-        return ir.reduce("max", self, axes, keepdims)
+        return self.build.reduce("max", self, axes, keepdims)
 
     def min(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
-        return ir.reduce("min", self, axes, keepdims)
+        return self.build.reduce("min", self, axes, keepdims)
 
     def mean(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
         count = math.prod(self.shape[axis] for axis in normalize_axes(axes, self.ndim))

@@ -9,8 +9,9 @@ import hybrid as mx
 import hybrid_codegen
 import hybrid_ir as ir
 from hybrid import autograd, nd
-from hybrid._engine import backends, rng
-from hybrid._engine.program import Program
+from hybrid._array.ndarray import NDArray
+from hybrid._array.program import Program
+from hybrid._exec import backends, rng
 
 
 def packing_program(binds):
@@ -23,7 +24,7 @@ def packing_program(binds):
 
     x, w = ir.placeholder((2,), "float32"), ir.placeholder((2,), "float32")
     backend = backends.INTERPRETED._replace(plain=lambda graph, weights: (Packing(graph, weights), ()))
-    return Program(ir.Graph([x, w], [x * w]), weights=1, compiled=backend)
+    return Program(NDArray, ir.Graph([x, w], [x * w]), weights=1, compiled=backend)
 
 
 @pytest.mark.parametrize("bound", [False, True])
@@ -60,7 +61,7 @@ def test_two_views_of_one_storage_are_different_weights():
 
 def test_an_updated_input_may_overlap_another():
     state, step = ir.placeholder((500,), "float32"), ir.placeholder((500,), "float32")
-    program = Program(ir.Graph([state, step], [], {0: state + step}))
+    program = Program(NDArray, ir.Graph([state, step], [], {0: state + step}))
     x = nd.ones(501)
     version = x._storage.version
     program([x[1:], x[:-1]])
@@ -70,7 +71,7 @@ def test_an_updated_input_may_overlap_another():
 
 def test_backward_reads_an_updated_input_as_it_was():
     x, state = ir.placeholder((1,), "float32"), ir.placeholder((1,), "float32")
-    program = Program(ir.Graph([x, state], [x * state], {1: state * 10}))
+    program = Program(NDArray, ir.Graph([x, state], [x * state], {1: state * 10}))
     value, scale = nd.ones(1), nd.array([2])
     value.attach_grad()
     with autograd.record():

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import hybrid as mx
 from hybrid import autograd, nd
-from hybrid._engine.eager import invoke
+from hybrid._array.eager import invoke
 from hybrid._ops import OPERATORS
 from hybrid._ops.getitem import encode_key
 
@@ -24,7 +24,7 @@ entries = st.one_of(
 
 def by_operator(x, key):
     encoded, inputs = encode_key(key, nd.NDArray)
-    return invoke(OPERATORS["_index"], [x, *inputs], {"key": encoded})[0]
+    return invoke(nd.NDArray, OPERATORS["_index"], [x, *inputs], {"key": encoded})[0]
 
 
 @pytest.mark.filterwarnings("error:Out of bound index")  # NumPy 2.2 only warns if the result is empty

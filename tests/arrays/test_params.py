@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hybrid as mx
-from hybrid import _params, nd
+from hybrid import nd
+from hybrid._formats import params
 from hybrid_ir import DTYPES
 
 V1, V2, V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
@@ -105,6 +106,6 @@ def test_a_failed_save_keeps_the_previous_file(tmp_path):
     path = tmp_path / "model.params"
     nd.save(path, [nd.ones(2)])
     with pytest.raises(mx.MXNetError, match="cannot hold"):
-        _params.write(path, {"good": np.zeros(2), "bad": np.zeros(2, "complex64")})
+        params.write(path, {"good": np.zeros(2), "bad": np.zeros(2, "complex64")})
     assert list(tmp_path.iterdir()) == [path]
     assert_array_equal(nd.load(path), [[1, 1]])

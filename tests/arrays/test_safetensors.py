@@ -8,7 +8,8 @@ import safetensors.numpy
 from numpy.testing import assert_array_equal
 
 import hybrid as mx
-from hybrid import _params, nd
+from hybrid import nd
+from hybrid._formats import params
 from hybrid.gluon import nn
 from hybrid_ir import DTYPES
 
@@ -46,10 +47,10 @@ def test_lists_stay_lists_and_dicts_dicts(path):
 
 
 def test_the_content_decides_how_a_file_is_read(path):
-    _params.write(path, {"w": np.float32([1, 2])})
+    params.write(path, {"w": np.float32([1, 2])})
     assert_array_equal(nd.load(path)["w"], [1, 2])
     # A header of this length starts the file with the magic number of .params.
-    path.with_suffix(".params").write_bytes(stored("U8", b"\3", 1, header_bytes=_params.MAGIC))
+    path.with_suffix(".params").write_bytes(stored("U8", b"\3", 1, header_bytes=params.MAGIC))
     assert_array_equal(nd.load(path.with_suffix(".params"))["w"], [3])
 
 

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._inference import Inference
+from hybrid._jit.inference import Inference
 from hybrid._ops import Context
 from hybrid.deploy._compile import write_model
 

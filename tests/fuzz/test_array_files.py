@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzzing import MEGABYTES, damaged, result_or_refusal, seeded
-from hybrid import _params, nd, recordio
-from hybrid._idx import read_idx
+from hybrid import nd, recordio
+from hybrid._formats import params
+from hybrid._formats.idx import read_idx
 from hybrid_ir import DTYPES
 
 PARAMS = (Path(__file__).parents[1] / "arrays" / "storage-types.params").read_bytes()
@@ -27,7 +28,7 @@ INDEX = b"0\t0\n7\t20\n"
 def test_params(tmp_path, content):
     (tmp_path / "fuzzed").write_bytes(content)
     # Sparse arrays are made dense, up to a limit of their own.
-    with result_or_refusal("fuzzed", MEGABYTES + (_params.MAX_EXPANDED_BYTES >> 20)):
+    with result_or_refusal("fuzzed", MEGABYTES + (params.MAX_EXPANDED_BYTES >> 20)):
         loaded = nd.load(tmp_path / "fuzzed")
         assert all(
             x.ndim and np.dtype(x.dtype) in DTYPES for x in (loaded.values() if type(loaded) is dict else loaded)

@@ -6,7 +6,8 @@ from pathlib import Path
 from hypothesis import given
 
 from fuzzing import damaged, edited, json_values, result_or_refusal, seeded
-from hybrid import _archive, checkpoint, gluon
+from hybrid import checkpoint, gluon
+from hybrid._array import trees
 from hybrid.optimizer._builtin import _leaves
 from training_helpers import batch, make_net, weights
 
@@ -30,7 +31,7 @@ def test_a_checkpoint_loads_whole_or_not_at_all(tmp_path, content):
     net(batch(0)[0])
     before = weights(net)
     with result_or_refusal("fuzzed"):
-        _archive.contents(path)
+        trees.contents(path)
         loaded = checkpoint.load(path, net, trainer)
     if loaded is None:
         assert (weights(net) == before).all() and trainer.optimizer.num_update == 0

@@ -12,8 +12,9 @@ import pytest
 import hybrid as mx
 from graph_helpers import Function, assert_same, chain, dense, sample
 from hybrid import autograd, gluon, nd
-from hybrid.gluon import _cache, nn
-from hybrid.gluon._trace import trace_function
+from hybrid._jit import cache
+from hybrid._jit.recording import trace_function
+from hybrid.gluon import nn
 
 BOTH = pytest.mark.parametrize("hybridized", [False, True])
 
@@ -146,8 +147,8 @@ def test_a_traced_function_knows_when_it_is_stale():
 
 
 def test_the_cache_is_bounded_and_warns_once(monkeypatch):
-    monkeypatch.setattr(_cache, "MAX_PROGRAMS", 4)
-    monkeypatch.setattr(_cache, "WARN_AFTER", 5)
+    monkeypatch.setattr(cache, "MAX_PROGRAMS", 4)
+    monkeypatch.setattr(cache, "WARN_AFTER", 5)
     net = Function(lambda F, x: x + 1)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -6,8 +6,8 @@ import pytest
 import hybrid as mx
 from graph_helpers import Function
 from hybrid import gluon, nd, sym
-from hybrid.symbol._infer import infer
-from hybrid.symbol._node import Entry, depth_first, variables
+from hybrid._graph.infer import infer
+from hybrid._graph.nodes import Entry, depth_first, variables
 from operator_cases import CASES, Case, real
 
 EXTRA = [

@@ -8,8 +8,8 @@ import pytest
 import hybrid as mx
 from compiling import assert_same
 from hybrid import autograd, nd, sym
+from hybrid._graph.nodes import depth_first
 from hybrid._ops import OPERATORS
-from hybrid.symbol._node import depth_first
 from operator_cases import CASES
 from operator_checks import arrays_of, eager_and_compiled, values_and_gradients, weights_like
 

@@ -15,7 +15,7 @@ import pytest
 import hybrid as mx
 from graph_helpers import assert_same, chain, dense, sample
 from hybrid import gluon, nd, recordio, sym
-from hybrid._idx import read_idx
+from hybrid._formats.idx import read_idx
 from hybrid.gluon.data import vision
 
 WRITERS = """

@@ -11,7 +11,7 @@ import hybrid as mx
 import hybrid_ir as ir
 from deploying import exported, lenet, refusal, succeeds, tools
 from graph_helpers import Function, chain, sample
-from hybrid._engine import rng
+from hybrid._exec import rng
 from hybrid.gluon import nn, rnn
 from hybrid_codegen import module
 from hybrid_codegen.kernel import maths

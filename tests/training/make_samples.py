@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import hybrid as mx
-from hybrid import _archive
+from hybrid._formats import archive
 from training_helpers import batch, make_net, train
 
 if __name__ == "__main__":
-    stem = Path(__file__).with_name(f"format{_archive.VERSION}")
+    stem = Path(__file__).with_name(f"format{archive.VERSION}")
     if stem.with_suffix(".checkpoint").exists():
         raise SystemExit(f"{stem}.checkpoint stands for files that users hold, and must not change")
     net = make_net(noisy=True)

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import hybrid as mx
-from hybrid import _archive, checkpoint, gluon
+from hybrid import checkpoint, gluon
+from hybrid._array import trees
 from training_helpers import assert_close, batch, make_net, train, weights
 
 SAMPLE = Path(__file__).with_name("format1.checkpoint")
@@ -59,7 +60,7 @@ def test_a_run_that_is_killed_while_saving_ends_with_the_same_weights(tmp_path):
     assert [run("whole", -1), run("killed", 3)] == [0, -signal.SIGKILL]
     assert checkpoint.load(tmp_path / "killed") == {"done": 3}
     assert run("killed", -1) == 0
-    whole, resumed = (_archive.contents(tmp_path / name).arrays for name in ("whole", "killed"))
+    whole, resumed = (trees.contents(tmp_path / name).arrays for name in ("whole", "killed"))
     np.testing.assert_equal(resumed, whole)
 
 
@@ -97,7 +98,7 @@ def test_format_1_still_loads():
     extra = checkpoint.load(SAMPLE, net=net, trainer=trainer)
     assert (extra["epoch"], trainer.learning_rate) == (3, 0.0005)
     assert_close(net(batch(0)[0]).asnumpy(), extra["outputs"])
-    assert _archive.contents(SAMPLE).arrays["net/0.weight"].shape == (4, 5)
+    assert trees.contents(SAMPLE).arrays["net/0.weight"].shape == (4, 5)
     assert_close(train(net, trainer, [3]), extra["resumed"])
 
 

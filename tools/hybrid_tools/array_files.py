@@ -11,10 +11,12 @@ from typing import Literal
 
 from numpy.lib import format as npy
 
-from hybrid import _archive, _array_files, _params, _safetensors
-from hybrid._files import atomic_write, printable
-from hybrid._params import Arrays
-from hybrid._safetensors import Contents, listed_if_unnamed, named
+from hybrid._array import trees
+from hybrid._base.errors import printable
+from hybrid._formats import archive, array_files, params, safetensors
+from hybrid._formats.files import atomic_write
+from hybrid._formats.params import Arrays
+from hybrid._formats.safetensors import Contents, listed_if_unnamed, named
 from hybrid.base import MXNetError
 from hybrid_ir import Array
 
@@ -23,7 +25,7 @@ Kind = Literal["params", "safetensors", "npz", "checkpoint", "graph", "model"]
 # A compressed .npz may unpack to this many bytes, plus this many times its own size.
 MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 1 << 30, 20
 
-_WRITABLE = (".params", _safetensors.SUFFIX, ".npz")
+_WRITABLE = (".params", safetensors.SUFFIX, ".npz")
 _SUFFIXES: dict[str, Kind] = {".npz": "npz", ".json": "graph", ".so": "model"}
 # All that zipfile and NumPy's header parser raise for a damaged file.
 _NPZ_ERRORS = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError, OSError, RuntimeError)
@@ -35,13 +37,13 @@ def kind_of(path: Path) -> Kind:
         raise MXNetError(f"{path} is not a regular file")
     with open(path, "rb") as file:
         start = file.read(64)
-    if start.startswith(_archive.MAGIC):
+    if start.startswith(archive.MAGIC):
         return "checkpoint"
     if start.startswith(b"\x7fELF"):
         return "model"
-    if _array_files.holds_safetensors(start, path):
+    if array_files.holds_safetensors(start, path):
         return "safetensors"
-    if _params.starts_like(start) or path.suffix == ".params":
+    if params.starts_like(start) or path.suffix == ".params":
         return "params"
     if start.startswith(b"PK"):
         return "npz"
@@ -53,10 +55,10 @@ def read_contents(path: Path) -> Contents:
     if kind in ("graph", "model"):
         raise MXNetError(f"{path} is a {'compiled model' if kind == 'model' else kind}, not a file of arrays")
     if kind == "checkpoint":
-        return Contents(_archive.contents(path).arrays, {})
+        return Contents(trees.contents(path).arrays, {})
     if kind == "npz":
         return Contents(listed_if_unnamed(_read_npz(path)), {})
-    return _array_files.read(path)
+    return array_files.read(path)
 
 
 def read_named(path: Path) -> dict[str, Array]:
@@ -68,14 +70,14 @@ def convert(arguments: Namespace) -> None:
     if destination.suffix not in _WRITABLE:
         raise MXNetError(f"{destination} must end in one of {', '.join(_WRITABLE)}")
     arrays, metadata = read_contents(source)
-    if destination.suffix == _safetensors.SUFFIX:
-        _safetensors.write(destination, arrays, metadata or None)
+    if destination.suffix == safetensors.SUFFIX:
+        safetensors.write(destination, arrays, metadata or None)
         return
     if destination.suffix == ".npz":
         _write_npz(destination, arrays)
     else:
-        _params.write(destination, arrays)
-    if lost := sorted(metadata.keys() - {_safetensors.ORDER_KEY}):
+        params.write(destination, arrays)
+    if lost := sorted(metadata.keys() - {safetensors.ORDER_KEY}):
         note = f"{destination} has no place for the metadata of {source}: {', '.join(lost):.200}"
         print(f"hybrid-tools: {printable(note)}", file=sys.stderr)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from hybrid._files import printable
+from hybrid._base.errors import printable
 from hybrid.base import MXNetError
 
 FAILED = 2  # 1 is how `diff` and `verify` say that they found a difference

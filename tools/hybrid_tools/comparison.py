@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._tables import table
+from hybrid._inspect.tables import table
 from hybrid.base import MXNetError
 from hybrid_ir import Array
 from hybrid_tools.array_files import read_named

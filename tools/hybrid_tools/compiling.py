@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hybrid._files import printable
-from hybrid._inference import Inference
-from hybrid._introspect import explain_inference, profile_inference
+from hybrid._base.errors import printable
+from hybrid._inspect.introspect import explain_inference, profile_inference
+from hybrid._jit.inference import Inference
 from hybrid.base import MXNetError
 from hybrid.deploy._compile import write_model
 from hybrid_ir import Array, TensorType

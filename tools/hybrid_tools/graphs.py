@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import hybrid_ir as ir
 from hybrid import symbol
+from hybrid._graph.annotations import MAX_RANK
+from hybrid._graph.infer import Solver, infer
+from hybrid._graph.lower import lower_graph
+from hybrid._graph.nodes import Entry, Node, variables
 from hybrid.base import MXNetError
-from hybrid.symbol._annotations import MAX_RANK
-from hybrid.symbol._infer import Solver, infer
-from hybrid.symbol._lower import lower_graph
-from hybrid.symbol._node import Entry, Node, variables
 from hybrid_ir import DType, Shape, TensorType
 
 _INPUT = re.compile(r"(.+):\(?(\d{1,18}(?:(?:, ?|x)\d{1,18})*),?\)?(?::([a-z]\w*))?", re.DOTALL | re.ASCII)

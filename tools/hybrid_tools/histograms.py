@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hybrid._files import atomic_write, printable
+from hybrid._base.errors import printable
+from hybrid._formats.files import atomic_write
 from hybrid.base import MXNetError
 from hybrid_ir import Array
 

@@ -8,9 +8,9 @@ from typing import Any
 import hybrid_runtime
 import numpy as np
 
-from hybrid import _archive
-from hybrid._files import printable
-from hybrid._tables import quantity, table
+from hybrid._array import trees
+from hybrid._base.errors import printable
+from hybrid._inspect.tables import quantity, table
 from hybrid.base import MXNetError
 from hybrid.deploy._model import read_model
 from hybrid_ir import Array
@@ -31,7 +31,7 @@ def inspect(arguments: Namespace) -> None:
             raise MXNetError(f"--plot is for a file of arrays, which {path} is not")
         report = describe_graph(path, arguments.input) if kind == "graph" else describe_model(path)
     else:
-        checkpoint = _archive.contents(path) if kind == "checkpoint" else None
+        checkpoint = trees.contents(path) if kind == "checkpoint" else None
         arrays = checkpoint.arrays if checkpoint else read_named(path)
         report = _with_values(describe_arrays(arrays), checkpoint) if checkpoint else describe_arrays(arrays)
         if arguments.plot is not None:
@@ -72,7 +72,7 @@ def describe_arrays(arrays: Mapping[str, Array]) -> Report:
     return Report({"arrays": entries, "totals": {"arrays": len(entries), **totals}}, "\n".join(lines))
 
 
-def _with_values(report: Report, checkpoint: _archive.Contents) -> Report:
+def _with_values(report: Report, checkpoint: trees.Contents) -> Report:
     values = table(("name", "value"), ((name, f"{value!r:.200}") for name, value in checkpoint.values.items()), "<<")
     text = f"checkpoint, format {checkpoint.version}\n\n{values}\n\n{report.text}"
     return Report({"format": checkpoint.version, "values": checkpoint.values, **report.data}, text)

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import hybrid_ir as ir
-from hybrid._engine.backends import _products
+from hybrid._exec.backends import _products
+from hybrid._graph.infer import apply
+from hybrid._graph.nodes import Entry, Node, as_created
+from hybrid._inspect.tables import quantity, table
 from hybrid._ops import Context
-from hybrid._tables import quantity, table
-from hybrid.symbol._infer import apply
-from hybrid.symbol._node import Entry, Node, as_created
 from hybrid_tools.graphs import GraphFile, Lowered, parse_one_signature
 from hybrid_tools.report import Report, counted, spell_shape
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hybrid._verify import Trial, Variable, checked_tolerance, first_difference
+from hybrid._graph.nodes import as_created, auxiliary
+from hybrid._inspect.verify import Trial, Variable, checked_tolerance, first_difference
 from hybrid.base import MXNetError
-from hybrid.symbol._node import as_created, auxiliary
 from hybrid_ir import DTYPES, Array, TensorType
 from hybrid_tools.array_files import read_contents
 from hybrid_tools.compiling import read_weights, require_weights

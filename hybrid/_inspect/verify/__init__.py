@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
-from hybrid._inference import as_arguments
-from hybrid._verify.rounding import Tolerance
-from hybrid._verify.search import first_difference
-from hybrid._verify.trial import Trial, Variable
-from hybrid.gluon import HybridBlock
-from hybrid.gluon._revision import clock
-from hybrid.gluon._trace import Recording, Signature
-from hybrid.ndarray import NDArray
+from hybrid._array.ndarray import NDArray
+from hybrid._inspect.verify.rounding import Tolerance
+from hybrid._inspect.verify.search import first_difference
+from hybrid._inspect.verify.trial import Trial, Variable
+from hybrid._jit.inference import as_arguments
+from hybrid._jit.owners import BlockBase
+from hybrid._jit.recording import Recording, Signature
+from hybrid._jit.revision import clock
 
 __all__ = ["Tolerance", "Trial", "Variable", "checked_tolerance", "first_difference", "verify"]
 
@@ -46,7 +46,7 @@ def _trials(
 ) -> Iterator[Trial]:
     signature = Signature.of(arguments)._replace(training=training, recording=training)
     with clock.lock:
-        names = net._input_names(len(arrays)) if isinstance(net, HybridBlock) else None
+        names = net._input_names(len(arrays)) if isinstance(net, BlockBase) else None
         recording = Recording(signature, names).run(net)
         traced = recording.lower(signature)
     inputs = [Variable(name, x._data, x.grad is not None) for name, x in zip(traced.input_names, arrays, strict=True)]

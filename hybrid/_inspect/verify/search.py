@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._files import printable
-from hybrid._verify.rounding import Tolerance
-from hybrid._verify.trial import Mismatch, Trial, Variable
-from hybrid.symbol._node import Entry, as_created
-from hybrid.symbol._node import Node as SymbolNode
-from hybrid.symbol._origin import Origin
+from hybrid._base.errors import printable
+from hybrid._graph.nodes import Entry, as_created
+from hybrid._graph.nodes import Node as SymbolNode
+from hybrid._graph.origin import Origin
+from hybrid._inspect.verify.rounding import Tolerance
+from hybrid._inspect.verify.trial import Mismatch, Trial, Variable
 from hybrid_ir import Graph, Node, Tensor
 
 

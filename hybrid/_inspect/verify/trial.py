@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._engine import backends, rng
-from hybrid._engine.program import Program
-from hybrid._verify.rounding import Expected, Tolerance, Witness, expect, worth_witnessing
-from hybrid.symbol._node import Entry
+from hybrid._array.ndarray import NDArray
+from hybrid._array.program import Program
+from hybrid._exec import backends, rng
+from hybrid._graph.nodes import Entry
+from hybrid._inspect.verify.rounding import Expected, Tolerance, Witness, expect, worth_witnessing
 from hybrid_ir import Array, Graph
 
 
@@ -114,7 +115,7 @@ class Trial:
                 pairs = zip(found, self.wanted, strict=True)
                 grads = [np.zeros_like(inputs[at]) if grad is None else grad for grad, at in pairs]
             else:
-                outputs = Program(self.graph, weights=self.weights, compiled=backend).executor(inputs)
+                outputs = Program(NDArray, self.graph, weights=self.weights, compiled=backend).executor(inputs)
         return [*outputs, *grads, *(inputs[at] for at in self.graph.updates)]
 
     def _as_one_graph(self) -> Graph:
@@ -135,7 +136,9 @@ class Trial:
         shown = ir.Callback(lambda *arrays: arrays, tuple(x.type for x in tensors)).apply(*tensors)
         showing = Graph(graph.inputs, [*graph.outputs, *shown], graph.updates)
         with _scratch_stream():
-            results = Program(showing, weights=0 if self.wanted else self.weights).executor([*self._copies(), *seeds])
+            results = Program(NDArray, showing, weights=0 if self.wanted else self.weights).executor(
+                [*self._copies(), *seeds]
+            )
         edge = len(graph.outputs)
         is_exact = all(np.array_equal(a, b, equal_nan=True) for a, b in zip(results[:edge], compiled, strict=False))
         return Witness(dict(zip(tensors, results[edge:], strict=True)), is_exact)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hybrid._sampling import at_least
+from hybrid._base.sampling import at_least
 from hybrid.base import integer_types
 
 __all__ = ["Vocabulary"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hybrid._sampling import at_least
+from hybrid._base.sampling import at_least
 from hybrid.gluon.data import Sampler
 
 __all__ = ["IntervalSampler"]

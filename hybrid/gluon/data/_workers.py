@@ -19,7 +19,7 @@ from typing import Any
 import hybrid_runtime
 import numpy as np
 
-from hybrid._engine import modes
+from hybrid._base import modes
 
 # Makes a batch from a seed and a list of indices.
 Load = Callable[[int, Any], Any]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._engine import rng
-from hybrid._sampling import at_least
+from hybrid._base.sampling import at_least
+from hybrid._exec import rng
 from hybrid.gluon.data._batching import adopt, read_batch
 from hybrid.gluon.data.dataset import IterableDataset
 from hybrid.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler

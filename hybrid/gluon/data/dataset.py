@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from hybrid import recordio
-from hybrid._engine import rng
-from hybrid._files import PathLike
-from hybrid._sampling import at_least, check_shard, share
+from hybrid._base.sampling import at_least, check_shard, share
+from hybrid._exec import rng
+from hybrid._formats.files import PathLike
 from hybrid.gluon.data._batching import Batch, gather, read_batch, takes_batches
 from hybrid.gluon.data.sampler import BatchSampler, FilterSampler
 from hybrid.ndarray.ndarray import NDArray

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._engine import rng
-from hybrid._sampling import at_least, check_shard, one_of
+from hybrid._base.sampling import at_least, check_shard, one_of
+from hybrid._exec import rng
 
 __all__ = ["BatchSampler", "FilterSampler", "RandomSampler", "Sampler", "SequentialSampler", "ShardSampler"]
 

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from hybrid._files import PathLike, atomic_write
+from hybrid._formats.files import PathLike, atomic_write
 from hybrid.gluon import utils
 
 __all__ = ["get_model_file", "purge"]

@@ -67,6 +67,8 @@ class _Stack(Block):
 class Sequential(_Stack):
     """Runs its children one after another."""
 
+    _is_layer = False
+
     def forward(self, x: Any) -> Any:
         for child in self._children.values():
             x = child(x)
@@ -84,6 +86,8 @@ class Sequential(_Stack):
 
 class HybridSequential(_Stack, HybridBlock):
     """Runs its children one after another, as one graph once hybridized."""
+
+    _is_layer = False
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         for child in self._children.values():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from hybrid import ndarray, symbol
-from hybrid.symbol import _tracing
+from hybrid._jit import tracing
 
 
 def frontend(value: Any) -> Any:
@@ -51,7 +51,7 @@ def zero_states(block: Any, sample: Any, batch_axis: int) -> list[Any]:
     if frontend(sample) is ndarray:
         states = block.begin_state(sample.shape[batch_axis], func=ndarray.zeros, ctx=sample.context, dtype=sample.dtype)
     else:
-        states = block.begin_state(0, func=symbol.zeros, **({"dtype": sample.dtype} if _tracing.current.trace else {}))
+        states = block.begin_state(0, func=symbol.zeros, **({"dtype": sample.dtype} if tracing.current.trace else {}))
     return list(states)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hybrid import _pixels
-from hybrid._files import PathLike, parse_json
+from hybrid._formats.files import PathLike, parse_json
+from hybrid._images import pixels
 from hybrid.base import MXNetError
 from hybrid.gluon.data._batching import adopt
 from hybrid.gluon.data.dataloader import default_batchify_fn
@@ -96,7 +96,7 @@ class COCODetection(Dataset):
         path, size = os.path.join(self._root, self._files[idx]), self._sizes[idx]
         content = Path(path).read_bytes()
         for upright in self._upright, not self._upright:
-            image = _pixels.decode(content, 1, repr(path), upright=upright)
+            image = pixels.decode(content, 1, repr(path), upright=upright)
             height, width, _ = image.shape
             if size in (None, (width, height)):
                 return image

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from hybrid import _pixels, recordio
-from hybrid._files import PathLike, atomic_write, identify
-from hybrid._idx import read_labelled_images
+from hybrid import recordio
+from hybrid._formats.files import PathLike, atomic_write, identify
+from hybrid._formats.idx import read_labelled_images
+from hybrid._images import pixels
 from hybrid.base import MXNetError
 from hybrid.gluon import utils
 from hybrid.gluon.data._batching import Batch, gather
@@ -160,7 +161,7 @@ class ImageRecordDataset(RecordFileDataset):
 
     def __getitem__(self, idx: int) -> Any:
         header, content = recordio.unpack(super().__getitem__(idx))
-        image = _pixels.decode(content, self._flag, f"record {self._record.keys[idx]} of {self.filename!r}")
+        image = pixels.decode(content, self._flag, f"record {self._record.keys[idx]} of {self.filename!r}")
         return _sample(self._transform, wrap(image), header.label)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from hybrid import image
-from hybrid._engine import rng
-from hybrid._sampling import at_least, one_of
+from hybrid._base.sampling import at_least, one_of
+from hybrid._exec import rng
 from hybrid.gluon import nn
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.data._batching import adopt, takes_batches

@@ -7,7 +7,7 @@ are fixed by the published files.
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from hybrid._files import PathLike
+from hybrid._formats.files import PathLike
 from hybrid.context import Context
 from hybrid.gluon import nn
 from hybrid.gluon.contrib.nn import HybridConcurrent

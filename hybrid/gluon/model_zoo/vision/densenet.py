@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hybrid._files import PathLike
+from hybrid._formats.files import PathLike
 from hybrid.gluon import nn
 from hybrid.gluon.contrib.nn import Identity
 from hybrid.gluon.model_zoo.vision._parts import (

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from hybrid._files import PathLike
+from hybrid._formats.files import PathLike
 from hybrid.gluon import nn
 from hybrid.gluon.model_zoo.vision._parts import Classifier, Contexts, chain, finish, relu, side_by_side
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from hybrid._files import PathLike
+from hybrid._formats.files import PathLike
 from hybrid.gluon import nn
 from hybrid.gluon.model_zoo.vision._parts import Classifier, Contexts, chain, finish, relu, variant
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from hybrid._files import PathLike
+from hybrid._formats.files import PathLike
 from hybrid.gluon import nn
 from hybrid.gluon.model_zoo.vision._parts import Classifier, Contexts, chain, finish, look_up, relu, stem, variant
 

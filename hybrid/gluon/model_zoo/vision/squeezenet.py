@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hybrid._files import PathLike
+from hybrid._formats.files import PathLike
 from hybrid.gluon import nn
 from hybrid.gluon.model_zoo.vision._parts import (
     Classifier,

@@ -1,0 +1,1 @@
+"""NDArray: its storage, the tape, and how Python's calls reach operators."""

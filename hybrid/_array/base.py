@@ -1,0 +1,71 @@
+"""What the tape, programs and indexing know of an array. NDArray's methods call them, so they cannot import it."""
+
+from typing import Any, Self, TypeVar
+
+from hybrid._array.operand import Operand
+from hybrid._array.storage import Storage
+from hybrid._base.context import _CPU, Context
+from hybrid._exec import memory
+from hybrid_ir import Array, Shape
+
+
+class Origin:
+    """Where an array came from. Gradients flow to it only while it is `alive`."""
+
+    alive = False
+    fresh = False
+    grad: Any = None
+
+
+# An origin, and which of its outputs an array is. Origins never hold their arrays, so the tape has no cycles.
+Port = tuple[Origin, int]
+UNTRACKED: Port = (Origin(), 0)
+
+
+class NDArrayBase(Operand):
+    """NumPy's array, its context, its storage and its place on the tape."""
+
+    _port = UNTRACKED
+
+    def __init__(self, data: Array, context: Context = _CPU, storage: Storage | None = None) -> None:
+        self._data = data
+        self._context = context
+        self._storage = storage or Storage()
+
+    @property
+    def shape(self) -> Shape:
+        return self._data.shape
+
+    @property
+    def size(self) -> int:
+        return self._data.size
+
+    @property
+    def ndim(self) -> int:
+        return self._data.ndim
+
+    @property
+    def dtype(self) -> Any:
+        """A NumPy scalar type, such as `numpy.float32`."""
+        return self._data.dtype.type
+
+    def asnumpy(self) -> Array:
+        """A copy as a NumPy array."""
+        data = self._data
+        return data.copy() if data.nbytes < memory.LARGE else memory.copy(data)
+
+    def _drop_grad(self) -> None:
+        self._port = UNTRACKED
+
+    def _beside(self, data: Array, storage: Storage | None = None) -> Self:
+        """A new array on the same context."""
+        return self._frontend.kind(data, self._context, storage)  # type: ignore[no-any-return]
+
+    def copy(self) -> Self:
+        raise NotImplementedError
+
+    def _view(self, shape: Shape) -> Self:
+        raise NotImplementedError
+
+
+AnyArray = TypeVar("AnyArray", bound=NDArrayBase)

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, contexts, scopes of names and each thread's modes."""

@@ -1,0 +1,1 @@
+"""Symbolic graphs: nodes, inference of shapes and dtypes, lowering, and MXNet's JSON."""

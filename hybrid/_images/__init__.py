@@ -1,0 +1,1 @@
+"""Images as NumPy arrays: decoding, resizing and colours."""

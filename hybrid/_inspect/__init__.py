@@ -1,0 +1,1 @@
+"""Looking into compiled code: `explain`, `profile` and `verify`."""

@@ -1,0 +1,1 @@
+"""Running Python on symbols, and keeping what is compiled from it."""
