@@ -15,7 +15,7 @@ def read(dataset, size=3, **options):
 
 
 def test_the_seed_decides_everything_whoever_loads():
-    noisy = data.SimpleDataset(range(12)).transform(lambda n: n + mx._engine.rng.generator().random())
+    noisy = data.SimpleDataset(range(12)).transform(lambda n: n + mx._exec.rng.generator().random())
     runs = []
     for options in {}, {"num_workers": 2}, {"num_workers": 3, "thread_pool": True}:
         mx.random.seed(1)
