@@ -1,0 +1,248 @@
+"""A graph as a function of NDArrays: for an eager operator, a hybridized block or an optimizer step alike."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._array import tape
+from hybrid._array.base import AnyArray, NDArrayBase, Port
+from hybrid._array.storage import Kept, Storage, epoch
+from hybrid._base import modes
+from hybrid._base.context import current_context
+from hybrid._base.errors import MXNetError
+from hybrid._exec import backends, rng
+from hybrid_ir import Array
+
+Run = Callable[[Sequence[Array]], list[Array]]
+_modes = modes.current
+
+
+class _Packed(NamedTuple):
+    """An executor bound to weights as they were at `versions`."""
+
+    executor: Any
+    weights: list[Array]
+    versions: list[int]
+    run: Run
+
+
+class _Gradient(NamedTuple):
+    """The backward pass as a program that computes the forward pass again, so that it can be differentiated."""
+
+    program: Program[Any]  # it takes the inputs at `used`, counting the key, and then the seeds
+    used: list[int]
+    presence: ir.Presence
+
+
+class Program(Generic[AnyArray]):
+    """Call it on arrays of exactly the graph's input types, less the random key. The last `weights` seldom change.
+
+    `kind` is NDArrayBase, whose own methods run programs.
+    Executors are built on first use and without a lock, which a fork could leave held: threads that race build twins.
+    """
+
+    def __init__(
+        self,
+        kind: type[AnyArray],
+        graph: ir.Graph,
+        draws: int = 0,
+        weights: int = 0,
+        compiled: bool | backends.Backend = True,
+        name: str = "a hybridized block",
+    ) -> None:
+        self.kind, self.graph, self.draws, self.name = kind, graph, draws, name
+        if isinstance(compiled, bool):
+            compiled = backends.COMPILED if compiled else backends.INTERPRETED
+        self._backend = compiled
+        self._keys = 1 if draws else 0
+        self._updated = [position - self._keys for position in graph.updates]
+        # Weights that each run changes would have to be packed for each run.
+        changing = any(position >= len(graph.inputs) - weights for position in graph.updates)
+        self._weights = 0 if changing else weights
+        self._plain: tuple[Any, Sequence[Array]] | None = None
+        # By the inputs that want gradients: the executor, its leading arrays, and the inputs that gradients read.
+        self._joints: dict[tuple[int, ...], tuple[Any, Sequence[Array], list[int]]] = {}
+        self._gradients: dict[tuple[int, ...], _Gradient] = {}
+
+    @property
+    def executor(self) -> Any:
+        """What runs the graph when nothing is recorded."""
+        return (self._plain or self._build())[0]
+
+    def __call__(self, inputs: Sequence[AnyArray]) -> list[AnyArray]:
+        if _modes.recording and self.graph.outputs:
+            wanted = tuple([at for at, array in enumerate(inputs) if array._port[0].alive])
+            if wanted:
+                return self._record(inputs, wanted)
+        run, leading = self._plain or self._build()
+        context = inputs[0]._context if inputs else current_context()
+        if self._weights:
+            weights = inputs[-self._weights :]
+            home = weights[0]._storage
+            home.packed = packed = self._pack(weights, home.packed)
+            run, inputs = packed.run, inputs[: -self._weights]
+        if self.draws:
+            leading = [*leading, rng.reserve(self.draws)]
+        if self._updated:
+            results = self._update(run, leading, inputs)
+        else:
+            results = run([*leading, *[array._data for array in inputs]])
+        return [self.kind(result, context) for result in results]
+
+    def with_weights(self, weights: Sequence[AnyArray]) -> Callable[[Sequence[AnyArray]], list[AnyArray]]:
+        """A function of the other inputs. While no weight changes, its cost does not depend on how many there are."""
+        weights = list(weights)
+        if self._updated or len(weights) != self._weights or self._backend is backends.COMPILED_FOR_ANY_SCALARS:
+            return lambda inputs: self([*inputs, *weights])
+        make, draws = self.kind, self.draws
+        # One tuple, so that no thread sees the epoch of one binding with the code of another.
+        state: tuple[int, Any, _Packed | None] = (-1, None, None)
+
+        def call(inputs: Sequence[AnyArray]) -> list[AnyArray]:
+            nonlocal state
+            if _modes.recording or not inputs:
+                return self([*inputs, *weights])
+            seen, run, packed = state
+            if seen != epoch.value:
+                seen = epoch.value
+                packed = self._pack(weights, packed)
+                run = packed.run
+                state = (-1 if -1 in packed.versions else seen, run, packed)
+            first = inputs[0]
+            values = [first._data] if len(inputs) == 1 else [array._data for array in inputs]
+            results = run([rng.reserve(draws), *values] if draws else values)
+            if len(results) == 1:
+                return [make(results[0], first._context)]
+            return [make(result, first._context) for result in results]
+
+        return call
+
+    def _build(self) -> tuple[Any, Sequence[Array]]:
+        self._plain = self._backend.plain(self.graph, self._weights)
+        return self._plain
+
+    def _pack(self, weights: Sequence[NDArrayBase], last: _Packed | None) -> _Packed:
+        executor, values, versions = self.executor, [], []
+        for weight in weights:
+            storage = weight._storage
+            storage.watched = True
+            values.append(weight._data)
+            versions.append(-1 if storage.loans else storage.version)
+        unchanged = last and last.executor is executor and last.versions == versions and -1 not in versions
+        if last and unchanged and all(map(operator.is_, last.weights, values)):
+            return last
+        return _Packed(executor, values, versions, executor.bind(values))
+
+    def _update(
+        self, run: Callable[[list[Array]], Any], leading: Sequence[Array], inputs: Sequence[NDArrayBase]
+    ) -> Any:
+        """Run a graph that writes some of its inputs."""
+        values = [array._data for array in inputs]
+        storages = [array._storage for array in inputs]
+        if len(set(storages)) != len(storages) or any(storage.loans for storage in storages):
+            self._separate(values, storages)
+        for position in self._updated:
+            storages[position].before_write()
+        try:
+            return run([*leading, *values])
+        finally:
+            for position in self._updated:
+                storages[position].after_write()
+
+    def _separate(self, values: list[Array], storages: Sequence[Storage]) -> None:
+        """Replace by a copy each input that overlaps one that will be written."""
+        groups: dict[Storage | None, list[int]] = {}
+        for position, storage in enumerate(storages):
+            groups.setdefault(None if storage.loans else storage, []).append(position)
+        for written in self._updated:
+            if not values[written].flags.writeable:
+                raise MXNetError(f"{self.name} must update its input {written}, which is read-only")
+            for other in groups[None if storages[written].loans else storages[written]]:
+                if other != written and np.may_share_memory(values[written], values[other]):
+                    values[other] = values[other].copy()
+
+    def _record(self, inputs: Sequence[AnyArray], wanted: tuple[int, ...]) -> list[AnyArray]:
+        if wanted not in self._joints:
+            both = ir.differentiate(self.graph, [at + self._keys for at in wanted])
+            read = [at - self._keys for at in both.inputs_read() if at >= self._keys]
+            self._joints[wanted] = (*self._backend.joint(both), read)
+        joint, leading, read = self._joints[wanted]
+        if self.draws:
+            leading = [*leading, rng.reserve(self.draws)]
+        kept = tape.keep(inputs, read)
+        if self._updated:
+            results, saved = self._update(joint.forward, leading, inputs)
+        else:
+            results, saved = joint.forward([*leading, *kept.values])
+        outputs = [self.kind(result, inputs[0]._context) for result in results]
+        _ProgramEntry(self, wanted, leading, [array._port for array in inputs], kept, outputs, saved)
+        return outputs
+
+    def _gradient(self, wanted: tuple[int, ...]) -> _Gradient:
+        if wanted not in self._gradients:
+            joint = ir.differentiate(self.graph, [at + self._keys for at in wanted], final=False)
+            inputs, grads = joint.graph.inputs, joint.graph.outputs[joint.outputs :]
+            used = joint.inputs_read()
+            graph = ir.Graph([*(inputs[at] for at in used), *inputs[joint.inputs :]], grads)
+            program = Program(self.kind, graph, compiled=self._backend, name=f"{self.name}'s gradient")
+            self._gradients[wanted] = _Gradient(program, used, joint.presence)
+        return self._gradients[wanted]
+
+
+class _ProgramEntry(tape.Entry):
+    def __init__(
+        self,
+        program: Program[Any],
+        wanted: tuple[int, ...],
+        leading: Sequence[Array],
+        ports: list[Port],
+        inputs: Kept,
+        outputs: Sequence[NDArrayBase],
+        saved: Any,
+    ) -> None:
+        """`leading` is what the executor took before the inputs: lifted scalars, and then the key."""
+        self.program, self.wanted, self.joint = program, wanted, program._joints[wanted][0]
+        self.leading, self.ports, self.inputs, self.saved = leading, ports, inputs, saved
+        needed = [outputs[at] for at in self.joint.needed_outputs]
+        self.results = tape.keep(needed) if needed else None
+        super().__init__(program.name, [ports[at] for at in wanted], outputs)
+
+    def backward(self, seeds: list[Array | None], into: list[Array | None]) -> Sequence[Array | None]:
+        results: list[Array | None] = [None] * self.outputs
+        if self.results:
+            for at, value in zip(self.joint.needed_outputs, self.results.values, strict=True):
+                results[at] = value
+        inputs = [*self.leading, *self.inputs.values]
+        grads: list[Array | None] = self.joint.backward(self.saved, inputs, results, seeds, into)
+        return grads
+
+    def recorded_backward(self, seeds: list[NDArrayBase | None]) -> Sequence[NDArrayBase | None]:
+        program, used, presence = self.program._gradient(self.wanted)
+        key = [self.kind(self.leading[-1], self.context)] if self.program.draws else []
+        inputs = [*key, *tape.restore(self.kind, self.inputs, self.ports, self.context)]
+        values = [None if seed is None else seed._data for seed in seeds]
+        filled = [self.kind(value, self.context) for value in presence.seeds(values)]
+        filled[: len(seeds)] = [zeros if seed is None else seed for seed, zeros in zip(seeds, filled, strict=False)]
+        results = program([*(inputs[at] for at in used), *filled])
+        if not results[0]._port[0].alive:
+            # The gradient of a linear function is constant, and differentiating it must give zeros, not an error.
+            _ConstantEntry(program.name, self.sources, results)
+        grads = presence.gradients(results, results[-1]._data)
+        if not program.graph.repeatable:
+            # Python code that ran again may have drawn other random numbers than it did in the forward pass.
+            for grad, exact in zip(grads, self.backward(values, [None] * len(grads)), strict=True):
+                if grad is not None:
+                    grad._data = np.zeros_like(grad._data) if exact is None else exact
+        return grads
+
+
+class _ConstantEntry(tape.Entry):
+    """Outputs that do not vary with their sources."""
+
+    def recorded_backward(self, seeds: list[NDArrayBase | None]) -> Sequence[NDArrayBase | None]:
+        return [None] * len(self.sources)

@@ -1,0 +1,104 @@
+"""What an array shares with its views: the knowledge of when their memory changed."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hybrid._exec import memory
+from hybrid_ir import Array
+
+
+class _Epoch:
+    """Moves whenever a watched storage changes, so that one comparison vouches for any number of weights."""
+
+    def __init__(self) -> None:
+        self.value = 0
+
+
+epoch = _Epoch()
+# Over all keepers: threads may write and record different rows of one array.
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+# By an array's id: that array, its copy and the copy's storage.
+_Copies = dict[int, tuple[Array, Array, "Storage"]]
+
+
+class Storage:
+    """Every array makes one, so the fields have class defaults and there is no constructor to run."""
+
+    version = 0
+    # How many holders outside this package can write the memory unnoticed. With any, it always counts as changed.
+    loans = 0
+    watched = False
+    holds_gradient = False
+    # The last binding of an operator to these weights. It lives here so that it dies with them.
+    packed: Any = None
+    # A list, since making a WeakSet would cost a small operator a tenth of its time.
+    keepers: "list[weakref.ref[Kept]] | None" = None
+    _sweep_at = 16
+
+    def add_keeper(self, reference: "weakref.ref[Kept]") -> None:
+        if self.keepers is None:
+            self.keepers = [reference]
+            return
+        self.keepers.append(reference)
+        if len(self.keepers) > self._sweep_at:
+            self.keepers = [other for other in self.keepers if other()]
+            self._sweep_at = max(2 * len(self.keepers), Storage._sweep_at)
+
+    def before_write(self) -> None:
+        """Whoever still needs the present content gets a copy of it."""
+        if self.keepers is not None:
+            with _lock:
+                copies: _Copies = {}
+                for reference in self.keepers or ():
+                    if keeper := reference():
+                        keeper.move_out_of(self, copies)
+                self.keepers = None
+
+    def after_write(self) -> None:
+        self.version += 1
+        if self.watched:
+            self.packed = None
+            epoch.value += 1
+
+    def __enter__(self) -> None:
+        """The memory may be written inside the `with` block."""
+        self.before_write()
+
+    def __exit__(self, *exception: object) -> None:
+        self.after_write()
+
+    def lend(self) -> None:
+        with self:
+            self.loans += 1
+
+    def take_back(self) -> None:
+        self.after_write()
+        self.loans -= 1
+
+
+class Kept:
+    """Arrays as they are now, for a backward pass. Each is copied only when its memory is about to be written."""
+
+    def __init__(self, values: Sequence[Array], storages: Sequence[Storage], read: Iterable[int]) -> None:
+        """Only the arrays at the positions `read` are looked after."""
+        self.values, self.storages = list(values), list(storages)
+        with _lock:
+            for storage in map(storages.__getitem__, read):
+                if storage.loans:
+                    self.move_out_of(storage, {})
+                else:
+                    storage.add_keeper(weakref.ref(self))
+
+    def move_out_of(self, storage: Storage, copies: _Copies) -> None:
+        for at, value in enumerate(self.values):
+            if self.storages[at] is storage:
+                if id(value) not in copies:
+                    copies[id(value)] = value, memory.copy(value), Storage()
+                _, self.values[at], self.storages[at] = copies[id(value)]
+                # A `Function` may write to the copy in turn.
+                self.storages[at].add_keeper(weakref.ref(self))

@@ -1,0 +1,50 @@
+"""Choosing between `.params` and `.safetensors`: by the suffix to write, and by the content to read."""
+
+import io
+import os
+
+from hybrid._base.errors import MXNetError, printable
+from hybrid._formats import params, safetensors
+from hybrid._formats.files import PathLike
+from hybrid._formats.params import Arrays, _MissingFile
+from hybrid._formats.safetensors import Contents
+
+
+def read(path: PathLike) -> Contents:
+    """Any fault, a missing file included, raises MXNetError."""
+    source = printable(os.fsdecode(path))
+    try:
+        with open(path, "rb") as file:
+            return _parse(file, source)
+    except OSError as error:
+        kind = _MissingFile if isinstance(error, FileNotFoundError) else MXNetError
+        raise kind(f"cannot load {source}: {error.strerror or error}") from None
+
+
+def parse(content: bytes, source: str) -> Contents:
+    """As `read`, from bytes that errors will call `source`."""
+    return _parse(io.BytesIO(content), source)
+
+
+def write(path: PathLike, arrays: Arrays) -> None:
+    if _named_safetensors(path):
+        safetensors.write(path, arrays)
+    else:
+        params.write(path, arrays)
+
+
+def holds_safetensors(start: bytes, path: PathLike) -> bool:
+    """A file whose first bytes fit neither format goes by its suffix, so that the reader meant for it objects."""
+    return safetensors.starts_like(start) or (_named_safetensors(path) and not params.starts_like(start))
+
+
+def _named_safetensors(path: PathLike) -> bool:
+    return os.fsdecode(path).lower().endswith(safetensors.SUFFIX)
+
+
+def _parse(file: io.BufferedIOBase, source: str) -> Contents:
+    start = file.read(16)
+    file.seek(0)
+    if holds_safetensors(start, source):
+        return safetensors.parse(file.read(), source)
+    return Contents(params.parse(file, source), {})
