@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple
 
@@ -11,24 +10,23 @@ import numpy as np
 import hybrid_ir as ir
 from hybrid._array import tape
 from hybrid._array.base import AnyArray, NDArrayBase, Port
-from hybrid._array.storage import Kept, Storage, epoch
+from hybrid._array.binding import Binding, Run
+from hybrid._array.storage import Kept, Storage
 from hybrid._base import modes
 from hybrid._base.context import current_context
 from hybrid._base.errors import MXNetError
 from hybrid._exec import backends, rng
 from hybrid_ir import Array
 
-Run = Callable[[Sequence[Array]], list[Array]]
 _modes = modes.current
 
 
-class _Packed(NamedTuple):
-    """An executor bound to weights as they were at `versions`."""
+class _Recordable(NamedTuple):
+    """The forward and the backward pass, for one choice of the inputs that want gradients."""
 
-    executor: Any
-    weights: list[Array]
-    versions: list[int]
-    run: Run
+    joint: Any
+    leading: Sequence[Array]  # what it takes before the inputs
+    read: list[int]  # the inputs that the gradients depend on
 
 
 class _Gradient(NamedTuple):
@@ -42,7 +40,7 @@ class _Gradient(NamedTuple):
 class Program(Generic[AnyArray]):
     """Call it on arrays of exactly the graph's input types, less the random key. The last `weights` seldom change.
 
-    `kind` is NDArrayBase, whose own methods run programs.
+    `kind` is NDArray, whose own methods run programs.
     Executors are built on first use and without a lock, which a fork could leave held: threads that race build twins.
     """
 
@@ -65,8 +63,7 @@ class Program(Generic[AnyArray]):
         changing = any(position >= len(graph.inputs) - weights for position in graph.updates)
         self._weights = 0 if changing else weights
         self._plain: tuple[Any, Sequence[Array]] | None = None
-        # By the inputs that want gradients: the executor, its leading arrays, and the inputs that gradients read.
-        self._joints: dict[tuple[int, ...], tuple[Any, Sequence[Array], list[int]]] = {}
+        self._joints: dict[tuple[int, ...], _Recordable] = {}
         self._gradients: dict[tuple[int, ...], _Gradient] = {}
 
     @property
@@ -82,10 +79,7 @@ class Program(Generic[AnyArray]):
         run, leading = self._plain or self._build()
         context = inputs[0]._context if inputs else current_context()
         if self._weights:
-            weights = inputs[-self._weights :]
-            home = weights[0]._storage
-            home.packed = packed = self._pack(weights, home.packed)
-            run, inputs = packed.run, inputs[: -self._weights]
+            run, inputs = self._bound(inputs[-self._weights :]), inputs[: -self._weights]
         if self.draws:
             leading = [*leading, rng.reserve(self.draws)]
         if self._updated:
@@ -100,19 +94,15 @@ class Program(Generic[AnyArray]):
         if self._updated or len(weights) != self._weights or self._backend is backends.COMPILED_FOR_ANY_SCALARS:
             return lambda inputs: self([*inputs, *weights])
         make, draws = self.kind, self.draws
-        # One tuple, so that no thread sees the epoch of one binding with the code of another.
-        state: tuple[int, Any, _Packed | None] = (-1, None, None)
+        binding = Binding()
 
         def call(inputs: Sequence[AnyArray]) -> list[AnyArray]:
-            nonlocal state
+            nonlocal binding
             if _modes.recording or not inputs:
                 return self([*inputs, *weights])
-            seen, run, packed = state
-            if seen != epoch.value:
-                seen = epoch.value
-                packed = self._pack(weights, packed)
-                run = packed.run
-                state = (-1 if -1 in packed.versions else seen, run, packed)
+            run = binding.run
+            if run is None:
+                binding, run = Binding.of(self.executor, weights)
             first = inputs[0]
             values = [first._data] if len(inputs) == 1 else [array._data for array in inputs]
             results = run([rng.reserve(draws), *values] if draws else values)
@@ -126,17 +116,13 @@ class Program(Generic[AnyArray]):
         self._plain = self._backend.plain(self.graph, self._weights)
         return self._plain
 
-    def _pack(self, weights: Sequence[NDArrayBase], last: _Packed | None) -> _Packed:
-        executor, values, versions = self.executor, [], []
-        for weight in weights:
-            storage = weight._storage
-            storage.watched = True
-            values.append(weight._data)
-            versions.append(-1 if storage.loans else storage.version)
-        unchanged = last and last.executor is executor and last.versions == versions and -1 not in versions
-        if last and unchanged and all(map(operator.is_, last.weights, values)):
-            return last
-        return _Packed(executor, values, versions, executor.bind(values))
+    def _bound(self, weights: Sequence[NDArrayBase]) -> Run:
+        home = weights[0]._storage
+        last: Binding | None = home.binding
+        run = last.run if last and last.serves(self.executor, weights) else None
+        if run is None:
+            home.binding, run = Binding.of(self.executor, weights)
+        return run
 
     def _update(
         self, run: Callable[[list[Array]], Any], leading: Sequence[Array], inputs: Sequence[NDArrayBase]
@@ -170,7 +156,7 @@ class Program(Generic[AnyArray]):
         if wanted not in self._joints:
             both = ir.differentiate(self.graph, [at + self._keys for at in wanted])
             read = [at - self._keys for at in both.inputs_read() if at >= self._keys]
-            self._joints[wanted] = (*self._backend.joint(both), read)
+            self._joints[wanted] = _Recordable(*self._backend.joint(both), read)
         joint, leading, read = self._joints[wanted]
         if self.draws:
             leading = [*leading, rng.reserve(self.draws)]
@@ -206,7 +192,7 @@ class _ProgramEntry(tape.Entry):
         saved: Any,
     ) -> None:
         """`leading` is what the executor took before the inputs: lifted scalars, and then the key."""
-        self.program, self.wanted, self.joint = program, wanted, program._joints[wanted][0]
+        self.program, self.wanted, self.joint = program, wanted, program._joints[wanted].joint
         self.leading, self.ports, self.inputs, self.saved = leading, ports, inputs, saved
         needed = [outputs[at] for at in self.joint.needed_outputs]
         self.results = tape.keep(needed) if needed else None

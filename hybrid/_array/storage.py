@@ -4,21 +4,24 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from hybrid._exec import memory
 from hybrid_ir import Array
 
 
-class _Epoch:
-    """Moves whenever a watched storage changes, so that one comparison vouches for any number of weights."""
+class Watcher(Protocol):
+    def expire(self) -> None: ...
+
+
+class Version:
+    """Stands for a storage's content until its next write."""
 
     def __init__(self) -> None:
-        self.value = 0
+        self.watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
 
 
-epoch = _Epoch()
-# Over all keepers: threads may write and record different rows of one array.
+# Over all keepers and watchers: threads may write and record different rows of one array.
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -29,13 +32,12 @@ _Copies = dict[int, tuple[Array, Array, "Storage"]]
 class Storage:
     """Every array makes one, so the fields have class defaults and there is no constructor to run."""
 
-    version = 0
+    version: Version | None = None  # made when it is first watched
     # How many holders outside this package can write the memory unnoticed. With any, it always counts as changed.
     loans = 0
-    watched = False
     holds_gradient = False
     # The last binding of an operator to these weights. It lives here so that it dies with them.
-    packed: Any = None
+    binding: Any = None
     # A list, since making a WeakSet would cost a small operator a tenth of its time.
     keepers: "list[weakref.ref[Kept]] | None" = None
     _sweep_at = 16
@@ -60,10 +62,21 @@ class Storage:
                 self.keepers = None
 
     def after_write(self) -> None:
-        self.version += 1
-        if self.watched:
-            self.packed = None
-            epoch.value += 1
+        if self.version is not None:
+            with _lock:
+                ended, self.version, self.binding = self.version, None, None
+                for watcher in list(ended.watchers) if ended else ():
+                    watcher.expire()
+
+    def watch(self, watcher: Watcher) -> Version | None:
+        """Expire `watcher` at the next write. Lent memory has no version, and expires it at once."""
+        with _lock:
+            if self.loans:
+                watcher.expire()
+                return None
+            version = self.version = self.version or Version()
+            version.watchers.add(watcher)
+            return version
 
     def __enter__(self) -> None:
         """The memory may be written inside the `with` block."""

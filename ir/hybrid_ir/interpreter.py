@@ -18,7 +18,7 @@ from hybrid_ir.types import Array
 class Interpreted:
     """Call it on C-contiguous arrays. Outputs are new C-contiguous arrays; updates are written into the inputs.
 
-    `bind` fixes the last `weights` inputs.
+    `bind` fixes the last `weights` inputs. It packs nothing, so it needs no `stamps` to share packed weights by.
     """
 
     def __init__(self, graph: Graph, weights: int = 0) -> None:
@@ -62,7 +62,7 @@ class Interpreted:
             inputs[position][...] = results.pop()
         return results
 
-    def bind(self, weights: Sequence[Array]) -> Callable[[Sequence[Array]], list[Array]]:
+    def bind(self, weights: Sequence[Array], stamps: object = None) -> Callable[[Sequence[Array]], list[Array]]:
         """A function of the other inputs. Bind again after any change to the weights' content."""
         return lambda inputs: self([*inputs, *weights])
 

@@ -10,6 +10,7 @@ import hybrid_codegen
 import hybrid_ir as ir
 from hybrid import autograd, nd
 from hybrid._array.ndarray import NDArray
+from hybrid._array.binding import Binding
 from hybrid._array.program import Program
 from hybrid._exec import backends, rng
 
@@ -18,7 +19,7 @@ def packing_program(binds):
     """x * w, on an executor that copies the weights when it binds them, as a compiled one may."""
 
     class Packing(ir.Interpreted):
-        def bind(self, weights):
+        def bind(self, weights, stamps):
             binds.append(None)
             return super().bind([weight.copy() for weight in weights])
 
@@ -63,10 +64,11 @@ def test_an_updated_input_may_overlap_another():
     state, step = ir.placeholder((500,), "float32"), ir.placeholder((500,), "float32")
     program = Program(NDArray, ir.Graph([state, step], [], {0: state + step}))
     x = nd.ones(501)
-    version = x._storage.version
+    x._storage.watch(binding := Binding())
+    binding.run = list
     program([x[1:], x[:-1]])
     assert_array_equal(x, [1] + [2] * 500)
-    assert x._storage.version > version
+    assert binding.run is None
 
 
 def test_backward_reads_an_updated_input_as_it_was():

@@ -191,13 +191,14 @@ def test_running_statistics_are_checked(miscompile):
     assert "the new value of norm_running_var" in report
 
 
-def test_a_fault_that_needs_fusion_is_found_with_the_line_that_made_it(monkeypatch, private_cache):
+def test_a_fault_that_needs_fusion_is_found_with_the_line_that_made_it(monkeypatch, change_compiler):
     lower = maths.elementwise
 
     def wrong_when_fused(op, operands):
         return lower("cos" if op == "sin" and not isinstance(operands[0], Load) else op, operands)
 
     monkeypatch.setattr(maths, "elementwise", wrong_when_fused)
+    change_compiler()
     assert mx.verify(Function(lambda F, x: F.sin(x)), sample(9), training=False)
     report = difference(Function(lambda F, x: F.tanh(F.sin(x * 3)) + 1), sample(9))
     assert "(sin), in the values" in report
