@@ -1,12 +1,9 @@
 """Turns lowered work into a plan: nests become kernels, and buffers get slots and offsets in the arena."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
-
-import hybrid_runtime
 
 from hybrid_codegen import arena
 from hybrid_codegen.costs import Costs
@@ -76,7 +73,7 @@ def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], target: Target) -> l
     for _, group in itertools.groupby(steps, type):
         run = list(group)
         nests = [step for step in run if isinstance(step, Nest)]
-        units += fuse_strips(nests, used_only_by, target, hybrid_runtime.num_threads())
+        units += fuse_strips(nests, used_only_by, target)
         for step in run:
             if isinstance(step, Repeat):
                 sliding = [slider.buffer for slider in step.sliders]
@@ -97,14 +94,6 @@ def _buffers(unit: Unit) -> list[Buffer]:
     if unit.loop.bound:
         buffers.append(unit.loop.bound)
     return buffers
-
-
-def _threads_worth(kernel: Kernel, costs: Costs) -> int:
-    cycles = sum(nest.cycles(costs) for nest in kernel.nests)
-    full_shares = cycles / costs.share_cycles
-    # A step on `n` threads takes `cycles / n + n * thread_cycles`, which is least here.
-    fastest = math.sqrt(cycles / costs.thread_cycles)
-    return max(int(min(kernel.tasks, full_shares, fastest)), 1)
 
 
 class _Encoder:
@@ -138,7 +127,8 @@ class _Encoder:
             self.kernels.append(kernel)
         operands = tuple(self._address(buffer, element) for buffer, element in kernel.arguments.items())
         scratch = Scratch(self._scratch, kernel.scratch_bytes) if kernel.scratch_bytes else None
-        threads = _threads_worth(kernel, self._costs)
+        cycles = sum(nest.cycles(self._costs) for nest in kernel.nests)
+        threads = min(kernel.tasks, self._costs.threads_worth(cycles))
         return KernelStep(self._numbers[kernel.name], kernel.tasks, threads, operands, scratch)
 
     def _host_call(self, call: HostCall) -> HostStep:

@@ -1,5 +1,6 @@
 """The constants of the cost models. They decide how fast code is and how sums are grouped, and nothing else."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -29,6 +30,7 @@ class Costs:
     transposed_load: int = 5
     horizontal_sum: int = 10
     min_transposed_rows: int = 3  # fewer leave a transposition mostly idle
+    max_transposed_nodes: int = 48  # a body is repeated for each row of the square, which only a small one repays
     unrolled_nodes: int = 60  # a larger body gains nothing by unrolling, and slows the compiler down
     small_body_nodes: int = 12  # below this, the loop's own instructions count
     vectors_per_step: int = 4  # independent sums for a reduction, or copies of a small body
@@ -45,6 +47,7 @@ class Costs:
     tile_overhead: int = 12
     scattered_tile: float = 0.005  # breaks ties in favour of unrolling the innermost axes
     max_tile_rows: int = 32
+    many_rows: int = 5040  # the count that weights are packed for; nearly every tile divides it
     max_tile_vectors: int = 8
     products_per_step: int = 32  # a smaller tile takes several steps of the reduction in one iteration
     depthwise_sums: int = 9  # few, since the taps are unrolled and the loads that they share need registers
@@ -82,6 +85,7 @@ class Costs:
     max_strip_row: int = 2 << 20  # bytes; larger rows leave the cache between nests, and make too few tasks
     worth_strips: int = 48 << 10  # bytes; smaller buffers stay in cache anyway
     strip_weights_share: float = 0.75  # of the second-level cache, since every strip reads them all
+    min_strips: int = 12  # they are the tasks; asking for 24 made two threads up to 8% slower
     max_strip_nests: int = 12
     max_strip_waste: float = 1.1  # joining may repeat this much work, at the edges of strips and tiles
     odd_strip_size: float = 0.005  # the waste that each doubling away from `strip_bytes` counts as
@@ -91,3 +95,9 @@ class Costs:
     enough_small_tasks: int = 8  # where a further cut would leave each task a single vector step
     share_cycles: int = 3_000  # the least work that is worth handing to a thread
     thread_cycles: int = 150  # what each further thread adds to starting and ending a step
+
+    def threads_worth(self, cycles: float) -> int:
+        full_shares = cycles / self.share_cycles
+        # A step on `n` threads takes `cycles / n + n * thread_cycles`, which is least here.
+        fastest = math.sqrt(cycles / self.thread_cycles)
+        return max(int(min(full_shares, fastest)), 1)

@@ -19,7 +19,7 @@ _HEIGHTS_TRIED = 32
 
 
 def fuse_strips(
-    nests: Sequence[Nest], used_only_by: Callable[[Buffer, Sequence[Nest]], bool], target: Target, threads: int
+    nests: Sequence[Nest], used_only_by: Callable[[Buffer, Sequence[Nest]], bool], target: Target
 ) -> Iterator[Kernel]:
     start, costs = 0, target.costs
     while start < len(nests):
@@ -31,7 +31,7 @@ def fuse_strips(
                 break
             rows, row_sizes = shared
             scratch = {buffer: size for buffer, size in row_sizes.items() if used_only_by(buffer, group)}
-            height = _height(group, rows, row_sizes, scratch, threads, costs)
+            height = _height(group, rows, row_sizes, scratch, costs)
             if height and any(buffer.nbytes >= costs.worth_strips for buffer in row_sizes):
                 best = Kernel(group, Strips(rows, height, scratch))
         yield best
@@ -82,7 +82,6 @@ def _height(
     rows: int,
     row_sizes: dict[Buffer, int],
     scratch: dict[Buffer, int],
-    threads: int,
     costs: Costs,
 ) -> int | None:
     """Rows per strip: the least waste, and then about a first-level cache of data."""
@@ -91,7 +90,8 @@ def _height(
     cycles = {nest: nest.cycles(costs) for nest in group}
 
     def waste(height: int) -> float:
-        rounds = math.ceil(math.ceil(rows / height) / threads) * threads
+        # Cores come in even numbers, so an odd strip leaves one idle.
+        rounds = 2 * math.ceil(rows / height / 2)
         work = 0.0
         for nest in group:
             first = nest.schedule.loops[0]
@@ -111,7 +111,9 @@ def _height(
         tallest,
         1 << ideal.bit_length(),
     }
-    heights = {height for height in tried if 0 < height <= tallest}
+    # Joining must not take the work away from the threads that the nests would have had.
+    fewest = min(costs.min_strips, max(costs.threads_worth(x) for x in cycles.values()))
+    heights = {height for height in tried if 0 < height <= tallest and math.ceil(rows / height) >= fewest}
     if any(not set(early.reads).isdisjoint(late.writes) for early, late in itertools.combinations(group, 2)):
         # A last strip that overlaps its neighbour would read what that one has replaced.
         heights = {height for height in heights if rows % height == 0}

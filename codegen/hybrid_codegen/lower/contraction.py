@@ -26,7 +26,7 @@ from hybrid_codegen.kernel.schedule import by_stride
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
 from hybrid_codegen.lower.factors import Factor, Rearrangement, rearrange
-from hybrid_codegen.lower.microkernel import Product
+from hybrid_codegen.lower.microkernel import Product, panel_width
 from hybrid_codegen.lower.reductions import combine_partials, split_reduction
 from hybrid_ir import Shape
 
@@ -158,6 +158,10 @@ def _order(problem: Contraction, vector: Axis) -> tuple[int, ...]:
 def _draft(lowering: Lowering, problem: Contraction, strategy: Strategy) -> Draft:
     _, vector, width, *changes = strategy
     order = _order(problem, vector)
+    if any(change.panels and change.source.view.buffer.level == STATIC for change in changes):
+        # The longest axis of the reduction is the channels as a rule, and one row of them follows another.
+        dtype, steps = problem.a.view.buffer.dtype, [axis.extent for axis in problem.reduction]
+        width = panel_width(lowering.target, dtype, vector.extent, math.prod(steps), max(steps, default=0))
     packed = [change.wants_panels(vector, width) for change in changes]
     factors = [
         change.source if panels else change.apply(lowering) for change, panels in zip(changes, packed, strict=True)

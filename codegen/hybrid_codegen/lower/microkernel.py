@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Axis, Indices
 from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions
 from hybrid_codegen.kernel.schedule import by_stride, coalesce, indices_in
@@ -12,6 +13,7 @@ from hybrid_codegen.lower import prefetching
 from hybrid_codegen.lower.factors import Factor
 from hybrid_codegen.lower.tiling import Side, TileProblem, choose_tile
 from hybrid_codegen.target import Target
+from hybrid_ir import DType
 
 # How many loops are tried for unrolling beside the vector axis: for each operand, and in all.
 _SIDES_PER_OPERAND, _SIDES = 2, 3
@@ -86,8 +88,7 @@ class Product(NamedTuple):
         free = self._worth_unrolling(others)
         is_reduced = vector not in self.axes
         fixed_width = None if is_reduced else width
-        # Without fused multiply-add, the product passes through a register.
-        registers = self.target.registers if self.target.has_fma else self.target.registers - 1
+        registers = _free_registers(self.target)
         problem = TileProblem(
             sides=self._sides(free),
             vector=self._side(vector, fixed_width or vector.extent, costs.max_tile_vectors),
@@ -108,7 +109,10 @@ class Product(NamedTuple):
         only_a = [loop for loop in loops if loop.axis not in self.b.axes]
         only_b = [loop for loop in loops if loop.axis not in self.a.axes and loop not in only_a]
         innermost = only_a[-_SIDES_PER_OPERAND:] + only_b[-_SIDES_PER_OPERAND:]
-        return [loop for loop in loops if loop in innermost and loop.axis is not self.panel][-_SIDES:]
+        # A tile spans several panels only where there are too few rows to keep the units busy with one.
+        rows = math.prod(loop.extent for loop in loops if loop.axis is not self.panel)
+        spans_panels = rows * math.ceil(self.vector.extent / self.lanes) < 2 * self.target.costs.latency
+        return [loop for loop in loops if loop in innermost and (spans_panels or loop.axis is not self.panel)][-_SIDES:]
 
     def _side(self, axis: Axis, extent: int, limit: int) -> Side:
         return Side(extent, axis in self.a.axes, axis in self.b.axes, limit)
@@ -117,21 +121,16 @@ class Product(NamedTuple):
         sides: list[Side] = []
         most = self.target.costs.max_tile_rows
         for loop in reversed(loops):
-            side = self._side(loop.axis, loop.extent, self._rows_in_cache(loop.axis))
+            side = self._side(loop.axis, loop.extent, self._most_rows(loop.axis))
             # Two sides of one operand that each crowd the cache must not both be unrolled.
             if side.limit < most and any(inner.limit < most and inner.in_a == side.in_a for inner in sides):
                 side = side._replace(limit=1)
             sides.insert(0, side)
         return tuple(sides)
 
-    def _rows_in_cache(self, axis: Axis) -> int:
-        """How many rows along `axis` a tile can read at once, before they evict each other from the first level."""
-        costs = self.target.costs
+    def _most_rows(self, axis: Axis) -> int:
         stride = self.a.address.terms.get(axis, 0) or self.b.address.terms.get(axis, 0)
-        if not stride:
-            return costs.max_tile_rows
-        sets = costs.cache_period // math.gcd(stride * self.a.view.buffer.dtype.itemsize, costs.cache_period)
-        return min(costs.cache_ways * sets, costs.max_tile_rows)
+        return _rows_in_cache(stride * self.a.view.buffer.dtype.itemsize, self.target.costs)
 
     def _unrolled(self, reduction: list[Loop], tile_size: int) -> list[Loop]:
         """The loops of the reduction, with the steps that each iteration takes."""
@@ -196,6 +195,31 @@ class Product(NamedTuple):
         may_repeat = loop.trips * self.target.costs.block_overlap
         fitting = (trips for trips in range(largest, largest // 2, -1) if -loop.trips % trips <= may_repeat)
         return min(next(fitting, largest) * loop.tile, loop.extent)
+
+
+def panel_width(target: Target, dtype: DType, columns: int, steps: int, row_distance: int) -> int:
+    """For packing weights. It is the best for many rows, whatever their number, so that all shapes share one copy.
+
+    The rows of the other operand are taken to lie `row_distance` elements apart.
+    """
+    costs, registers = target.costs, _free_registers(target)
+    rows = Side(costs.many_rows, True, False, _rows_in_cache(row_distance * dtype.itemsize, costs))
+    vector = Side(columns, False, True, costs.max_tile_vectors)
+    problem = TileProblem((rows,), vector, False, steps, target.lanes_of(dtype), registers, max_sums=registers)
+    return choose_tile(problem, costs).width
+
+
+def _free_registers(target: Target) -> int:
+    """Without fused multiply-add, each product passes through one."""
+    return target.registers if target.has_fma else target.registers - 1
+
+
+def _rows_in_cache(distance: int, costs: Costs) -> int:
+    """How many rows so many bytes apart a tile can read at once, before they evict each other from the first level."""
+    if not distance:
+        return costs.max_tile_rows
+    sets = costs.cache_period // math.gcd(distance, costs.cache_period)
+    return min(costs.cache_ways * sets, costs.max_tile_rows)
 
 
 def _tiled(loops: Sequence[Loop], tiles: dict[Axis, int]) -> list[Loop]:

@@ -36,7 +36,7 @@ def next_panel(
     row_length = address.terms.get(reduction[-1].axis, 0)
     panel_length = address.terms.get(reduction[0].axis, 0) * reduction[0].extent
     rows_are_even = row_length > 0 and panel_length == row_length * math.prod(loop.extent for loop in reduction)
-    if not (passes and rows_are_even):
+    if not (passes and rows_are_even) or (panels.axis is not vector and panels.tile > 1):
         return ()
     line = target.costs.cache_line // buffer.dtype.itemsize
     if panels.axis is vector:

@@ -15,11 +15,13 @@ from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
 from hybrid_codegen.lower.contraction import Contraction, choose_strategy, contract
 from hybrid_codegen.lower.factors import Factor
+from hybrid_codegen.lower.microkernel import panel_width
 from hybrid_codegen.target import Target
 from hybrid_ir import Shape, Window
 
 Tile = tuple[int, int]
 _TILES = ((2, 2), (2, 4), (4, 2), (4, 4))
+_SQUARE_TILES = ((2, 2), (4, 4))
 
 
 def _applies(lowering: Lowering, data: View, weight: Shape, window: Window) -> bool:
@@ -59,16 +61,22 @@ def _cheapest(
             return max(product, fetch) + transforms
         return product + fetch + transforms + weight.size * costs.transpose
 
-    tile = min(_TILES, key=cycles)
+    # Each tile that some input shape chooses is another packed copy of the weights, so those have fewer choices.
+    tile = min(_SQUARE_TILES if static else _TILES, key=cycles)
     direct_fetch = weight.size * fetch_one if static else 0
     if cycles(tile) >= max(choose_strategy(lowering, direct, None).cycles, direct_fetch):
         return None
     return _draft(lowering, direct.shape, data, weight, low, flip, tile)
 
 
+def _row_length(points: int, channels: int) -> int:
+    """An odd number of cache lines, so that tiles fall in different sets."""
+    return math.ceil(points * channels / 16) * 16 | 16
+
+
 def _by_tile(tiles: int, points: int, channels: int, level: int) -> View:
-    """`(tile, point, channel)`. Tiles are an odd number of cache lines apart, so that they fall in different sets."""
-    row = math.ceil(points * channels / 16) * 16 | 16
+    """`(tile, point, channel)`."""
+    row = _row_length(points, channels)
     view = View.dense((tiles, row), FLOAT32, level)
     return view._replace(shape=(tiles, points, channels), strides=(row, channels, 1))
 
@@ -111,7 +119,10 @@ def _draft(
     (batch, filters, height, width), channels = shape, data.shape[1]
     counts, sides = (batch, math.ceil(height / tile[0]), math.ceil(width / tile[1])), (tile[0] + 2, tile[1] + 2)
     sizes = (math.prod(counts), math.prod(sides), channels, filters)
-    panel = _estimate(lowering.target, *sizes)[1]
+    if weight.buffer.level == STATIC:
+        panel = panel_width(lowering.target, FLOAT32, filters, channels, _row_length(sizes[1], channels))
+    else:
+        panel = _estimate(lowering.target, *sizes)[1]
     product = _product(*sizes, filters if filters % panel else panel, (data.buffer.level, weight.buffer.level))
     _store_filters(lowering, weight, product.b.view, flip, tile)
 
