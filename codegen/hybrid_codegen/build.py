@@ -34,10 +34,11 @@ def build(graph: Graph, weights: int, forward_outputs: int | None, target: Targe
             return Build(image, codes, constants, callbacks)
     with Progress() as progress, _without_collecting():
         module = Module(graph, target, weights, forward_outputs, progress)
-        image = module.image(fingerprint)
+        content = module.image(fingerprint).encode()
+        image = Image.decode(content)  # so that a later process runs exactly what this one does
         kernels = {symbol: module.kernels[symbol.name] for symbol in _symbols(image, target, host)}
         codes = native.object_codes(kernels, progress)
-    cache.write(key, image.encode())
+    cache.write(key, content)
     return Build(image, codes, constants, callbacks)
 
 

@@ -30,7 +30,7 @@ class Costs:
     transposed_load: int = 5
     horizontal_sum: int = 10
     min_transposed_rows: int = 3  # fewer leave a transposition mostly idle
-    max_transposed_nodes: int = 48  # a body is repeated for each row of the square, which only a small one repays
+    max_transposed_nodes: int = 100  # a body is repeated for each row of the square, which only a small one repays
     unrolled_nodes: int = 60  # a larger body gains nothing by unrolling, and slows the compiler down
     small_body_nodes: int = 12  # below this, the loop's own instructions count
     vectors_per_step: int = 4  # independent sums for a reduction, or copies of a small body
@@ -74,6 +74,7 @@ class Costs:
     copy: float = 0.2
     transpose: float = 0.5
     short_row_factor: int = 3  # on a copy of fewer than `min_transposed_rows` rows
+    worth_transposing: int = 256  # elements, of what an epilogue would otherwise read lane by lane
     scattered_store: int = 2
     far_apart: int = 256  # rows so many elements apart collide in the cache
     reuse_worth_packing: int = 128  # and are packed if each is used this often

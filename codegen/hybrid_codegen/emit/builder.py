@@ -6,8 +6,8 @@ Loads count as pure, so a load from memory that the kernel writes must go throug
 """
 
 import contextlib
+import functools
 import itertools
-import math
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -46,7 +46,8 @@ class Value(NamedTuple):
         return (f"v{self.lanes}" if self.lanes else "") + _MANGLED.get(self.scalar, self.scalar)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.text}"
+        text, scalar, lanes, _ = self
+        return f"<{lanes} x {scalar}> {text}" if lanes else f"{scalar} {text}"
 
 
 def vector_type(scalar: str, lanes: int) -> str:
@@ -57,6 +58,7 @@ def scalar_type(dtype: DType) -> str:
     return _SCALARS[dtype.char]
 
 
+@functools.lru_cache(maxsize=4096)
 def integer(value: int, scalar: str = "i64") -> Value:
     return Value(str(value), scalar)
 
@@ -68,8 +70,14 @@ def integers(values: Sequence[int], scalar: str) -> Value:
 def literal(value: float, dtype: DType) -> Value:
     if dtype.kind != "f":
         return Value(str(int(value)), scalar_type(dtype))
+    return _float_literal(float(value).hex(), dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _float_literal(digits: str, dtype: DType) -> Value:
+    """By its digits, since the zeros of both signs are one key."""
     with np.errstate(over="ignore"):
-        exact = math.nan if math.isnan(value) else float(dtype.type(value))
+        exact = float(dtype.type(float.fromhex(digits)))
     return Value("0x" + struct.pack(">d", exact).hex(), scalar_type(dtype))
 
 
@@ -83,15 +91,19 @@ class Builder:
     def __init__(self) -> None:
         self._scopes = [_Scope()]
         self._names = itertools.count()
-        self._globals: dict[str, None] = {}
+        self._globals: dict[str, str] = {}  # declarations, by name
 
     def pure(self, text: str, scalar: str, lanes: int, *operands: Value) -> Value:
-        depth = max([operand.depth for operand in operands], default=0)
+        depth = 0
+        for operand in operands:
+            if operand.depth > depth:
+                depth = operand.depth
         scope = self._scopes[depth]
-        if text not in scope.known:
+        value = scope.known.get(text)
+        if value is None:
             scope.known[text] = value = Value(f"%v{next(self._names)}", scalar, lanes, depth)
             scope.lines.append(f"{value.text} = {text}")
-        return scope.known[text]
+        return value
 
     def here(self, text: str, scalar: str, lanes: int = 0) -> Value:
         """An instruction that neither moves nor merges."""
@@ -102,6 +114,14 @@ class Builder:
     def pin(self, pointer: Value) -> Value:
         """The same address. A load from it stays after this point, and merges with none before it."""
         return self.here(f"getelementptr i8, {pointer}, i64 0", "ptr", pointer.lanes)
+
+    def opaque(self, pointer: Value) -> Value:
+        """The same address, in a register, with nothing known of how it was made.
+
+        LLVM's strength reduction then weighs this one address, and not each that lies at a fixed distance from it.
+        That took nearly half of its time.
+        """
+        return self.pure(f'call ptr asm "", "=r,0"({pointer}) nounwind memory(none)', "ptr", 0, pointer)
 
     def effect(self, text: str) -> None:
         self._scopes[-1].lines.append(text)
@@ -117,7 +137,7 @@ class Builder:
     def table(self, content: Value) -> Value:
         """A pointer to a constant."""
         name = f'@"{content}"'
-        self._globals[f"{name} = private unnamed_addr constant {content}, align 64"] = None
+        self._globals[name] = f"{name} = private unnamed_addr constant {content}, align 64"
         return Value(name, "ptr")
 
     def binary(self, op: str, a: Value, b: Value) -> Value:
@@ -150,7 +170,8 @@ class Builder:
         return self.pure(f"shufflevector {a}, {b}, {mask}", a.scalar, len(picks), a, b)
 
     def call_text(self, function: str, result: str, arguments: Sequence[Value], aligned: Value | None = None) -> str:
-        self._globals[f"declare {result} @{function}({', '.join(argument.type for argument in arguments)})"] = None
+        if function not in self._globals:
+            self._globals[function] = f"declare {result} @{function}({', '.join(x.type for x in arguments)})"
         listed = [f"{x.type} align 1 {x.text}" if x is aligned else str(x) for x in arguments]
         return f"call {result} @{function}({', '.join(listed)})"
 
@@ -197,4 +218,4 @@ class Builder:
 
     def module(self, signature: str, attributes: str) -> str:
         body = "\n".join(self._scopes[0].lines)
-        return "\n".join([*self._globals, f"define void {signature} {attributes} {{", body, "ret void\n}\n"])
+        return "\n".join([*self._globals.values(), f"define void {signature} {attributes} {{", body, "ret void\n}\n"])

@@ -28,7 +28,7 @@ def emit_kernel(kernel: Kernel, target: Target) -> str:
         if kernel.strips:
             _emit_strip(frame, kernel.nests, kernel.strips, task)
         else:
-            _NestEmitter(frame, kernel.nests[0]).task(task, kernel.task_loops)
+            _NestEmitter(frame, kernel.nests[0]).task(task, kernel.task_loops, kernel.serves_any_task_count)
     width = target.lanes * 32
     attributes = f'nounwind "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}"'
     return builder.module(f"@{kernel.name}(ptr %operands, i64 %begin, i64 %end, ptr %scratch)", attributes)
@@ -71,13 +71,19 @@ class _NestEmitter:
         self._nest = nest
         self._schedule = nest.schedule
 
-    def task(self, task: Value, count: int) -> None:
+    def task(self, task: Value, count: int, any_count: bool) -> None:
         """The first `count` loops take their positions from the task's number."""
         builder, loops, numbers = self._builder, self._schedule.loops, []
         for loop in reversed(loops[1:count]):
             numbers.append(builder.binary("urem", task, integer(loop.trips)))
             task = builder.binary("udiv", task, integer(loop.trips))
-        self._place(loops, [task, *reversed(numbers)][:count], {})
+        numbers = [task, *reversed(numbers)][:count]
+        if any_count:
+            axis, extent, tile = loops[0]
+            first = Span(_overlapping_start(builder, task, tile, extent), 0, tile, extent - tile)
+            self._place(loops[1:], numbers[1:], {axis: first})
+        else:
+            self._place(loops, numbers, {})
 
     def _place(self, loops: Sequence[Loop], numbers: Sequence[Value], spans: Spans) -> None:
         if not numbers:

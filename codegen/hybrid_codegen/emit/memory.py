@@ -95,11 +95,15 @@ class Memory:
         low = [lane // 2 + size * (lane % 2) for lane in range(size)]
         for _ in range(size.bit_length() - 1):
             square = [
-                builder.shuffle(square[row], square[row + half], [lane + start for lane in low])
+                self._settled(builder.shuffle(square[row], square[row + half], [lane + start for lane in low]))
                 for row in range(half)
                 for start in (0, half)
             ]
         return [self.resize(column, lanes) for column in square]
+
+    def _settled(self, vector: Value) -> Value:
+        """The same value, past which LLVM does not look. It would take long to find that no shuffles can merge."""
+        return self._builder.intrinsic("arithmetic.fence", vector) if vector.scalar in ("float", "double") else vector
 
     def resize(self, vector: Value, lanes: int) -> Value:
         picks = [min(lane, vector.lanes - 1) for lane in range(lanes)]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -24,9 +25,11 @@ from hybrid_codegen.kernel.expr import (
     storage_dtype,
 )
 from hybrid_codegen.kernel.nest import Schedule, Store
+from hybrid_ir import DType
 
 # An offset into the tile along each axis. On the vector axis it is that of the first lane.
 Point = Mapping[Axis, int]
+_OUTERMOST_FIRST = operator.attrgetter("lanes", "depth")
 
 
 class Span(NamedTuple):
@@ -48,7 +51,12 @@ class Frame(NamedTuple):
 
 
 def memory_type(buffer: Buffer) -> str:
-    return "i8" if buffer.dtype == BOOL else scalar_type(storage_dtype(buffer.dtype))
+    return _memory_type(buffer.dtype)
+
+
+@functools.cache
+def _memory_type(dtype: DType) -> str:
+    return "i8" if dtype == BOOL else scalar_type(storage_dtype(dtype))
 
 
 class Tile:
@@ -62,6 +70,9 @@ class Tile:
         self._spans = spans
         self._unrolled = [axis for axis, span in spans.items() if span.size > 1]
         self._values: dict[tuple[Expr, tuple[int, ...]], Value] = {}
+        # The points of a tile differ by constants, so they share all the rest of an address.
+        self._products: dict[tuple[Value, int], Value] = {}
+        self._bases: dict[tuple[Value, ...], Value] = {}
 
     def points(self, axes: Iterable[Axis]) -> list[dict[Axis, int]]:
         """The shortest side varies fastest, so that its operands are the ones held in registers."""
@@ -86,9 +97,10 @@ class Tile:
     def value(self, expr: Expr, point: Point) -> Value:
         """A scalar if `expr` does not vary along the vector axis."""
         key = self.key(expr, point)
-        if key not in self._values:
-            self._values[key] = self._evaluate(expr, point)
-        return self._values[key]
+        value = self._values.get(key)
+        if value is None:
+            value = self._values[key] = self._evaluate(expr, point)
+        return value
 
     def _evaluate(self, expr: Expr, point: Point) -> Value:
         builder = self._builder
@@ -123,16 +135,21 @@ class Tile:
         for term, factor in index.terms.items():
             if isinstance(term, Clamp):
                 base: Value | None = self.value(term, point)
-            elif term in self._spans:
-                base = self._spans[term].base
-                constant += factor * (self._spans[term].start + point.get(term, 0))
+            elif span := self._spans.get(term):
+                base = span.base
+                constant += factor * (span.start + point.get(term, 0))
             else:
                 continue
             if base:
-                parts.append(base if factor == 1 else self._builder.binary("mul nsw", base, self._like(factor, base)))
+                parts.append(self._scaled(base, factor))
         vector = self._schedule.vector
         stride = index.terms.get(vector, 0) if vector and vector in point else 0
-        return sorted(parts, key=lambda part: (part.lanes, part.depth)), constant, stride
+        return sorted(parts, key=_OUTERMOST_FIRST), constant, stride
+
+    def _scaled(self, value: Value, factor: int) -> Value:
+        if factor != 1 and (value, factor) not in self._products:
+            self._products[value, factor] = self._builder.binary("mul nsw", value, self._like(factor, value))
+        return value if factor == 1 else self._products[value, factor]
 
     def _position(self, index: Index, point: Point) -> Value:
         parts, constant, stride = self._parts(index, point)
@@ -171,11 +188,18 @@ class Tile:
     def access(self, buffer: Buffer, index: Index, guard: Guard, point: Point) -> Access:
         (pointer, origin), scalar = self._frame.pointers[buffer], memory_type(buffer)
         parts, constant, stride = self._parts(index, point)
-        check = self._guard(guard, point)
+        check = self._guard(guard, point) if guard else None
         varying = [part for part in parts if part.lanes]
         if varying and stride:
             varying.append(integers([stride * lane for lane in range(varying[0].lanes)], "i64"))
-        for part in [*(part for part in parts if not part.lanes), integer(constant - origin), *varying]:
+        steps = [part for part in parts if not part.lanes]
+        key = (pointer, *steps)
+        if key not in self._bases:
+            for step in steps:
+                pointer = advance(self._builder, pointer, scalar, step)
+            self._bases[key] = self._builder.opaque(pointer) if steps else pointer
+        pointer = self._bases[key]
+        for part in (integer(constant - origin), *varying):
             pointer = advance(self._builder, pointer, scalar, part)
         vector = stride or varying or (check and check.lanes)
         return Access(pointer, scalar, stride, self.active(point) if vector else 0, check)

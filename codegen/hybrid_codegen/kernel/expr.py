@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hybrid_ir import COMPARISONS, DType
 
-BOOL, INT16, INT32, INT64, FLOAT32 = map(np.dtype, ("bool", "int16", "int32", "int64", "float32"))
+BOOL, INT16, INT32, INT64 = map(np.dtype, ("bool", "int16", "int32", "int64"))
+FLOAT16, FLOAT32 = map(np.dtype, ("float16", "float32"))
 
 # How often a buffer's content changes. Each enclosing loop of the plan adds one to PER_CALL.
 STATIC, PER_CALL = 0, 1
 
 _ALIGNMENT = 64
+_NO_AXES: frozenset[Axis] = frozenset()
 
 
 def aligned(nbytes: int) -> int:
@@ -47,11 +49,13 @@ class Axis:
 class Index:
     """A constant plus multiples of terms. A term is an axis, or a `Clamp` for whatever is not affine."""
 
-    __slots__ = ("constant", "terms")
+    __slots__ = ("_axes", "_hash", "constant", "terms")
 
     def __init__(self, terms: dict[Axis | Clamp, int], constant: int = 0) -> None:
         self.terms = terms
         self.constant = constant
+        self._axes: frozenset[Axis] | None = None
+        self._hash: int | None = None
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
@@ -68,16 +72,21 @@ class Index:
         return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash((self.constant, frozenset(self.terms.items())))
+        if self._hash is None:
+            self._hash = hash((self.constant, frozenset(self.terms.items())))
+        return self._hash
 
     @property
     def axes(self) -> frozenset[Axis]:
-        return frozenset().union(*[term.axes for term in self.terms])
+        if self._axes is None:
+            self._axes = _NO_AXES.union(*[term.axes for term in self.terms])
+        return self._axes
 
     def stride(self, axis: Axis) -> int | None:
         """How far one step along `axis` moves. None if that varies."""
-        if any(isinstance(term, Clamp) and axis in term.axes for term in self.terms):
-            return None
+        for term in self.terms:
+            if type(term) is Clamp and axis in term.axes:
+                return None
         return self.terms.get(axis, 0)
 
     def substitute(self, values: Mapping[Axis, Index]) -> Index:
@@ -87,8 +96,14 @@ class Index:
 
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value."""
-        reaches = [factor * (term.extent - 1) for term, factor in self.terms.items()]
-        return self.constant + sum(min(r, 0) for r in reaches), self.constant + sum(max(r, 0) for r in reaches)
+        low = high = self.constant
+        for term, factor in self.terms.items():
+            reach = factor * (term.extent - 1)
+            if reach < 0:
+                low += reach
+            else:
+                high += reach
+        return low, high
 
 
 ZERO = Index({})
@@ -109,8 +124,13 @@ class Expr:
 
     def __init__(self, dtype: DType, operands: tuple[Expr, ...] = (), index: Index = ZERO) -> None:
         self.dtype = dtype
-        self.operands: tuple[Expr, ...] = (*operands, *[term for term in index.terms if isinstance(term, Clamp)])
-        self.axes: frozenset[Axis] = frozenset().union(*[part.axes for part in (*operands, *index.terms)])
+        self.operands: tuple[Expr, ...] = operands
+        if index.terms:
+            self.operands += tuple([term for term in index.terms if isinstance(term, Clamp)])
+        axes = index.axes
+        for operand in operands:
+            axes = axes | operand.axes if axes else operand.axes
+        self.axes: frozenset[Axis] = axes
 
     def __add__(self, other: Expr | float) -> Expr:
         return apply("add", self, other)
@@ -226,17 +246,16 @@ class Total(Expr):
 
 def storage_dtype(dtype: DType) -> DType:
     """Not every target converts float16, so kernels move its bits and compute in float32."""
-    return INT16 if dtype == "float16" else dtype
+    return INT16 if dtype == FLOAT16 else dtype
 
 
 def compute_dtype(dtype: DType) -> DType:
-    return FLOAT32 if dtype == "float16" else dtype
+    return FLOAT32 if dtype == FLOAT16 else dtype
 
 
-def _typed(values: Iterable[Expr | float]) -> tuple[Expr, ...]:
-    values = tuple(values)
-    dtype = next(value.dtype for value in values if isinstance(value, Expr))
-    return tuple(value if isinstance(value, Expr) else Const(value, dtype) for value in values)
+def _typed(values: Sequence[Expr | float]) -> tuple[Expr, ...]:
+    dtypes = [value.dtype for value in values if isinstance(value, Expr)]
+    return tuple([value if isinstance(value, Expr) else Const(value, dtypes[0]) for value in values])
 
 
 def apply(op: str, *values: Expr | float) -> Expr:
@@ -255,19 +274,30 @@ def select(condition: Expr, chosen: Expr | float, otherwise: Expr | float) -> Ex
 
 def guard_for(indices: Iterable[Index], shape: Iterable[int]) -> Guard:
     """The checks that keep `indices` inside `shape`, leaving out those that always hold."""
-    pairs = zip(indices, shape, strict=True)
-    return tuple(InRange(index, n) for index, n in pairs if not 0 <= index.bounds()[0] <= index.bounds()[1] < n)
+    checks = []
+    for index, extent in zip(indices, shape, strict=True):
+        low, high = index.bounds()
+        if not 0 <= low <= high < extent:
+            checks.append(InRange(index, extent))
+    return tuple(checks)
 
 
-def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
+def walk(roots: Iterable[Expr]) -> list[Expr]:
     """Every node once, operands first."""
-    seen: set[Expr] = set()
-    waiting = [(root, False) for root in reversed(list(roots))]
-    while waiting:
-        node, ready = waiting.pop()
-        if ready:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            waiting.append((node, True))
-            waiting += [(operand, False) for operand in reversed(node.operands) if operand not in seen]
+    done: dict[Expr, None] = {}
+    # The path from a root, with the operands that each node on it has yet to see.
+    path: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
+    while path:
+        node, operands = path[-1]
+        for operand in operands:
+            if operand in done:
+                continue
+            if operand.operands:
+                path.append((operand, iter(operand.operands)))
+                break
+            done[operand] = None
+        else:
+            path.pop()
+            if node is not None:
+                done[node] = None
+    return list(done)

@@ -168,6 +168,17 @@ class Kernel:
         return math.prod(loop.trips for loop in self.nests[0].schedule.loops[: self.task_loops])
 
     @property
+    def serves_any_task_count(self) -> bool:
+        """Whether the code is the same for any extent of the outermost loop, which only the caller then knows."""
+        if not self.task_loops:
+            return False
+        nest = self.nests[0]
+        first, *others = nest.schedule.loops
+        is_checked = any(isinstance(node, InRange) and first.axis in node.axes for node in nest.nodes)
+        is_blocked = any(loop.axis is first.axis for loop in others)
+        return first.extent % first.tile == 0 and not is_checked and not is_blocked
+
+    @property
     def scratch_bytes(self) -> int:
         return sum(map(self.strips.bytes_of, self.strips.scratch)) if self.strips else 0
 
@@ -181,7 +192,7 @@ class Kernel:
 
     @cached_property
     def name(self) -> str:
-        """A symbol that is equal for two kernels exactly when their code is."""
+        """A symbol that is equal for two kernels only if their code is."""
         return "hybrid_" + hashlib.sha256(repr(_Fingerprint(self).parts).encode()).hexdigest()[:32]
 
 
@@ -189,7 +200,10 @@ def expressions(stores: Iterable[Store]) -> list[Expr]:
     roots: list[Expr] = []
     for store in stores:
         roots += [store.value, *store.guard, *(term for term in store.index.terms if isinstance(term, Clamp))]
-    return list(walk(roots))
+    return walk(roots)
+
+
+_END = ";"
 
 
 class _Fingerprint:
@@ -211,19 +225,24 @@ class _Fingerprint:
 
     def _index(self, index: Index, buffer: Buffer | None = None) -> object:
         start = self._kernel.arguments.get(buffer, 0) if buffer else 0
-        terms = [(self._number(term), factor) for term, factor in index.terms.items()]
+        # An axis without a loop stays at 0.
+        moving = (term for term in index.terms if term in self._looped or isinstance(term, Clamp))
+        terms = [(self._number(term), index.terms[term]) for term in moving]
         return self._number(buffer), index.constant - start, terms
 
     def _add(self, nest: Nest) -> None:
         schedule, number = nest.schedule, self._number
+        self._looped = {loop.axis for loop in (*schedule.loops, *schedule.reduction)}
+        open_ended = schedule.loops[0] if self._kernel.serves_any_task_count else None
         for loops in (schedule.loops, schedule.reduction):
-            self.parts.append([(number(loop.axis), loop.extent, loop.tile) for loop in loops])
+            self.parts.append([(number(x.axis), None if x is open_ended else x.extent, x.tile) for x in loops])
         self.parts += [number(schedule.vector), schedule.lanes, number(schedule.across), schedule.overlap]
         self.parts.append(number(nest.serial))
         for fetched in (schedule.prefetch, schedule.warm):
             self.parts.append([self._index(index, buffer) for buffer, index in fetched])
         for node in nest.nodes:
-            self.parts.append((number(node), node.dtype.char, self._detail(node), [number(x) for x in node.operands]))
+            operands = map(self._numbers.__getitem__, node.operands)
+            self.parts += (number(node), node.dtype.char, self._detail(node), *operands, _END)
         for store in nest.stores:
             self.parts.append((self._index(store.index, store.buffer), list(map(number, (store.value, *store.guard)))))
 

@@ -1,5 +1,6 @@
 """Loop order, vector axis and unrolling for elementwise nests and reductions."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -55,12 +56,16 @@ def _reach(index: Index, axis: Axis) -> int:
     return max((abs(factor) for term, factor in index.terms.items() if axis in term.axes), default=0)
 
 
+def _by_lane(stride: int | None, storing: bool) -> bool:
+    """Whether each lane of a vector is moved alone."""
+    shuffled = stride is not None and not storing and -1 <= stride <= SHUFFLED_STRIDE
+    return stride not in (0, 1) and not shuffled
+
+
 def _access_cost(stride: int | None, lanes: int, storing: bool, costs: Costs) -> float:
-    if stride in (0, 1):
-        return 1
-    if stride is not None and not storing and -1 <= stride <= SHUFFLED_STRIDE:
-        return costs.lane_access * abs(stride)
-    return costs.lane_access * lanes
+    if stride is None or _by_lane(stride, storing):
+        return costs.lane_access * lanes
+    return 1 if stride in (0, 1) else costs.lane_access * abs(stride)
 
 
 def plan_loops(
@@ -72,36 +77,54 @@ def plan_loops(
     source = dominant_load(nodes, [*axes, *reduction])
     outer = coalesce(by_stride(axes, stores[0].index), indices, serial)
     inner = coalesce(by_stride(reduction, source.index if source else None), indices)
-    lanes = min(target.lanes_of(node.dtype) for node in nodes)
+    lanes = min(map(target.lanes_of, {node.dtype for node in nodes}))
     steps = math.prod(loop.extent for loop in inner)
     repeated = set(walk(node for node in nodes if isinstance(node, Total)))
+    others_per_step = len(repeated.difference(loads))
+    others_per_store = len(nodes) - len(loads) - others_per_step
 
+    @functools.cache
     def partner(vector: Axis) -> Axis | None:
+        """The axis to transpose with, for loads that do not run along `vector`."""
+        if inner or serial:
+            return None
         strided = [load for load in loads if not load.guard and load.index.stride(vector) not in (None, 0, 1)]
-        candidates = [loop for loop in outer if loop.extent >= costs.min_transposed_rows and not inner and not serial]
-        return next((c.axis for load in strided for c in candidates if load.index.stride(c.axis) == 1), None)
+        candidates = [loop.axis for loop in outer if loop.extent >= costs.min_transposed_rows]
+        across = next((axis for load in strided for axis in candidates if load.index.stride(axis) == 1), None)
+        if across is None:
+            return None
+        left = [x for x in moved_by_lane(vector) if x not in strided or x.index.stride(across) != 1]
+        size = len(nodes) + len(left) * lanes * costs.lane_access
+        return across if size <= costs.max_transposed_nodes else None
+
+    def moved_by_lane(vector: Axis) -> list[Load | Store]:
+        accesses: list[Load | Store] = [*loads, *stores]
+        return [x for x in accesses if _by_lane(x.index.stride(vector), isinstance(x, Store))]
 
     def cost(loop: Loop) -> float:
         """Instructions per element stored, with this loop in the vector lanes."""
         used, across = loop.extent / math.ceil(loop.extent / lanes), partner(loop.axis)
-        per_step, per_store = 0.0, sum(_access_cost(s.index.stride(loop.axis), int(used), True, costs) for s in stores)
-        for node in nodes:
-            price = 1.0
-            if isinstance(node, Load):
-                price = _access_cost(node.index.stride(loop.axis), int(used), False, costs)
-                price = min(price, costs.transposed_load) if across and node.index.stride(across) == 1 else price
-            per_step, per_store = (per_step + price, per_store) if node in repeated else (per_step, per_store + price)
+        per_step, per_store = float(others_per_step), float(others_per_store)
+        per_store += sum(_access_cost(x.index.stride(loop.axis), int(used), True, costs) for x in stores)
+        for load in loads:
+            price = _access_cost(load.index.stride(loop.axis), int(used), False, costs)
+            if across and load.index.stride(across) == 1:
+                price = min(price, costs.transposed_load)
+            if load in repeated:
+                per_step += price
+            else:
+                per_store += price
         return per_step * steps / used + (per_store + costs.horizontal_sum if loop in inner else per_store / used)
 
     # Lanes of a scatter must not collide.
     allowed = [x for x in outer + inner if x.axis is not serial and stores[0].index.stride(x.axis) is not None]
     if not allowed:
         return Schedule(tuple(outer), tuple(inner))
-    vector = min(reversed(allowed), key=cost)
+    vector = min(reversed(allowed), key=cost) if len(allowed) > 1 else allowed[0]
     across = partner(vector.axis)
     # Several vectors give a reduction independent sums, and share the loop's overhead otherwise.
     most = costs.vectors_per_step
-    if across or len(nodes) * min(steps, most) > costs.unrolled_nodes:
+    if across or moved_by_lane(vector.axis) or len(nodes) * min(steps, most) > costs.unrolled_nodes:
         vectors = 1
     else:
         vectors = most if len(nodes) < costs.small_body_nodes or inner else most // 2

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import hybrid_ir as ir
-from hybrid_codegen.kernel.expr import STATIC, ZERO, Axis, Buffer, Expr, Guard, Indices, walk
+from hybrid_codegen.kernel.expr import STATIC, ZERO, Axis, Buffer, Expr, Guard, Index, Indices, walk
 from hybrid_codegen.kernel.nest import Nest, Schedule, Store
 from hybrid_codegen.kernel.schedule import by_stride, dominant_load, plan_loops
 from hybrid_codegen.kernel.view import View, domain
@@ -68,7 +68,7 @@ class Lowering:
     levels: dict[Tensor, int] = field(default_factory=dict)
     views: dict[Tensor, View] = field(default_factory=dict)
     constants: dict[Buffer, ir.Constant] = field(default_factory=dict)
-    # Rearranged copies of a view, by that view, for contractions to share.
+    # Rearranged copies of a view, by that view, for contractions to share. Each has its borders of zeros.
     copies: dict[View, list[tuple[View, tuple[tuple[int, int], ...]]]] = field(default_factory=dict)
     labels: tuple[str, ...] = ()  # of the tensor being lowered
 
@@ -112,6 +112,18 @@ class Lowering:
         self.copy(view, copy)
         return copy
 
+    def with_innermost(self, view: View, dim: int) -> View:
+        """A copy whose elements lie side by side along `dim`."""
+        copies = self.copies.setdefault(view, [])
+        for copy, _ in copies:
+            if copy.shape == view.shape and copy.strides[dim] == 1:
+                return copy
+        order = [*(other for other in view.order if other != dim), dim]
+        copy = View.dense(view.shape, view.buffer.dtype, view.buffer.level, order)
+        self.copy(view, copy)
+        copies.append((copy, ((0, 0),) * len(view.shape)))
+        return copy
+
     def copy(self, source: View, destination: View, kind: str = "copy") -> None:
         if source.size:
             axes, indices = domain(source.shape)
@@ -144,11 +156,12 @@ class Lowering:
         hint = home and home._replace(shape=anchor.shape, strides=align(home.strides, tensor.shape, anchor.shape, 0))
         core = draft_anchor(anchor.node.primitive, self, anchor, hint)
         labels = dict.fromkeys([anchor.node.label, *core.labels])
+        innermost = [dim for dim in core.order or () if anchor.shape[dim] > 1][-1:]
         pieces = []
         for piece in core.pieces:
             elements = []
             for indices, value, guard in piece.elements:
-                scope = Scope(self, labels, guard, {(anchor, indices): value})
+                scope = Scope(self, labels, guard, {(anchor, indices): value}, [indices[dim] for dim in innermost])
                 indices = align(indices, anchor.shape, tensor.shape, ZERO)
                 elements.append(Element(indices, scope.element(tensor, indices), guard))
             pieces.append(piece._replace(elements=elements))
@@ -193,6 +206,8 @@ class Scope:
     labels: dict[str, None] = field(default_factory=dict)
     guard: Guard = ()
     known: dict[tuple[Tensor, Indices], Expr] = field(default_factory=dict)
+    # In an epilogue, the index that runs along the lanes.
+    along_lanes: Sequence[Index] = ()
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -206,11 +221,19 @@ class Scope:
         if key not in self.known:
             value = None if tensor in self.lowering.views else inline(tensor.node.primitive, self, tensor, indices)
             if value is None:
-                value = self.load(self.lowering.view(tensor), indices)
+                value = self.load(self._for_lanes(self.lowering.view(tensor), indices), indices)
             elif tensor.node.operands:  # layers share equal constants, which carry the first one's label
                 self.labels[tensor.node.label] = None
             self.known[key] = value
         return self.known[key]
+
+    def _for_lanes(self, view: View, indices: Indices) -> View:
+        """A transposing copy is faster, and far less code, than loading each vector of a tile lane by lane."""
+        dims = [dim for dim, index in enumerate(indices) if index in self.along_lanes]
+        if not dims or view.strides[dims[0]] in (0, 1):
+            return view
+        is_worth_it = self.lowering.target.costs.worth_transposing <= view.size <= view.buffer.size
+        return self.lowering.with_innermost(view, dims[0]) if is_worth_it else view
 
     def load(self, view: View, indices: Indices) -> Expr:
         # A check on axes that the address lacks protects nothing, and would keep the load from being shared.

@@ -109,10 +109,15 @@ class Product(NamedTuple):
         only_a = [loop for loop in loops if loop.axis not in self.b.axes]
         only_b = [loop for loop in loops if loop.axis not in self.a.axes and loop not in only_a]
         innermost = only_a[-_SIDES_PER_OPERAND:] + only_b[-_SIDES_PER_OPERAND:]
-        # A tile spans several panels only where there are too few rows to keep the units busy with one.
-        rows = math.prod(loop.extent for loop in loops if loop.axis is not self.panel)
-        spans_panels = rows * math.ceil(self.vector.extent / self.lanes) < 2 * self.target.costs.latency
-        return [loop for loop in loops if loop in innermost and (spans_panels or loop.axis is not self.panel)][-_SIDES:]
+        if self._panels_per_tile == 1:
+            innermost = [loop for loop in innermost if loop.axis is not self.panel]
+        return [loop for loop in loops if loop in innermost][-_SIDES:]
+
+    @property
+    def _panels_per_tile(self) -> int:
+        """More than one only where there are too few rows to keep the units busy, since wider tiles are fewer tasks."""
+        rows = math.prod(axis.extent for axis in self.axes if axis not in (self.panel, self.vector))
+        return math.ceil(self.target.costs.latency / (rows * math.ceil(self.vector.extent / self.lanes)))
 
     def _side(self, axis: Axis, extent: int, limit: int) -> Side:
         return Side(extent, axis in self.a.axes, axis in self.b.axes, limit)
@@ -129,6 +134,8 @@ class Product(NamedTuple):
         return tuple(sides)
 
     def _most_rows(self, axis: Axis) -> int:
+        if axis is self.panel:
+            return self._panels_per_tile
         stride = self.a.address.terms.get(axis, 0) or self.b.address.terms.get(axis, 0)
         return _rows_in_cache(stride * self.a.view.buffer.dtype.itemsize, self.target.costs)
 
