@@ -9,8 +9,8 @@ import hybrid as mx
 import hybrid_codegen
 import hybrid_ir as ir
 from hybrid import autograd, nd
-from hybrid._array.ndarray import NDArray
 from hybrid._array.binding import Binding
+from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
 from hybrid._exec import backends, rng
 

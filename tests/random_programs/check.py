@@ -49,6 +49,15 @@ class _Block(gluon.HybridBlock):
         return self.function(F, *(named[name] for name in self.arrays))
 
 
+class _LastOutput(gluon.HybridBlock):
+    def __init__(self, block):
+        super().__init__()
+        self.block = block
+
+    def hybrid_forward(self, F, *arguments):
+        return self.block(*arguments)[-1]
+
+
 def _seeds(expected):
     return [nd.array(seed, dtype=seed.dtype) for seed in expected.seeds.values()]
 
@@ -59,6 +68,15 @@ def _inference(block, expected):
     with autograd.pause(train_mode=block.in_training):
         block(*block.arguments.values())
         return block(*block.arguments.values()), []
+
+
+def _shared(block, expected):
+    """Another program, for the last output alone, has packed what it needs of the parameters, and still holds it."""
+    last = _LastOutput(block)
+    last.hybridize()
+    with autograd.pause(train_mode=block.in_training):
+        alone = last(*block.arguments.values())
+    return _inference(block, expected)[0], [("the last output alone", alone, expected.outputs[-1])]
 
 
 def _eager(block, expected):
@@ -93,7 +111,7 @@ def _train_step(block, expected):
     return outputs, [(f"the updated {name}", block.arrays[name], value) for name, value in updated.items()]
 
 
-WAYS = {"inference": _inference, "recorded": _recorded, "train_step": _train_step, "eager": _eager}
+WAYS = {"inference": _inference, "recorded": _recorded, "train_step": _train_step, "eager": _eager, "shared": _shared}
 
 
 @contextlib.contextmanager

@@ -75,7 +75,7 @@ def _outputs(s):
 
 
 def _settings(s, large):
-    ways = (s.pick(*["inference"] * 3, *["recorded"] * 5, "train_step"),)
+    ways = (s.pick(*["inference"] * 2, "shared", *["recorded"] * 5, "train_step"),)
     # Large eager operators are compiled one by one, which takes as long again.
     ways += ("eager",) if not large or s.chance(0.15) else ()
     threads = s.pick(1, 2, 2, 3, 4) if large else 1

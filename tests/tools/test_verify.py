@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-
 import secrets
 
 import numpy as np
