@@ -1,4 +1,4 @@
-"""What the compiler decides for a few networks. Lower a budget when a change beats it, and raise one only for a reason."""
+"""What the compiler decides for a few networks. Lower a budget that a change beats; raise one only for a reason."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import pytest
 import hybrid_ir as ir
 from graph_helpers import chain
 from hybrid import gluon, nd
-from hybrid._jit.recording import trace_function
+from hybrid._jit.recording import trace
 from hybrid.gluon import nn
 from hybrid.gluon.model_zoo import vision
 from hybrid_codegen import find_target
@@ -53,7 +53,7 @@ def lowered(name, training, target):
     make, shape = NETWORKS[name]
     net = make()
     net.initialize()
-    traced = trace_function(net, [nd.zeros(shape)], training)
+    _, traced = trace(net, [nd.zeros(shape)], training)
     graph, weights = traced.graph, traced.parameters
     if not training:
         return graph, Module(graph, find_target(target), len(weights))

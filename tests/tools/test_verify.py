@@ -30,7 +30,12 @@ def seeded():
 def change_compiler(monkeypatch, tmp_path):
     """A function to call with each fault that is planted, since no source file shows it to the cache."""
     monkeypatch.setenv("HYBRID_CACHE_DIR", str(tmp_path / "cache"))
-    return lambda: monkeypatch.setattr(cache, "_compiler_digest", lambda digest=secrets.token_bytes(): digest)
+
+    def change():
+        digest = secrets.token_bytes()
+        monkeypatch.setattr(cache, "_compiler_digest", lambda: digest)
+
+    return change
 
 
 @pytest.fixture
