@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hybrid._array import autograd, creation, tape
+from hybrid._array.indexing import exact_array
 from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
 from hybrid._array.storage import Kept
@@ -80,8 +81,10 @@ class Executor:
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy `kwargs` into the arguments of those names, compute `outputs`, and return them."""
+        copy_arguments = _plan_copies([(self.arg_dict, kwargs)], allow_extra=False)
+        # Only now, so that a refused call leaves the last pass whole, and before the writes, which would copy for it.
         self._recorded = self._unrecorded = None
-        _copy_into([(self.arg_dict, kwargs)], allow_extra=False)
+        copy_arguments()
         if bool(is_train) not in self._runners:
             self._build(bool(is_train))
         # Python code in the graph might not do the same when `backward` runs it again.
@@ -120,7 +123,7 @@ class Executor:
         allow_extra_params: bool = False,
     ) -> None:
         """Copy arrays into those of the same names: all of them or, on an error, none."""
-        _copy_into([(self.arg_dict, arg_params), (self.aux_dict, aux_params or {})], allow_extra_params)
+        _plan_copies([(self.arg_dict, arg_params), (self.aux_dict, aux_params or {})], allow_extra_params)()
 
     def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **kwargs: Shape) -> Executor:
         """An executor for new shapes of some arguments. It shares each array whose shape stays.
@@ -163,19 +166,33 @@ def _requests(given: Requests, names: Sequence[str]) -> dict[str, str]:
     return dict.fromkeys(names, given) if isinstance(given, str) else dict(zip(names, given, strict=True))
 
 
-def _copy_into(pairs: Sequence[tuple[Named, Mapping[str, Any]]], allow_extra: bool) -> None:
+def _plan_copies(pairs: Sequence[tuple[Named, Mapping[str, Any]]], allow_extra: bool) -> Callable[[], None]:
+    """Check every source against the target of its name, and return the function that copies them."""
     copies = []
     for targets, sources in pairs:
         for name, source in sources.items():
             if name in targets:
                 if np.shape(source) != targets[name].shape:
                     raise MXNetError(f"{name} has the shape {targets[name].shape}, not {np.shape(source)}")
-                copies.append((targets[name], source))
+                target = targets[name]
+                copies.append((target, source if isinstance(source, NDArray) else _converted(name, source, target)))
             elif not allow_extra:
                 raise ValueError(f"the graph has no array named {name!r}")
-    with autograd.pause():
-        for target, source in copies:
-            target[:] = source
+
+    def copy() -> None:
+        with autograd.pause():
+            for target, source in copies:
+                target[:] = source
+
+    return copy
+
+
+def _converted(name: str, source: Any, like: NDArray) -> Any:
+    """`source` as numbers that can be assigned, so that no copy fails after another has been made."""
+    values = exact_array(source, like._data.dtype)
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"cannot assign {source!r:.100} to {name}")
+    return values
 
 
 def allocate(
