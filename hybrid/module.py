@@ -20,6 +20,7 @@ from hybrid_ir import Shape
 
 __all__ = ["Module"]
 
+# These hold the input and output arrays of recent shapes. The programs of all shapes are in the cache that they share.
 _KEPT_EXECUTORS = 4
 
 
@@ -146,7 +147,7 @@ class Module:
         if source:
             args |= {name: known[name] for name in self._parameters_of(args) if name in known}
             states |= source._executor.aux_dict
-        return Executor(self.symbol, args, None, "null", states)
+        return Executor(self.symbol, args, None, "null", states, _sibling=source._executor if source else None)
 
     def _parameters_of(self, args: Named) -> Named:
         """A label that `label_names` left out is no parameter, since no checkpoint holds it."""

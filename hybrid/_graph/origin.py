@@ -36,6 +36,12 @@ def user_line(until: FrameType | None = None) -> Line | None:
     return None
 
 
+def user_stacklevel() -> int:
+    """The `stacklevel` with which the caller's warning names the innermost running line outside this package."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next((level for level, file in enumerate(files, 1) if not file.startswith(_PACKAGE)), 1)
+
+
 def locate(error: Exception, origin: Origin) -> None:
     """Add `origin` to the message of `error`, unless a place further in has been added already."""
     if not getattr(error, "_located", False):

@@ -1,121 +1,109 @@
-"""The traces and the compiled programs of one hybridized block."""
-
-from __future__ import annotations
+"""The traces and the compiled programs of one block, TrainStep or executor."""
 
 import itertools
 import warnings
 from collections import deque
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, Protocol, TypeVar
 
 from hybrid._array.ndarray import NDArray
-from hybrid._array.program import Program
-from hybrid._jit.op_hook import OpHook
-from hybrid._jit.recording import Recording, Signature, Traced
-from hybrid._jit.revision import clock
+from hybrid._graph.origin import user_stacklevel
+from hybrid._jit.revision import Snapshot, clock
+from hybrid._jit.signature import CallSignature
 
-MAX_PROGRAMS = 32
-# Each program packs its own copy of the weights, so a large model keeps fewer.
-MAX_WEIGHT_BYTES = 1 << 30
-MIN_PROGRAMS = 4
+MAX_PROGRAMS = 512
 WARN_AFTER = 24
 
+Run = Callable[[Sequence[NDArray]], list[NDArray]]
 calls = itertools.count()
 
 
-class Hybridized(Protocol):
-    _op_hook: OpHook | None
+class Specialization:
+    """What an owner has compiled for one signature. It is stale once one of `snapshots` is."""
 
-    @property
-    def _label(self) -> str: ...
-
-    def _apply_own_shape_rule(self, args: Sequence[Any]) -> None: ...
-
-    def _input_names(self, count: int) -> Sequence[str] | None: ...
-
-    def _forward_symbols(self, *args: Any) -> Any: ...
-
-
-class Compiled:
-    """A block for one signature. `run` takes and returns flat lists of arrays."""
-
-    __slots__ = ("called", "pattern", "run", "signature", "traced", "weight_bytes")
-
-    def __init__(self, traced: Traced, signature: Signature, name: str) -> None:
-        weights = [parameter.data() for parameter in traced.parameters]
-        self.run = Program(NDArray, traced.graph, traced.draws, len(weights), name=name).with_weights(weights)
-        self.traced, self.pattern, self.signature = traced, traced.pattern, signature
-        self.weight_bytes = sum(weight._data.nbytes for weight in weights)
+    def __init__(self, signature: CallSignature, snapshots: Sequence[Snapshot] = ()) -> None:
+        self.signature, self.snapshots = signature, snapshots
         self.called = next(calls)
 
+    def is_current(self) -> bool:
+        return all(snapshot.is_current() for snapshot in self.snapshots)
 
-class Cache:
-    """`programs` can be used without a check or a lock while `ticks` is that of the clock."""
+
+class _Reusable(Protocol):
+    """A trace. The class itself is built on Symbol, whose executors use this cache."""
+
+    def fits(self, signature: CallSignature) -> bool: ...
+
+    def is_current(self) -> bool: ...
+
+
+Built = TypeVar("Built", bound=Specialization)
+Recorded = TypeVar("Recorded", bound=_Reusable)
+
+
+class Cache(Generic[Built]):
+    """The most recently used programs, by their signature and whatever else of the owner's they depend on.
+
+    `programs` can be read without a check or a lock while `ticks` is that of the clock.
+    """
 
     def __init__(self) -> None:
         self.ticks = -1
-        self.programs: dict[Any, Compiled] = {}
-        self._recordings: deque[Recording] = deque(maxlen=MAX_PROGRAMS)
-        self._dropped: Signature | None = None
+        self.programs: dict[Hashable, Built] = {}
+        self._recordings: deque[Any] = deque(maxlen=MAX_PROGRAMS)
+        self._dropped: CallSignature | None = None
         self._builds = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy of a block compiles again, as native code cannot be copied."""
+        """A copy of the owner compiles again, as native code cannot be copied."""
         return Cache, ()
 
-    def find(self, block: Hybridized, key: Any, arguments: Sequence[Any]) -> Compiled:
-        with clock.lock:
+    def get(self, key: Hashable) -> Built | None:
+        if self.ticks != clock.ticks:
             self._refresh()
-            if key not in self.programs:
-                signature = Signature.of(arguments)
-                block._apply_own_shape_rule(arguments)
-                recording, hook = self.recording(block, signature), block._op_hook
-                traced = (hook.widen(recording) if hook else recording).lower(signature)
-                program = Compiled(traced, signature, block._label)
-                if hook:
-                    program.run = hook.report(recording, program.run)
-                self._admit(key, program)
-                self._builds += 1
-                if self._builds == WARN_AFTER:
-                    warnings.warn(
-                        f"{block._label} has been compiled {WARN_AFTER} times, once for each new input shape, dtype "
-                        "or plain argument. Pad inputs to a few shapes, pass changing numbers as arrays, or call "
-                        "hybridize(False)",
-                        stacklevel=4,
-                    )
-            return self.programs[key]
+        if program := self.programs.get(key):
+            program.called = next(calls)
+        return program
 
-    def recording(self, block: Hybridized, signature: Signature) -> Recording:
-        for recording in self._recordings:
-            if recording.fits(signature):
-                return recording
-        self._recordings.append(
-            Recording(signature, block._input_names(len(signature.types))).run(block._forward_symbols)
-        )
-        return self._recordings[-1]
+    def obtain(self, key: Hashable, build: Callable[[], Built], owner: str) -> Built:
+        """The program for `key`, built once even if several threads ask. A warning calls its owner `owner`."""
+        with clock.lock:
+            if program := self.get(key):
+                return program
+            program = build()
+            while len(self.programs) >= MAX_PROGRAMS:
+                del self.programs[min(self.programs, key=lambda key: self.programs[key].called)]
+            self.programs[key] = program
+            self._builds += 1
+            if self._builds == WARN_AFTER:
+                warnings.warn(
+                    f"{owner} has been compiled {WARN_AFTER} times, once for each new input shape, dtype or plain "
+                    "argument. Pad inputs to a few shapes and pass changing numbers as arrays, or run the code eagerly",
+                    stacklevel=user_stacklevel(),
+                )
+            return program
 
-    def latest(self) -> Signature | None:
-        """The signature of the latest call."""
+    def recording(self, signature: CallSignature, record: Callable[[], Recorded]) -> Recorded:
+        """A kept trace that fits, or else a new one. Hold the clock's lock until it has been lowered."""
         self._refresh()
-        return self._latest()
+        kept: Recorded | None = next((x for x in self._recordings if x.fits(signature)), None)
+        if kept is None:
+            kept = record()
+            self._recordings.append(kept)
+        return kept
 
-    def _latest(self) -> Signature | None:
-        newest = max(self.programs.values(), key=lambda program: program.called, default=None)
-        return newest.signature if newest else self._dropped
+    def latest(self) -> CallSignature | None:
+        """The signature of the latest call, even if its program has gone stale."""
+        with clock.lock:
+            newest = max(self.programs.values(), key=lambda program: program.called, default=None)
+            return newest.signature if newest else self._dropped
 
     def _refresh(self) -> None:
-        """Drop whatever was built from something that has since changed."""
-        ticks = clock.ticks
-        if self.ticks != ticks:
-            kept = [recording for recording in self._recordings if recording.blocks.is_current()]
-            if not all(program.traced.is_current() for program in self.programs.values()):
-                self._dropped, self.programs = self._latest(), {}
-                # What the code read of a value may have followed from a parameter's dtype.
-                kept = [recording for recording in kept if not recording.asked & {"dtype", "parameter"}]
-            self._recordings, self.ticks = deque(kept, MAX_PROGRAMS), ticks
-
-    def _admit(self, key: Any, program: Compiled) -> None:
-        limit = min(MAX_PROGRAMS, max(MIN_PROGRAMS, MAX_WEIGHT_BYTES // max(program.weight_bytes, 1)))
-        while len(self.programs) >= limit:
-            del self.programs[min(self.programs, key=lambda key: self.programs[key].called)]
-        self.programs[key] = program
+        """Drop whatever was built from something that has since changed. The programs of one owner go together."""
+        with clock.lock:
+            if self.ticks == clock.ticks:
+                return
+            if not all(program.is_current() for program in self.programs.values()):
+                self._dropped, self.programs = self.latest(), {}
+            self._recordings = deque((x for x in self._recordings if x.is_current()), MAX_PROGRAMS)
+            self.ticks = clock.ticks

@@ -18,9 +18,11 @@ from hybrid._exec import rng
 from hybrid._graph import infer
 from hybrid._graph.annotations import checked_shape
 from hybrid._graph.lower import lower_graph
-from hybrid._graph.nodes import Entry, Node, depth_first
+from hybrid._graph.nodes import Entry, Node, depth_first, variables
 from hybrid._graph.symbol_base import SymbolBase
-from hybrid_ir import Shape, TensorType
+from hybrid._jit.cache import Cache, Specialization
+from hybrid._jit.signature import CallSignature, type_of
+from hybrid_ir import Shape
 
 Arrays = Sequence[NDArray] | Mapping[str, NDArray]
 Requests = str | Sequence[str] | Mapping[str, str]
@@ -29,12 +31,28 @@ Named = dict[str, NDArray]
 _WEIGHTS = {"weight", "bias", "gamma", "beta", "moving_mean", "moving_var", "parameters"}
 
 
+class _BoundProgram(Specialization):
+    """`program` takes the inputs and then the weights. `run` takes the inputs alone."""
+
+    def __init__(self, signature: CallSignature, program: Program[NDArray], weights: Sequence[NDArray]) -> None:
+        super().__init__(signature)
+        self.program, self.run = program, program.with_weights(weights)
+
+
 class Executor:
     """Made by `Symbol.bind` and `simple_bind`. It reads its arrays afresh on each `forward`, and refills `outputs`."""
 
     def __init__(
-        self, symbol: SymbolBase, args: Arrays, args_grad: Arrays | None, grad_req: Requests, aux_states: Arrays | None
+        self,
+        symbol: SymbolBase,
+        args: Arrays,
+        args_grad: Arrays | None,
+        grad_req: Requests,
+        aux_states: Arrays | None,
+        *,
+        _sibling: Executor | None = None,
     ) -> None:
+        """It shares the programs of `_sibling`, if that has the same graph and weights."""
         self._symbol = symbol
         names, states = symbol.list_arguments(), symbol.list_auxiliary_states()
         self.arg_dict = _by_name(args, names, "args")
@@ -48,36 +66,52 @@ class Executor:
         self._views = {name: array.detach() for name, array in (self.arg_dict | self.aux_dict).items()}
         for name, request in self._requests.items():
             autograd.mark_variables(self._views[name], grads[name], request)
-        self._runners: dict[bool, Callable[[], list[NDArray]]] = {}
+        weights = _weight_names(symbol)
+        self._input_names = [name for name in self._views if name not in weights]
+        self._weight_names = [name for name in self._views if name in weights]
+        self._inputs = [self._views[name] for name in self._input_names]
+        self._arrays = [*self._inputs, *(self._views[name] for name in self._weight_names)]
+        self._types = tuple(map(type_of, self._inputs))
+        self._cache: Cache[_BoundProgram] = _sibling._cache if _sibling and self._can_share(_sibling) else Cache()
         self._recorded: list[NDArray] | None = None
         # For a forward pass that was not recorded: what it read, and the random state before it.
         self._unrecorded: tuple[Kept, tuple[int, int]] | None = None
-        self.outputs = [creation.zeros(shape, dtype=dtype) for shape, dtype in self._build(False)]
+        graph = self._program(training=False).program.graph
+        # Python code in the graph might not do the same when `backward` runs it again.
+        self._repeatable = graph.repeatable
+        self.outputs = [creation.zeros(output.shape, dtype=output.dtype) for output in graph.outputs]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is bound anew, since views of arrays would not stay views."""
+        bound = self._symbol, self.arg_dict, self.grad_dict, self._requests, self.aux_dict
+        return Executor, bound, {"outputs": self.outputs}
 
     @property
     def output_dict(self) -> Named:
         return dict(zip(self._symbol.list_outputs(), self.outputs, strict=True))
 
-    def _build(self, training: bool) -> list[TensorType]:
-        groups: dict[str, list[Node]] = {name: [] for name in self._views}
-        weights = set()
-        for node in depth_first(self._symbol._heads):
-            if node.op is None:
-                groups[node.name].append(node)
-                continue
-            roles = zip(node.op.input_names(node.attrs), node.inputs, strict=False)
-            weights |= {entry.node.name for role, entry in roles if role in _WEIGHTS and entry.node.op is None}
-        order = sorted(groups, key=weights.__contains__)
-        arrays = [self._views[name] for name in order]
-        inputs = [(groups[name], TensorType(x.shape, np.dtype(x.dtype))) for name, x in zip(order, arrays, strict=True)]
-        graph, draws = lower_graph(self._symbol._heads, inputs, training)
-        count = len(order) - len(weights)
-        program = Program(NDArray, graph, draws, len(weights), name="an executor")
-        if not training:
-            self._predictor, self._inputs = program, arrays
-        run = program.with_weights(arrays[count:])
-        self._runners[training] = lambda: run(arrays[:count])
-        return [output.type for output in graph.outputs]
+    def _can_share(self, other: Executor) -> bool:
+        """A program holds its weights, and through them the arrays that their gradients go to."""
+        if self._symbol is not other._symbol or self._requests != other._requests:
+            return False
+        mine, theirs = self.arg_dict | self.aux_dict, other.arg_dict | other.aux_dict
+        return all(
+            mine[name] is theirs[name] and self.grad_dict.get(name) is other.grad_dict.get(name)
+            for name in self._weight_names
+        )
+
+    def _program(self, training: bool) -> _BoundProgram:
+        key = None, self._types, training, training
+        return self._cache.get(key) or self._cache.obtain(key, lambda: self._build(CallSignature(*key)), "an executor")
+
+    def _build(self, signature: CallSignature) -> _BoundProgram:
+        groups: dict[str, list[Node]] = {name: [] for name in (*self._input_names, *self._weight_names)}
+        for node in variables(self._symbol._heads):
+            groups[node.name].append(node)
+        inputs = list(zip(groups.values(), map(type_of, self._arrays), strict=True))
+        graph, draws = lower_graph(self._symbol._heads, inputs, signature.training)
+        weights = self._arrays[len(self._inputs) :]
+        return _BoundProgram(signature, Program(NDArray, graph, draws, len(weights), name="an executor"), weights)
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy `kwargs` into the arguments of those names, compute `outputs`, and return them."""
@@ -85,14 +119,12 @@ class Executor:
         # Only now, so that a refused call leaves the last pass whole, and before the writes, which would copy for it.
         self._recorded = self._unrecorded = None
         copy_arguments()
-        if bool(is_train) not in self._runners:
-            self._build(bool(is_train))
-        # Python code in the graph might not do the same when `backward` runs it again.
-        recording = bool(self._requests and (is_train or not self._predictor.graph.repeatable))
+        run = self._program(bool(is_train)).run
+        recording = bool(self._requests and (is_train or not self._repeatable))
         if self._requests and not recording:
-            self._unrecorded = tape.keep(self._inputs), rng.get_state()
+            self._unrecorded = tape.keep(self._arrays), rng.get_state()
         with autograd.record(bool(is_train)) if recording else autograd.pause():
-            results = self._runners[bool(is_train)]()
+            results = run(self._inputs)
         self._recorded = results if recording else None
         with autograd.pause():
             for output, result in zip(self.outputs, results, strict=True):
@@ -111,10 +143,10 @@ class Executor:
 
     def _predict_again(self) -> list[NDArray]:
         """Record the last forward pass, with the same arguments and the same random numbers."""
-        kept, state = self._unrecorded or (tape.keep(self._inputs), rng.get_state())
-        inputs = tape.restore(NDArray, kept, [array._port for array in self._inputs], self._inputs[0].context)
+        kept, state = self._unrecorded or (tape.keep(self._arrays), rng.get_state())
+        inputs = tape.restore(NDArray, kept, [array._port for array in self._arrays], self._arrays[0].context)
         with autograd.record(train_mode=False), rng.Stream(*state):
-            return self._predictor(inputs)
+            return self._program(training=False).program(inputs)
 
     def copy_params_from(
         self,
@@ -139,10 +171,19 @@ class Executor:
                     new[name] = kept
                 elif name not in kwargs and not partial_shaping:
                     raise MXNetError(f"the shape of {name} would change; give it too, or pass partial_shaping=True")
-        return Executor(self._symbol, fresh[0], fresh[1], self._requests, fresh[2])
+        return Executor(self._symbol, fresh[0], fresh[1], self._requests, fresh[2], _sibling=self)
 
     def debug_str(self) -> str:
         return self._symbol.debug_str()
+
+
+def _weight_names(symbol: SymbolBase) -> set[str]:
+    weights = set()
+    for node in depth_first(symbol._heads):
+        if node.op:
+            roles = zip(node.op.input_names(node.attrs), node.inputs, strict=False)
+            weights |= {entry.node.name for role, entry in roles if role in _WEIGHTS and entry.node.op is None}
+    return weights
 
 
 def _by_name(arrays: Arrays, names: Sequence[str], what: str, optional: bool = False) -> Named:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hybrid._array.creation import array
 from hybrid._array.ndarray import NDArray
-from hybrid._jit.recording import trace_function
+from hybrid._jit.recording import trace
 from hybrid_ir import Array, Graph, Tensor
 
 
@@ -28,7 +28,7 @@ class Inference(NamedTuple):
 def trace_block(net: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Inference, list[Array]]:
     """`net(*inputs)` outside training, and the arrays among `inputs`, which may be nested and may be NumPy's."""
     arguments, arrays = as_arguments(inputs)
-    traced = trace_function(net, arguments, False)
+    _, traced = trace(net, arguments, False)
     weights = [parameter.data()._data for parameter in traced.parameters]
     inference = Inference(traced.graph, traced.draws, weights, traced.input_names, traced.output_names)
     return inference, [given._data for given in arrays]

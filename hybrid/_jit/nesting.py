@@ -7,8 +7,8 @@ import numpy as np
 
 from hybrid._array.ndarray import NDArray
 from hybrid._base.context import Context
+from hybrid._graph.symbol_base import SymbolBase
 from hybrid._jit import tracing
-from hybrid._jit.symbol import Symbol
 
 
 class Fixed(NamedTuple):
@@ -24,9 +24,9 @@ Pattern = Any
 
 def flatten(value: Any, leaves: list[Any]) -> Pattern:
     """The pattern of `value`. Its arrays or symbols are appended to `leaves`."""
-    if isinstance(value, Symbol) and len(value._heads) != 1:
-        value = list(value)
-    if isinstance(value, NDArray | Symbol):
+    if isinstance(value, SymbolBase) and len(value._heads) != 1:
+        value = [value._beside([head]) for head in value._heads]
+    if isinstance(value, NDArray | SymbolBase):
         leaves.append(value)
         return None
     if isinstance(value, list | tuple):
@@ -50,4 +50,4 @@ def unflatten(pattern: Pattern, leaves: Iterator[Any]) -> Any:
 
 
 def holds_symbols(value: Any) -> bool:
-    return any(map(holds_symbols, value)) if isinstance(value, list | tuple) else isinstance(value, Symbol)
+    return any(map(holds_symbols, value)) if isinstance(value, list | tuple) else isinstance(value, SymbolBase)

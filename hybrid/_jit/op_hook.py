@@ -8,10 +8,9 @@ from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
 from hybrid._graph.nodes import Entry, Node, as_created
 from hybrid._graph.spelling import output_name
+from hybrid._jit.cache import Run
 from hybrid._jit.recording import Recording
 from hybrid._ops import OPERATORS
-
-Run = Callable[[Sequence[NDArray]], list[NDArray]]
 
 
 class OpHook(NamedTuple):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Protocol, runtime_checkable
 
 import hybrid_ir as ir
-from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
 from hybrid._base.errors import MXNetError
 from hybrid._graph.infer import Solver
@@ -17,32 +17,8 @@ from hybrid._graph.spelling import output_name
 from hybrid._jit import in_place, nesting, tracing
 from hybrid._jit.owners import BlockBase, Weight
 from hybrid._jit.revision import Snapshot, clock
+from hybrid._jit.signature import CallSignature, type_of
 from hybrid._jit.symbol import Symbol
-
-
-class Signature(NamedTuple):
-    """All that a trace may depend on."""
-
-    pattern: nesting.Pattern
-    types: tuple[ir.TensorType, ...]
-    training: bool
-    recording: bool
-
-    @classmethod
-    def of(cls, arguments: Sequence[Any]) -> Signature:
-        arrays: list[NDArray] = []
-        pattern = nesting.flatten(arguments, arrays)
-        return cls(pattern, tuple(map(_type, arrays)), modes.current.training, modes.current.recording)
-
-    def seen_by(self, asked: set[str]) -> tuple[Any, ...]:
-        """The part that matters to code that has read what `asked` names."""
-        shapes = [shape for shape, _ in self.types] if "shape" in asked else None
-        dtypes = [dtype for _, dtype in self.types] if "dtype" in asked else None
-        return self.pattern, shapes, dtypes, (self.training, self.recording) if "mode" in asked else None
-
-
-def _type(array: NDArray) -> ir.TensorType:
-    return ir.TensorType(array._data.shape, array._data.dtype)
 
 
 def _parameters(nodes: Iterable[Node]) -> dict[Node, Weight]:
@@ -52,7 +28,7 @@ def _parameters(nodes: Iterable[Node]) -> dict[Node, Weight]:
 class Recording:
     """The graph that `function` made from symbols. It serves every signature that `fits`."""
 
-    def __init__(self, signature: Signature, names: Sequence[str] | None = None, hooks: bool = True) -> None:
+    def __init__(self, signature: CallSignature, names: Sequence[str] | None = None, hooks: bool = True) -> None:
         count = len(signature.types)
         names = names or (["data"] if count == 1 else [f"data{number}" for number in range(count)])
         self.signature = signature
@@ -86,18 +62,25 @@ class Recording:
         owner = getattr(function, "__self__", function)
         blocks = [*self._trace.blocks.values(), *(owner._descendants() if isinstance(owner, BlockBase) else ())]
         self._trace.blocks.clear()
-        self.blocks = Snapshot([revision for block in blocks for revision in block._revisions()])
+        self._blocks = Snapshot([revision for block in blocks for revision in block._revisions()])
+        self._arrays = Snapshot([parameter._revision for parameter in self.parameters.values()])
+        # What the code read of a value may have followed from a parameter's dtype.
+        read = _parameters([*self._trace.nodes, *used]).values() if self.asked & {"dtype", "parameter"} else ()
+        self._read = Snapshot([parameter._revision for parameter in read])
         return self
 
-    def fits(self, signature: Signature) -> bool:
+    def is_current(self) -> bool:
+        return self._blocks.is_current() and self._read.is_current()
+
+    def fits(self, signature: CallSignature) -> bool:
         return signature.seen_by(self.asked) == self.signature.seen_by(self.asked)
 
-    def types(self, signature: Signature) -> dict[Node, ir.TensorType]:
+    def types(self, signature: CallSignature) -> dict[Node, ir.TensorType]:
         """Of the inputs, and then of the parameters."""
         types = dict(zip(self.inputs, signature.types, strict=True))
-        return types | {node: _type(parameter.data()) for node, parameter in self.parameters.items()}
+        return types | {node: type_of(parameter.data()) for node, parameter in self.parameters.items()}
 
-    def infer_shapes(self, signature: Signature) -> list[Weight]:
+    def infer_shapes(self, signature: CallSignature) -> list[Weight]:
         """Complete the shapes of the parameters met so far, even in a trace that failed. Returns those parameters."""
         met = _parameters([*self._trace.nodes, *variables(self.heads)])
         unknown = {node: parameter for node, parameter in met.items() if not parameter._has_shape}
@@ -113,18 +96,21 @@ class Recording:
                     parameter.shape = found.shape
         return list(met.values())
 
-    def lower(self, signature: Signature) -> Traced:
+    def lower(self, signature: CallSignature) -> Traced:
         """Settle deferred parameters, and build the IR."""
         needed = set(self.parameters.values())
         for parameter in self.infer_shapes(signature):
             if parameter._has_shape or parameter in needed:
                 parameter._finish_deferred_init()
-        arrays = Snapshot([parameter._revision for parameter in self.parameters.values()])
+        self._read.renew()  # settling a parameter changes nothing that the code has read of it
+        if not self._arrays.is_current():
+            self._arrays = Snapshot([parameter._revision for parameter in self.parameters.values()])
         inputs = [([node], tensor_type) for node, tensor_type in self.types(signature).items()]
         graph, draws = lower_graph(self.heads, inputs, signature.training)
         input_names, output_names = [node.name for node in self.inputs], list(map(output_name, self.heads))
         parameters = list(self.parameters.values())
-        return Traced(graph, draws, parameters, input_names, output_names, self.pattern, (self.blocks, arrays))
+        snapshots = self._blocks, self._arrays, copy.copy(self._read)
+        return Traced(graph, draws, parameters, input_names, output_names, self.pattern, snapshots)
 
 
 @dataclass
@@ -138,7 +124,6 @@ class Traced:
     output_names: list[str]
     pattern: nesting.Pattern
     snapshots: Sequence[Snapshot]
-    _checked_at: int = -1
 
     def unflatten(self, outputs: Iterable[Any]) -> Any:
         """The graph's outputs, nested as the function returned them."""
@@ -146,17 +131,21 @@ class Traced:
 
     def is_current(self) -> bool:
         """False once a child, a dtype or a parameter's array has been replaced."""
-        ticks = clock.ticks
-        if ticks != self._checked_at and not all(snapshot.is_current() for snapshot in self.snapshots):
-            return False
-        self._checked_at = ticks
-        return True
+        return all(snapshot.is_current() for snapshot in self.snapshots)
 
 
-def trace_function(function: Callable[..., Any], examples: Sequence[Any], training: bool) -> Traced:
-    """Trace `function(*examples)` for the types of these nested arrays, with the blocks that it calls inlined."""
-    signature = Signature.of([examples] if isinstance(examples, NDArray) else examples)
-    signature = signature._replace(training=training, recording=training)
+@runtime_checkable
+class KeepsRecordings(Protocol):
+    def _kept_recording(self, signature: CallSignature, arguments: Sequence[Any]) -> Recording | None:
+        """The graph that a call would run, if a call is just that."""
+
+
+def trace(function: Callable[..., Any], arguments: Sequence[Any], training: bool) -> tuple[Recording, Traced]:
+    """`function(*arguments)` for the types of these nested arrays, with the blocks that it calls inlined."""
+    signature = CallSignature.of(arguments).in_mode(training)
     with clock.lock:
-        names = function._input_names(len(signature.types)) if isinstance(function, BlockBase) else None
-        return Recording(signature, names).run(function).lower(signature)
+        recording = function._kept_recording(signature, arguments) if isinstance(function, KeepsRecordings) else None
+        if recording is None:
+            names = function._input_names(len(signature.types)) if isinstance(function, BlockBase) else None
+            recording = Recording(signature, names).run(function)
+        return recording, recording.lower(signature)

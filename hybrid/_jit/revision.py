@@ -40,10 +40,21 @@ class Revision:
 
 
 class Snapshot:
+    """Revisions as they were. Many programs can share one, since it is checked once for each tick of the clock."""
+
     def __init__(self, revisions: list[Revision]) -> None:
         for revision in revisions:
             revision.watched = True
-        self._numbers = [(revision, revision.number) for revision in revisions]
+        self._revisions = revisions
+        self.renew()
+
+    def renew(self) -> None:
+        self._numbers = [revision.number for revision in self._revisions]
+        self._checked_at = -1
 
     def is_current(self) -> bool:
-        return all(revision.number == number for revision, number in self._numbers)
+        ticks = clock.ticks
+        if ticks != self._checked_at and self._numbers != [revision.number for revision in self._revisions]:
+            return False
+        self._checked_at = ticks
+        return True

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 
 from hybrid import model
 from hybrid._graph import annotations, write
-from hybrid._jit.recording import Recording, Signature
+from hybrid._jit.recording import Recording
+from hybrid._jit.signature import CallSignature
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol.symbol import Symbol
 
 
-def export(recording: Recording, signature: Signature, stem: str, epoch: int, remove_amp_cast: bool) -> tuple[str, str]:
+def export(
+    recording: Recording, signature: CallSignature, stem: str, epoch: int, remove_amp_cast: bool
+) -> tuple[str, str]:
     types = recording.types(signature)
     for parameter in recording.parameters.values():
         parameter._describe()

@@ -14,8 +14,9 @@ from hybrid import autograd
 from hybrid._array.program import Program
 from hybrid._base import modes
 from hybrid._jit import nesting
-from hybrid._jit.cache import MAX_PROGRAMS, WARN_AFTER
-from hybrid._jit.recording import Traced, trace_function
+from hybrid._jit.cache import Cache, Specialization
+from hybrid._jit.recording import Recording, Traced
+from hybrid._jit.signature import CallSignature
 from hybrid._ops import Context
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn import Sequential
@@ -56,12 +57,14 @@ def _takes(loss: Callable[..., Any], count: int) -> bool:
     return True
 
 
-class _Plan:
-    """The step for one set of input types."""
+class _Plan(Specialization):
+    """The step for one signature, with or without a loss scale, and for one `grad_req` of each parameter."""
 
-    def __init__(self, traced: Traced, trainer: Trainer, scaled: bool, gives_gradients: bool) -> None:
+    def __init__(
+        self, traced: Traced, signature: CallSignature, trainer: Trainer, scaled: bool, gives_gradients: bool
+    ) -> None:
+        super().__init__(signature, traced.snapshots)
         self.traced, self.scaled, self.gives_gradients = traced, scaled, gives_gradients
-        self.requests = list(map(_grad_req, trainer._params))
         self.arrays = [parameter.data() for parameter in traced.parameters]
         places = {parameter: at for at, parameter in enumerate(traced.parameters, -len(traced.parameters))}
         wanted = [parameter for parameter in trainer._params if parameter.grad_req != "null"]
@@ -69,7 +72,7 @@ class _Plan:
         self.trained = [parameter for parameter in wanted if parameter in places]
         self.indices = tuple(trainer._indices[parameter] for parameter in self.trained)
         self.weights = [parameter.data() for parameter in self.trained]
-        self.fusable = bool(self.trained) and "add" not in self.requests
+        self.fusable = bool(self.trained) and "add" not in map(_grad_req, wanted)
         self._inputs = [traced.graph.inputs[places[parameter]] for parameter in self.trained]
         # The program counts its runs here. After Ctrl-C nothing else tells whether it had updated the weights.
         self.steps = wrap(np.zeros(1, "int64"))
@@ -146,11 +149,13 @@ class TrainStep:
         self.loss_scale = loss_scale
         self._gives_outputs, self._gives_gradients = return_outputs, return_gradients
         self._ignore_stale = ignore_stale_grad
-        self._plans: dict[Any, _Plan] = {}
-        self._builds = 0
+        self._cache: Cache[_Plan] = Cache()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_plans": {}}
+        return {name: value for name, value in vars(self).items() if name != "_cache"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _cache=Cache())
 
     @property
     def loss_scale(self) -> float:
@@ -173,12 +178,12 @@ class TrainStep:
         if not arrays:
             raise TypeError("TrainStep needs at least one NDArray as data")
         batch_size = len(arrays[0]._data) if batch_size is None else batch_size
-        key = pattern, self._scaled, *[(array._data.shape, array._data.dtype) for array in arrays]
-        trainer, plan = self._trainer, self._plans.get(key)
-        if not (plan and plan.traced.is_current() and plan.requests == list(map(_grad_req, trainer._params))):
+        trainer, types = self._trainer, tuple([(array._data.shape, array._data.dtype) for array in arrays])
+        key = (pattern, types, True, True), self._scaled, tuple(map(_grad_req, trainer._params))
+        if (plan := self._cache.get(key)) is None:
             if not (_is_traceable(self._net) and _is_traceable(self._loss)):
                 return self._run_loop(arguments, batch_size)
-            plan = self._add_plan(key, arguments)
+            plan = self._cache.obtain(key, lambda: self._new_plan(arguments), "TrainStep")
         arrays += plan.arrays
         if plan.scaled:
             arrays.append(self._scale)
@@ -210,18 +215,12 @@ class TrainStep:
             raise TypeError(f"the loss must be an array, not {loss!r:.100}")
         return [loss, outputs] if self._gives_outputs else [loss]
 
-    def _add_plan(self, key: Any, arguments: Sequence[Any]) -> _Plan:
-        traced = trace_function(self._forward, arguments, training=True)
-        plan = _Plan(traced, self._trainer, self._scaled, self._gives_gradients)
+    def _new_plan(self, arguments: Sequence[Any]) -> _Plan:
+        signature = CallSignature.of(arguments).in_mode(training=True)
+        traced = self._cache.recording(signature, lambda: Recording(signature).run(self._forward)).lower(signature)
+        plan = _Plan(traced, signature, self._trainer, self._scaled, self._gives_gradients)
         if plan.unused and not self._ignore_stale:
             raise _stale_gradient(plan.unused[0])
-        self._plans = {
-            key: old for key, old in list(self._plans.items())[1 - MAX_PROGRAMS :] if old.traced.is_current()
-        }
-        self._plans[key] = plan
-        self._builds += 1
-        if self._builds == WARN_AFTER:
-            warnings.warn(f"TrainStep has been compiled {WARN_AFTER} times; pad inputs to a few shapes", stacklevel=3)
         return plan
 
     def _run_loop(self, arguments: Sequence[Any], batch_size: float) -> Any:

@@ -17,10 +17,12 @@ from hybrid._graph.annotations import FIXED_SHAPE, check_fixed_shape, declared_d
 from hybrid._graph.nodes import Entry, Node, depth_first, rebuild
 from hybrid._graph.origin import Origin
 from hybrid._jit import nesting, tracing
+from hybrid._jit.block_program import BlockProgram
 from hybrid._jit.cache import Cache, calls
 from hybrid._jit.op_hook import OpHook
-from hybrid._jit.recording import Recording, Signature
+from hybrid._jit.recording import Recording
 from hybrid._jit.revision import clock
+from hybrid._jit.signature import CallSignature
 from hybrid.base import MXNetError
 from hybrid.gluon import _export
 from hybrid.gluon._block import Block, Hook
@@ -33,6 +35,7 @@ from hybrid.symbol.symbol import Symbol
 __all__ = ["Block", "HybridBlock", "SymbolBlock"]
 
 _modes = modes.current
+_ONE_ARRAY = (None,)  # the pattern of such arguments
 _ENGINE_HINTS = ("static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size")
 
 
@@ -46,7 +49,7 @@ class HybridBlock(Block):
         super().__init__(prefix=prefix, params=params)
         self._active = False
         self._op_hook: OpHook | None = None
-        self._cache = Cache()
+        self._cache: Cache[BlockProgram] = Cache()
 
     def __copy__(self) -> HybridBlock:
         twin = object.__new__(type(self))
@@ -79,7 +82,7 @@ class HybridBlock(Block):
     def optimize_for(self, x: Any, *args: Any, backend: str | None = None, clear: bool = False, **kwargs: Any) -> None:
         """Hybridize, and trace for these inputs, so that `export` can follow."""
         self.hybridize(True, backend=backend, clear=clear, **kwargs)
-        self._cache.find(self, Signature.of((x, *args)), (x, *args))
+        self._program((x, *args))
 
     def register_op_hook(self, callback: Hook | None, monitor_all: bool = False) -> None:
         if callback is not None and not callable(callback):
@@ -98,7 +101,7 @@ class HybridBlock(Block):
 
     def infer_shape(self, *args: Any) -> None:
         """Complete the shapes of deferred parameters from example inputs, by one trace."""
-        signature = Signature.of(args)
+        signature = CallSignature.of(args)
         with clock.lock:
             recording = Recording(signature, hooks=False)
             try:
@@ -118,7 +121,7 @@ class HybridBlock(Block):
 
     def infer_type(self, *args: Any) -> None:
         """Give each parameter the dtype that these example inputs call for."""
-        signature = Signature.of(args)
+        signature = CallSignature.of(args)
         with clock.lock:
             recording = Recording(signature, hooks=False).run(self._forward_symbols)
         given = {node: dtype for node, (_, dtype) in zip(recording.inputs, signature.types, strict=True)}
@@ -135,9 +138,8 @@ class HybridBlock(Block):
             signature = self._cache.latest()
             if signature is None:
                 raise RuntimeError("there is no graph to export yet: call hybridize(), and then the block on an input")
-            signature = signature._replace(training=False, recording=False)
-            recording = self._cache.recording(self, signature)
-            return _export.export(recording, signature, os.fspath(path), epoch, remove_amp_cast)
+            signature = signature.in_mode(training=False)
+            return _export.export(self._recording(signature), signature, os.fspath(path), epoch, remove_amp_cast)
 
     def forward(self, *args: Any) -> Any:
         """Runs `hybrid_forward`: on arrays, as a compiled program, or on symbols."""
@@ -148,18 +150,40 @@ class HybridBlock(Block):
                 return self._forward_arrays(args)
             arrays: Any = []
             pattern = nesting.flatten(args, arrays)
-            key: Any = pattern, *[(x._data.shape, x._data.dtype) for x in arrays], _modes.training, _modes.recording
+            types = tuple([(x._data.shape, x._data.dtype) for x in arrays])
         elif self._active:
             arrays, data = args, args[0]._data
-            key = data.shape, data.dtype, _modes.training, _modes.recording
+            pattern, types = _ONE_ARRAY, ((data.shape, data.dtype),)
         else:
             return self._forward_arrays(args)
-        cache = self._cache
+        # `Cache.get`, written out, since a call of it would show in the time of a small block.
+        cache, key = self._cache, (pattern, types, _modes.training, _modes.recording)
         if cache.ticks != clock.ticks or (program := cache.programs.get(key)) is None:
-            program = cache.find(self, key, args)
+            program = self._program(args)
         program.called = next(calls)
         outputs = program.run(arrays)
         return outputs[0] if program.pattern is None else nesting.unflatten(program.pattern, iter(outputs))
+
+    def _program(self, args: Sequence[Any]) -> BlockProgram:
+        signature = CallSignature.of(args)
+
+        def build() -> BlockProgram:
+            self._apply_own_shape_rule(args)
+            return BlockProgram(self._recording(signature), signature, self._op_hook, self._label)
+
+        return self._cache.obtain(signature, build, self._label)
+
+    def _recording(self, signature: CallSignature) -> Recording:
+        names = self._input_names(len(signature.types))
+        return self._cache.recording(signature, lambda: Recording(signature, names).run(self._forward_symbols))
+
+    def _kept_recording(self, signature: CallSignature, arguments: Sequence[Any]) -> Recording | None:
+        """None if the block runs as Python, or if a subclass does more in a call than run its program."""
+        overridden = type(self).__call__ is not Block.__call__ or type(self).forward is not HybridBlock.forward
+        if not self._active or overridden or "forward" in vars(self):
+            return None
+        self._apply_own_shape_rule(arguments)
+        return self._recording(signature)
 
     def _forward_arrays(self, args: Sequence[Any]) -> Any:
         try:

@@ -13,7 +13,7 @@ import hybrid as mx
 from graph_helpers import Function, assert_same, chain, dense, sample
 from hybrid import autograd, gluon, nd
 from hybrid._jit import cache
-from hybrid._jit.recording import trace_function
+from hybrid._jit.recording import trace
 from hybrid.gluon import nn
 
 BOTH = pytest.mark.parametrize("hybridized", [False, True])
@@ -136,7 +136,7 @@ def test_every_change_reaches_the_next_call():
 def test_a_traced_function_knows_when_it_is_stale():
     net, x = nn.Dense(3), sample(2, 4)
     net.initialize()
-    traced = trace_function(lambda x: {0: net(x)}[0].sum(), [x], training=True)
+    _, traced = trace(lambda x: {0: net(x)}[0].sum(), [x], training=True)
     assert traced.parameters == [net.weight, net.bias]
     assert any(node.label == f"{net.prefix}fwd" for node in traced.graph.nodes)
     net.weight.set_data(sample(3, 4))
@@ -208,4 +208,4 @@ def test_thirty_thousand_operators_trace_and_lower():
             x = x.sin() * x.shape[0]
         return x
 
-    assert len(trace_function(deep, [sample(2)], training=False).graph.nodes) >= 30_000
+    assert len(trace(deep, [sample(2)], training=False)[1].graph.nodes) >= 30_000

@@ -9,9 +9,7 @@ from hybrid._inspect.verify.rounding import Tolerance
 from hybrid._inspect.verify.search import first_difference
 from hybrid._inspect.verify.trial import Trial, Variable
 from hybrid._jit.inference import as_arguments
-from hybrid._jit.owners import BlockBase
-from hybrid._jit.recording import Recording, Signature
-from hybrid._jit.revision import clock
+from hybrid._jit.recording import trace
 
 __all__ = ["Tolerance", "Trial", "Variable", "checked_tolerance", "first_difference", "verify"]
 
@@ -44,11 +42,7 @@ def checked_tolerance(rtol: float | None, atol: float) -> Tolerance:
 def _trials(
     net: Callable[..., Any], arguments: Sequence[Any], arrays: Sequence[NDArray], training: bool
 ) -> Iterator[Trial]:
-    signature = Signature.of(arguments)._replace(training=training, recording=training)
-    with clock.lock:
-        names = net._input_names(len(arrays)) if isinstance(net, BlockBase) else None
-        recording = Recording(signature, names).run(net)
-        traced = recording.lower(signature)
+    recording, traced = trace(net, arguments, training)
     inputs = [Variable(name, x._data, x.grad is not None) for name, x in zip(traced.input_names, arrays, strict=True)]
     weights = [Variable(x.name, x.data()._data, x.grad_req != "null") for x in traced.parameters]
     return Trial.each(traced.graph, recording.heads, inputs, weights, training)

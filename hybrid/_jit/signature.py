@@ -1,0 +1,43 @@
+"""What tells one compiled program of an owner from another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from hybrid._array.ndarray import NDArray
+from hybrid._base import modes
+from hybrid._jit import nesting
+from hybrid_ir import TensorType
+
+
+class CallSignature(NamedTuple):
+    """All of a call that a trace or a program may depend on.
+
+    A plain tuple of the same values is equal to it, and is quicker to make for a look-up.
+    """
+
+    pattern: nesting.Pattern
+    types: tuple[TensorType, ...]
+    training: bool
+    recording: bool
+
+    @classmethod
+    def of(cls, arguments: Sequence[Any]) -> CallSignature:
+        arrays: list[NDArray] = []
+        pattern = nesting.flatten(arguments, arrays)
+        return cls(pattern, tuple(map(type_of, arrays)), modes.current.training, modes.current.recording)
+
+    def in_mode(self, training: bool) -> CallSignature:
+        """The same arguments in a recorded training pass, or in plain inference."""
+        return self._replace(training=training, recording=training)
+
+    def seen_by(self, asked: set[str]) -> tuple[Any, ...]:
+        """The part that matters to code that has read what `asked` names."""
+        shapes = [shape for shape, _ in self.types] if "shape" in asked else None
+        dtypes = [dtype for _, dtype in self.types] if "dtype" in asked else None
+        return self.pattern, shapes, dtypes, (self.training, self.recording) if "mode" in asked else None
+
+
+def type_of(array: NDArray) -> TensorType:
+    return TensorType(array._data.shape, array._data.dtype)
