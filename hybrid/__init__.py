@@ -21,6 +21,7 @@ from hybrid import (
     ndarray,
     operator,
     optimizer,
+    pickles,
     random,
     recordio,
     symbol,
@@ -33,17 +34,15 @@ from hybrid import module as mod
 from hybrid import ndarray as nd
 from hybrid import random as rnd
 from hybrid import symbol as sym
+from hybrid._base.publishing import publish as _publish
 from hybrid._inspect.introspect import explain, profile
 from hybrid._inspect.verify import verify
-from hybrid._released import restore_paths as _restore_paths
 from hybrid.attribute import AttrScope
 from hybrid.base import MXNetError
 from hybrid.context import Context, cpu, cpu_pinned, current_context, gpu
 from hybrid.util import is_np_array, is_np_shape
 
 __version__ = "0.1.0"
-
-_restore_paths()
 
 __all__ = [
     "AttrScope",
@@ -80,6 +79,7 @@ __all__ = [
     "ndarray",
     "operator",
     "optimizer",
+    "pickles",
     "profile",
     "random",
     "recordio",
@@ -90,3 +90,4 @@ __all__ = [
     "util",
     "verify",
 ]
+_publish(globals())

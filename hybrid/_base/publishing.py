@@ -3,11 +3,13 @@
 from typing import Any
 
 
-def publish(scope: dict[str, Any]) -> None:
-    """Make the module whose globals are `scope` the home of each class and function in its `__all__` that has no
-    public home yet. Reprs, tracebacks and pickles then name that module, and the private file is free to move.
+def publish(scope: dict[str, Any], *unlisted: str) -> None:
+    """Make the module whose globals are `scope` the home of the classes and functions in its `__all__` and `unlisted`.
+
+    Reprs, tracebacks and pickles then name that module, and the private file is free to move. What has a public home
+    already keeps it.
     """
-    for name in scope["__all__"]:
+    for name in (*scope["__all__"], *unlisted):
         home = getattr(scope.get(name), "__module__", "")
         if home.startswith("hybrid.") and "._" in home:
             scope[name].__module__ = scope["__name__"]

@@ -6,7 +6,7 @@ import os
 from hybrid._base.errors import MXNetError, printable
 from hybrid._formats import params, safetensors
 from hybrid._formats.files import PathLike
-from hybrid._formats.params import Arrays, _MissingFile
+from hybrid._formats.params import Arrays, MissingFileError
 from hybrid._formats.safetensors import Contents
 
 
@@ -17,7 +17,7 @@ def read(path: PathLike) -> Contents:
         with open(path, "rb") as file:
             return _parse(file, source)
     except OSError as error:
-        kind = _MissingFile if isinstance(error, FileNotFoundError) else MXNetError
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else MXNetError
         raise kind(f"cannot load {source}: {error.strerror or error}") from None
 
 

@@ -74,7 +74,7 @@ def _encode_name(name: object) -> bytes:
     return encoded
 
 
-class _MissingFile(MXNetError, FileNotFoundError):
+class MissingFileError(MXNetError, FileNotFoundError):
     """MXNet programs catch the first, and other Python programs the second."""
 
 

@@ -11,6 +11,8 @@ from hybrid._jit.signature import CallSignature
 class BlockProgram(Specialization):
     """`run` takes and returns flat lists of arrays, and `pattern` says how the results nest."""
 
+    __slots__ = ("pattern", "run")
+
     def __init__(self, recording: Recording, signature: CallSignature, hook: OpHook | None, name: str) -> None:
         traced = (hook.widen(recording) if hook else recording).lower(signature)
         super().__init__(signature, traced.snapshots)

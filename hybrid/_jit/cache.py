@@ -21,6 +21,8 @@ calls = itertools.count()
 class Specialization:
     """What an owner has compiled for one signature. It is stale once one of `snapshots` is."""
 
+    __slots__ = ("called", "signature", "snapshots")
+
     def __init__(self, signature: CallSignature, snapshots: Sequence[Snapshot] = ()) -> None:
         self.signature, self.snapshots = signature, snapshots
         self.called = next(calls)

@@ -71,7 +71,8 @@ class Executor:
         self._weight_names = [name for name in self._views if name in weights]
         self._inputs = [self._views[name] for name in self._input_names]
         self._arrays = [*self._inputs, *(self._views[name] for name in self._weight_names)]
-        self._types = tuple(map(type_of, self._inputs))
+        signature = CallSignature.of(self._inputs)
+        self._keys = {training: signature.in_mode(training).key for training in (False, True)}
         self._cache: Cache[_BoundProgram] = _sibling._cache if _sibling and self._can_share(_sibling) else Cache()
         self._recorded: list[NDArray] | None = None
         # For a forward pass that was not recorded: what it read, and the random state before it.
@@ -101,15 +102,16 @@ class Executor:
         )
 
     def _program(self, training: bool) -> _BoundProgram:
-        key = None, self._types, training, training
-        return self._cache.get(key) or self._cache.obtain(key, lambda: self._build(CallSignature(*key)), "an executor")
+        key = self._keys[training]
+        return self._cache.get(key) or self._cache.obtain(key, lambda: self._build(training), "an executor")
 
-    def _build(self, signature: CallSignature) -> _BoundProgram:
+    def _build(self, training: bool) -> _BoundProgram:
+        signature = CallSignature.of(self._inputs).in_mode(training)
         groups: dict[str, list[Node]] = {name: [] for name in (*self._input_names, *self._weight_names)}
         for node in variables(self._symbol._heads):
             groups[node.name].append(node)
         inputs = list(zip(groups.values(), map(type_of, self._arrays), strict=True))
-        graph, draws = lower_graph(self._symbol._heads, inputs, signature.training)
+        graph, draws = lower_graph(self._symbol._heads, inputs, training)
         weights = self._arrays[len(self._inputs) :]
         return _BoundProgram(signature, Program(NDArray, graph, draws, len(weights), name="an executor"), weights)
 

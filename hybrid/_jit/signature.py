@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +13,7 @@ from hybrid_ir import TensorType
 
 
 class CallSignature(NamedTuple):
-    """All of a call that a trace or a program may depend on.
-
-    A plain tuple of the same values is equal to it, and is quicker to make for a look-up.
-    """
+    """All of a call that a trace or a program may depend on."""
 
     pattern: nesting.Pattern
     types: tuple[TensorType, ...]
@@ -28,6 +26,11 @@ class CallSignature(NamedTuple):
         pattern = nesting.flatten(arguments, arrays)
         return cls(pattern, tuple(map(type_of, arrays)), modes.current.training, modes.current.recording)
 
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """The same as one flat tuple, which a call can make and look up in less time than the signature."""
+        return self.pattern, self.training, self.recording, *itertools.chain(*self.types)
+
     def in_mode(self, training: bool) -> CallSignature:
         """The same arguments in a recorded training pass, or in plain inference."""
         return self._replace(training=training, recording=training)
@@ -37,6 +40,14 @@ class CallSignature(NamedTuple):
         shapes = [shape for shape, _ in self.types] if "shape" in asked else None
         dtypes = [dtype for _, dtype in self.types] if "dtype" in asked else None
         return self.pattern, shapes, dtypes, (self.training, self.recording) if "mode" in asked else None
+
+
+def key_of(pattern: nesting.Pattern, arrays: Sequence[NDArray], training: bool, recording: bool) -> tuple[Any, ...]:
+    """The `key` of a call's signature."""
+    key: list[Any] = [pattern, training, recording]
+    for array in arrays:
+        key += array._data.shape, array._data.dtype
+    return tuple(key)
 
 
 def type_of(array: NDArray) -> TensorType:

@@ -1,6 +1,8 @@
 """Compile a network to one file that C and C++ programs run without Python or LLVM."""
 
+from hybrid._base.publishing import publish
 from hybrid.deploy._compile import compile
 from hybrid.deploy._model import Model, Signature, TensorSpec, load
 
 __all__ = ["Model", "Signature", "TensorSpec", "compile", "load"]
+publish(globals())

@@ -10,7 +10,7 @@ import numpy as np
 from hybrid._base.errors import printable
 from hybrid._exec import rng
 from hybrid._formats.files import PathLike
-from hybrid._formats.params import _MissingFile
+from hybrid._formats.params import MissingFileError
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array, DType, Shape, TensorType
@@ -78,7 +78,7 @@ def read_model(reader: Callable[[bytes], Result], path: PathLike) -> Result:
     try:
         return reader(encoded)
     except OSError as error:
-        raise (_MissingFile if isinstance(error, FileNotFoundError) else MXNetError)(error.strerror) from None
+        raise (MissingFileError if isinstance(error, FileNotFoundError) else MXNetError)(error.strerror) from None
     except ValueError as error:
         raise MXNetError(printable(str(error))) from None
 

@@ -1,5 +1,6 @@
 """Layers, models and the tools that train them."""
 
+from hybrid._base.publishing import publish
 from hybrid.gluon import block, contrib, data, loss, model_zoo, nn, parameter, rnn, trainer, utils
 from hybrid.gluon._train_step import TrainStep
 from hybrid.gluon.block import Block, HybridBlock, SymbolBlock
@@ -27,3 +28,4 @@ __all__ = [
     "trainer",
     "utils",
 ]
+publish(globals())

@@ -16,7 +16,7 @@ from hybrid._base import modes
 from hybrid._jit import nesting
 from hybrid._jit.cache import Cache, Specialization
 from hybrid._jit.recording import Recording, Traced
-from hybrid._jit.signature import CallSignature
+from hybrid._jit.signature import CallSignature, key_of
 from hybrid._ops import Context
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn import Sequential
@@ -178,8 +178,8 @@ class TrainStep:
         if not arrays:
             raise TypeError("TrainStep needs at least one NDArray as data")
         batch_size = len(arrays[0]._data) if batch_size is None else batch_size
-        trainer, types = self._trainer, tuple([(array._data.shape, array._data.dtype) for array in arrays])
-        key = (pattern, types, True, True), self._scaled, tuple(map(_grad_req, trainer._params))
+        trainer = self._trainer
+        key = key_of(pattern, arrays, True, True), self._scaled, tuple(map(_grad_req, trainer._params))
         if (plan := self._cache.get(key)) is None:
             if not (_is_traceable(self._net) and _is_traceable(self._loss)):
                 return self._run_loop(arguments, batch_size)

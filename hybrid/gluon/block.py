@@ -11,6 +11,7 @@ import numpy as np
 from hybrid import ndarray, symbol
 from hybrid._base import modes
 from hybrid._base.errors import printable
+from hybrid._base.publishing import publish
 from hybrid._formats.files import PathLike
 from hybrid._graph import infer
 from hybrid._graph.annotations import FIXED_SHAPE, check_fixed_shape, declared_dtype, declared_shape
@@ -22,10 +23,11 @@ from hybrid._jit.cache import Cache, calls
 from hybrid._jit.op_hook import OpHook
 from hybrid._jit.recording import Recording
 from hybrid._jit.revision import clock
-from hybrid._jit.signature import CallSignature
+from hybrid._jit.signature import CallSignature, key_of
 from hybrid.base import MXNetError
 from hybrid.gluon import _export
 from hybrid.gluon._block import Block, Hook
+from hybrid.gluon._block import HookHandle as HookHandle
 from hybrid.gluon._block import indent as _indent
 from hybrid.gluon._parameter import Contexts, DeferredInitializationError
 from hybrid.gluon.parameter import ParameterDict
@@ -33,6 +35,7 @@ from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol.symbol import Symbol
 
 __all__ = ["Block", "HybridBlock", "SymbolBlock"]
+publish(globals(), "HookHandle")
 
 _modes = modes.current
 _ONE_ARRAY = (None,)  # the pattern of such arguments
@@ -149,15 +152,14 @@ class HybridBlock(Block):
             if not self._active:
                 return self._forward_arrays(args)
             arrays: Any = []
-            pattern = nesting.flatten(args, arrays)
-            types = tuple([(x._data.shape, x._data.dtype) for x in arrays])
+            key = key_of(nesting.flatten(args, arrays), arrays, _modes.training, _modes.recording)
         elif self._active:
             arrays, data = args, args[0]._data
-            pattern, types = _ONE_ARRAY, ((data.shape, data.dtype),)
+            key = _ONE_ARRAY, _modes.training, _modes.recording, data.shape, data.dtype
         else:
             return self._forward_arrays(args)
-        # `Cache.get`, written out, since a call of it would show in the time of a small block.
-        cache, key = self._cache, (pattern, types, _modes.training, _modes.recording)
+        # `Cache.get` is written out, as is `key_of` for one array: a call of either shows in the time of a small block.
+        cache = self._cache
         if cache.ticks != clock.ticks or (program := cache.programs.get(key)) is None:
             program = self._program(args)
         program.called = next(calls)
@@ -171,7 +173,7 @@ class HybridBlock(Block):
             self._apply_own_shape_rule(args)
             return BlockProgram(self._recording(signature), signature, self._op_hook, self._label)
 
-        return self._cache.obtain(signature, build, self._label)
+        return self._cache.obtain(signature.key, build, self._label)
 
     def _recording(self, signature: CallSignature) -> Recording:
         names = self._input_names(len(signature.types))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hybrid import initializer, ndarray
+from hybrid._base.publishing import publish
 from hybrid._formats.files import PathLike
 from hybrid.context import Context
 from hybrid.gluon import _loading
@@ -16,6 +17,7 @@ from hybrid.gluon._parameter import Constant, Contexts, DeferredInitializationEr
 from hybrid.ndarray.ndarray import NDArray
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict"]
+publish(globals(), "MismatchError")
 
 
 class ParameterDict:

@@ -1,5 +1,6 @@
 """Reading, resizing and augmenting images, with OpenCV."""
 
+from hybrid._base.publishing import publish
 from hybrid.image import image
 from hybrid.image._augmenters import (
     Augmenter,
@@ -94,3 +95,4 @@ __all__ = [
     "resize_short",
     "scale_down",
 ]
+publish(globals())

@@ -1,5 +1,6 @@
 """Iterators over `DataBatch`es, the interface that came before `gluon.data`."""
 
+from hybrid._base.publishing import publish
 from hybrid.io._arrays import MNISTIter, NDArrayIter
 from hybrid.io._base import DataBatch, DataDesc, DataIter, PrefetchingIter, ResizeIter
 from hybrid.io._csv import CSVIter
@@ -16,3 +17,4 @@ __all__ = [
     "PrefetchingIter",
     "ResizeIter",
 ]
+publish(globals())

@@ -1,5 +1,6 @@
 """Running measures of a model's quality: call `update` for each batch, then `get`."""
 
+from hybrid._base.publishing import publish
 from hybrid.metric._base import (
     CompositeEvalMetric,
     CustomMetric,
@@ -47,3 +48,4 @@ __all__ = [
     "np",
     "register",
 ]
+publish(globals())

@@ -1,5 +1,6 @@
 """Optimizers. `gluon.Trainer` takes an instance, or the name of a class in any case."""
 
+from hybrid._base.publishing import publish
 from hybrid.optimizer import contrib
 from hybrid.optimizer._adaptive import FTML, LAMB, AdaDelta, AdaGrad, Adam, Adamax, Ftrl, Nadam, RMSProp
 from hybrid.optimizer._base import Optimizer
@@ -35,3 +36,4 @@ __all__ = [
 
 create = Optimizer.create_optimizer
 register = Optimizer.register
+publish(globals())

@@ -1,5 +1,6 @@
 """Image datasets and transforms."""
 
+from hybrid._base.publishing import publish
 from hybrid.gluon.data.vision import datasets, transforms
 from hybrid.gluon.data.vision._coco import COCODetection, detection_batchify_fn
 from hybrid.gluon.data.vision.datasets import (
@@ -23,3 +24,4 @@ __all__ = [
     "detection_batchify_fn",
     "transforms",
 ]
+publish(globals())
