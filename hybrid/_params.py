@@ -9,9 +9,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from hybrid import _dtype_codes
 from hybrid._files import PathLike, atomic_write, identify
 from hybrid.base import MXNetError
-from hybrid_ir import Array, DType, Shape
+from hybrid_ir import Array, Shape
 
 Arrays = list[Array] | dict[str, Array]
 
@@ -25,9 +26,7 @@ MAGIC = 0x112
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = 0, 1, 2
 _CPU = 1
-_BFLOAT16 = 12
-_DTYPES = dict(enumerate(map(np.dtype, ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "bool"))))
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_ENCODINGS, _CODES = _dtype_codes.readable("params"), _dtype_codes.writable("params")
 
 
 def starts_like(start: bytes) -> bool:
@@ -37,10 +36,6 @@ def starts_like(start: bytes) -> bool:
 def parse(file: io.BufferedIOBase, name: str) -> Arrays:
     """The arrays of a file that errors will call `name`, by name if it has names."""
     return _Reader(file, name).arrays()
-
-
-def from_bfloat16(bits: Array) -> Array:
-    return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
 def write(path: PathLike, arrays: Sequence[Array] | Mapping[str, Array]) -> None:
@@ -175,16 +170,13 @@ class _Reader:
         return self.expand(shape, self.values(code, stored_shape), [self.values(*layout) for layout in layouts])
 
     def values(self, code: int, shape: Shape) -> Array:
-        if code != _BFLOAT16 and code not in _DTYPES:
+        if code not in _ENCODINGS:
             raise self.refusal(f"{self.place} has the unknown dtype code {code}")
-        dtype: DType = np.dtype("<u2") if code == _BFLOAT16 else _DTYPES[code]
-        self.claim(math.prod(shape) * dtype.itemsize)
-        array = np.empty(shape or (1,), dtype)
-        raw = array.reshape(-1).view(np.uint8)
-        self.fill(raw)
-        if dtype.kind == "b":
-            np.minimum(raw, 1, out=raw)  # generated code takes a bool to be 0 or 1
-        return from_bfloat16(array) if code == _BFLOAT16 else array
+        encoding = _ENCODINGS[code]
+        self.claim(math.prod(shape) * encoding.stored.itemsize)
+        array = np.empty(shape or (1,), encoding.stored)
+        self.fill(array.reshape(-1).view(np.uint8))
+        return encoding.values(array)
 
     def expand(self, shape: Shape, values: Array, indices: list[Array]) -> Array:
         """A dense array from a row-sparse one, which has one index array, or from CSR, which has two."""

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybrid import _dtype_codes
 from hybrid._files import PathLike, atomic_write, identify, printable
-from hybrid._params import Arrays, from_bfloat16
+from hybrid._params import Arrays
 from hybrid.base import MXNetError
 from hybrid_ir import Array
 
@@ -15,9 +16,7 @@ SUFFIX = ".safetensors"
 # The format sorts its arrays. This entry of the metadata lists the names of a dict in their order, as JSON.
 ORDER_KEY = "hybrid.order"
 
-_DTYPES = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
-    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
-}
+_ENCODINGS = _dtype_codes.readable("safetensors")
 
 
 class Contents(NamedTuple):
@@ -93,35 +92,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _array(name: str, tensor: Mapping[str, Any]) -> Array:
-    dtype, data = tensor["dtype"], tensor["data"]
-    if dtype == "BOOL":
-        values = np.frombuffer(data, np.uint8) != 0  # generated code takes a bool to be 0 or 1
-    elif dtype in _DTYPES:
-        values = np.frombuffer(data, _DTYPES[dtype])
-    elif dtype == "BF16":
-        values = from_bfloat16(np.frombuffer(data, "<u2"))
-    elif dtype in _FLOAT8:
-        values = _FLOAT8[dtype][np.frombuffer(data, np.uint8)]
-    else:
-        raise ValueError(f"{name!r:.100} has the unsupported dtype {dtype}")
-    return np.reshape(values, tensor["shape"])
-
-
-def _float8_values(mantissa_bits: int, bias: int, nans: list[int], infinity: int | None = None) -> Array:
-    """The value of each of the 256 bytes."""
-    exponent, mantissa = np.divmod(np.arange(128), 1 << mantissa_bits)
-    magnitudes = np.ldexp((exponent > 0) + mantissa / (1 << mantissa_bits), np.maximum(exponent, 1) - bias)
-    if infinity is not None:
-        magnitudes[infinity] = np.inf
-    values = np.concatenate([magnitudes, -magnitudes], dtype=np.float32)
-    values[nans] = np.nan
-    return values
-
-
-_FLOAT8 = {
-    "F8_E4M3": _float8_values(3, bias=7, nans=[0x7F, 0xFF]),
-    "F8_E5M2": _float8_values(2, bias=15, nans=[0x7D, 0x7E, 0x7F, 0xFD, 0xFE, 0xFF], infinity=0x7C),
-    "F8_E4M3FNUZ": _float8_values(3, bias=8, nans=[0x80]),
-    "F8_E5M2FNUZ": _float8_values(2, bias=16, nans=[0x80]),
-    "F8_E8M0": np.append(2.0 ** np.arange(-127, 128), np.nan).astype(np.float32),
-}
+    if (encoding := _ENCODINGS.get(tensor["dtype"])) is None:
+        raise ValueError(f"{name!r:.100} has the unsupported dtype {tensor['dtype']}")
+    return encoding.values(np.frombuffer(tensor["data"], encoding.stored)).reshape(tensor["shape"])

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 import hybrid_ir as ir
+from hybrid import _dtype_codes
 from hybrid._ops import integers
 from hybrid._ops.attributes import Count, Range
 from hybrid._ops.registry import operator
@@ -26,8 +27,7 @@ def zeros(*, shape: Extents = (), dtype: DType = FLOAT32) -> Tensor:
 @operator("_zeros_without_dtype")
 def zeros_without_dtype(*, shape: Extents = (), dtype: Literal[-1, 0, 1, 2, 3, 4, 5, 6] = -1) -> Tensor:
     """Zeros. `dtype` is MXNet's number for a type, and -1 gives float32."""
-    numbered = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64")
-    return zeros(shape=shape, dtype=np.dtype(numbered[max(dtype, 0)]))
+    return zeros(shape=shape, dtype=FLOAT32 if dtype < 0 else np.dtype(_dtype_codes.readable("symbol")[dtype].name))
 
 
 @operator("_ones")

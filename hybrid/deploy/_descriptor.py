@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from hybrid_runtime import MODEL_FORMAT
 
+from hybrid import _dtype_codes
 from hybrid._inference import Inference
 from hybrid_codegen.plan import Frozen, encode_text
 from hybrid_ir import Array, Tensor
 
-# In the order of hybrid_dtype.
-_DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
+_DTYPE_CODES = _dtype_codes.writable("model")
 _NO_SLOT = -1
 
 
@@ -72,4 +72,4 @@ def _listed(items: Iterable[Iterable[int]]) -> Iterator[int]:
 
 
 def _tensor(name: str, tensor: Tensor, slot: int) -> list[int]:
-    return [*encode_text(name), _DTYPES.index(tensor.dtype.name), *_counted(tensor.shape), slot]
+    return [*encode_text(name), _DTYPE_CODES[tensor.dtype], *_counted(tensor.shape), slot]
