@@ -15,7 +15,7 @@ SECTIONS = {
     "Reductions and order": ["reducing", "ordering"],
     "Creation": ["creation"],
     "Shapes and slices": ["reshaping", "slicing"],
-    "Indices": ["lookups", "getitem"],
+    "Indices": ["lookups", "indexing"],
     "Products": ["products"],
     "Activations and norms": ["activations", "normalization", "rectified_norm"],
     "Convolution and pooling": ["convolution", "deformable", "correlation", "pooling"],

@@ -1,16 +1,16 @@
-"""`x[key]` as an operator, with NumPy's rules for basic and advanced indexing."""
+"""The key of `x[key]`, by NumPy's rules. Eager arrays, traces and graph files all read it from here."""
 
 import enum
-import math
-import operator as builtin
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops.registry import operator
 from hybrid_ir import Array, Tensor
+
+Key = tuple[Any, ...]
 
 
 class Span(NamedTuple):
@@ -35,9 +35,28 @@ class _Marker(enum.Enum):
 
 # Stands for the operator's next index input.
 INPUT = _Marker.INPUT
+WHOLE = Span(None, None, None)
 
 
-def index_array(entry: Any) -> Array:
+def normalize_key(key: Any, input_kind: type | None = None) -> Key:
+    """A tuple of ints, slices, None, an ellipsis and copies of index arrays, with which NumPy never gives a scalar.
+
+    Entries of the type `input_kind` have no values yet, and stay as they are.
+    """
+    entries = []
+    has_ellipsis = False
+    for entry in key if isinstance(key, tuple) else (key,):
+        if entry is ...:
+            has_ellipsis = True
+        elif isinstance(entry, int | np.integer):
+            entry = int(entry)
+        elif entry is not None and not isinstance(entry, slice) and not (input_kind and isinstance(entry, input_kind)):
+            entry = _index_array(entry)
+        entries.append(entry)
+    return tuple(entries) if has_ellipsis else (*entries, ...)
+
+
+def _index_array(entry: Any) -> Array:
     """A list or an array as integers, or as a mask if it is boolean. MXNet's indices are usually floats."""
     array = np.asarray(entry)
     if not array.ndim or array.dtype.kind not in "biuf":
@@ -46,64 +65,79 @@ def index_array(entry: Any) -> Array:
         return array.copy() if array.dtype.kind == "b" else array.astype(np.int64)
 
 
-def encode_key(key: Any, kind: type) -> tuple[tuple[Any, ...], list[Any]]:
-    """The `key` attribute and the index inputs for `x[key]`, where index inputs are of type `kind`."""
+def encode_key(key: Any, input_kind: type) -> tuple[Key, list[Any]]:
+    """The normalised key as an attribute that can be hashed, and its index inputs, which are of `input_kind`."""
     entries: list[Any] = []
     inputs = []
-    for entry in key if isinstance(key, tuple) else (key,):
-        if isinstance(entry, kind):
+    for entry in normalize_key(key, input_kind):
+        if isinstance(entry, input_kind):
             inputs.append(entry)
             entries.append(INPUT)
-        elif entry is None or entry is ...:
-            entries.append(entry)
-        elif isinstance(entry, int | np.integer):
-            entries.append(int(entry))
         elif isinstance(entry, slice):
             bounds = entry.start, entry.stop, entry.step
-            entries.append(Span(*(None if bound is None else builtin.index(bound) for bound in bounds)))
-        else:
-            array = index_array(entry)
-            parts = zip(array.nonzero(), array.shape, strict=True) if array.dtype.kind == "b" else [(array, None)]
+            entries.append(Span(*(None if bound is None else operator.index(bound) for bound in bounds)))
+        elif isinstance(entry, np.ndarray):
+            parts = zip(entry.nonzero(), entry.shape, strict=True) if entry.dtype.kind == "b" else [(entry, None)]
             entries += [Listed(part.shape, tuple(part.ravel().tolist()), extent) for part, extent in parts]
+        else:
+            entries.append(entry)
     return tuple(entries), inputs
 
 
-@operator("_index")
-def index(data: Tensor, *indices: Tensor, key: Any) -> Tensor:
-    """`data[key]`, for a key from `encode_key`. An index input raises IndexError when it runs out of range."""
-    try:
-        return _advanced(data, key, indices) if any(map(_is_array, key)) else data[tuple(map(_basic, key))]
-    except (IndexError, ValueError) as error:
-        raise ir.ShapeError(str(error)) from None
+class Pick(NamedTuple):
+    """An index array of a key, and the axis along which it picks."""
+
+    index: Listed | _Marker
+    axis: int  # after the basic step
+    source_axis: int  # before it
+
+
+class Selection(NamedTuple):
+    """An encoded key as two steps: basic indexing, then one gather by all the index arrays."""
+
+    basic: Sequence[int | Span | None]  # an entry for each axis, and None for each new one
+    picks: Sequence[Pick]
+    place: int  # where the axes of the index arrays go among the `other_axes`
+
+    @property
+    def other_axes(self) -> list[int]:
+        """Those that the basic step leaves, and that no array picks from."""
+        rank = sum(not isinstance(entry, int) for entry in self.basic)
+        return [axis for axis in range(rank) if all(pick.axis != axis for pick in self.picks)]
+
+
+def select(key: Key, rank: int) -> Selection:
+    """What an encoded key does to an array of `rank` axes."""
+    spare = rank - _axes_named(key)
+    if spare < 0:
+        raise IndexError(f"too many indices for an array of rank {rank}")
+    if key.count(...) > 1:
+        raise IndexError("an index can have only one ellipsis")
+    gap = key.index(...) if ... in key else len(key)
+    basic: list[int | Span | None] = []
+    picks = []
+    for entry in (*key[:gap], *[WHOLE] * spare, *key[gap + 1 :]):
+        if _is_array(entry):
+            dropped = sum(isinstance(earlier, int) for earlier in basic)
+            picks.append(Pick(entry, len(basic) - dropped, len(basic) - basic.count(None)))
+        basic.append(WHOLE if _is_array(entry) else entry)
+    # The picked axes stay in place if they are neighbours in the key, and go first otherwise. Integers count as picks.
+    picking = [at for at, entry in enumerate(key) if _is_array(entry) or isinstance(entry, int)]
+    in_place = picks and picking[-1] - picking[0] == len(picking) - 1
+    return Selection(basic, picks, picks[0].axis if in_place else 0)
+
+
+def select_at_any_rank(key: Key) -> Selection | None:
+    """As `select`, if the key only slices leading axes, and so does the same whatever axes follow."""
+    return None if any(map(_is_array, key)) or ... in key[:-1] else select(key, _axes_named(key))
+
+
+def _axes_named(key: Key) -> int:
+    return sum(entry is not None and entry is not ... for entry in key)
 
 
 def _is_array(entry: Any) -> bool:
     return entry is INPUT or isinstance(entry, Listed)
-
-
-def _basic(entry: Any) -> Any:
-    return slice(*entry) if isinstance(entry, Span) else entry
-
-
-def _advanced(data: Tensor, key: Sequence[Any], indices: Sequence[Tensor]) -> Tensor:
-    # Beside an array, an integer counts as an array of rank 0.
-    picked = [at for at, entry in enumerate(key) if _is_array(entry) or isinstance(entry, int)]
-    data = data[tuple(slice(None) if at in picked else _basic(entry) for at, entry in enumerate(key))]
-    ellipsis = next((at for at, entry in enumerate(key) if entry is ...), len(key))
-    axes = [at if at < ellipsis else at + data.ndim - len(key) for at in picked]
-    inputs = iter(indices)
-    flat = ir.constant(0, "int64")
-    for at, axis in zip(picked, axes, strict=True):
-        extent = data.shape[axis]
-        flat = flat * extent + _positions(
-            next(inputs) if key[at] is INPUT else key[at], extent, axis - key[:at].count(None)
-        )
-    others = [axis for axis in range(data.ndim) if axis not in axes]
-    # The picked axes stay in place if they are neighbours in the key, and go first otherwise.
-    place = axes[0] if picked[-1] - picked[0] == len(picked) - 1 else 0
-    shape = [data.shape[axis] for axis in others]
-    shape.insert(place, math.prod(data.shape[axis] for axis in axes))
-    return ir.take(data.transpose([*others[:place], *axes, *others[place:]]).reshape(shape), flat, place)
 
 
 def checked_index(index: Tensor, extent: int, axis: int) -> Tensor:
@@ -113,16 +147,3 @@ def checked_index(index: Tensor, extent: int, axis: int) -> Tensor:
         whole = ir.where(ir.equal(index, index), whole, ir.lowest(whole.dtype))
     whole = ir.CheckIndex(extent, axis)(whole)
     return ir.where(whole < 0, whole + extent, whole)
-
-
-def _positions(entry: Tensor | Listed | int, extent: int, axis: int) -> Tensor:
-    if isinstance(entry, Tensor):
-        if entry.dtype.kind == "b":
-            raise IndexError("a boolean mask cannot be traced, as its values decide the result's shape; use F.where")
-        return checked_index(entry, extent, axis)
-    if isinstance(entry, Listed) and entry.mask_extent not in (None, extent):
-        raise IndexError(f"a mask of length {entry.mask_extent} does not fit an axis of size {extent}")
-    values = np.array(entry) if isinstance(entry, int) else np.array(entry.values, np.int64).reshape(entry.shape)
-    for value in values[(values < -extent) | (values >= extent)][:1]:
-        raise IndexError(f"index {value} is out of bounds for an axis of size {extent}")
-    return ir.constant(np.where(values < 0, values + extent, values), "int64")

@@ -15,6 +15,11 @@ Attrs = Mapping[str, Any]
 # Given the attributes, the input shapes and the output shapes (None or a 0 extent where unknown), return the shapes
 # that follow for inputs, by input name or, for an operator with any number of inputs, by position.
 ShapeRule = Callable[[Attrs, Sequence[Shape | None], Sequence[Shape | None]], Mapping[Any, Shape]]
+# `make(operator name, *inputs, **attributes)` adds a node to a graph that is being written, and gives its output.
+Make = Callable[..., Any]
+# Given `make`, the inputs, the attributes, and the ranks of the inputs and then of the result (None where unknown),
+# return the output of other operators that do the same. Raises ShapeError if none can.
+Rewrite = Callable[[Make, Sequence[Any], Attrs, Sequence[int | None]], Any]
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 OPERATORS: dict[str, "Operator"] = {}
@@ -67,6 +72,8 @@ class Operator:
     attribute_aliases: Mapping[str, str] = field(default_factory=dict)
     # Whether float16 inputs are computed in float32, because sums or positions arise on the way to the results.
     in_float32: bool = False
+    # For an operator that MXNet lacks: what a file holds in its place.
+    written_as: Rewrite | None = None
 
     def __post_init__(self) -> None:
         parameters = inspect.signature(self.function).parameters.values()

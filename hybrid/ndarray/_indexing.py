@@ -9,29 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybrid._engine import tape
-from hybrid._ops.getitem import index_array
+from hybrid._ops.getitem import Key
 from hybrid.ndarray import ndarray as arrays
 from hybrid_ir import Array, DType, Shape, sum_dtype
 
 if TYPE_CHECKING:
     from hybrid.ndarray.ndarray import NDArray
-
-Key = tuple[Any, ...]
-
-
-def numpy_key(key: Any) -> Key:
-    """`key` with its own copy of each index array, and an ellipsis so that NumPy never gives a scalar."""
-    entries = []
-    has_ellipsis = False
-    for entry in key if isinstance(key, tuple) else (key,):
-        if entry is ...:
-            has_ellipsis = True
-        elif isinstance(entry, int | np.integer):
-            entry = int(entry)
-        elif entry is not None and not isinstance(entry, slice):
-            entry = index_array(entry)
-        entries.append(entry)
-    return tuple(entries) if has_ellipsis else (*entries, ...)
 
 
 def _is_advanced(key: Key) -> bool:

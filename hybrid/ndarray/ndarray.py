@@ -12,6 +12,7 @@ from hybrid._engine.storage import Storage
 from hybrid._frontend.calls import Frontend
 from hybrid._frontend.operand import BINARY, Binary, Operand
 from hybrid._ops import OPERATORS, Operator
+from hybrid._ops.getitem import normalize_key
 from hybrid.base import MXNetError
 from hybrid.context import _CPU, Context, _resolve
 from hybrid.ndarray import _dlpack, _indexing
@@ -210,12 +211,12 @@ class NDArray(Operand):
 
     def __getitem__(self, key: Any) -> NDArray:
         """NumPy's indexing. The result is a view only if it is one contiguous run picked without index arrays."""
-        return _indexing.read(self, _indexing.numpy_key(key))
+        return _indexing.read(self, normalize_key(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not _indexing.is_being_filled(self):
             self._check_writable()
-        _indexing.write(self, _indexing.numpy_key(key), value)
+        _indexing.write(self, normalize_key(key), value)
 
     def slice_assign(self, rhs: Any, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]) -> NDArray:
         """Assign to the slice `begin:end:step` of each leading axis, and return this array."""

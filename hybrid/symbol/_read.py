@@ -125,7 +125,7 @@ class _Reader:
             return node
         if annotations.BROADCASTS in given:
             kind = BROADCASTING.get(kind, kind)
-        if kind not in OPERATORS or kind == "_index":  # which is written as other operators
+        if kind not in OPERATORS or OPERATORS[kind].written_as:
             raise MXNetError(f"unknown operator {kind!r:.100}")
         op = OPERATORS[kind]
         if "subgraphs" in given or ("subgraphs" in op.kinds) != bool(record.get("subgraphs")):

@@ -1,6 +1,7 @@
 """Writing `-symbol.json`, with MXNet's own operators in place of our extensions."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,11 +9,10 @@ from typing import Any
 from hybrid._ops import OPERATORS, attributes
 from hybrid.base import MXNetError
 from hybrid.symbol._annotations import BROADCASTS
-from hybrid.symbol._indexing import spell_index
 from hybrid.symbol._infer import Solver, open_shape
 from hybrid.symbol._node import Entry, Node, depth_first, rebuild
 from hybrid.symbol._spelling import SAME_SHAPE
-from hybrid_ir import TensorType
+from hybrid_ir import Shape, ShapeError, TensorType
 
 VERSION = 10901
 # Outputs that MXNet counts although users never see them.
@@ -72,7 +72,7 @@ def _graph(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_
 
 def _portable(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_cast: bool) -> list[Entry]:
     nodes = depth_first(heads)
-    extended = any(node.op and (node.op.name == "_index" or BROADCASTS in node.annotations) for node in nodes)
+    extended = any(node.op and (node.op.written_as or BROADCASTS in node.annotations) for node in nodes)
     solvers = _solvers(heads, types) if extended else []
     infers_backwards = any(map(open_shape, nodes))
 
@@ -90,15 +90,34 @@ def _portable(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_a
             return node.outputs
         if remove_amp_cast and node.op.name in ("amp_cast", "amp_multicast"):
             return inputs
-        if node.op.name == "_index":
-            shapes = [solvers[0].shapes.get(entry) if solvers else None for entry in (node.inputs[0], Entry(node))]
-            return [spell_index(node, inputs, *(len(shape) if shape else None for shape in shapes))]
+        if node.op.written_as:
+            return [_rewritten(node, inputs, solvers[0].shapes if solvers else {})]
         copy = node.copy(inputs)
         if BROADCASTS in node.annotations and node.op.name in SAME_SHAPE and not may_broadcast(node):
             copy.op = OPERATORS[SAME_SHAPE[node.op.name]]
         return copy.outputs
 
     return rebuild(heads, replace)
+
+
+def _rewritten(node: Node, inputs: Sequence[Entry], shapes: Mapping[Entry, Shape]) -> Entry:
+    """The output of the nodes that stand for an operator that MXNet lacks."""
+    assert node.op and node.op.written_as
+    numbers = itertools.count()
+
+    def make(kind: str, *operands: Entry, **attrs: Any) -> Entry:
+        op = OPERATORS[kind]
+        if "num_args" in op.kinds:
+            attrs["num_args"] = len(operands)
+        return Entry(Node(op, f"{node.name}_{next(numbers)}", operands, op.check(attrs)))
+
+    ranks = [len(shapes.get(entry, ())) or None for entry in (*node.inputs, Entry(node))]
+    try:
+        result: Entry = node.op.written_as(make, inputs, node.attrs, ranks)
+    except (ShapeError, IndexError) as error:
+        raise MXNetError(f"cannot save {node.name}: {error}{node.origin}") from None
+    result.node.name = node.name
+    return result
 
 
 def _solvers(heads: Sequence[Entry], types: Mapping[Node, TensorType]) -> list[Solver]:

@@ -1,0 +1,101 @@
+"""`x[key]` as an operator, and as MXNet's own operators for a graph file."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._ops.getitem import WHOLE, Listed, Selection, Span, checked_index, select, select_at_any_rank
+from hybrid._ops.registry import Attrs, Make, operator
+from hybrid_ir import Tensor
+
+
+def _in_mxnets_operators(make: Make, inputs: Sequence[Any], attrs: Attrs, ranks: Sequence[int | None]) -> Any:
+    """The result holds for any input of the same rank."""
+    data, *indices = inputs
+    selection = select(attrs["key"], ranks[0]) if ranks[0] else select_at_any_rank(attrs["key"])
+    if selection is None or (selection.picks and not ranks[-1]):
+        raise ir.ShapeError(
+            "this indexing needs the rank of its input; give the variables shapes, or use HybridBlock.export"
+        )
+    data = _spell_basic(make, data, selection.basic)
+    return _spell_gather(make, data, indices, selection, ranks[-1]) if selection.picks and ranks[-1] else data
+
+
+@operator("_index", written_as=_in_mxnets_operators)
+def index(data: Tensor, *indices: Tensor, key: Any) -> Tensor:
+    """`data[key]`, for a key from `encode_key`. An index input raises IndexError when it runs out of range."""
+    try:
+        selection = select(key, data.ndim)
+        data = data[tuple(slice(*entry) if isinstance(entry, Span) else entry for entry in selection.basic)]
+        return _gather(data, indices, selection) if selection.picks else data
+    except (IndexError, ValueError) as error:
+        raise ir.ShapeError(str(error)) from None
+
+
+def _gather(data: Tensor, indices: Sequence[Tensor], selection: Selection) -> Tensor:
+    inputs = iter(indices)
+    flat = ir.constant(0, "int64")
+    for entry, axis, source_axis in selection.picks:
+        extent = data.shape[axis]
+        flat = flat * extent + _positions(entry if isinstance(entry, Listed) else next(inputs), extent, source_axis)
+    picked, others, place = [pick.axis for pick in selection.picks], selection.other_axes, selection.place
+    shape = [data.shape[axis] for axis in others]
+    shape.insert(place, math.prod(data.shape[axis] for axis in picked))
+    return ir.take(data.transpose([*others[:place], *picked, *others[place:]]).reshape(shape), flat, place)
+
+
+def _positions(entry: Tensor | Listed, extent: int, axis: int) -> Tensor:
+    if isinstance(entry, Tensor):
+        if entry.dtype.kind == "b":
+            raise IndexError("a boolean mask cannot be traced, as its values decide the result's shape; use F.where")
+        return checked_index(entry, extent, axis)
+    if entry.mask_extent not in (None, extent):
+        raise IndexError(f"a mask of length {entry.mask_extent} does not fit an axis of size {extent}")
+    values = np.array(entry.values, np.int64).reshape(entry.shape)
+    for value in values[(values < -extent) | (values >= extent)][:1]:
+        raise IndexError(f"index {value} is out of bounds for an axis of size {extent}")
+    return ir.constant(np.where(values < 0, values + extent, values), "int64")
+
+
+def _spell_basic(make: Make, data: Any, key: Sequence[int | Span | None]) -> Any:
+    spans = [Span(at, at + 1 or None, None) if isinstance(at, int) else at for at in key if at is not None]
+    begin, end, step = zip(*spans or [WHOLE], strict=True)
+    data = make("slice", data, begin=begin, end=end, step=step)
+    for axis, entry in enumerate(key):
+        if entry is None:
+            data = make("expand_dims", data, axis=axis)
+    dropped = [axis for axis, entry in enumerate(key) if isinstance(entry, int)]
+    return make("squeeze", data, axis=dropped) if dropped else data
+
+
+def _spell_gather(make: Make, data: Any, inputs: Sequence[Any], selection: Selection, result_rank: int) -> Any:
+    given = iter(inputs)
+    indices = [
+        _spell_constant(make, entry) if isinstance(entry, Listed) else make("Cast", next(given), dtype="int64")
+        for entry, _, _ in selection.picks
+    ]
+    if len(indices) > 1:
+        widest = indices[0]
+        for other in indices[1:]:
+            widest = make("broadcast_add", widest, other)
+        zeros = make("zeros_like", widest)
+        indices = [make("broadcast_add", zeros, other) for other in indices]
+    data = _spell_transpose(make, data, [*(pick.axis for pick in selection.picks), *selection.other_axes])
+    data = make("gather_nd", data, make("stack", *indices, axis=0))
+    new, place = result_rank - len(selection.other_axes), selection.place
+    return _spell_transpose(make, data, [*range(new, new + place), *range(new), *range(new + place, result_rank)])
+
+
+def _spell_constant(make: Make, listed: Listed) -> Any:
+    """MXNet's graphs hold no tables, so each element is a node."""
+    if not listed.values:
+        raise ir.ShapeError("its index is an empty list, and MXNet has no empty arrays")
+    elements = [make("_full", shape=(1,), value=value, dtype="int64") for value in listed.values]
+    return make("Reshape", make("Concat", *elements, dim=0), shape=listed.shape)
+
+
+def _spell_transpose(make: Make, data: Any, axes: list[int]) -> Any:
+    return data if axes == sorted(axes) else make("transpose", data, axes=axes)
