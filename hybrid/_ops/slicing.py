@@ -22,9 +22,6 @@ def slice_(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Te
     step = step or (None,) * len(begin)
     if not len(begin) == len(end) == len(step) <= data.ndim or 0 in step:
         raise ir.ShapeError(f"begin {begin}, end {end} and step {step} must have one entry per axis, and no step of 0")
-    for start, extent in zip(begin, data.shape, strict=False):
-        if start is not None and not -extent <= start <= extent:
-            raise ir.ShapeError(f"begin {begin} is outside the array")
     return data[tuple(map(slice, begin, end, step))]
 
 
