@@ -40,6 +40,8 @@ def _elu(x: Tensor, slope: float) -> Tensor:
     "LeakyReLU",
     used_inputs=lambda attrs: ["data", "gamma"][: 2 if attrs["act_type"] == "prelu" else 1],
     input_shapes=_slope_shape,
+    weights=["gamma"],
+    initializers={"gamma": '["Constant", {"value": 0.25}]'},
 )
 def leaky_relu(
     data: Tensor,
@@ -136,7 +138,7 @@ def softmax_activation(data: Tensor, *, mode: Literal["instance", "channel"] = "
     return softmax(formulas.rows(data) if mode == "instance" else data, axis=1).reshape(data.shape)
 
 
-@operator("Dropout", input_shapes=all_alike)
+@operator("Dropout", input_shapes=all_alike, outputs_in_file=2)
 def dropout(
     data: Tensor,
     *,

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,21 +16,21 @@ from hybrid_ir import Tensor
 Function = Callable[[Tensor, Tensor], Tensor]
 
 
-def _same_shape(names: Sequence[str], summary: str, function: Function) -> None:
+def _same_shape(names: Sequence[str], summary: str, function: Function, **facts: Any) -> None:
     def definition(lhs: Tensor, rhs: Tensor) -> Tensor:
         formulas.require_shape("rhs", rhs, lhs.shape)
         return function(lhs, rhs)
 
     definition.__doc__ = f"{summary.format('lhs', 'rhs')}, for arrays of one shape."
-    operator(names[0], aliases=names[1:], input_shapes=all_alike)(definition)
+    operator(names[0], aliases=names[1:], input_shapes=all_alike, **facts)(definition)
 
 
-def _broadcasting(names: Sequence[str], summary: str, function: Function) -> None:
+def _broadcasting(names: Sequence[str], summary: str, function: Function, **facts: Any) -> None:
     def definition(lhs: Tensor, rhs: Tensor) -> Tensor:
         return function(lhs, rhs)
 
     definition.__doc__ = f"{summary.format('lhs', 'rhs')}. The shapes broadcast."
-    operator(names[0], aliases=names[1:])(definition)
+    operator(names[0], aliases=names[1:], **facts)(definition)
 
 
 def _beside_number(word: str, data: Tensor, scalar: float) -> tuple[Tensor, Tensor]:
@@ -68,7 +69,8 @@ def _with_number(names: Sequence[str], word: str, summary: str, function: Functi
         return (function(number, array) if reflected else function(array, number)).astype(data.dtype)
 
     definition.__doc__ = f"{summary.format(*(('scalar', 'data') if reflected else ('data', 'scalar')))}."
-    operator(names[0], aliases=names[1:], input_shapes=all_alike)(definition)
+    stem = names[0] if (word,) in _TESTS else names[0].replace("_scalar", "scalar")
+    operator(names[0], aliases=names[1:], input_shapes=all_alike, node_stem=stem)(definition)
 
 
 def _modulo(a: Tensor, b: Tensor) -> Tensor:
@@ -118,20 +120,38 @@ _TESTS: dict[tuple[str, ...], tuple[str, Function]] = {
     ("logical_xor",): ("1 where just one of `{}` and `{}` is 0, else 0", _logical("xor")),
 }
 
-for _words, (_summary, _function) in (_FUNCTIONS | _TESTS).items():
-    _word = _words[-1]
+
+def _define(words: Sequence[str], summary: str, function: Function) -> None:
+    word = words[-1]
+    is_basic = word in ("plus", "minus", "mul", "div")
     # Files from MXNet 0.x spell them _Plus, _Not_Equal, _PlusScalar and _NotEqualScalar.
-    _legacy = _word.title()
-    _public = [f"elemwise_{_words[0]}"] if _words[0] in ("add", "sub", "mul", "div") else []
-    _private = [*(f"_{word}" for word in _words), f"_{_legacy}", *(["_grad_add"] if _word == "plus" else [])]
-    _same_shape([*_public, *_private], _summary, _function)
-    _broadcasting([f"broadcast_{word}" for word in _words], _summary, _function)
-    _with_number([f"_{_word}_scalar", f"_{_legacy.replace('_', '')}Scalar"], _word, _summary, _function)
-    if _word in ("minus", "div", "mod", "power"):
-        _with_number([f"_r{_word}_scalar", f"_R{_legacy}Scalar"], _word, _summary, _function, reflected=True)
+    legacy = word.title()
+    public = [f"elemwise_{words[0]}"] if is_basic else []
+    same_shape = [*public, *(f"_{each}" for each in words), f"_{legacy}", *(["_grad_add"] if word == "plus" else [])]
+    broadcasting = [f"broadcast_{each}" for each in words]
+    if word.startswith("logical"):  # MXNet's symbols have no Python arithmetic for these
+        _same_shape(same_shape, summary, function)
+        _broadcasting(broadcasting, summary, function)
+    else:
+        _same_shape(same_shape, summary, function, broadcasting_twin=broadcasting[0])
+        _broadcasting(
+            broadcasting,
+            summary,
+            function,
+            same_shape_twin=same_shape[0],
+            node_stem=f"_{word}",
+            serves_for_numbers=is_basic,
+        )
+    _with_number([f"_{word}_scalar", f"_{legacy.replace('_', '')}Scalar"], word, summary, function)
+    if word in ("minus", "div", "mod", "power"):
+        _with_number([f"_r{word}_scalar", f"_R{legacy}Scalar"], word, summary, function, reflected=True)
 
 
-@operator(aliases=["ElementWiseSum"], input_shapes=all_alike, in_float32=True)
+for _words, (_summary, _function) in (_FUNCTIONS | _TESTS).items():
+    _define(_words, _summary, _function)
+
+
+@operator(aliases=["ElementWiseSum"], input_shapes=all_alike, in_float32=True, writes_num_args=True)
 def add_n(*args: Tensor) -> Tensor:
     """The sum of any number of arrays of one shape."""
     for position, x in enumerate(args):

@@ -93,7 +93,7 @@ def greedy_matches(scores: Tensor, floor: float, limit: int) -> tuple[Tensor, Te
     return of_row.squeeze(2), of_column.squeeze(1)
 
 
-@operator("_contrib_box_nms", aliases=["_contrib_box_non_maximum_suppression"])
+@operator("_contrib_box_nms", aliases=["_contrib_box_non_maximum_suppression"], numbers_single_output=True)
 def box_nms(
     data: Tensor,
     *,

@@ -86,18 +86,22 @@ def _truth(condition: Tensor) -> Tensor:
     return ir.not_equal(condition.reshape(()), 0)
 
 
-def _through_bodies(*names: str) -> ShapeRule:
-    """For operators whose attributes `names` say which input feeds each variable of each body."""
-
+def _through_bodies(body_inputs: Callable[[Attrs], Sequence[Ints]]) -> ShapeRule:
     def rule(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
         found: dict[int, ir.Shape] = {}
-        for name, body in zip(names, attrs["subgraphs"], strict=False):
-            if len(attrs[name]) == len(body.variables):
-                shapes = body.infer_shapes([inputs[at] for at in attrs[name]])
-                found |= {at: shape for at, shape in zip(attrs[name], shapes, strict=True) if shape}
+        for places, body in zip(body_inputs(attrs), attrs["subgraphs"], strict=False):
+            if len(places) == len(body.variables):
+                shapes = body.infer_shapes([inputs[at] for at in places])
+                found |= {at: shape for at, shape in zip(places, shapes, strict=True) if shape}
         return found
 
     return rule
+
+
+def _foreach_inputs(attrs: Attrs) -> Sequence[Ints]:
+    """Its attributes say the reverse: which variable each input feeds."""
+    variables = attrs["in_data_locs"] + attrs["in_state_locs"] + attrs["remain_locs"]
+    return [tuple(sorted(range(len(variables)), key=variables.__getitem__))]
 
 
 def _foreach_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
@@ -110,7 +114,9 @@ def _foreach_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {at: shapes[place] for at, place in enumerate(places) if at >= sliced and shapes[place]}
 
 
-@operator("_foreach", outputs=lambda attrs: attrs["num_outputs"], input_shapes=_foreach_shapes)
+@operator(
+    "_foreach", outputs=lambda attrs: attrs["num_outputs"], body_inputs=_foreach_inputs, input_shapes=_foreach_shapes
+)
 def foreach(
     *inputs: Tensor,
     num_args: Count,
@@ -139,10 +145,15 @@ def foreach(
     return stacked + final
 
 
+def _while_inputs(attrs: Attrs) -> Sequence[Ints]:
+    return attrs["cond_input_locs"], attrs["func_input_locs"]
+
+
 @operator(
     "_while_loop",
     outputs=lambda attrs: attrs["num_outputs"],
-    input_shapes=_through_bodies("cond_input_locs", "func_input_locs"),
+    body_inputs=_while_inputs,
+    input_shapes=_through_bodies(_while_inputs),
 )
 def while_loop(
     *inputs: Tensor,
@@ -185,10 +196,15 @@ def while_loop(
     return stacked + final[1:]
 
 
+def _cond_inputs(attrs: Attrs) -> Sequence[Ints]:
+    return attrs["cond_input_locs"], attrs["then_input_locs"], attrs["else_input_locs"]
+
+
 @operator(
     "_cond",
     outputs=lambda attrs: attrs["num_outputs"],
-    input_shapes=_through_bodies("cond_input_locs", "then_input_locs", "else_input_locs"),
+    body_inputs=_cond_inputs,
+    input_shapes=_through_bodies(_cond_inputs),
 )
 def cond(
     *inputs: Tensor,

@@ -62,7 +62,14 @@ def _finish(result: Tensor, bias: Tensor | None, layout: str | None) -> Tensor:
     return result.moveaxis(1, channel_axis(layout, result))
 
 
-@operator("Convolution", aliases=["Convolution_v1"], used_inputs=with_bias, input_shapes=_parameter_shapes(False))
+@operator(
+    "Convolution",
+    aliases=["Convolution_v1"],
+    used_inputs=with_bias,
+    input_shapes=_parameter_shapes(False),
+    weights=["weight", "bias"],
+    packs_weights=True,
+)
 def convolution(
     data: Tensor,
     weight: Tensor,
@@ -87,7 +94,13 @@ def convolution(
     return _finish(ir.Conv(window(kernel, stride, dilate, pad), num_group)(data, weight), bias, layout)
 
 
-@operator("Deconvolution", used_inputs=with_bias, input_shapes=_parameter_shapes(True))
+@operator(
+    "Deconvolution",
+    used_inputs=with_bias,
+    input_shapes=_parameter_shapes(True),
+    weights=["weight", "bias"],
+    packs_weights=True,
+)
 def deconvolution(
     data: Tensor,
     weight: Tensor,

@@ -1,6 +1,7 @@
 """Arrays made from attributes or shapes alone."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import numpy as np
@@ -9,9 +10,9 @@ import hybrid_ir as ir
 from hybrid import _dtype_codes
 from hybrid._ops import integers
 from hybrid._ops.attributes import Count, Range
-from hybrid._ops.registry import operator
+from hybrid._ops.registry import Attrs, operator
 from hybrid._ops.shape_rules import all_alike
-from hybrid_ir import DType, Tensor
+from hybrid_ir import DType, Shape, Tensor
 
 FLOAT32 = np.dtype("float32")
 Extent = Annotated[int, Range(0)]
@@ -42,7 +43,7 @@ def full(*, shape: Extents = (), dtype: DType = FLOAT32, value: float) -> Tensor
     return ir.full(shape or (1,), value, dtype)
 
 
-def steps(length: int, start: float, step: float, repeat: int, dtype: DType) -> Tensor:
+def _steps(length: int, start: float, step: float, repeat: int, dtype: DType) -> Tensor:
     count = ir.iota(length) / repeat if repeat > 1 else ir.iota(length)
     if dtype.kind != "f":
         return count.astype(dtype) * step + start
@@ -53,7 +54,14 @@ def _are_whole(*numbers: float) -> bool:
     return all(float(number).is_integer() for number in numbers)
 
 
-@operator("_arange")
+def _open_range(attrs: Attrs) -> Callable[[Shape], Tensor] | None:
+    def in_shape(shape: Shape) -> Tensor:
+        return _steps(math.prod(shape), attrs["start"], attrs["step"], attrs["repeat"], attrs["dtype"]).reshape(shape)
+
+    return in_shape if attrs["infer_range"] and attrs["stop"] is None else None
+
+
+@operator("_arange", open_source=_open_range)
 def arange(
     *,
     start: float,
@@ -74,7 +82,7 @@ def arange(
         raise ir.ShapeError(f"no steps of {step} lead from {start} to {stop}")
     whole = _are_whole(start, stop, step)
     count = -((int(start) - int(stop)) // int(step)) if whole else math.ceil((stop - start) / step)
-    return steps(max(count, 0) * repeat, start, step, repeat, dtype)
+    return _steps(max(count, 0) * repeat, start, step, repeat, dtype)
 
 
 def _filled_like(data: Tensor, value: int, dtype: DType | None) -> Tensor:
@@ -84,19 +92,19 @@ def _filled_like(data: Tensor, value: int, dtype: DType | None) -> Tensor:
     return ir.full(data.shape, value, data.dtype)
 
 
-@operator(input_shapes=all_alike)
+@operator(input_shapes=all_alike, shape_only=["data"], has_no_attributes_in_mxnet=True)
 def zeros_like(data: Tensor, *, dtype: DType | None = None) -> Tensor:
     """Zeros of the same shape and dtype."""
     return _filled_like(data, 0, dtype)
 
 
-@operator(input_shapes=all_alike)
+@operator(input_shapes=all_alike, shape_only=["data"], has_no_attributes_in_mxnet=True)
 def ones_like(data: Tensor, *, dtype: DType | None = None) -> Tensor:
     """Ones of the same shape and dtype."""
     return _filled_like(data, 1, dtype)
 
 
-@operator("_contrib_arange_like")
+@operator("_contrib_arange_like", shape_only=["data"])
 def arange_like(
     data: Tensor, *, start: float = 0, step: float = 1, repeat: Count = 1, axis: int | None = None
 ) -> Tensor:
@@ -106,7 +114,7 @@ def arange_like(
     if length and _are_whole(start, step):
         ends = int(start), int(start) + (length - 1) // repeat * int(step)
         dtype = integers.index_dtype(dtype, max(ends), min(ends))
-    return steps(length, start, step, repeat, dtype).reshape(shape)
+    return _steps(length, start, step, repeat, dtype).reshape(shape)
 
 
 @operator("_linspace")
@@ -114,7 +122,7 @@ def linspace(*, start: float, stop: float, num: Extent, endpoint: bool = True, d
     """`num` evenly spaced numbers from `start` to `stop`."""
     gaps = max(num - endpoint, 1)
     if dtype.kind not in "iu" or not _are_whole(start, stop):
-        return steps(num, start, (stop - start) / gaps, 1, np.dtype("float64")).astype(dtype)
+        return _steps(num, start, (stop - start) / gaps, 1, np.dtype("float64")).astype(dtype)
     step, rest = divmod(int(stop) - int(start), gaps)
     count = ir.iota(num)
     below = count * step + int(start) + count * rest / gaps
@@ -128,19 +136,19 @@ def eye(*, N: Extent, M: Extent = 0, k: int = 0, dtype: DType = FLOAT32) -> Tens
     return ir.equal(ir.iota((N, 1)) + k, ir.iota((1, M or N))).astype(dtype)
 
 
-@operator()
+@operator(shape_only=["data"])
 def shape_array(data: Tensor) -> Tensor:
     """The shape, as int64."""
     return ir.constant(data.shape, "int64")
 
 
-@operator()
+@operator(shape_only=["data"])
 def size_array(data: Tensor) -> Tensor:
     """The number of elements, as int64."""
     return ir.constant([data.size], "int64")
 
 
-@operator("_contrib_index_array")
+@operator("_contrib_index_array", shape_only=["data"])
 def index_array(data: Tensor, *, axes: tuple[int, ...] | None = None) -> Tensor:
     """Each element's coordinates along `axes`, as int64 on a new last axis."""
     chosen = axes or range(data.ndim)

@@ -61,6 +61,7 @@ def _mixed(samples: Tensor, weight: Tensor, bias: Tensor | None, filters: int, g
     used_inputs=_inputs("data", "offset"),
     input_shapes=_parameter_shapes,
     in_float32=True,
+    weights=["weight", "bias"],
 )
 def deformable_convolution(
     data: Tensor,
@@ -95,6 +96,7 @@ def deformable_convolution(
     used_inputs=_inputs("data", "offset", "mask"),
     input_shapes=_parameter_shapes,
     in_float32=True,
+    weights=["weight", "bias"],
 )
 def modulated_deformable_convolution(
     data: Tensor,

@@ -16,6 +16,7 @@ from hybrid_ir import Array, Tensor
 Factor = Annotated[float, Range(0)]
 Adjustment = Callable[[Tensor, Tensor], Tensor]
 _LUMA = (0.299, 0.587, 0.114)
+_image_operator = functools.partial(operator, takes_images=True)
 
 
 def _per_image(data: Tensor) -> ir.Shape:
@@ -70,7 +71,7 @@ def _define_random(name: str, adjust: Adjustment, effect: str) -> None:
         return _in_range(adjust, data, _drawn(data, min_factor, max_factor, context))
 
     function.__doc__ = f"{effect} a random number between `min_factor` and `max_factor`."
-    operator(f"_image_random_{name}")(function)
+    _image_operator(f"_image_random_{name}")(function)
 
 
 _define_random("brightness", _brightness, "Multiply by")
@@ -79,7 +80,7 @@ _define_random("saturation", _saturation, "Scale each pixel's distance from its 
 _define_random("hue", _hue, "Turn the hue, in whole turns, by")
 
 
-@operator("_image_random_color_jitter")
+@_image_operator("_image_random_color_jitter")
 def random_color_jitter(
     data: Tensor, *, brightness: Factor, contrast: Factor, saturation: Factor, hue: Factor, context: Context
 ) -> Tensor:
@@ -99,7 +100,7 @@ def _lit(image: Tensor, alpha: Tensor) -> Tensor:
     return image if image.shape[-1] == 1 else image + (alpha * components).sum(-1)
 
 
-@operator("_image_adjust_lighting")
+@_image_operator("_image_adjust_lighting")
 def adjust_lighting(data: Tensor, *, alpha: Floats) -> Tensor:
     """Add the principal components of ImageNet's colours, weighted by the three numbers `alpha`."""
     if len(alpha) != 3:
@@ -107,7 +108,7 @@ def adjust_lighting(data: Tensor, *, alpha: Floats) -> Tensor:
     return _in_range(_lit, data, ir.constant(alpha))
 
 
-@operator("_image_random_lighting")
+@_image_operator("_image_random_lighting")
 def random_lighting(data: Tensor, *, alpha_std: float = 0.05, context: Context) -> Tensor:
     """`adjust_lighting` with normal weights."""
     return _in_range(_lit, data, ir.normal(context.next_key(), (*_per_image(data), 3)) * alpha_std)
@@ -123,22 +124,22 @@ def _define_flips(name: str, axis: int) -> None:
 
     flip.__doc__ = f"Swap {name.replace('_', ' and ')}."
     random_flip.__doc__ = f"Swap {name.replace('_', ' and ')} with probability `p`."
-    operator(f"_image_flip_{name}")(flip)
-    operator(f"_image_random_flip_{name}")(random_flip)
+    _image_operator(f"_image_flip_{name}")(flip)
+    _image_operator(f"_image_random_flip_{name}", has_no_attributes_in_mxnet=True)(random_flip)
 
 
 _define_flips("left_right", -2)
 _define_flips("top_bottom", -3)
 
 
-@operator("_image_to_tensor")
+@_image_operator("_image_to_tensor")
 def to_tensor(data: Tensor) -> Tensor:
     """Channels first, as float32, divided by 255."""
     _per_image(data)
     return data.moveaxis(-1, -3).astype("float32") / 255
 
 
-@operator("_image_normalize")
+@_image_operator("_image_normalize")
 def normalize(data: Tensor, *, mean: Floats = (0,), std: Floats = (1,)) -> Tensor:
     """`(data - mean) / std` on channels-first data, with one number for all channels or one for each."""
     _per_image(data)
@@ -149,7 +150,7 @@ def normalize(data: Tensor, *, mean: Floats = (0,), std: Floats = (1,)) -> Tenso
     return ((wide - centre) / scale).astype(data.dtype)
 
 
-@operator("_image_crop")
+@_image_operator("_image_crop")
 def crop(data: Tensor, *, x: int, y: int, width: Count, height: Count) -> Tensor:
     """The `width` by `height` pixels from column `x` and row `y`."""
     _per_image(data)
@@ -163,7 +164,7 @@ def _resized(shape: ir.Shape, interp: int, data: Array) -> list[Any]:
     return [np.array([_pixels.resize(image, shape[-2], shape[-3], interp) for image in images]).reshape(shape)]
 
 
-@operator("_image_resize")
+@_image_operator("_image_resize")
 def resize(data: Tensor, *, size: Annotated[Ints, Range(1)], keep_ratio: bool = False, interp: int = 1) -> Tensor:
     """Resize to `(width, height)`, to a square or, with `keep_ratio`, by the shorter side. A host call to OpenCV."""
     _per_image(data)

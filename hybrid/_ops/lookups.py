@@ -63,7 +63,12 @@ def fill_element_0index(lhs: Tensor, mhs: Tensor, rhs: Tensor) -> Tensor:
     return ir.where(ir.equal(ir.iota(lhs.shape[1]), as_index(rhs).reshape(column)), mhs.reshape(column), lhs)
 
 
-@operator("Embedding", input_shapes=lambda attrs, *_: {"weight": (attrs["input_dim"], attrs["output_dim"])})
+@operator(
+    "Embedding",
+    input_shapes=lambda attrs, *_: {"weight": (attrs["input_dim"], attrs["output_dim"])},
+    weights=["weight"],
+    weight_dtype=lambda attrs: attrs["dtype"],
+)
 def embedding(
     data: Tensor,
     weight: Tensor,

@@ -49,7 +49,7 @@ def multibox_prior(
     return (anchors.clip(0, 1) if clip else anchors).astype(data.dtype)
 
 
-@operator("_contrib_MultiBoxTarget", outputs=3, in_float32=True)
+@operator("_contrib_MultiBoxTarget", outputs=3, in_float32=True, output_names=["loc_target", "loc_mask", "cls_target"])
 def multibox_target(
     anchor: Tensor,
     label: Tensor,

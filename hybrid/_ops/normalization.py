@@ -1,5 +1,6 @@
 """Normalisation layers. Variances are taken around the mean, so that they stay accurate far from zero."""
 
+import functools
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,6 +12,7 @@ from hybrid._ops.registry import Attrs, Context, operator
 from hybrid._ops.shape_rules import all_alike, per_channel
 from hybrid_ir import Tensor
 
+_AFFINE = ("gamma", "beta")
 _STATISTICS = ("moving_mean", "moving_var")
 
 
@@ -55,13 +57,19 @@ def _batch_gradient(axes: Ints, count: int) -> ir.Rule:
     return gradient
 
 
-@operator(
-    "BatchNorm",
-    aliases=["BatchNorm_v1", "CuDNNBatchNorm"],
+_batch_norm_operator = functools.partial(
+    operator,
     outputs=_with_statistics,
+    weights=[*_AFFINE, *_STATISTICS],
     auxiliary=_STATISTICS,
-    input_shapes=per_channel("gamma", "beta", *_STATISTICS),
+    input_shapes=per_channel(*_AFFINE, *_STATISTICS),
+    float32_weights=True,
+    output_names=["output", "mean", "var"],
+    initializers={"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'},
 )
+
+
+@_batch_norm_operator("BatchNorm", aliases=["BatchNorm_v1", "CuDNNBatchNorm"], outputs_in_file=3)
 def batch_norm(
     data: Tensor,
     gamma: Tensor,
@@ -107,12 +115,7 @@ def batch_norm(
     return [result.astype(data.dtype), *statistics]
 
 
-@operator(
-    "_contrib_SyncBatchNorm",
-    outputs=_with_statistics,
-    auxiliary=_STATISTICS,
-    input_shapes=per_channel("gamma", "beta", *_STATISTICS),
-)
+@_batch_norm_operator("_contrib_SyncBatchNorm")
 def sync_batch_norm(
     data: Tensor,
     gamma: Tensor,
@@ -147,7 +150,14 @@ def _normalize(x: Tensor, axes: Ints, eps: float, affine: Sequence[Tensor]) -> l
     return [_standardized(x, mean, variance, eps, axes) * affine[0] + affine[1], mean, ir.sqrt(variance + eps)]
 
 
-@operator("LayerNorm", outputs=_with_statistics, input_shapes=per_channel("gamma", "beta"))
+@operator(
+    "LayerNorm",
+    outputs=_with_statistics,
+    input_shapes=per_channel(*_AFFINE),
+    weights=_AFFINE,
+    output_names=["output", "mean", "std"],
+    outputs_in_file=3,
+)
 def layer_norm(
     data: Tensor, gamma: Tensor, beta: Tensor, *, axis: int = -1, eps: float = 1e-5, output_mean_var: bool = False
 ) -> list[Tensor]:
@@ -157,7 +167,7 @@ def layer_norm(
     return [result.astype(data.dtype) for result in results[: 3 if output_mean_var else 1]]
 
 
-@operator("InstanceNorm", input_shapes=per_channel("gamma", "beta"))
+@operator("InstanceNorm", input_shapes=per_channel(*_AFFINE), weights=_AFFINE, outputs_in_file=3)
 def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor, *, eps: float = 1e-3) -> Tensor:
     """Standardise each channel of each sample, then scale and shift."""
     formulas.require_rank("data", data, 3)
@@ -168,7 +178,10 @@ def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor, *, eps: float = 1e-
 @operator(
     "GroupNorm",
     outputs=_with_statistics,
-    input_shapes=lambda attrs, *_: dict.fromkeys(("gamma", "beta"), (attrs["num_groups"],)),
+    input_shapes=lambda attrs, *_: dict.fromkeys(_AFFINE, (attrs["num_groups"],)),
+    weights=_AFFINE,
+    output_names=["output", "mean", "std"],
+    outputs_in_file=3,
 )
 def group_norm(
     data: Tensor,
@@ -199,7 +212,7 @@ def l2_normalization(
     return formulas.in_floats(lambda x: x / ir.sqrt((x * x).sum(axes, keepdims=True) + eps), data)
 
 
-@operator("LRN", input_shapes=all_alike)
+@operator("LRN", input_shapes=all_alike, outputs_in_file=2)
 def local_response_norm(
     data: Tensor, *, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2, nsize: Count
 ) -> Tensor:

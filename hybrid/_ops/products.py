@@ -58,7 +58,9 @@ def _dense_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return found
 
 
-@operator("FullyConnected", used_inputs=with_bias, input_shapes=_dense_shapes)
+@operator(
+    "FullyConnected", used_inputs=with_bias, input_shapes=_dense_shapes, weights=["weight", "bias"], packs_weights=True
+)
 def fully_connected(
     data: Tensor,
     weight: Tensor,
@@ -79,7 +81,7 @@ def fully_connected(
     return result.reshape((*data.shape[:leading], num_hidden))
 
 
-@operator()
+@operator(writes_num_args=True)
 def khatri_rao(*args: Tensor) -> Tensor:
     """The Kronecker product of matrices, column by column."""
     for matrix in args:

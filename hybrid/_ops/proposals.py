@@ -25,8 +25,8 @@ def _outputs(attrs: Attrs) -> int:
     return 2 if attrs["output_score"] else 1
 
 
-@operator("_contrib_Proposal", outputs=_outputs)
-@operator("_contrib_MultiProposal", outputs=_outputs)
+@operator("_contrib_Proposal", outputs=_outputs, output_names=["output", "score"])
+@operator("_contrib_MultiProposal", outputs=_outputs, output_names=["output", "score"])
 def proposals(
     cls_prob: Tensor,
     bbox_pred: Tensor,

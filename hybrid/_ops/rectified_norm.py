@@ -19,6 +19,10 @@ def _batch_norm_with_relu(**arguments: Any) -> list[Tensor]:
 
 register(
     dataclasses.replace(
-        OPERATORS["BatchNorm"], name="_contrib_BatchNormWithReLU", function=_batch_norm_with_relu, aliases=()
+        OPERATORS["BatchNorm"],
+        name="_contrib_BatchNormWithReLU",
+        function=_batch_norm_with_relu,
+        aliases=(),
+        node_stem="",
     )
 )

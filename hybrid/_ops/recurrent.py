@@ -148,6 +148,8 @@ def _run_layer(
     used_inputs=_inputs,
     outputs=lambda attrs: 2 + (attrs["mode"] == "lstm") if attrs["state_outputs"] else 1,
     input_shapes=_input_shapes,
+    weights=["parameters"],
+    output_names=["output", "state_output", "statecell_output"],
 )
 def rnn(
     data: Tensor,

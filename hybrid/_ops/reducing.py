@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import hybrid_ir as ir
 from hybrid._ops import formulas, integers
 from hybrid._ops.attributes import Count, Floats, Ints
-from hybrid._ops.registry import operator
+from hybrid._ops.registry import Attrs, operator
 from hybrid_ir import DType, Tensor
 
 Reduction = Callable[[Tensor, Ints], Tensor]
@@ -120,13 +120,18 @@ def _position_of(extreme: str, data: Tensor, axis: int | None, keepdims: bool) -
     return _shaped(found, axes, keepdims).astype(integers.index_dtype(data.dtype, last))
 
 
-@operator()
+def _upgrade_axis(texts: Attrs, version: int) -> dict[str, Any]:
+    """Before MXNet 0.9.5, an axis of -1 meant all of them."""
+    return {name: text for name, text in texts.items() if version >= 905 or (name, text) != ("axis", "-1")}
+
+
+@operator(upgrade=_upgrade_axis)
 def argmax(data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The first position of the largest element along `axis`, in the dtype of `data` if that can hold it."""
     return _position_of("max", data, axis, keepdims)
 
 
-@operator()
+@operator(upgrade=_upgrade_axis)
 def argmin(data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The first position of the smallest element along `axis`, in the dtype of `data` if that can hold it."""
     return _position_of("min", data, axis, keepdims)

@@ -58,24 +58,83 @@ class Context:
 
 @dataclass(eq=False)
 class Operator:
-    """An operator's function and what its signature says: arrays by position, then attributes by keyword."""
+    """An operator's function, what its signature says, and every other fact about it: no code goes by its name.
+
+    The function takes arrays by position, then attributes by keyword.
+    """
 
     name: str  # as in a -symbol.json
     function: Callable[..., Any]
     aliases: Sequence[str] = ()
+    attribute_aliases: Mapping[str, str] = field(default_factory=dict)
+
+    # Inputs and outputs.
     outputs: int | Callable[[Attrs], int] = 1
     used_inputs: Callable[[Attrs], Sequence[str]] | None = None
+    # Inputs that are a layer's parameters. They seldom change, so what depends on them alone is computed once.
+    weights: Sequence[str] = ()
+    # Those of the weights that the operator updates itself.
     auxiliary: Sequence[str] = ()
+    # Inputs of which only the shape and the dtype are read.
+    shape_only: Sequence[str] = ()
+    # For a loop or a branch: for each body, the input that feeds each of its variables.
+    body_inputs: Callable[[Attrs], Sequence[Sequence[int]]] | None = None
+    # Whether it cuts its input into parts, which MXNet's graphs treat as a list even if there is one.
+    splits: bool = False
+    # Whether a call on symbols may say `inplace`, with which an array's method of this name gives a view.
+    takes_inplace: bool = False
+
+    # Shapes and dtypes. Those of the results come from tracing the function.
     input_shapes: ShapeRule | None = None
+    # For a source whose attributes may leave even its rank to its consumer: in that case, what makes it in a shape.
+    open_source: Callable[[Attrs], Callable[[Shape], Tensor] | None] | None = None
     # Only for an operator that cannot be traced on trial shapes: its results' dtypes, given the inputs'.
     result_dtypes: Callable[[Attrs, Sequence[ir.DType]], Sequence[ir.DType]] | None = None
-    attribute_aliases: Mapping[str, str] = field(default_factory=dict)
+    # The dtype of weights that have none, if it comes from the attributes and not from the other inputs.
+    weight_dtype: Callable[[Attrs], ir.DType] | None = None
+    # Whether its weights stay float32 in a network of float16.
+    float32_weights: bool = False
     # Whether float16 inputs are computed in float32, because sums or positions arise on the way to the results.
     in_float32: bool = False
+
+    # Eager calls.
+    # Whether its weights, which must be its last inputs, are worth keeping packed from one call to the next.
+    packs_weights: bool = False
+    # Whether it takes one image or a batch. Single images come in all sizes, so they are not worth compiling for.
+    takes_images: bool = False
+    # Whether its numbers tend to change from call to call, floats or not, so that one program should serve them all.
+    numbers_vary: bool = False
+    # Whether, on floats and with a number as an array, it gives the same bits as its relative that takes the number.
+    serves_for_numbers: bool = False
+
+    # Names in a graph, as MXNet gives them.
+    # The stem of the automatic name of a node made by arithmetic or by a method. By default, `name` in lower case.
+    node_stem: str = ""
+    # By default "output", numbered if there are several.
+    output_names: Sequence[str] = ()
+    numbers_single_output: bool = False
+    # The `__init__` annotation of the variable that is made for an input which a call leaves out.
+    initializers: Mapping[str, str] = field(default_factory=dict)
+
+    # In a -symbol.json.
+    # MXNet's symbols do Python arithmetic with same-shape operators. Ours broadcast, as arrays do.
+    same_shape_twin: str | None = None
+    broadcasting_twin: str | None = None
+    # How many outputs MXNet counts, if it has some that users never see.
+    outputs_in_file: int | None = None
+    # Whether MXNet needs `num_args` in a file, although a call may leave it out here.
+    writes_num_args: bool = False
+    # Whether it has attributes here only. MXNet writes whatever keyword it was given, and never looks at it.
+    has_no_attributes_in_mxnet: bool = False
+    # Given the attributes' texts and the version of MXNet that wrote them, the texts that mean the same today.
+    upgrade: Callable[[Attrs, int], dict[str, Any]] | None = None
+    # Whether `remove_amp_cast` leaves it out.
+    is_amp_cast: bool = False
     # For an operator that MXNet lacks: what a file holds in its place.
     written_as: Rewrite | None = None
 
     def __post_init__(self) -> None:
+        self.node_stem = self.node_stem or self.name.lower()
         parameters = inspect.signature(self.function).parameters.values()
         hints = typing.get_type_hints(self.function, include_extras=True)
         self.inputs = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
@@ -114,6 +173,9 @@ class Operator:
         """The inputs that it takes with these checked attributes, in order, not counting a variadic tail."""
         return self.used_inputs({**self.defaults, **attrs}) if self.used_inputs else self.inputs
 
+    def weight_positions(self, attrs: Attrs) -> list[int]:
+        return [at for at, name in enumerate(self.input_names(attrs)) if name in self.weights] if self.weights else []
+
     def output_count(self, attrs: Attrs) -> int:
         return self.outputs if isinstance(self.outputs, int) else self.outputs({**self.defaults, **attrs})
 
@@ -139,6 +201,17 @@ class Operator:
             results = [x.astype("float16") for x in results]
         # An array has at least one axis.
         return [x if x.ndim else x.reshape((1,)) for x in results]
+
+    def leaves_shape_open(self, attrs: Attrs) -> bool:
+        """For a source: whether its consumer decides its shape, as it does the 0 of `zeros((0, 4))`."""
+        return 0 in (attrs.get("shape") or ()) or bool(
+            self.open_source and self.open_source({**self.defaults, **attrs})
+        )
+
+    def apply_in_shape(self, shape: Shape, attrs: Attrs, context: Context) -> list[Tensor]:
+        """Trace a source that leaves its shape open."""
+        in_shape = self.open_source and self.open_source({**self.defaults, **attrs})
+        return [in_shape(shape)] if in_shape else self.apply([], {**attrs, "shape": shape}, context)
 
 
 def register(definition: Operator) -> None:

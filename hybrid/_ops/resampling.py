@@ -39,6 +39,9 @@ def _repeated(data: Tensor, height: int, width: int) -> Tensor:
     used_inputs=lambda attrs: ("data", "weight") if attrs["sample_type"] == "bilinear" else (),
     input_shapes=_upsampling_weight,
     in_float32=True,
+    weights=["weight"],
+    initializers={"weight": '["bilinear", {}]'},
+    writes_num_args=True,
 )
 def upsampling(
     *inputs: Tensor,

@@ -68,7 +68,7 @@ def reshape(
     return data.reshape(extents)
 
 
-@operator()
+@operator(shape_only=["rhs"])
 def reshape_like(
     lhs: Tensor,
     rhs: Tensor,
@@ -84,7 +84,7 @@ def reshape_like(
     return lhs.reshape(shape)
 
 
-@operator("Flatten", aliases=["flatten"], input_shapes=_same_size)
+@operator("Flatten", aliases=["flatten"], input_shapes=_same_size, takes_inplace=True)
 def flatten(data: Tensor) -> Tensor:
     """Join all axes after the first."""
     return formulas.rows(data)
@@ -95,13 +95,13 @@ def _unexpanded(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {0: tuple(extent for axis, extent in enumerate(result) if axis != attrs["axis"] % len(result))}
 
 
-@operator(input_shapes=_unexpanded)
+@operator(input_shapes=_unexpanded, takes_inplace=True)
 def expand_dims(data: Tensor, *, axis: int) -> Tensor:
     """Insert an axis of length 1."""
     return data.expand_dims(axis)
 
 
-@operator(input_shapes=_same_size)
+@operator(input_shapes=_same_size, takes_inplace=True)
 def squeeze(data: Tensor, *, axis: Ints | None = None) -> Tensor:
     """Remove the given axes of length 1, or all of them. At least one axis stays."""
     ones = [at for at, extent in enumerate(data.shape) if extent == 1]
@@ -132,13 +132,13 @@ def _unswapped(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {0: _swapped(outputs[0], attrs["dim1"], attrs["dim2"])} if outputs[0] else {}
 
 
-@operator("SwapAxis", aliases=["swapaxes"], input_shapes=_unswapped)
+@operator("SwapAxis", aliases=["swapaxes"], input_shapes=_unswapped, node_stem="swapaxes")
 def swapaxes(data: Tensor, *, dim1: int = 0, dim2: int = 0) -> Tensor:
     """Exchange two axes."""
     return data.transpose(_swapped(range(data.ndim), dim1, dim2))
 
 
-@operator(aliases=["flip"])
+@operator(aliases=["flip"], node_stem="flip")
 def reverse(data: Tensor, *, axis: Ints) -> Tensor:
     """Reverse the order of the elements along each `axis`."""
     flipped = ir.normalize_axes(axis, data.ndim)
@@ -172,7 +172,7 @@ def broadcast_to(data: Tensor, *, shape: Ints = ()) -> Tensor:
     return data.broadcast_to([wanted or own for wanted, own in zip(shape, data.shape, strict=False)] or data.shape)
 
 
-@operator(aliases=["broadcast_axes"])
+@operator(aliases=["broadcast_axes"], node_stem="broadcast_axes")
 def broadcast_axis(data: Tensor, *, axis: Ints = (), size: Ints = ()) -> Tensor:
     """Repeat each `axis`, of length 1, to its `size`."""
     if len(axis) != len(size):
@@ -183,7 +183,7 @@ def broadcast_axis(data: Tensor, *, axis: Ints = (), size: Ints = ()) -> Tensor:
     return data.broadcast_to(shape)
 
 
-@operator()
+@operator(shape_only=["rhs"])
 def broadcast_like(lhs: Tensor, rhs: Tensor, *, lhs_axes: Ints | None = None, rhs_axes: Ints | None = None) -> Tensor:
     """Repeat `lhs` to the shape of `rhs`, or its `lhs_axes` to the lengths of the `rhs_axes`."""
     if lhs_axes is None and rhs_axes is None:

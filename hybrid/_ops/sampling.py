@@ -93,7 +93,7 @@ def _draw(sampler: Sampler, context: Context, shape: Shape, dtype: DType, parame
     return ir.stop_gradient(sampler(context.next_key(), shape, *(x.astype(wide) for x in parameters)).astype(dtype))
 
 
-def _declare(function: Any, inputs: list[str], keywords: Mapping[str, tuple[Any, Any]], summary: str) -> Any:
+def _declare(function: Any, inputs: list[str], keywords: Mapping[str, tuple[Any, Any]], summary: str) -> None:
     """Give `function` the signature from which the registry reads an operator. A keyword has a kind and a default."""
     parameter = inspect.Parameter
     keywords = {**keywords, "context": (Context, parameter.empty)}
@@ -102,7 +102,6 @@ def _declare(function: Any, inputs: list[str], keywords: Mapping[str, tuple[Any,
     function.__signature__ = inspect.Signature(parameters)
     function.__annotations__ = {name: kind for name, (kind, _) in keywords.items()}
     function.__doc__ = summary
-    return function
 
 
 def _distribution(
@@ -125,10 +124,12 @@ def _distribution(
 
     result = {"shape": (Extents, ()), "dtype": (DType | None, None)}
     aliases = [f"random_{name}", *([name] if name in ("uniform", "normal") else [])]
-    operator(f"_random_{name}", aliases=aliases)(_declare(from_numbers, [], {**numbers, **result}, f"{summary}."))
-    operator(f"_random_{name}_like")(_declare(like, ["data"], numbers, f"{summary}, in the shape of `data`."))
-    each = f"{summary}: `shape` of them for each element of the parameters."
-    operator(f"_sample_{name}", aliases=[f"sample_{name}"])(_declare(from_arrays, arrays, result, each))
+    _declare(from_numbers, [], {**numbers, **result}, f"{summary}.")
+    operator(f"_random_{name}", aliases=aliases, numbers_vary=True)(from_numbers)
+    _declare(like, ["data"], numbers, f"{summary}, in the shape of `data`.")
+    operator(f"_random_{name}_like", shape_only=["data"], numbers_vary=True)(like)
+    _declare(from_arrays, arrays, result, f"{summary}: `shape` of them for each element of the parameters.")
+    operator(f"_sample_{name}", aliases=[f"sample_{name}"])(from_arrays)
 
 
 _distribution("uniform", "Samples from [low, high)", _uniform, {"low": (float, 0), "high": (float, 1)})
@@ -150,7 +151,7 @@ _distribution(
 )
 
 
-@operator("_random_randint", aliases=["random_randint"])
+@operator("_random_randint", aliases=["random_randint"], numbers_vary=True)
 def randint(*, low: int, high: int, shape: Extents = (), dtype: DType | None = None, context: Context) -> Tensor:
     """Integers from [low, high), int32 by default."""
     dtype = dtype or INT32

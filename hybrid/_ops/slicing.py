@@ -58,7 +58,7 @@ def slice_axis(data: Tensor, *, axis: int, begin: int = 0, end: int | None) -> T
     return data.slice_axis(axis, start, stop)
 
 
-@operator()
+@operator(shape_only=["shape_like"])
 def slice_like(data: Tensor, shape_like: Tensor, *, axes: Ints = ()) -> Tensor:
     """The start of each of `axes`, by default all, as long as it is in `shape_like`."""
     if not axes:
@@ -70,7 +70,7 @@ def slice_like(data: Tensor, shape_like: Tensor, *, axes: Ints = ()) -> Tensor:
     return data
 
 
-@operator("Crop")
+@operator("Crop", writes_num_args=True)
 def crop(*data: Tensor, offset: Ints = (0, 0), h_w: Ints = (0, 0), center_crop: bool = False) -> Tensor:
     """A rectangle of each image, of the size `h_w` or of a second input's, at `offset` or in the middle."""
     image, size = data[0], data[1].shape[2:] if len(data) > 1 else h_w
@@ -147,7 +147,15 @@ def _unsplit(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {0: tuple(part)}
 
 
-@operator("SliceChannel", aliases=["split"], outputs=lambda attrs: attrs["num_outputs"], input_shapes=_unsplit)
+@operator(
+    "SliceChannel",
+    aliases=["split"],
+    outputs=lambda attrs: attrs["num_outputs"],
+    input_shapes=_unsplit,
+    splits=True,
+    node_stem="split",
+    numbers_single_output=True,
+)
 def split(data: Tensor, *, num_outputs: Parts, axis: int = 1, squeeze_axis: bool = False) -> list[Tensor]:
     """Cut `axis` into equal parts. `squeeze_axis` removes it where it is left with length 1."""
     length, rest = divmod(data.shape[ir.normalize_axis(axis, data.ndim)], num_outputs)
@@ -156,7 +164,7 @@ def split(data: Tensor, *, num_outputs: Parts, axis: int = 1, squeeze_axis: bool
     return _cut(data, axis, [length * part for part in range(num_outputs + 1)], squeeze_axis)
 
 
-@operator("_split_v2", outputs=lambda attrs: attrs["sections"] or len(attrs["indices"]))
+@operator("_split_v2", outputs=lambda attrs: attrs["sections"] or len(attrs["indices"]), splits=True)
 def split_v2(
     data: Tensor,
     *,

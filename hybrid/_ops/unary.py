@@ -110,13 +110,13 @@ def identity_beside(lhs: Tensor, rhs: Tensor) -> Tensor:
     return lhs
 
 
-@operator(input_shapes=all_alike)
+@operator(input_shapes=all_alike, is_amp_cast=True)
 def amp_cast(data: Tensor, *, dtype: DType) -> Tensor:
     """Convert to `dtype`, in a mixed-precision graph."""
     return data.astype(dtype)
 
 
-@operator(outputs=lambda attrs: attrs["num_outputs"])
+@operator(outputs=lambda attrs: attrs["num_outputs"], is_amp_cast=True)
 def amp_multicast(*data: Tensor, num_outputs: int, cast_narrow: bool = False) -> list[Tensor]:
     """Convert the inputs to the widest of their dtypes, or to the narrowest."""
     if len(data) != num_outputs:

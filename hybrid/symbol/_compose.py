@@ -1,6 +1,7 @@
 """Calling an operator on symbols."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,20 +37,19 @@ def invoke(
         if tracing.means_arrays():
             locate(error, origin)
         raise
-    name = names._current().get(name, hint or spelling.default_hint(operator))
+    name = names._current().get(name, hint or operator.node_stem)
     arguments = operator.input_names(checked)
     aligned = calls.align(operator, inputs, checked)
     if (len(aligned) > len(arguments) and not operator.variadic) or len(aligned) < operator.variadic:
         raise MXNetError(f"{operator.name} takes the inputs ({', '.join(arguments)}), but got {len(aligned)}")
-    reads_last_shape_only = operator.name.endswith(("_like", "_array"))
-    for symbol in aligned[:-1] if reads_last_shape_only else aligned:
-        if symbol is not None:
+    for argument, symbol in itertools.zip_longest(arguments, aligned):
+        if symbol is not None and argument not in operator.shape_only:
             _in_place.note_read(symbol)
     entries = [
         spelling.implied_variable(operator, name, arguments[at], notes) if symbol is None else symbol._entry
         for at, symbol in enumerate(aligned)
     ]
-    if hint is None and operator.name in spelling.SAME_SHAPE:
+    if hint is None and operator.same_shape_twin:
         notes[annotations.BROADCASTS] = "1"
     node = Node(operator, name, entries, checked, notes, origin)
     if tracing.current.trace:
@@ -62,7 +62,7 @@ def _invoke(operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> 
         raise tracing.untraceable("out=", "Use the operator's result")
     if ctx := keywords.pop("ctx", None):
         _resolve(ctx)
-    if operator.name in ("Flatten", "expand_dims", "squeeze"):
+    if operator.takes_inplace:
         keywords.pop("inplace", None)  # a symbol has no memory to share
     name, hint = keywords.pop("name", None), keywords.pop("_hint", None)
     result = invoke(operator, inputs, keywords, name, hint)

@@ -15,7 +15,6 @@ from hybrid_ir import DType, Shape
 # Stand-ins for an unknown dtype. A result that is the same for both does not depend on it.
 _TRIALS = (FLOAT32, np.dtype("float64"))
 _MAX_RANK = 6
-_BODY_INPUTS = ("cond_input_locs", "func_input_locs", "then_input_locs", "else_input_locs")
 
 
 def propagate(heads: Sequence[Entry], given: Mapping[Node, DType], shapes: Mapping[Entry, Shape]) -> dict[Entry, DType]:
@@ -44,13 +43,13 @@ def propagate(heads: Sequence[Entry], given: Mapping[Node, DType], shapes: Mappi
 def input_dtype(node: Node, known: Mapping[Entry, DType]) -> DType | None:
     """The dtype of an input that has none of its own: that of its neighbours, unless those are only indices."""
     assert node.op
-    if node.op.name == "Embedding":
-        return node.attrs.get("dtype") or FLOAT32
+    if node.op.weight_dtype:
+        return node.op.weight_dtype({**node.op.defaults, **node.attrs})
     dtypes = [known[entry] for entry in node.inputs if entry in known]
     floats = [dtype for dtype in dtypes if dtype.kind == "f"]
     if not dtypes:
         return None
-    if node.op.auxiliary:
+    if node.op.float32_weights:
         return np.promote_types((floats or dtypes)[0], FLOAT32)
     if floats or node.inputs[0] in known:
         return (floats or dtypes)[0]
@@ -150,12 +149,7 @@ def _through_bodies(node: Node, known: dict[Entry, DType]) -> None:
 
 def _bodies(node: Node) -> Iterator[tuple[Subgraph, list[Entry]]]:
     """Each body of a loop or a branch, with the input that feeds each of its variables."""
-    attrs = node.attrs
-    if "in_data_locs" in attrs:
-        variables = attrs["in_data_locs"] + attrs["in_state_locs"] + attrs["remain_locs"]
-        places = [sorted(range(len(variables)), key=variables.__getitem__)]
-    else:
-        places = [attrs[name] for name in _BODY_INPUTS if name in attrs]
-    for body, positions in zip(node.subgraphs, places, strict=False):
+    assert node.op and node.op.body_inputs
+    for body, positions in zip(node.subgraphs, node.op.body_inputs(node.attrs), strict=False):
         if all(at < len(node.inputs) for at in positions):
             yield body, [node.inputs[at] for at in positions]

@@ -2,7 +2,6 @@
 
 import contextlib
 import heapq
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -10,13 +9,11 @@ import hybrid_ir as ir
 from hybrid._files import printable
 from hybrid._ops import Context
 from hybrid._ops.creation import FLOAT32 as FLOAT32
-from hybrid._ops.creation import steps
 from hybrid.base import MXNetError
 from hybrid.symbol._annotations import declared_dtype, declared_shape
 from hybrid.symbol._dtypes import input_dtype, propagate
 from hybrid.symbol._node import Entry, Node, as_created, variables
 from hybrid.symbol._origin import locate
-from hybrid.symbol._spelling import SAME_SHAPE
 from hybrid_ir import DType, Shape, TensorType
 
 # Stand-ins for an unknown extent. They divide by most things, and are unlike any extent of a real network.
@@ -26,25 +23,17 @@ _TRIALS = (840 * 11, 840 * 13)
 def apply(node: Node, operands: Sequence[ir.Tensor], context: Context, shape: Shape | None = None) -> list[ir.Tensor]:
     """Trace one node. `shape` is what inference found for a source whose own shape is open."""
     assert node.op
-    if shape and _open_range(node):
-        given = {**node.op.defaults, **node.attrs}
-        return [steps(math.prod(shape), given["start"], given["step"], given["repeat"], given["dtype"]).reshape(shape)]
-    attrs = {**node.attrs, "shape": shape} if shape and open_shape(node) else node.attrs
     try:
-        results = node.op.apply(operands, attrs, context)
+        if shape and open_shape(node):
+            return node.op.apply_in_shape(shape, node.attrs, context)
+        return node.op.apply(operands, node.attrs, context)
     except MXNetError as error:
         raise _located(error, node) from None
-    # An operator's scalar is an array of one element, here as in eager code.
-    return [result if result.shape else result.reshape((1,)) for result in results]
 
 
 def open_shape(node: Node) -> bool:
     """Whether the node is a source such as `zeros((0, 4))`, whose 0 stands for what its consumer needs."""
-    return not node.inputs and (0 in (node.attrs.get("shape") or ()) or _open_range(node))
-
-
-def _open_range(node: Node) -> bool:
-    return bool(node.attrs.get("infer_range")) and node.attrs.get("stop") is None
+    return node.op is not None and not node.inputs and node.op.leaves_shape_open(node.attrs)
 
 
 def _located(error: MXNetError, node: Node) -> MXNetError:
@@ -177,7 +166,7 @@ class Solver:
         assert node.op
         inputs = [self.shapes.get(entry) for entry in node.inputs]
         outputs = [self.shapes.get(entry) for entry in node.outputs]
-        if node.op.name in SAME_SHAPE:
+        if node.op.same_shape_twin:
             self._assume_no_broadcast(node)
         elif node.op.input_shapes:
             try:

@@ -10,20 +10,13 @@ from hybrid._ops import OPERATORS, Operator
 from hybrid.base import MXNetError
 from hybrid.symbol import _annotations as annotations
 from hybrid.symbol._node import Entry, Node, Subgraph
-from hybrid.symbol._spelling import BROADCASTING, implied_variable
+from hybrid.symbol._spelling import implied_variable
 
 MAX_BYTES = 64 << 20
 MAX_OUTPUTS = 1_000_000  # of all nodes together
 MAX_NESTING = 16
 
 _NODE_KEYS = {"op", "name", "inputs", "attrs", "attr", "param", "subgraphs", "control_deps", "backward_source_id"}
-# These have attributes here only.
-_NO_PARAMETERS_IN_MXNET = {
-    "zeros_like",
-    "ones_like",
-    "_image_random_flip_left_right",
-    "_image_random_flip_top_bottom",
-}
 _KINDS = {dict: "an object", list: "a list", str: "a string"}
 Kind = TypeVar("Kind", dict[str, Any], list[Any], str)
 
@@ -123,11 +116,11 @@ class _Reader:
             node = Node(None, name, annotations=annotations.spelled(given))
             annotations.declared_shape(node), annotations.declared_dtype(node)
             return node
-        if annotations.BROADCASTS in given:
-            kind = BROADCASTING.get(kind, kind)
         if kind not in OPERATORS or OPERATORS[kind].written_as:
             raise MXNetError(f"unknown operator {kind!r:.100}")
         op = OPERATORS[kind]
+        if annotations.BROADCASTS in given and op.broadcasting_twin:
+            op = OPERATORS[op.broadcasting_twin]
         if "subgraphs" in given or ("subgraphs" in op.kinds) != bool(record.get("subgraphs")):
             raise MXNetError(f"{op.name} {'needs its' if 'subgraphs' in op.kinds else 'takes no'} subgraphs")
         if record.get("subgraphs"):
@@ -144,11 +137,11 @@ class _Reader:
             for bare in annotations.BARE
             if f"{argument}_{bare}" in given
         }
-        if self.version < 905 and op.name in ("argmax", "argmin") and given.get("axis") == "-1":
-            del given["axis"]
+        if op.upgrade:
+            given = op.upgrade(given, self.version)
         if op.variadic and "num_args" not in op.kinds:
             given.pop("num_args", None)
-        if op.name in _NO_PARAMETERS_IN_MXNET or not (op.kinds or op.variadic or op.takes_any_attribute):
+        if op.has_no_attributes_in_mxnet or not (op.kinds or op.variadic or op.takes_any_attribute):
             # MXNet writes whatever keyword such an operator was given, and never looks at it.
             given = {key: value for key, value in given.items() if key in op.kinds}
         attrs = op.check(given)

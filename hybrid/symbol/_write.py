@@ -11,15 +11,9 @@ from hybrid.base import MXNetError
 from hybrid.symbol._annotations import BROADCASTS
 from hybrid.symbol._infer import Solver, open_shape
 from hybrid.symbol._node import Entry, Node, depth_first, rebuild
-from hybrid.symbol._spelling import SAME_SHAPE
 from hybrid_ir import Shape, ShapeError, TensorType
 
 VERSION = 10901
-# Outputs that MXNet counts although users never see them.
-_ALL_OUTPUTS = {
-    **dict.fromkeys(("BatchNorm", "_contrib_BatchNormWithReLU", "LayerNorm", "GroupNorm", "InstanceNorm"), 3),
-    **dict.fromkeys(("Dropout", "LRN"), 2),
-}
 
 
 def write(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_cast: bool = True) -> str:
@@ -51,7 +45,7 @@ def _graph(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_
     records, rows = [], [0]
     for node in places:
         kind, texts = node.op.name if node.op else "null", attribute_texts(node)
-        if kind in ("Concat", "add_n", "stack", "khatri_rao", "_rnn_param_concat", "UpSampling", "Crop"):
+        if node.op and node.op.writes_num_args:
             texts.setdefault("num_args", str(len(node.inputs)))
         record: dict[str, Any] = {"op": kind, "name": node.name}
         if texts:
@@ -60,7 +54,7 @@ def _graph(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_
         if node.subgraphs:
             record["subgraphs"] = [_graph(body.heads, body.types, remove_amp_cast) for body in node.subgraphs]
         records.append(record)
-        rows.append(rows[-1] + _ALL_OUTPUTS.get(kind, node.width))
+        rows.append(rows[-1] + ((node.op and node.op.outputs_in_file) or node.width))
     return {
         "nodes": records,
         "arg_nodes": [place for node, place in places.items() if node.op is None],
@@ -88,13 +82,13 @@ def _portable(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_a
     def replace(node: Node, inputs: list[Entry]) -> Sequence[Entry]:
         if node.op is None:
             return node.outputs
-        if remove_amp_cast and node.op.name in ("amp_cast", "amp_multicast"):
+        if remove_amp_cast and node.op.is_amp_cast:
             return inputs
         if node.op.written_as:
             return [_rewritten(node, inputs, solvers[0].shapes if solvers else {})]
         copy = node.copy(inputs)
-        if BROADCASTS in node.annotations and node.op.name in SAME_SHAPE and not may_broadcast(node):
-            copy.op = OPERATORS[SAME_SHAPE[node.op.name]]
+        if BROADCASTS in node.annotations and node.op.same_shape_twin and not may_broadcast(node):
+            copy.op = OPERATORS[node.op.same_shape_twin]
         return copy.outputs
 
     return rebuild(heads, replace)
