@@ -66,7 +66,7 @@ def _through_operator(node: Node, known: dict[Entry, DType], shapes: Mapping[Ent
     if unknown and node.op.result_dtypes:
         return  # the user's code is not asked about dtypes that nobody gave
     trials = [
-        _results(node, [known.get(entry, trial) for entry in node.inputs], shapes)
+        result_dtypes(node, [known.get(entry, trial) for entry in node.inputs], shapes)
         for trial in (_TRIALS if unknown else _TRIALS[:1])
     ]
     if not all(trials):
@@ -80,16 +80,14 @@ def _through_operator(node: Node, known: dict[Entry, DType], shapes: Mapping[Ent
             return
 
 
-def _results(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) -> Sequence[DType]:
+def result_dtypes(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) -> Sequence[DType]:
     """The dtypes of the outputs, or none if the operator refuses inputs of these `dtypes`."""
     assert node.op
     if node.op.result_dtypes:
         return node.op.result_dtypes(node.attrs, dtypes)
     if found := _traced(node, dtypes, shapes):
         return found
-    if not dtypes:
-        return [node.attrs.get("dtype") or FLOAT32]  # a source whose shape is still open
-    if _traced(node, [FLOAT32] * len(dtypes), shapes):
+    if not dtypes or _traced(node, [FLOAT32] * len(dtypes), shapes):
         return []
     # It takes only very particular shapes, as a reshape does. All such operators keep the dtype of their data.
     return [dtypes[0]] * node.width
@@ -102,7 +100,10 @@ def _traced(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) 
         return []
     for trial in _trial_shapes(node, shapes):
         try:
-            results = node.op.apply(list(map(ir.placeholder, trial, dtypes)), node.attrs, Context(False))
+            if not trial and node.op.leaves_shape_open(node.attrs):
+                results = node.op.apply_in_shape((1,), node.attrs, Context(False))
+            else:
+                results = node.op.apply(list(map(ir.placeholder, trial, dtypes)), node.attrs, Context(False))
         except (MXNetError, ir.ShapeError, IndexError):
             continue
         return [result.dtype for result in results]

@@ -107,3 +107,13 @@ def test_arange_infers_its_shape():
 def test_lengths_and_labels_take_the_dtype_of_integer_data():
     masked = sym.SequenceMask(sym.var("x"), sym.var("lengths"), use_sequence_length=True)
     assert masked.infer_type(x="int32")[:2] == ([np.int32, np.int32], [np.int32])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [lambda: sym.random.randint(0, 5, shape=(0, 2)), lambda: sym._internal._zeros_without_dtype(shape=(0, 2), dtype=4)],
+)
+def test_a_source_of_open_shape_has_the_dtype_that_it_computes(source):
+    graph = source() + sym.var("x")
+    assert graph.infer_type()[1] == [np.int32]
+    assert graph.simple_bind(mx.cpu(), "null", x=(3, 2)).forward()[0].dtype == np.int32
