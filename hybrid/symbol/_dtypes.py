@@ -40,11 +40,13 @@ def propagate(heads: Sequence[Entry], given: Mapping[Node, DType], shapes: Mappi
     return known
 
 
-def input_dtype(node: Node, known: Mapping[Entry, DType]) -> DType | None:
+def input_dtype(node: Node, entry: Entry, known: Mapping[Entry, DType]) -> DType | None:
     """The dtype of an input that has none of its own: that of its neighbours, unless those are only indices."""
     assert node.op
     if node.op.weight_dtype:
-        return node.op.weight_dtype({**node.op.defaults, **node.attrs})
+        if node.inputs.index(entry) in node.op.weight_positions(node.attrs):
+            return node.op.weight_dtype({**node.op.defaults, **node.attrs})
+        return FLOAT32 if any(other in known for other in node.inputs) else None
     dtypes = [known[entry] for entry in node.inputs if entry in known]
     floats = [dtype for dtype in dtypes if dtype.kind == "f"]
     if not dtypes:
@@ -58,10 +60,8 @@ def input_dtype(node: Node, known: Mapping[Entry, DType]) -> DType | None:
 
 def _through_operator(node: Node, known: dict[Entry, DType], shapes: Mapping[Entry, Shape]) -> None:
     assert node.op
-    if (neighbours := input_dtype(node, known)) is not None:
-        # An embedding's indices need not have the dtype of its weight.
-        for entry in node.inputs if any(entry in known for entry in node.inputs) else node.inputs[1:]:
-            known.setdefault(entry, neighbours)
+    implied = {entry: input_dtype(node, entry, known) for entry in node.inputs if entry not in known}
+    known.update({entry: dtype for entry, dtype in implied.items() if dtype is not None})
     unknown = [entry for entry in node.inputs if entry not in known]
     if unknown and node.op.result_dtypes:
         return  # the user's code is not asked about dtypes that nobody gave

@@ -148,14 +148,14 @@ class Solver:
         else:
             for entry in node.inputs:
                 if entry not in self.dtypes:
-                    self.dtypes[entry] = input_dtype(node, self.dtypes) or FLOAT32
+                    self.dtypes[entry] = input_dtype(node, entry, self.dtypes) or FLOAT32
             types = self._trace(node, [self.shapes[entry] for entry in node.inputs])
         for entry, (shape, dtype) in zip(node.outputs, types, strict=True):
             self.dtypes[entry] = dtype
             self._finish(entry, shape)
 
     def _trace(self, node: Node, shapes: Sequence[Shape]) -> list[TensorType]:
-        dtypes = [self.dtypes.get(entry) or input_dtype(node, self.dtypes) or FLOAT32 for entry in node.inputs]
+        dtypes = [self.dtypes.get(entry) or input_dtype(node, entry, self.dtypes) or FLOAT32 for entry in node.inputs]
         try:
             operands = list(map(ir.placeholder, shapes, dtypes))
         except ir.ShapeError as error:

@@ -117,3 +117,9 @@ def test_a_source_of_open_shape_has_the_dtype_that_it_computes(source):
     graph = source() + sym.var("x")
     assert graph.infer_type()[1] == [np.int32]
     assert graph.simple_bind(mx.cpu(), "null", x=(3, 2)).forward()[0].dtype == np.int32
+
+
+def test_the_indices_of_a_float16_embedding_are_not_rounded():
+    graph = sym.Embedding(sym.var("at"), sym.var("table"), input_dim=5000, output_dim=2, dtype="float16")
+    assert [array.dtype for array in graph.simple_bind(mx.cpu(), at=(2,)).arg_arrays] == [np.float32, np.float16]
+    assert graph.infer_type_partial()[0] == [None, np.float16]
