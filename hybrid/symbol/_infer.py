@@ -210,23 +210,41 @@ class Solver:
                     self._refine(source, (*found,) * len(shape))
 
 
-def infer(heads: Sequence[Entry], shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType] | None = None) -> Solver:
-    """Solve a graph from what is known of its variables. An extent of 0 is unknown."""
-    solver = Solver()
-    solver.dtypes.update({Entry(node): dtype for node, dtype in (dtypes or {}).items()})
-    for node, shape in shapes.items():
-        solver._refine(Entry(node), shape)
+def solved(heads: Sequence[Entry], shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType]) -> Solver:
+    """One pass, in which a variable without a dtype takes it from the first operator that reads it."""
+    solver = _seeded(shapes, dtypes)
     solver.solve(heads)
     return solver
+
+
+def _seeded(shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType]) -> Solver:
+    solver = Solver()
+    solver.dtypes.update({Entry(node): dtype for node, dtype in dtypes.items()})
+    for node, shape in shapes.items():
+        solver._refine(Entry(node), shape)
+    return solver
+
+
+def infer(heads: Sequence[Entry], shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType] | None = None) -> Solver:
+    """Solve a graph from what is known of its variables, with the dtypes of `infer_dtypes`. 0 is an unknown extent."""
+    dtypes = dtypes or {}
+    first = _seeded(shapes, dtypes)
+    with contextlib.suppress(MXNetError):  # a clash that the right dtypes do not cure is raised below
+        first.solve(heads)
+        if all(dtype == FLOAT32 for dtype in first.dtypes.values()):
+            return first
+    found = propagate(heads, _declared(heads) | dict(dtypes), first.shapes)
+    return solved(heads, shapes, {node: found[Entry(node)] for node in variables(heads) if Entry(node) in found})
 
 
 def infer_dtypes(heads: Sequence[Entry], given: Mapping[Node, DType], declared: bool = True) -> dict[Entry, DType]:
     """The dtypes that follow from those `given`, and from those that variables have `declared`. It needs no shapes."""
     # What is known of shapes still counts, since the length of an axis decides which dtype holds its indices.
-    solver = Solver()
-    solver.dtypes.update({Entry(node): dtype for node, dtype in given.items()})
+    solver = _seeded({}, given)
     with contextlib.suppress(MXNetError):
         solver.solve(heads)
-    own = {node: declared_dtype(node) for node in variables(heads) if declared}
-    known = {node: dtype for node, dtype in {**own, **given}.items() if dtype is not None}
-    return propagate(heads, known, solver.shapes)
+    return propagate(heads, (_declared(heads) if declared else {}) | dict(given), solver.shapes)
+
+
+def _declared(heads: Sequence[Entry]) -> dict[Node, DType]:
+    return {node: dtype for node in variables(heads) if (dtype := declared_dtype(node)) is not None}

@@ -123,9 +123,10 @@ class Subgraph:
 
     def infer_shapes(self, shapes: Sequence[Shape | None]) -> list[Shape | None]:
         """The shapes of the variables, as far as they follow from those given. An extent of 0 is unknown."""
-        from hybrid.symbol._infer import infer
+        from hybrid.symbol._infer import solved
 
-        solver = infer(self.heads, {node: shape for node, shape in zip(self.variables, shapes, strict=True) if shape})
+        given = {node: shape for node, shape in zip(self.variables, shapes, strict=True) if shape}
+        solver = solved(self.heads, given, {})
         return [solver.shapes.get(Entry(node)) for node in self.variables]
 
 

@@ -123,3 +123,12 @@ def test_the_indices_of_a_float16_embedding_are_not_rounded():
     graph = sym.Embedding(sym.var("at"), sym.var("table"), input_dim=5000, output_dim=2, dtype="float16")
     assert [array.dtype for array in graph.simple_bind(mx.cpu(), at=(2,)).arg_arrays] == [np.float32, np.float16]
     assert graph.infer_type_partial()[0] == [None, np.float16]
+
+
+def test_binding_and_shape_inference_use_the_inferred_dtypes():
+    x, y = sym.var("x"), sym.var("y")
+    bound = (sym.relu(x) + y).simple_bind(mx.cpu(), type_dict={"y": "float16"}, x=(2,), y=(2,))
+    assert [array.dtype for array in bound.arg_arrays] == [np.float16] * 2
+    assert (sym.relu(x) + y.astype("float16")).infer_shape(x=(2,), y=(2,))[1] == [(2,)]
+    with pytest.raises(mx.MXNetError, match="cast one"):
+        (x + y).simple_bind(mx.cpu(), type_dict={"x": "float64", "y": "float16"}, x=(2,), y=(2,))
