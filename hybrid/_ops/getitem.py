@@ -3,7 +3,7 @@
 import enum
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -87,7 +87,7 @@ def encode_key(key: Any, input_kind: type) -> tuple[Key, list[Any]]:
 class Pick(NamedTuple):
     """An index array of a key, and the axis along which it picks."""
 
-    index: Listed | _Marker
+    array: Listed | _Marker
     axis: int  # after the basic step
     source_axis: int  # before it
 
@@ -136,7 +136,7 @@ def _axes_named(key: Key) -> int:
     return sum(entry is not None and entry is not ... for entry in key)
 
 
-def _is_array(entry: Any) -> bool:
+def _is_array(entry: Any) -> TypeGuard[Listed | _Marker]:
     return entry is INPUT or isinstance(entry, Listed)
 
 

@@ -66,7 +66,7 @@ def _through_operator(node: Node, known: dict[Entry, DType], shapes: Mapping[Ent
     if unknown and node.op.result_dtypes:
         return  # the user's code is not asked about dtypes that nobody gave
     trials = [
-        result_dtypes(node, [known.get(entry, trial) for entry in node.inputs], shapes)
+        output_dtypes(node, [known.get(entry, trial) for entry in node.inputs], shapes)
         for trial in (_TRIALS if unknown else _TRIALS[:1])
     ]
     if not all(trials):
@@ -80,7 +80,7 @@ def _through_operator(node: Node, known: dict[Entry, DType], shapes: Mapping[Ent
             return
 
 
-def result_dtypes(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) -> Sequence[DType]:
+def output_dtypes(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) -> Sequence[DType]:
     """The dtypes of the outputs, or none if the operator refuses inputs of these `dtypes`."""
     assert node.op
     if node.op.result_dtypes:

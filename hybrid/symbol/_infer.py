@@ -11,7 +11,7 @@ from hybrid._ops import Context
 from hybrid._ops.creation import FLOAT32 as FLOAT32
 from hybrid.base import MXNetError
 from hybrid.symbol._annotations import declared_dtype, declared_shape
-from hybrid.symbol._dtypes import input_dtype, propagate, result_dtypes
+from hybrid.symbol._dtypes import input_dtype, output_dtypes, propagate
 from hybrid.symbol._node import Entry, Node, as_created, variables
 from hybrid.symbol._origin import locate
 from hybrid_ir import DType, Shape, TensorType
@@ -99,7 +99,7 @@ class Solver:
         for source in {entry.node for entry in sources}:
             self._consumers[source].append(node)
         if open_shape(node):
-            self.dtypes.update(zip(node.outputs, result_dtypes(node, [], {}), strict=False))
+            self.dtypes.update(zip(node.outputs, output_dtypes(node, [], {}), strict=False))
             self._refine(Entry(node), node.attrs.get("shape"))
         elif node.op is None and not node.like:
             self._declare(node)
