@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from hybrid_runtime import MODEL_FORMAT
 
-from hybrid import _dtype_codes
-from hybrid._inference import Inference
+from hybrid._formats import dtype_codes
+from hybrid._jit.inference import Inference
 from hybrid_codegen.plan import Frozen, encode_text
 from hybrid_ir import Array, Tensor
 
-_DTYPE_CODES = _dtype_codes.writable("model")
+_DTYPE_CODES = dtype_codes.writable("model")
 _NO_SLOT = -1
 
 

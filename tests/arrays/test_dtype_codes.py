@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from hybrid import _dtype_codes as dtype_codes
+from hybrid._formats import dtype_codes
 from hybrid_ir import DTYPES
 
 

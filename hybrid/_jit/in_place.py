@@ -1,0 +1,55 @@
+"""`x += y` in a trace only gives `x` a new value. Eagerly it reaches every name for the array, and every view of it."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from hybrid._array.ndarray import NDArray
+from hybrid._graph.origin import Origin
+from hybrid._graph.symbol_base import SymbolBase
+from hybrid._jit import tracing
+
+
+def note_write(target: SymbolBase, result: SymbolBase) -> None:
+    """Mark the symbols that would now hold other values if they were arrays."""
+    trace = tracing.current.trace
+    # A trace without hooks only looks for the shapes of parameters.
+    if trace is None or not trace.hooks:
+        return
+    old, new = trace.peek(target._entry), trace.peek(result._entry)
+    if old and new and old != new:
+        return  # no array could hold the result, so nobody expects a write
+    for symbol in target, *_aliases(trace, target):
+        symbol._outdated = True
+        if symbol._entry.node.owner:
+            _warn(f"leaves the parameter {symbol._entry.node.name} as it is")
+
+
+def note_read(symbol: SymbolBase) -> None:
+    if symbol._outdated:
+        _warn("does not reach other names or views of the array, so one that is read here has its old value")
+
+
+def _warn(consequence: str) -> None:
+    warnings.warn(f"when hybridized, a write in place (+=) {consequence}. Write x = x + y{Origin()}", stacklevel=1)
+
+
+def _aliases(trace: tracing.Trace, target: SymbolBase) -> list[SymbolBase]:
+    """The other symbols whose arrays would overlap that of `target`, found by taking the same views of a blank one."""
+    root = target
+    while id(root) in trace.views:
+        root = trace.views[id(root)].base
+    family = {id(root): root}
+    for identity, view in trace.views.items():
+        if id(view.base) in family:
+            family[identity] = view.symbol
+    others = [symbol for symbol in family.values() if symbol is not target]
+    if not others or (root_type := trace.peek(root._entry)) is None:
+        return others
+    blanks = {id(root): NDArray(np.empty(*root_type))}
+    for identity in list(family)[1:]:
+        view = trace.views[identity]
+        blanks[identity] = view.take(blanks[id(view.base)])
+    return [symbol for symbol in others if np.may_share_memory(blanks[id(symbol)]._data, blanks[id(target)]._data)]
