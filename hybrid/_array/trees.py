@@ -9,7 +9,7 @@ import numpy as np
 
 from hybrid._array.ndarray import NDArray, wrap
 from hybrid._base.errors import MXNetError, printable
-from hybrid._formats import archive
+from hybrid._formats import archive, dtype_codes
 from hybrid._formats.files import PathLike, atomic_write
 from hybrid_ir import DTYPES, Array
 
@@ -18,9 +18,9 @@ MAX_DEPTH = 32
 
 def _encode(value: Any, arrays: list[Array], where: str, depth: int = 0) -> Any:
     def stored(array: Array) -> int:
-        if array.dtype.name not in archive.DTYPES_BY_NAME or array.ndim > archive.MAX_RANK:
+        if array.dtype.name not in dtype_codes.BY_NAME or array.ndim > archive.MAX_RANK:
             raise TypeError(f"{where} is a {array.ndim}-dimensional array of {array.dtype}, which cannot be saved")
-        arrays.append(np.asarray(array, archive.DTYPES_BY_NAME[array.dtype.name], order="C"))
+        arrays.append(np.asarray(array, dtype_codes.BY_NAME[array.dtype.name], order="C"))
         return len(arrays) - 1
 
     def inner(part: Any, name: object) -> Any:

@@ -10,8 +10,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from hybrid._formats import dtype_codes
 from hybrid._formats.files import identify
-from hybrid_ir import DTYPES, Array
+from hybrid_ir import Array
 
 MAGIC = b"HYBRIDCK"
 VERSION = 1
@@ -19,7 +20,6 @@ MAX_RANK = 32
 MAX_INDEX_BYTES = 64 << 20
 
 _HEADER = struct.Struct("<8sIIQ")  # magic, version, CRC-32 of all that follows, length of the JSON index
-DTYPES_BY_NAME = {dtype.name: dtype for dtype in (*DTYPES, *map(np.dtype, ("int16", "uint16", "uint32", "uint64")))}
 
 
 def chunks(content: Any, arrays: Sequence[Array]) -> list[Any]:
@@ -36,9 +36,9 @@ def chunks(content: Any, arrays: Sequence[Array]) -> list[Any]:
 
 def _array_type(entry: Any) -> tuple[list[int], np.dtype[Any]]:
     match entry:
-        case [str(name), list(shape)] if name in DTYPES_BY_NAME and len(shape) <= MAX_RANK:
+        case [str(name), list(shape)] if name in dtype_codes.BY_NAME and len(shape) <= MAX_RANK:
             if all(type(extent) is int and 0 <= extent < 1 << 48 for extent in shape):
-                return shape, DTYPES_BY_NAME[name]
+                return shape, dtype_codes.BY_NAME[name]
     raise ValueError("an array has an impossible dtype or shape")
 
 

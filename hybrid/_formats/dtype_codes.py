@@ -80,7 +80,7 @@ ENCODINGS = (
 )
 # fmt: on
 
-# Those that NumPy has. Checkpoints and the attributes of operators spell a dtype by its name.
+# Those that NumPy has. A checkpoint spells a dtype by its name.
 BY_NAME: dict[str, DType] = {row.name: np.dtype(row.name) for row in ENCODINGS if not row.widen}
 
 

@@ -10,10 +10,11 @@ import zlib
 import numpy as np
 
 from hybrid._base.errors import MXNetError
+from hybrid._formats import dtype_codes
 from hybrid._formats.files import PathLike, identify
 from hybrid_ir import Array
 
-_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_ENCODINGS = dtype_codes.readable("idx")
 _MAX_RANK = 8
 _MAX_BYTES = 2**34
 _CHUNK = 2**22
@@ -42,9 +43,9 @@ def read_labelled_images(images_path: PathLike, labels_path: PathLike) -> tuple[
 
 def _parse(stream: io.BufferedIOBase) -> Array:
     magic = stream.read(4)
-    if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _DTYPES:
+    if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _ENCODINGS:
         raise ValueError(f"the file is {identify(magic + stream.read(508)) or 'in another format'}")
-    dtype, rank = np.dtype(_DTYPES[magic[2]]), magic[3]
+    dtype, rank = _ENCODINGS[magic[2]].stored.newbyteorder(">"), magic[3]
     if not 1 <= rank <= _MAX_RANK:
         raise ValueError(f"it has {rank} axes, and 1 to {_MAX_RANK} are allowed")
     shape = struct.unpack(f">{rank}I", _read_exactly(stream, 4 * rank))

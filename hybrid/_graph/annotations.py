@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hybrid._base.errors import MXNetError, printable
+from hybrid._formats import dtype_codes
 from hybrid._graph.nodes import Node
 from hybrid._ops import attributes
 from hybrid_ir import DType, Shape
@@ -19,8 +20,8 @@ FIXED_SHAPE = "__fixed_shape__"
 BROADCASTS = "__broadcasts__"
 MAX_RANK = 32
 
-_DTYPES = tuple(map(np.dtype, ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")))
-_BY_CODE = {str(code): dtype for code, dtype in enumerate(_DTYPES)}
+_CODES = dtype_codes.writable("symbol")
+_BY_CODE = {str(code): dtype for dtype, code in _CODES.items()}
 
 
 def is_annotation(key: str) -> bool:
@@ -32,9 +33,9 @@ def spelled(annotations: Mapping[str, Any]) -> dict[str, str]:
 
 
 def dtype_code(dtype: Any) -> str:
-    if np.dtype(dtype) not in _DTYPES:
-        raise MXNetError(f"dtype must be one of {', '.join(map(str, _DTYPES))}, not {np.dtype(dtype)}")
-    return str(_DTYPES.index(np.dtype(dtype)))
+    if np.dtype(dtype) not in _CODES:
+        raise MXNetError(f"dtype must be one of {', '.join(map(str, _CODES))}, not {np.dtype(dtype)}")
+    return str(_CODES[np.dtype(dtype)])
 
 
 def declared_dtype(node: Node) -> DType | None:
