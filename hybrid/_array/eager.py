@@ -13,8 +13,6 @@ from hybrid._base import modes
 from hybrid._exec import backends
 from hybrid._ops import Attrs, Context, Operator
 
-# Their inputs after the first are weights, worth keeping packed from one call to the next.
-_WEIGHTED = ("Convolution", "Deconvolution", "FullyConnected")
 _modes = modes.current
 
 
@@ -54,17 +52,15 @@ def _trace(
     context = Context(training)
     inputs = [ir.placeholder(shape, dtype) for shape, dtype in types]
     graph = context.graph(inputs, operator.apply(inputs, attrs, context))
-    # Single images come in all sizes, and each size would be compiled for one call.
-    single_image = operator.name.startswith("_image_") and all(len(shape) <= 3 for shape, _ in types)
+    single_image = operator.takes_images and all(len(shape) <= 3 for shape, _ in types)
     if single_image or not backends.is_heavy(graph):
         return Program(kind, graph, context.draws, compiled=False, name=operator.name)
-    has_scalars = operator.name.startswith("_random_") or any(
+    has_scalars = operator.numbers_vary or any(
         _is_real(value) or operator.kinds.get(name) is float for name, value in attrs.items()
     )
     backend = backends.COMPILED_FOR_ANY_SCALARS if has_scalars else backends.COMPILED
-    return Program(
-        kind, graph, context.draws, len(inputs) - 1 if operator.name in _WEIGHTED else 0, backend, operator.name
-    )
+    packed = len(operator.weight_positions(attrs)) if operator.packs_weights else 0
+    return Program(kind, graph, context.draws, packed, backend, operator.name)
 
 
 def _is_real(value: object) -> bool:

@@ -18,9 +18,6 @@ from hybrid._ops import OPERATORS, Operator
 from hybrid._ops.getitem import normalize_key
 from hybrid_ir import Array, Shape
 
-# On floats these give the same bits with the number as an array, and then a new number needs no new trace.
-_NUMBER_AS_ARRAY = {BINARY[name].arrays for name in ("add", "subtract", "multiply", "divide")}
-
 
 def _in_place(name: str) -> Callable[[NDArray, Any], NDArray]:
     def method(self: NDArray, other: Any) -> NDArray:
@@ -202,12 +199,14 @@ class NDArray(NDArrayBase):
     __itruediv__, __imod__ = _in_place("divide"), _in_place("modulo")
 
     def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
+        definition = OPERATORS[binary.arrays]
         if not isinstance(other, NDArray):
             dtype = self._data.dtype
-            if binary.arrays not in _NUMBER_AS_ARRAY or dtype.char not in "fd" or not _fits_float32(other):
+            # With the number as an array, a new number needs no new trace.
+            if not definition.serves_for_numbers or dtype.char not in "fd" or not _fits_float32(other):
                 return super()._binary(binary, other, reflected)
             other = NDArray(np.array([other], dtype), self._context)
-        return eager.invoke(NDArray, OPERATORS[binary.arrays], (other, self) if reflected else (self, other), {})[0]
+        return eager.invoke(NDArray, definition, (other, self) if reflected else (self, other), {})[0]
 
     def _check_writable(self) -> None:
         if tape.is_recorded(self):

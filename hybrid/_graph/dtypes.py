@@ -44,7 +44,7 @@ def input_dtype(node: Node, entry: Entry, known: Mapping[Entry, DType]) -> DType
     """The dtype of an input that has none of its own: that of its neighbours, unless those are only indices."""
     assert node.op
     if node.op.weight_dtype:
-        if node.inputs.index(entry) in node.op.weight_positions(node.attrs):
+        if entry in node.weights:
             return node.op.weight_dtype({**node.op.defaults, **node.attrs})
         return FLOAT32 if any(other in known for other in node.inputs) else None
     dtypes = [known[entry] for entry in node.inputs if entry in known]

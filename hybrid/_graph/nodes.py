@@ -45,6 +45,11 @@ class Node:
         return [Entry(self, position) for position in range(self.width)]
 
     @property
+    def weights(self) -> list[Entry]:
+        """The inputs that its operator takes as a layer's parameters."""
+        return [self.inputs[at] for at in self.op.weight_positions(self.attrs)] if self.op else []
+
+    @property
     def subgraphs(self) -> Sequence[Body]:
         return self.attrs.get("subgraphs") or ()
 

@@ -24,8 +24,6 @@ from hybrid_ir import Shape, TensorType
 Arrays = Sequence[NDArray] | Mapping[str, NDArray]
 Requests = str | Sequence[str] | Mapping[str, str]
 Named = dict[str, NDArray]
-# Inputs that seldom change, and so are worth packing once.
-_WEIGHTS = {"weight", "bias", "gamma", "beta", "moving_mean", "moving_var", "parameters"}
 
 
 class Executor:
@@ -64,8 +62,7 @@ class Executor:
             if node.op is None:
                 groups[node.name].append(node)
                 continue
-            roles = zip(node.op.input_names(node.attrs), node.inputs, strict=False)
-            weights |= {entry.node.name for role, entry in roles if role in _WEIGHTS and entry.node.op is None}
+            weights |= {entry.node.name for entry in node.weights if entry.node.op is None}
         order = sorted(groups, key=weights.__contains__)
         arrays = [self._views[name] for name in order]
         inputs = [(groups[name], TensorType(x.shape, np.dtype(x.dtype))) for name, x in zip(order, arrays, strict=True)]

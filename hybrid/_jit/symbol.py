@@ -91,7 +91,7 @@ class Symbol(SymbolBase):
     def _is_whole_split(self) -> bool:
         """Whether this is a split into one part, which eagerly is an array and in MXNet's graphs a list."""
         node = self._heads[0].node
-        return node.width == 1 and node.op is not None and node.op.name in ("SliceChannel", "_split_v2")
+        return node.width == 1 and node.op is not None and node.op.splits
 
     def __len__(self) -> int:
         is_array = tracing.current.trace and self._is_array and not self._is_whole_split

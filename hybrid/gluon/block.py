@@ -262,7 +262,7 @@ class SymbolBlock(HybridBlock):
         """Convert the parameters. Under float16, BatchNorm's stay float32, as those of `nn.BatchNorm` do."""
         self._clear_cached_op()
         nodes = depth_first(self._graph._heads) if np.dtype(dtype) == np.float16 else []
-        wide = {entry.node.name for node in nodes if node.op and node.op.auxiliary for entry in node.inputs[1:]}
+        wide = {entry.node.name for node in nodes if node.op and node.op.float32_weights for entry in node.weights}
         for name, parameter in self.params.items():
             parameter.cast("float32" if name in wide else dtype)
 

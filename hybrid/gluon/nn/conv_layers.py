@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+from hybrid._ops import OPERATORS
 from hybrid.gluon.block import HybridBlock
 from hybrid.gluon.nn._arguments import Extents, Init, per_axis
 from hybrid.gluon.nn.activations import Activation as Activation
@@ -85,12 +86,13 @@ class _Conv(HybridBlock):
         if adj is not None:
             self._kwargs["adj"] = per_axis("output_padding", adj, rank)
 
-        whole, grouped = (in_channels, channels) if op_name == "Deconvolution" else (channels, in_channels)
-        shape = [whole, *kernel]
-        shape.insert(layout.index("C"), grouped // groups)
+        shape_rule = OPERATORS[op_name].input_shapes
+        assert shape_rule
+        data_shape = tuple(in_channels if axis == "C" else 0 for axis in layout)
+        shape = shape_rule(self._kwargs, [data_shape], [None])["weight"]
         parameter = functools.partial(self.params.get, allow_deferred_init=True)
         with self.name_scope():
-            self.weight = parameter("weight", shape=tuple(shape), init=weight_initializer)
+            self.weight = parameter("weight", shape=shape, init=weight_initializer)
             self.bias = parameter("bias", shape=(channels,), init=bias_initializer) if use_bias else None
             self.act = _optional_activation(activation)
 

@@ -11,6 +11,7 @@ import numpy as np
 from hybrid import image
 from hybrid._base.sampling import at_least, one_of
 from hybrid._exec import rng
+from hybrid._ops import OPERATORS
 from hybrid.gluon import nn
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.data._batching import adopt, takes_batches
@@ -83,7 +84,8 @@ class _Operator(HybridBlock):
         return getattr(F.image, self._operator)(x, **self._attributes)
 
     def _takes_batches(self) -> bool:
-        return not self._operator.startswith("random_")
+        # An image operator takes the context only to draw random numbers.
+        return not OPERATORS[f"_image_{self._operator}"].takes_context
 
 
 class Cast(HybridBlock):
