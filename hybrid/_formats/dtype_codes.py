@@ -26,7 +26,7 @@ class Encoding(NamedTuple):
     @property
     def stored(self) -> DType:
         """The dtype in which to read a little-endian file's bytes."""
-        return np.dtype(self.bits or self.name).newbyteorder("<")
+        return np.dtype("<" + np.dtype(self.bits or self.name).str[1:])
 
     def values(self, stored: Array) -> Array:
         """The numbers that an array in the `stored` dtype stands for."""
