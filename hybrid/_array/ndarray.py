@@ -15,10 +15,8 @@ from hybrid._base.context import Context, _resolve
 from hybrid._base.errors import MXNetError
 from hybrid._exec import memory
 from hybrid._ops import OPERATORS, Operator
+from hybrid._ops.getitem import normalize_key
 from hybrid_ir import Array, Shape
-
-# On floats these give the same bits with the number as an array, and then a new number needs no new trace.
-_NUMBER_AS_ARRAY = {BINARY[name].arrays for name in ("add", "subtract", "multiply", "divide")}
 
 
 def _in_place(name: str) -> Callable[[NDArray, Any], NDArray]:
@@ -179,12 +177,12 @@ class NDArray(NDArrayBase):
 
     def __getitem__(self, key: Any) -> NDArray:
         """NumPy's indexing. The result is a view only if it is one contiguous run picked without index arrays."""
-        return indexing.read(self, indexing.numpy_key(key))
+        return indexing.read(self, normalize_key(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not indexing.is_being_filled(self):
             self._check_writable()
-        indexing.write(self, indexing.numpy_key(key), value)
+        indexing.write(self, normalize_key(key), value)
 
     def slice_assign(self, rhs: Any, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]) -> NDArray:
         """Assign to the slice `begin:end:step` of each leading axis, and return this array."""
@@ -201,12 +199,14 @@ class NDArray(NDArrayBase):
     __itruediv__, __imod__ = _in_place("divide"), _in_place("modulo")
 
     def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
+        definition = OPERATORS[binary.arrays]
         if not isinstance(other, NDArray):
             dtype = self._data.dtype
-            if binary.arrays not in _NUMBER_AS_ARRAY or dtype.char not in "fd" or not _fits_float32(other):
+            # With the number as an array, a new number needs no new trace.
+            if not definition.serves_for_numbers or dtype.char not in "fd" or not _fits_float32(other):
                 return super()._binary(binary, other, reflected)
             other = NDArray(np.array([other], dtype), self._context)
-        return eager.invoke(NDArray, OPERATORS[binary.arrays], (other, self) if reflected else (self, other), {})[0]
+        return eager.invoke(NDArray, definition, (other, self) if reflected else (self, other), {})[0]
 
     def _check_writable(self) -> None:
         if tape.is_recorded(self):

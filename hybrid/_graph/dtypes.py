@@ -15,7 +15,6 @@ from hybrid_ir import DType, Shape
 # Stand-ins for an unknown dtype. A result that is the same for both does not depend on it.
 _TRIALS = (FLOAT32, np.dtype("float64"))
 _MAX_RANK = 6
-_BODY_INPUTS = ("cond_input_locs", "func_input_locs", "then_input_locs", "else_input_locs")
 
 
 def propagate(heads: Sequence[Entry], given: Mapping[Node, DType], shapes: Mapping[Entry, Shape]) -> dict[Entry, DType]:
@@ -41,16 +40,18 @@ def propagate(heads: Sequence[Entry], given: Mapping[Node, DType], shapes: Mappi
     return known
 
 
-def input_dtype(node: Node, known: Mapping[Entry, DType]) -> DType | None:
+def input_dtype(node: Node, entry: Entry, known: Mapping[Entry, DType]) -> DType | None:
     """The dtype of an input that has none of its own: that of its neighbours, unless those are only indices."""
     assert node.op
-    if node.op.name == "Embedding":
-        return node.attrs.get("dtype") or FLOAT32
+    if node.op.weight_dtype:
+        if entry in node.weights:
+            return node.op.weight_dtype({**node.op.defaults, **node.attrs})
+        return FLOAT32 if any(other in known for other in node.inputs) else None
     dtypes = [known[entry] for entry in node.inputs if entry in known]
     floats = [dtype for dtype in dtypes if dtype.kind == "f"]
     if not dtypes:
         return None
-    if node.op.auxiliary:
+    if node.op.float32_weights:
         return np.promote_types((floats or dtypes)[0], FLOAT32)
     if floats or node.inputs[0] in known:
         return (floats or dtypes)[0]
@@ -59,15 +60,13 @@ def input_dtype(node: Node, known: Mapping[Entry, DType]) -> DType | None:
 
 def _through_operator(node: Node, known: dict[Entry, DType], shapes: Mapping[Entry, Shape]) -> None:
     assert node.op
-    if (neighbours := input_dtype(node, known)) is not None:
-        # An embedding's indices need not have the dtype of its weight.
-        for entry in node.inputs if any(entry in known for entry in node.inputs) else node.inputs[1:]:
-            known.setdefault(entry, neighbours)
+    implied = {entry: input_dtype(node, entry, known) for entry in node.inputs if entry not in known}
+    known.update({entry: dtype for entry, dtype in implied.items() if dtype is not None})
     unknown = [entry for entry in node.inputs if entry not in known]
     if unknown and node.op.result_dtypes:
         return  # the user's code is not asked about dtypes that nobody gave
     trials = [
-        _results(node, [known.get(entry, trial) for entry in node.inputs], shapes)
+        output_dtypes(node, [known.get(entry, trial) for entry in node.inputs], shapes)
         for trial in (_TRIALS if unknown else _TRIALS[:1])
     ]
     if not all(trials):
@@ -81,16 +80,14 @@ def _through_operator(node: Node, known: dict[Entry, DType], shapes: Mapping[Ent
             return
 
 
-def _results(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) -> Sequence[DType]:
+def output_dtypes(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) -> Sequence[DType]:
     """The dtypes of the outputs, or none if the operator refuses inputs of these `dtypes`."""
     assert node.op
     if node.op.result_dtypes:
         return node.op.result_dtypes(node.attrs, dtypes)
     if found := _traced(node, dtypes, shapes):
         return found
-    if not dtypes:
-        return [node.attrs.get("dtype") or FLOAT32]  # a source whose shape is still open
-    if _traced(node, [FLOAT32] * len(dtypes), shapes):
+    if not dtypes or _traced(node, [FLOAT32] * len(dtypes), shapes):
         return []
     # It takes only very particular shapes, as a reshape does. All such operators keep the dtype of their data.
     return [dtypes[0]] * node.width
@@ -103,7 +100,10 @@ def _traced(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) 
         return []
     for trial in _trial_shapes(node, shapes):
         try:
-            results = node.op.apply(list(map(ir.placeholder, trial, dtypes)), node.attrs, Context(False))
+            if not trial and node.op.leaves_shape_open(node.attrs):
+                results = node.op.apply_in_shape((1,), node.attrs, Context(False))
+            else:
+                results = node.op.apply(list(map(ir.placeholder, trial, dtypes)), node.attrs, Context(False))
         except (MXNetError, ir.ShapeError, IndexError):
             continue
         return [result.dtype for result in results]
@@ -150,12 +150,7 @@ def _through_bodies(node: Node, known: dict[Entry, DType]) -> None:
 
 def _bodies(node: Node) -> Iterator[tuple[Body, list[Entry]]]:
     """Each body of a loop or a branch, with the input that feeds each of its variables."""
-    attrs = node.attrs
-    if "in_data_locs" in attrs:
-        variables = attrs["in_data_locs"] + attrs["in_state_locs"] + attrs["remain_locs"]
-        places = [sorted(range(len(variables)), key=variables.__getitem__)]
-    else:
-        places = [attrs[name] for name in _BODY_INPUTS if name in attrs]
-    for body, positions in zip(node.subgraphs, places, strict=False):
+    assert node.op and node.op.body_inputs
+    for body, positions in zip(node.subgraphs, node.op.body_inputs(node.attrs), strict=False):
         if all(at < len(node.inputs) for at in positions):
             yield body, [node.inputs[at] for at in positions]

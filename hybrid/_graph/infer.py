@@ -2,20 +2,17 @@
 
 import contextlib
 import heapq
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError, printable
 from hybrid._graph.annotations import declared_dtype, declared_shape
-from hybrid._graph.dtypes import input_dtype, propagate
+from hybrid._graph.dtypes import input_dtype, output_dtypes, propagate
 from hybrid._graph.nodes import Entry, Node, as_created, variables
 from hybrid._graph.origin import locate
-from hybrid._graph.spelling import SAME_SHAPE
 from hybrid._ops import Context
 from hybrid._ops.creation import FLOAT32 as FLOAT32
-from hybrid._ops.creation import steps
 from hybrid_ir import DType, Shape, TensorType
 
 # Stand-ins for an unknown extent. They divide by most things, and are unlike any extent of a real network.
@@ -25,25 +22,17 @@ _TRIALS = (840 * 11, 840 * 13)
 def apply(node: Node, operands: Sequence[ir.Tensor], context: Context, shape: Shape | None = None) -> list[ir.Tensor]:
     """Trace one node. `shape` is what inference found for a source whose own shape is open."""
     assert node.op
-    if shape and _open_range(node):
-        given = {**node.op.defaults, **node.attrs}
-        return [steps(math.prod(shape), given["start"], given["step"], given["repeat"], given["dtype"]).reshape(shape)]
-    attrs = {**node.attrs, "shape": shape} if shape and open_shape(node) else node.attrs
     try:
-        results = node.op.apply(operands, attrs, context)
+        if shape and open_shape(node):
+            return node.op.apply_in_shape(shape, node.attrs, context)
+        return node.op.apply(operands, node.attrs, context)
     except MXNetError as error:
         raise _located(error, node) from None
-    # An operator's scalar is an array of one element, here as in eager code.
-    return [result if result.shape else result.reshape((1,)) for result in results]
 
 
 def open_shape(node: Node) -> bool:
     """Whether the node is a source such as `zeros((0, 4))`, whose 0 stands for what its consumer needs."""
-    return not node.inputs and (0 in (node.attrs.get("shape") or ()) or _open_range(node))
-
-
-def _open_range(node: Node) -> bool:
-    return bool(node.attrs.get("infer_range")) and node.attrs.get("stop") is None
+    return node.op is not None and not node.inputs and node.op.leaves_shape_open(node.attrs)
 
 
 def _located(error: MXNetError, node: Node) -> MXNetError:
@@ -109,7 +98,7 @@ class Solver:
         for source in {entry.node for entry in sources}:
             self._consumers[source].append(node)
         if open_shape(node):
-            self.dtypes[Entry(node)] = node.attrs.get("dtype") or FLOAT32
+            self.dtypes.update(zip(node.outputs, output_dtypes(node, [], {}), strict=False))
             self._refine(Entry(node), node.attrs.get("shape"))
         elif node.op is None and not node.like:
             self._declare(node)
@@ -158,14 +147,14 @@ class Solver:
         else:
             for entry in node.inputs:
                 if entry not in self.dtypes:
-                    self.dtypes[entry] = input_dtype(node, self.dtypes) or FLOAT32
+                    self.dtypes[entry] = input_dtype(node, entry, self.dtypes) or FLOAT32
             types = self._trace(node, [self.shapes[entry] for entry in node.inputs])
         for entry, (shape, dtype) in zip(node.outputs, types, strict=True):
             self.dtypes[entry] = dtype
             self._finish(entry, shape)
 
     def _trace(self, node: Node, shapes: Sequence[Shape]) -> list[TensorType]:
-        dtypes = [self.dtypes.get(entry) or input_dtype(node, self.dtypes) or FLOAT32 for entry in node.inputs]
+        dtypes = [self.dtypes.get(entry) or input_dtype(node, entry, self.dtypes) or FLOAT32 for entry in node.inputs]
         try:
             operands = list(map(ir.placeholder, shapes, dtypes))
         except ir.ShapeError as error:
@@ -176,7 +165,7 @@ class Solver:
         assert node.op
         inputs = [self.shapes.get(entry) for entry in node.inputs]
         outputs = [self.shapes.get(entry) for entry in node.outputs]
-        if node.op.name in SAME_SHAPE:
+        if node.op.same_shape_twin:
             self._assume_no_broadcast(node)
         elif node.op.input_shapes:
             try:
@@ -220,23 +209,41 @@ class Solver:
                     self._refine(source, (*found,) * len(shape))
 
 
-def infer(heads: Sequence[Entry], shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType] | None = None) -> Solver:
-    """Solve a graph from what is known of its variables. An extent of 0 is unknown."""
-    solver = Solver()
-    solver.dtypes.update({Entry(node): dtype for node, dtype in (dtypes or {}).items()})
-    for node, shape in shapes.items():
-        solver._refine(Entry(node), shape)
+def solved(heads: Sequence[Entry], shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType]) -> Solver:
+    """One pass, in which a variable without a dtype takes it from the first operator that reads it."""
+    solver = _seeded(shapes, dtypes)
     solver.solve(heads)
     return solver
+
+
+def _seeded(shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType]) -> Solver:
+    solver = Solver()
+    solver.dtypes.update({Entry(node): dtype for node, dtype in dtypes.items()})
+    for node, shape in shapes.items():
+        solver._refine(Entry(node), shape)
+    return solver
+
+
+def infer(heads: Sequence[Entry], shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType] | None = None) -> Solver:
+    """Solve a graph from what is known of its variables, with the dtypes of `infer_dtypes`. 0 is an unknown extent."""
+    dtypes = dtypes or {}
+    first = _seeded(shapes, dtypes)
+    with contextlib.suppress(MXNetError):  # a clash that the right dtypes do not cure is raised below
+        first.solve(heads)
+        if all(dtype == FLOAT32 for dtype in first.dtypes.values()):
+            return first
+    found = propagate(heads, _declared(heads) | dict(dtypes), first.shapes)
+    return solved(heads, shapes, {node: found[Entry(node)] for node in variables(heads) if Entry(node) in found})
 
 
 def infer_dtypes(heads: Sequence[Entry], given: Mapping[Node, DType], declared: bool = True) -> dict[Entry, DType]:
     """The dtypes that follow from those `given`, and from those that variables have `declared`. It needs no shapes."""
     # What is known of shapes still counts, since the length of an axis decides which dtype holds its indices.
-    solver = Solver()
-    solver.dtypes.update({Entry(node): dtype for node, dtype in given.items()})
+    solver = _seeded({}, given)
     with contextlib.suppress(MXNetError):
         solver.solve(heads)
-    own = {node: declared_dtype(node) for node in variables(heads) if declared}
-    known = {node: dtype for node, dtype in {**own, **given}.items() if dtype is not None}
-    return propagate(heads, known, solver.shapes)
+    return propagate(heads, (_declared(heads) if declared else {}) | dict(given), solver.shapes)
+
+
+def _declared(heads: Sequence[Entry]) -> dict[Node, DType]:
+    return {node: dtype for node in variables(heads) if (dtype := declared_dtype(node)) is not None}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hybrid._graph.infer import infer
+from hybrid._graph.infer import solved
 from hybrid._graph.lower import lower
 from hybrid._graph.nodes import Body, Entry, Flat, flatten, unflatten
 from hybrid._ops import Context
@@ -22,7 +22,8 @@ class Subgraph(Body):
 
     def infer_shapes(self, shapes: Sequence[Shape | None]) -> list[Shape | None]:
         """The shapes of the variables, as far as they follow from those given. An extent of 0 is unknown."""
-        solver = infer(self.heads, {node: shape for node, shape in zip(self.variables, shapes, strict=True) if shape})
+        given = {node: shape for node, shape in zip(self.variables, shapes, strict=True) if shape}
+        solver = solved(self.heads, given, {})
         return [solver.shapes.get(Entry(node)) for node in self.variables]
 
 

@@ -1,25 +1,19 @@
 """Writing `-symbol.json`, with MXNet's own operators in place of our extensions."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hybrid._base.errors import MXNetError
 from hybrid._graph.annotations import BROADCASTS
-from hybrid._graph.indexing import spell_index
 from hybrid._graph.infer import Solver, open_shape
 from hybrid._graph.nodes import Entry, Node, depth_first, rebuild
-from hybrid._graph.spelling import SAME_SHAPE
 from hybrid._ops import OPERATORS, attributes
-from hybrid_ir import TensorType
+from hybrid_ir import Shape, ShapeError, TensorType
 
 VERSION = 10901
-# Outputs that MXNet counts although users never see them.
-_ALL_OUTPUTS = {
-    **dict.fromkeys(("BatchNorm", "_contrib_BatchNormWithReLU", "LayerNorm", "GroupNorm", "InstanceNorm"), 3),
-    **dict.fromkeys(("Dropout", "LRN"), 2),
-}
 
 
 def write(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_cast: bool = True) -> str:
@@ -51,7 +45,7 @@ def _graph(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_
     records, rows = [], [0]
     for node in places:
         kind, texts = node.op.name if node.op else "null", attribute_texts(node)
-        if kind in ("Concat", "add_n", "stack", "khatri_rao", "_rnn_param_concat", "UpSampling", "Crop"):
+        if node.op and node.op.writes_num_args:
             texts.setdefault("num_args", str(len(node.inputs)))
         record: dict[str, Any] = {"op": kind, "name": node.name}
         if texts:
@@ -60,7 +54,7 @@ def _graph(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_
         if node.subgraphs:
             record["subgraphs"] = [_graph(body.heads, body.types, remove_amp_cast) for body in node.subgraphs]
         records.append(record)
-        rows.append(rows[-1] + _ALL_OUTPUTS.get(kind, node.width))
+        rows.append(rows[-1] + ((node.op and node.op.outputs_in_file) or node.width))
     return {
         "nodes": records,
         "arg_nodes": [place for node, place in places.items() if node.op is None],
@@ -72,7 +66,7 @@ def _graph(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_
 
 def _portable(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_cast: bool) -> list[Entry]:
     nodes = depth_first(heads)
-    extended = any(node.op and (node.op.name == "_index" or BROADCASTS in node.annotations) for node in nodes)
+    extended = any(node.op and (node.op.written_as or BROADCASTS in node.annotations) for node in nodes)
     solvers = _solvers(heads, types) if extended else []
     infers_backwards = any(map(open_shape, nodes))
 
@@ -88,17 +82,36 @@ def _portable(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_a
     def replace(node: Node, inputs: list[Entry]) -> Sequence[Entry]:
         if node.op is None:
             return node.outputs
-        if remove_amp_cast and node.op.name in ("amp_cast", "amp_multicast"):
+        if remove_amp_cast and node.op.is_amp_cast:
             return inputs
-        if node.op.name == "_index":
-            shapes = [solvers[0].shapes.get(entry) if solvers else None for entry in (node.inputs[0], Entry(node))]
-            return [spell_index(node, inputs, *(len(shape) if shape else None for shape in shapes))]
+        if node.op.written_as:
+            return [_rewritten(node, inputs, solvers[0].shapes if solvers else {})]
         copy = node.copy(inputs)
-        if BROADCASTS in node.annotations and node.op.name in SAME_SHAPE and not may_broadcast(node):
-            copy.op = OPERATORS[SAME_SHAPE[node.op.name]]
+        if BROADCASTS in node.annotations and node.op.same_shape_twin and not may_broadcast(node):
+            copy.op = OPERATORS[node.op.same_shape_twin]
         return copy.outputs
 
     return rebuild(heads, replace)
+
+
+def _rewritten(node: Node, inputs: Sequence[Entry], shapes: Mapping[Entry, Shape]) -> Entry:
+    """The output of the nodes that stand for an operator that MXNet lacks."""
+    assert node.op and node.op.written_as
+    numbers = itertools.count()
+
+    def make(kind: str, *operands: Entry, **attrs: Any) -> Entry:
+        op = OPERATORS[kind]
+        if "num_args" in op.kinds:
+            attrs["num_args"] = len(operands)
+        return Entry(Node(op, f"{node.name}_{next(numbers)}", operands, op.check(attrs)))
+
+    ranks = [len(shapes.get(entry, ())) or None for entry in (*node.inputs, Entry(node))]
+    try:
+        result: Entry = node.op.written_as(make, inputs, node.attrs, ranks)
+    except (ShapeError, IndexError) as error:
+        raise MXNetError(f"cannot save {node.name}: {error}{node.origin}") from None
+    result.node.name = node.name
+    return result
 
 
 def _solvers(heads: Sequence[Entry], types: Mapping[Node, TensorType]) -> list[Solver]:

@@ -27,8 +27,6 @@ from hybrid_ir import Shape
 Arrays = Sequence[NDArray] | Mapping[str, NDArray]
 Requests = str | Sequence[str] | Mapping[str, str]
 Named = dict[str, NDArray]
-# Inputs that seldom change, and so are worth packing once.
-_WEIGHTS = {"weight", "bias", "gamma", "beta", "moving_mean", "moving_var", "parameters"}
 
 
 class _BoundProgram(Specialization):
@@ -180,12 +178,7 @@ class Executor:
 
 
 def _weight_names(symbol: SymbolBase) -> set[str]:
-    weights = set()
-    for node in depth_first(symbol._heads):
-        if node.op:
-            roles = zip(node.op.input_names(node.attrs), node.inputs, strict=False)
-            weights |= {entry.node.name for role, entry in roles if role in _WEIGHTS and entry.node.op is None}
-    return weights
+    return {entry.node.name for node in depth_first(symbol._heads) for entry in node.weights if entry.node.op is None}
 
 
 def _by_name(arrays: Arrays, names: Sequence[str], what: str, optional: bool = False) -> Named:

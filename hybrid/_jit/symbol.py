@@ -91,7 +91,7 @@ class Symbol(SymbolBase):
     def _is_whole_split(self) -> bool:
         """Whether this is a split into one part, which eagerly is an array and in MXNet's graphs a list."""
         node = self._heads[0].node
-        return node.width == 1 and node.op is not None and node.op.name in ("SliceChannel", "_split_v2")
+        return node.width == 1 and node.op is not None and node.op.splits
 
     def __len__(self) -> int:
         is_array = tracing.current.trace and self._is_array and not self._is_whole_split
@@ -331,7 +331,7 @@ def _call(operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> Sy
         raise tracing.untraceable("out=", "Use the operator's result")
     if ctx := keywords.pop("ctx", None):
         _resolve(ctx)
-    if operator.name in ("Flatten", "expand_dims", "squeeze"):
+    if operator.takes_inplace:
         keywords.pop("inplace", None)  # a symbol has no memory to share
     name, hint = keywords.pop("name", None), keywords.pop("_hint", None)
     result = Symbol(compose.new_node(operator, inputs, keywords, name, hint).outputs)

@@ -107,3 +107,28 @@ def test_arange_infers_its_shape():
 def test_lengths_and_labels_take_the_dtype_of_integer_data():
     masked = sym.SequenceMask(sym.var("x"), sym.var("lengths"), use_sequence_length=True)
     assert masked.infer_type(x="int32")[:2] == ([np.int32, np.int32], [np.int32])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [lambda: sym.random.randint(0, 5, shape=(0, 2)), lambda: sym._internal._zeros_without_dtype(shape=(0, 2), dtype=4)],
+)
+def test_a_source_of_open_shape_has_the_dtype_that_it_computes(source):
+    graph = source() + sym.var("x")
+    assert graph.infer_type()[1] == [np.int32]
+    assert graph.simple_bind(mx.cpu(), "null", x=(3, 2)).forward()[0].dtype == np.int32
+
+
+def test_the_indices_of_a_float16_embedding_are_not_rounded():
+    graph = sym.Embedding(sym.var("at"), sym.var("table"), input_dim=5000, output_dim=2, dtype="float16")
+    assert [array.dtype for array in graph.simple_bind(mx.cpu(), at=(2,)).arg_arrays] == [np.float32, np.float16]
+    assert graph.infer_type_partial()[0] == [None, np.float16]
+
+
+def test_binding_and_shape_inference_use_the_inferred_dtypes():
+    x, y = sym.var("x"), sym.var("y")
+    bound = (sym.relu(x) + y).simple_bind(mx.cpu(), type_dict={"y": "float16"}, x=(2,), y=(2,))
+    assert [array.dtype for array in bound.arg_arrays] == [np.float16] * 2
+    assert (sym.relu(x) + y.astype("float16")).infer_shape(x=(2,), y=(2,))[1] == [(2,)]
+    with pytest.raises(mx.MXNetError, match="cast one"):
+        (x + y).simple_bind(mx.cpu(), type_dict={"x": "float64", "y": "float16"}, x=(2,), y=(2,))

@@ -175,6 +175,11 @@ def graphs():
     yield "scopes", (mx.name.Prefix("p_"), mx.AttrScope(a="b")), lambda x: [x[0].get("n", ""), x[1].get(None)]
 
 
+def first_data(batches):
+    batches.reset()
+    return next(batches).data
+
+
 def inputs():
     pairs = data.ArrayDataset(ROWS, np.arange(4))
     derived = pairs.transform_first(operator.neg).shard(2, 1).sample([1, 0]).transform(slice).take(1)
@@ -193,7 +198,7 @@ def inputs():
     yield (
         "csv iterator",
         mx.io.CSVIter(data_csv="rows.csv", data_shape=(3,), batch_size=2),
-        lambda batches: batches.reset() or next(batches).data,
+        first_data,
     )
     yield "record iterator", mx.image.ImageIter(2, (3, 4, 4), path_imgrec="images.rec"), list
     yield "list iterator", mx.image.ImageIter(1, (3, 4, 4), imglist=[[1, "one.png"]], path_root="."), list
