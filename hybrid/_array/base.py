@@ -2,14 +2,14 @@
 
 from typing import Any, Self, TypeVar
 
-from hybrid._array.operand import Operand
+from hybrid._array.methods import OperatorMethods
 from hybrid._array.storage import Storage
 from hybrid._base.context import _CPU, Context
 from hybrid._exec import memory
 from hybrid_ir import Array, Shape
 
 
-class Origin:
+class Producer:
     """Where an array came from. Gradients flow to it only while it is `alive`."""
 
     alive = False
@@ -17,12 +17,12 @@ class Origin:
     grad: Any = None
 
 
-# An origin, and which of its outputs an array is. Origins never hold their arrays, so the tape has no cycles.
-Port = tuple[Origin, int]
-UNTRACKED: Port = (Origin(), 0)
+# A producer, and which of its outputs an array is. Producers never hold their arrays, so the tape has no cycles.
+Port = tuple[Producer, int]
+UNTRACKED: Port = (Producer(), 0)
 
 
-class NDArrayBase(Operand):
+class NDArrayBase(OperatorMethods):
     """NumPy's array, its context, its storage and its place on the tape."""
 
     _port = UNTRACKED

@@ -11,7 +11,7 @@ from hybrid._array.base import AnyArray, NDArrayBase
 from hybrid._array.program import Program
 from hybrid._base import modes
 from hybrid._exec import backends
-from hybrid._ops import Attrs, Context, Operator
+from hybrid._ops import Attrs, OpContext, Operator
 
 _modes = modes.current
 
@@ -49,7 +49,7 @@ def _trace(
     kind: type, operator: Operator, items: Sequence[tuple[str, Any]], training: bool, *types: tuple[ir.Shape, ir.DType]
 ) -> Program[Any]:
     attrs = operator.check(dict(items))
-    context = Context(training)
+    context = OpContext(training)
     inputs = [ir.placeholder(shape, dtype) for shape, dtype in types]
     graph = context.graph(inputs, operator.apply(inputs, attrs, context))
     single_image = operator.takes_images and all(len(shape) <= 3 for shape, _ in types)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hybrid._array.calls import Frontend
-from hybrid._array.operand import BINARY, Operand
+from hybrid._array.methods import BINARY, OperatorMethods
 from hybrid._base.numbers import numeric_types
 
 Functions = dict[str, Callable[..., Any]]
@@ -27,9 +27,9 @@ def _binary(name: str) -> Callable[..., Any]:
     binary = BINARY[name]
 
     def function(lhs: Any, rhs: Any) -> Any:
-        if isinstance(lhs, Operand):
+        if isinstance(lhs, OperatorMethods):
             return lhs._binary(binary, rhs, False)
-        if isinstance(rhs, Operand):
+        if isinstance(rhs, OperatorMethods):
             return rhs._binary(binary, lhs, True)
         if isinstance(lhs, numeric_types) and isinstance(rhs, numeric_types):
             return binary.numbers(lhs, rhs)
@@ -62,7 +62,7 @@ def random(frontend: Frontend) -> Functions:
     def sample(name: str, parameters: dict[str, Any], shape: Any, dtype: Any, ctx: Any, out: Any, more: Any) -> Any:
         """Numbers give `shape` samples; arrays give `shape` samples for each of their elements."""
         keywords = {"shape": shape, "dtype": dtype, "ctx": ctx, "out": out, **more}
-        are_arrays = [isinstance(value, Operand) for value in parameters.values()]
+        are_arrays = [isinstance(value, OperatorMethods) for value in parameters.values()]
         if all(are_arrays):
             return draw(f"_sample_{name}", *parameters.values(), **keywords)
         if any(are_arrays):

@@ -65,12 +65,12 @@ def write(target: NDArrayBase, key: Key, value: Any) -> None:
 
 def is_being_filled(array: NDArrayBase) -> bool:
     """Whether it is on the tape because recorded values were assigned to it, as to the rows of a buffer."""
-    origin = array._port[0]
-    return origin.alive and isinstance(origin, _Assignment)
+    producer = array._port[0]
+    return producer.alive and isinstance(producer, _Assignment)
 
 
 class _Assignment(tape.Entry):
-    """`target[key] = value`, where None is a value without a gradient. Other elements keep their earlier origin."""
+    """`target[key] = value`, where None is a value without a gradient. Other elements keep their earlier producer."""
 
     def __init__(self, target: NDArrayBase, key: Key, value: NDArrayBase | None, keeps_earlier: bool) -> None:
         self.key, self.keeps_earlier = key, keeps_earlier

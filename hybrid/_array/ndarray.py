@@ -10,7 +10,7 @@ import numpy as np
 from hybrid._array import dlpack, eager, indexing, tape
 from hybrid._array.base import UNTRACKED, NDArrayBase
 from hybrid._array.calls import Frontend
-from hybrid._array.operand import BINARY, Binary
+from hybrid._array.methods import BINARY, Binary
 from hybrid._base.context import Context, _resolve
 from hybrid._base.errors import MXNetError
 from hybrid._exec import memory
@@ -74,8 +74,8 @@ class NDArray(NDArrayBase):
         return int(self.asscalar())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        origin = self._port[0]
-        attached = (origin.grad, origin.request, origin.fresh) if isinstance(origin, tape.Leaf) else None
+        producer = self._port[0]
+        attached = (producer.grad, producer.request, producer.fresh) if isinstance(producer, tape.Leaf) else None
         return _restore, (self._data, self._context), attached
 
     def __setstate__(self, attached: tuple[NDArray, str, bool]) -> None:
@@ -230,8 +230,8 @@ class NDArray(NDArrayBase):
     @property
     def grad(self) -> NDArray | None:
         """The attached gradient. None if there is none, or its `grad_req` is 'null'."""
-        origin = self._port[0]
-        grad: NDArray | None = origin.grad if origin.alive else None
+        producer = self._port[0]
+        grad: NDArray | None = producer.grad if producer.alive else None
         return grad
 
     @property

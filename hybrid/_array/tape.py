@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._array.base import AnyArray, NDArrayBase, Origin, Port
+from hybrid._array.base import AnyArray, NDArrayBase, Port, Producer
 from hybrid._array.storage import Kept
 from hybrid._base import modes
 from hybrid._base.context import Context
@@ -18,7 +18,7 @@ from hybrid_ir import Array
 _serials = itertools.count()
 
 
-class Leaf(Origin):
+class Leaf(Producer):
     """An array with a gradient attached."""
 
     grad: NDArrayBase
@@ -30,7 +30,7 @@ class Leaf(Origin):
         grad._storage.holds_gradient = True
 
 
-class Entry(Origin):
+class Entry(Producer):
     """One recorded call. None is the gradient of what the loss does not use, since zeros times infinities give NaN."""
 
     def __init__(self, name: str, sources: list[Port], outputs: Sequence[NDArrayBase]) -> None:
@@ -168,16 +168,16 @@ def _reachable(heads: Sequence[NDArrayBase]) -> tuple[list[Entry], dict[Leaf, in
         )
     entries: set[Entry] = set()
     leaves: dict[Leaf, int] = {}
-    for origin, _ in waiting:
-        if isinstance(origin, Leaf):
-            leaves[origin] = leaves.get(origin, 0) + 1
-        elif isinstance(origin, Entry) and origin not in entries:
-            if not origin.alive:
+    for producer, _ in waiting:
+        if isinstance(producer, Leaf):
+            leaves[producer] = leaves.get(producer, 0) + 1
+        elif isinstance(producer, Entry) and producer not in entries:
+            if not producer.alive:
                 raise MXNetError(
-                    f"an earlier backward pass freed the record of {origin.name}; give that one retain_graph=True"
+                    f"an earlier backward pass freed the record of {producer.name}; give that one retain_graph=True"
                 )
-            entries.add(origin)
-            waiting += origin.sources
+            entries.add(producer)
+            waiting += producer.sources
     return sorted(entries, key=lambda entry: -entry.serial), leaves
 
 
@@ -206,7 +206,7 @@ def _walk(
             if into is None:
                 totals.add(entry.sources, entry.recorded_backward(seeds))
             else:
-                totals.add(entry.sources, entry.backward(seeds, [into.get(origin) for origin, _ in entry.sources]))
+                totals.add(entry.sources, entry.backward(seeds, [into.get(producer) for producer, _ in entry.sources]))
         if not retain:
             entry.release()
     return found | {port: totals.take(port) for port in list(totals.sums)}

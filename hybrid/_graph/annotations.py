@@ -8,7 +8,7 @@ import numpy as np
 
 from hybrid._base.errors import MXNetError, printable
 from hybrid._formats import dtype_codes
-from hybrid._graph.nodes import Node
+from hybrid._graph.nodes import SymbolNode
 from hybrid._ops import attributes
 from hybrid_ir import DType, Shape
 
@@ -38,7 +38,7 @@ def dtype_code(dtype: Any) -> str:
     return str(_CODES[np.dtype(dtype)])
 
 
-def declared_dtype(node: Node) -> DType | None:
+def declared_dtype(node: SymbolNode) -> DType | None:
     code = node.annotations.get("__dtype__", "-1")
     if code != "-1" and code not in _BY_CODE:
         raise MXNetError(f"the variable {printable(node.name)} has the unsupported dtype code {code!r:.50}")
@@ -54,7 +54,7 @@ def checked_shape(shape: Any, name: str) -> Shape:
     raise MXNetError(f"{printable(name)} cannot have the shape {shape!r:.200}")
 
 
-def declared_shape(node: Node, key: str = "__shape__") -> Shape | None:
+def declared_shape(node: SymbolNode, key: str = "__shape__") -> Shape | None:
     return checked_shape(node.annotations.get(key), node.name) or None
 
 
@@ -69,7 +69,7 @@ def for_variable(name: str, shape: Any, dtype: Any, lr_mult: Any, wd_mult: Any, 
     return {key: str(value) for key, value in notes.items() if value is not None}
 
 
-def check_fixed_shape(node: Node, shape: Shape) -> None:
+def check_fixed_shape(node: SymbolNode, shape: Shape) -> None:
     if FIXED_SHAPE in node.annotations and shape != (fixed := declared_shape(node, FIXED_SHAPE)):
         raise MXNetError(
             f"this graph was exported for {printable(node.name)} of shape {fixed}, not {shape}, because its "

@@ -7,8 +7,8 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError
-from hybrid._graph.nodes import Body, Entry, Node, as_created
-from hybrid._ops import Context
+from hybrid._graph.nodes import Body, NodeEntry, SymbolNode, as_created
+from hybrid._ops import OpContext
 from hybrid._ops.creation import FLOAT32
 from hybrid_ir import DType, Shape
 
@@ -17,14 +17,16 @@ _TRIALS = (FLOAT32, np.dtype("float64"))
 _MAX_RANK = 6
 
 
-def propagate(heads: Sequence[Entry], given: Mapping[Node, DType], shapes: Mapping[Entry, Shape]) -> dict[Entry, DType]:
+def propagate(
+    heads: Sequence[NodeEntry], given: Mapping[SymbolNode, DType], shapes: Mapping[NodeEntry, Shape]
+) -> dict[NodeEntry, DType]:
     """The dtypes that follow from those `given`, forwards and backwards. `shapes` may be partial, or missing."""
-    known = {Entry(node): dtype for node, dtype in given.items()}
+    known = {NodeEntry(node): dtype for node, dtype in given.items()}
     nodes = [node for node in as_created(heads) if node.op]
     # How many of a node's entries were unknown after its last visit. It has nothing to add until that falls.
-    left: dict[Node, int] = {}
+    left: dict[SymbolNode, int] = {}
 
-    def unknowns(node: Node) -> int:
+    def unknowns(node: SymbolNode) -> int:
         return sum(entry not in known for entry in (*node.inputs, *node.outputs))
 
     count = -1
@@ -40,7 +42,7 @@ def propagate(heads: Sequence[Entry], given: Mapping[Node, DType], shapes: Mappi
     return known
 
 
-def input_dtype(node: Node, entry: Entry, known: Mapping[Entry, DType]) -> DType | None:
+def input_dtype(node: SymbolNode, entry: NodeEntry, known: Mapping[NodeEntry, DType]) -> DType | None:
     """The dtype of an input that has none of its own: that of its neighbours, unless those are only indices."""
     assert node.op
     if node.op.weight_dtype:
@@ -58,7 +60,7 @@ def input_dtype(node: Node, entry: Entry, known: Mapping[Entry, DType]) -> DType
     return None if _traced(node, [known.get(entry, FLOAT32) for entry in node.inputs], {}) else dtypes[0]
 
 
-def _through_operator(node: Node, known: dict[Entry, DType], shapes: Mapping[Entry, Shape]) -> None:
+def _through_operator(node: SymbolNode, known: dict[NodeEntry, DType], shapes: Mapping[NodeEntry, Shape]) -> None:
     assert node.op
     implied = {entry: input_dtype(node, entry, known) for entry in node.inputs if entry not in known}
     known.update({entry: dtype for entry, dtype in implied.items() if dtype is not None})
@@ -80,7 +82,7 @@ def _through_operator(node: Node, known: dict[Entry, DType], shapes: Mapping[Ent
             return
 
 
-def output_dtypes(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) -> Sequence[DType]:
+def output_dtypes(node: SymbolNode, dtypes: Sequence[DType], shapes: Mapping[NodeEntry, Shape]) -> Sequence[DType]:
     """The dtypes of the outputs, or none if the operator refuses inputs of these `dtypes`."""
     assert node.op
     if node.op.result_dtypes:
@@ -93,7 +95,7 @@ def output_dtypes(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Sh
     return [dtypes[0]] * node.width
 
 
-def _traced(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) -> Sequence[DType]:
+def _traced(node: SymbolNode, dtypes: Sequence[DType], shapes: Mapping[NodeEntry, Shape]) -> Sequence[DType]:
     """The dtypes of the outputs for the first trial shapes that fit, if any do."""
     assert node.op
     if node.op.result_dtypes or node.subgraphs:
@@ -101,16 +103,16 @@ def _traced(node: Node, dtypes: Sequence[DType], shapes: Mapping[Entry, Shape]) 
     for trial in _trial_shapes(node, shapes):
         try:
             if not trial and node.op.leaves_shape_open(node.attrs):
-                results = node.op.apply_in_shape((1,), node.attrs, Context(False))
+                results = node.op.apply_in_shape((1,), node.attrs, OpContext(False))
             else:
-                results = node.op.apply(list(map(ir.placeholder, trial, dtypes)), node.attrs, Context(False))
+                results = node.op.apply(list(map(ir.placeholder, trial, dtypes)), node.attrs, OpContext(False))
         except (MXNetError, ir.ShapeError, IndexError):
             continue
         return [result.dtype for result in results]
     return []
 
 
-def _trial_shapes(node: Node, shapes: Mapping[Entry, Shape]) -> Iterator[list[Shape]]:
+def _trial_shapes(node: SymbolNode, shapes: Mapping[NodeEntry, Shape]) -> Iterator[list[Shape]]:
     """Shapes for the inputs: first what is known of them, then cubes whose sides come from the attributes."""
     assert node.op
     if all(entry in shapes for entry in node.inputs):
@@ -135,9 +137,9 @@ def _trial_shapes(node: Node, shapes: Mapping[Entry, Shape]) -> Iterator[list[Sh
             yield [first, *(tuple(extent or 1 for extent in shape or usual) for shape in others)]
 
 
-def _through_bodies(node: Node, known: dict[Entry, DType]) -> None:
+def _through_bodies(node: SymbolNode, known: dict[NodeEntry, DType]) -> None:
     for body, sources in _bodies(node):
-        pairs = [(Entry(variable), source) for variable, source in zip(body.variables, sources, strict=False)]
+        pairs = [(NodeEntry(variable), source) for variable, source in zip(body.variables, sources, strict=False)]
         # Only the condition, which comes first, does not give the node's results.
         if body is not node.subgraphs[0] or len(node.subgraphs) == 1:
             pairs += zip(body.heads, node.outputs, strict=False)
@@ -148,7 +150,7 @@ def _through_bodies(node: Node, known: dict[Entry, DType]) -> None:
                 known.setdefault(outer, found[inner])
 
 
-def _bodies(node: Node) -> Iterator[tuple[Body, list[Entry]]]:
+def _bodies(node: SymbolNode) -> Iterator[tuple[Body, list[NodeEntry]]]:
     """Each body of a loop or a branch, with the input that feeds each of its variables."""
     assert node.op and node.op.body_inputs
     for body, positions in zip(node.subgraphs, node.op.body_inputs(node.attrs), strict=False):

@@ -9,9 +9,9 @@ import hybrid_ir as ir
 from hybrid._base.errors import MXNetError, printable
 from hybrid._graph.annotations import declared_dtype, declared_shape
 from hybrid._graph.dtypes import input_dtype, output_dtypes, propagate
-from hybrid._graph.nodes import Entry, Node, as_created, variables
+from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, variables
 from hybrid._graph.origin import locate
-from hybrid._ops import Context
+from hybrid._ops import OpContext
 from hybrid._ops.creation import FLOAT32 as FLOAT32
 from hybrid_ir import DType, Shape, TensorType
 
@@ -19,7 +19,9 @@ from hybrid_ir import DType, Shape, TensorType
 _TRIALS = (840 * 11, 840 * 13)
 
 
-def apply(node: Node, operands: Sequence[ir.Tensor], context: Context, shape: Shape | None = None) -> list[ir.Tensor]:
+def apply(
+    node: SymbolNode, operands: Sequence[ir.Tensor], context: OpContext, shape: Shape | None = None
+) -> list[ir.Tensor]:
     """Trace one node. `shape` is what inference found for a source whose own shape is open."""
     assert node.op
     try:
@@ -30,12 +32,12 @@ def apply(node: Node, operands: Sequence[ir.Tensor], context: Context, shape: Sh
         raise _located(error, node) from None
 
 
-def open_shape(node: Node) -> bool:
+def open_shape(node: SymbolNode) -> bool:
     """Whether the node is a source such as `zeros((0, 4))`, whose 0 stands for what its consumer needs."""
     return node.op is not None and not node.inputs and node.op.leaves_shape_open(node.attrs)
 
 
-def _located(error: MXNetError, node: Node) -> MXNetError:
+def _located(error: MXNetError, node: SymbolNode) -> MXNetError:
     if not getattr(error, "_located", False):
         error.args = (f"{error}\n  at node {printable(node.name)}",)
     locate(error, node.origin)
@@ -49,25 +51,25 @@ class Solver:
     """
 
     def __init__(self) -> None:
-        self.shapes: dict[Entry, Shape] = {}
-        self.dtypes: dict[Entry, DType] = {}
-        self.complete: set[Entry] = set()
-        self._consumers: defaultdict[Node, list[Node]] = defaultdict(list)
-        self._missing: dict[Node, int] = {}  # how many of a node's inputs are incomplete; -1 once it has run
-        self._ready: list[Node] = []
-        self._stalled: list[tuple[int, Node]] = []
-        self._queued: set[Node] = set()
+        self.shapes: dict[NodeEntry, Shape] = {}
+        self.dtypes: dict[NodeEntry, DType] = {}
+        self.complete: set[NodeEntry] = set()
+        self._consumers: defaultdict[SymbolNode, list[SymbolNode]] = defaultdict(list)
+        self._missing: dict[SymbolNode, int] = {}  # how many of a node's inputs are incomplete; -1 once it has run
+        self._ready: list[SymbolNode] = []
+        self._stalled: list[tuple[int, SymbolNode]] = []
+        self._queued: set[SymbolNode] = set()
 
-    def give(self, types: Mapping[Node, TensorType]) -> None:
+    def give(self, types: Mapping[SymbolNode, TensorType]) -> None:
         """Fix the types of variables, before the first `solve`."""
         for node, (shape, dtype) in types.items():
-            self.shapes[Entry(node)], self.dtypes[Entry(node)] = shape, dtype
-            self.complete.add(Entry(node))
+            self.shapes[NodeEntry(node)], self.dtypes[NodeEntry(node)] = shape, dtype
+            self.complete.add(NodeEntry(node))
 
-    def type_of(self, entry: Entry) -> TensorType | None:
+    def type_of(self, entry: NodeEntry) -> TensorType | None:
         return TensorType(self.shapes[entry], self.dtypes.get(entry, FLOAT32)) if entry in self.complete else None
 
-    def solve(self, heads: Iterable[Entry]) -> None:
+    def solve(self, heads: Iterable[NodeEntry]) -> None:
         for node in as_created(heads, self._missing):
             self._add(node)
         # Nothing is guessed while something can be computed, and early nodes guess first.
@@ -87,7 +89,7 @@ class Solver:
                 self._ready.append(node)
                 self.solve(())
 
-    def _add(self, node: Node) -> None:
+    def _add(self, node: SymbolNode) -> None:
         if node in self._missing:
             return
         if node.like:
@@ -99,7 +101,7 @@ class Solver:
             self._consumers[source].append(node)
         if open_shape(node):
             self.dtypes.update(zip(node.outputs, output_dtypes(node, [], {}), strict=False))
-            self._refine(Entry(node), node.attrs.get("shape"))
+            self._refine(NodeEntry(node), node.attrs.get("shape"))
         elif node.op is None and not node.like:
             self._declare(node)
         elif self._missing[node]:
@@ -107,17 +109,17 @@ class Solver:
         else:
             self._ready.append(node)
 
-    def _declare(self, node: Node) -> None:
+    def _declare(self, node: SymbolNode) -> None:
         if (dtype := declared_dtype(node)) is not None:
-            self.dtypes.setdefault(Entry(node), dtype)
-        self._refine(Entry(node), declared_shape(node))
+            self.dtypes.setdefault(NodeEntry(node), dtype)
+        self._refine(NodeEntry(node), declared_shape(node))
 
-    def _stall(self, node: Node) -> None:
+    def _stall(self, node: SymbolNode) -> None:
         if node not in self._queued and self._missing.get(node, 0) > 0:
             self._queued.add(node)
             heapq.heappush(self._stalled, (node.serial, node))
 
-    def _refine(self, entry: Entry, shape: Shape | None) -> None:
+    def _refine(self, entry: NodeEntry, shape: Shape | None) -> None:
         """Fill in unknown extents. A clash is left for the operator, which can say what it wants."""
         known = self.shapes.get(entry)
         if not shape or entry in self.complete or (known and len(known) != len(shape)):
@@ -130,7 +132,7 @@ class Solver:
             for node in (entry.node, *self._consumers[entry.node]):
                 self._stall(node)
 
-    def _finish(self, entry: Entry, shape: Shape) -> None:
+    def _finish(self, entry: NodeEntry, shape: Shape) -> None:
         self.shapes[entry] = shape
         if entry not in self.complete:
             self.complete.add(entry)
@@ -139,7 +141,7 @@ class Solver:
                     self._missing[node] -= count
                     self._stall(node) if self._missing[node] else self._ready.append(node)
 
-    def _forward(self, node: Node) -> None:
+    def _forward(self, node: SymbolNode) -> None:
         self._missing[node] = -1
         if node.like:
             source, dropped = node.like
@@ -153,15 +155,15 @@ class Solver:
             self.dtypes[entry] = dtype
             self._finish(entry, shape)
 
-    def _trace(self, node: Node, shapes: Sequence[Shape]) -> list[TensorType]:
+    def _trace(self, node: SymbolNode, shapes: Sequence[Shape]) -> list[TensorType]:
         dtypes = [self.dtypes.get(entry) or input_dtype(node, entry, self.dtypes) or FLOAT32 for entry in node.inputs]
         try:
             operands = list(map(ir.placeholder, shapes, dtypes))
         except ir.ShapeError as error:
             raise _located(MXNetError(str(error)), node) from None
-        return [result.type for result in apply(node, operands, Context(False), self.shapes.get(Entry(node)))]
+        return [result.type for result in apply(node, operands, OpContext(False), self.shapes.get(NodeEntry(node)))]
 
-    def _backward(self, node: Node) -> None:
+    def _backward(self, node: SymbolNode) -> None:
         assert node.op
         inputs = [self.shapes.get(entry) for entry in node.inputs]
         outputs = [self.shapes.get(entry) for entry in node.outputs]
@@ -180,15 +182,15 @@ class Solver:
         if self._missing[node] > 0 and all(entry in self.shapes for entry in node.inputs):
             self._probe(node)
 
-    def _assume_no_broadcast(self, node: Node) -> None:
+    def _assume_no_broadcast(self, node: SymbolNode) -> None:
         """With nothing else to go on, the unknown extents of an operand are those of the other, or of the result."""
-        for known in (*node.inputs, Entry(node)):
+        for known in (*node.inputs, NodeEntry(node)):
             for entry in node.inputs:
                 shape = self.shapes.get(known, ())
                 rank = len(self.shapes.get(entry, shape))
                 self._refine(entry, ((0,) * rank + shape)[len(shape) :])
 
-    def _probe(self, node: Node) -> None:
+    def _probe(self, node: SymbolNode) -> None:
         """Try two values for the unknown extents. What stays is known, and what follows them equals them."""
         inputs = [self.shapes[entry] for entry in node.inputs]
         try:
@@ -209,22 +211,26 @@ class Solver:
                     self._refine(source, (*found,) * len(shape))
 
 
-def solved(heads: Sequence[Entry], shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType]) -> Solver:
+def solved(
+    heads: Sequence[NodeEntry], shapes: Mapping[SymbolNode, Shape], dtypes: Mapping[SymbolNode, DType]
+) -> Solver:
     """One pass, in which a variable without a dtype takes it from the first operator that reads it."""
     solver = _seeded(shapes, dtypes)
     solver.solve(heads)
     return solver
 
 
-def _seeded(shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType]) -> Solver:
+def _seeded(shapes: Mapping[SymbolNode, Shape], dtypes: Mapping[SymbolNode, DType]) -> Solver:
     solver = Solver()
-    solver.dtypes.update({Entry(node): dtype for node, dtype in dtypes.items()})
+    solver.dtypes.update({NodeEntry(node): dtype for node, dtype in dtypes.items()})
     for node, shape in shapes.items():
-        solver._refine(Entry(node), shape)
+        solver._refine(NodeEntry(node), shape)
     return solver
 
 
-def infer(heads: Sequence[Entry], shapes: Mapping[Node, Shape], dtypes: Mapping[Node, DType] | None = None) -> Solver:
+def infer(
+    heads: Sequence[NodeEntry], shapes: Mapping[SymbolNode, Shape], dtypes: Mapping[SymbolNode, DType] | None = None
+) -> Solver:
     """Solve a graph from what is known of its variables, with the dtypes of `infer_dtypes`. 0 is an unknown extent."""
     dtypes = dtypes or {}
     first = _seeded(shapes, dtypes)
@@ -233,10 +239,14 @@ def infer(heads: Sequence[Entry], shapes: Mapping[Node, Shape], dtypes: Mapping[
         if all(dtype == FLOAT32 for dtype in first.dtypes.values()):
             return first
     found = propagate(heads, _declared(heads) | dict(dtypes), first.shapes)
-    return solved(heads, shapes, {node: found[Entry(node)] for node in variables(heads) if Entry(node) in found})
+    return solved(
+        heads, shapes, {node: found[NodeEntry(node)] for node in variables(heads) if NodeEntry(node) in found}
+    )
 
 
-def infer_dtypes(heads: Sequence[Entry], given: Mapping[Node, DType], declared: bool = True) -> dict[Entry, DType]:
+def infer_dtypes(
+    heads: Sequence[NodeEntry], given: Mapping[SymbolNode, DType], declared: bool = True
+) -> dict[NodeEntry, DType]:
     """The dtypes that follow from those `given`, and from those that variables have `declared`. It needs no shapes."""
     # What is known of shapes still counts, since the length of an axis decides which dtype holds its indices.
     solver = _seeded({}, given)
@@ -245,5 +255,5 @@ def infer_dtypes(heads: Sequence[Entry], given: Mapping[Node, DType], declared: 
     return propagate(heads, (_declared(heads) if declared else {}) | dict(given), solver.shapes)
 
 
-def _declared(heads: Sequence[Entry]) -> dict[Node, DType]:
+def _declared(heads: Sequence[NodeEntry]) -> dict[SymbolNode, DType]:
     return {node: dtype for node in variables(heads) if (dtype := declared_dtype(node)) is not None}

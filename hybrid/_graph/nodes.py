@@ -13,7 +13,7 @@ from hybrid_ir import TensorType
 _serials = itertools.count()
 
 
-class Node:
+class SymbolNode:
     """An operator with checked attributes, or a variable if `op` is None. Serial numbers rise with time."""
 
     __slots__ = ("annotations", "attrs", "inputs", "like", "name", "op", "origin", "owner", "serial", "width")
@@ -22,7 +22,7 @@ class Node:
         self,
         op: Operator | None,
         name: str,
-        inputs: Iterable[Entry] = (),
+        inputs: Iterable[NodeEntry] = (),
         attrs: Attrs | None = None,
         annotations: Mapping[str, str] | None = None,
         origin: Origin = Origin(),  # noqa: B008 (immutable)
@@ -38,14 +38,14 @@ class Node:
         # For the variable of a parameter: a weak reference to it.
         self.owner: Callable[[], Any] | None = None
         # For a variable of a loop's body: the value whose type it has, and how many leading axes it lacks.
-        self.like: tuple[Entry, int] | None = None
+        self.like: tuple[NodeEntry, int] | None = None
 
     @property
-    def outputs(self) -> list[Entry]:
-        return [Entry(self, position) for position in range(self.width)]
+    def outputs(self) -> list[NodeEntry]:
+        return [NodeEntry(self, position) for position in range(self.width)]
 
     @property
-    def weights(self) -> list[Entry]:
+    def weights(self) -> list[NodeEntry]:
         """The inputs that its operator takes as a layer's parameters."""
         return [self.inputs[at] for at in self.op.weight_positions(self.attrs)] if self.op else []
 
@@ -53,21 +53,21 @@ class Node:
     def subgraphs(self) -> Sequence[Body]:
         return self.attrs.get("subgraphs") or ()
 
-    def copy(self, inputs: Iterable[Entry]) -> Node:
-        return Node(self.op, self.name, inputs, self.attrs, self.annotations, self.origin)
+    def copy(self, inputs: Iterable[NodeEntry]) -> SymbolNode:
+        return SymbolNode(self.op, self.name, inputs, self.attrs, self.annotations, self.origin)
 
 
-class Entry(NamedTuple):
+class NodeEntry(NamedTuple):
     """One output of a node."""
 
-    node: Node
+    node: SymbolNode
     position: int = 0
 
 
-def depth_first(heads: Iterable[Entry], stop: Container[Node] = ()) -> list[Node]:
+def depth_first(heads: Iterable[NodeEntry], stop: Container[SymbolNode] = ()) -> list[SymbolNode]:
     """The nodes that `heads` need, inputs first and left to right: the order of MXNet's lists and files."""
-    order: list[Node] = []
-    seen: set[Node] = set()
+    order: list[SymbolNode] = []
+    seen: set[SymbolNode] = set()
     waiting = [(head.node, False) for head in heads][::-1]
     while waiting:
         node, ready = waiting.pop()
@@ -80,16 +80,16 @@ def depth_first(heads: Iterable[Entry], stop: Container[Node] = ()) -> list[Node
     return order
 
 
-def as_created(heads: Iterable[Entry], stop: Container[Node] = ()) -> list[Node]:
+def as_created(heads: Iterable[NodeEntry], stop: Container[SymbolNode] = ()) -> list[SymbolNode]:
     """The same nodes in the order in which eager code would run them."""
     return sorted(depth_first(heads, stop), key=lambda node: node.serial)
 
 
-def variables(heads: Iterable[Entry]) -> list[Node]:
+def variables(heads: Iterable[NodeEntry]) -> list[SymbolNode]:
     return [node for node in depth_first(heads) if node.op is None]
 
 
-def auxiliary(nodes: Iterable[Node]) -> set[Node]:
+def auxiliary(nodes: Iterable[SymbolNode]) -> set[SymbolNode]:
     """The variables that one of `nodes` uses as state."""
     return {
         entry.node
@@ -100,9 +100,11 @@ def auxiliary(nodes: Iterable[Node]) -> set[Node]:
     }
 
 
-def rebuild(heads: Sequence[Entry], replace: Callable[[Node, list[Entry]], Sequence[Entry]]) -> list[Entry]:
+def rebuild(
+    heads: Sequence[NodeEntry], replace: Callable[[SymbolNode, list[NodeEntry]], Sequence[NodeEntry]]
+) -> list[NodeEntry]:
     """A new graph in which `replace(node, its new inputs)` gives the outputs that stand for each node's."""
-    outputs: dict[Node, Sequence[Entry]] = {}
+    outputs: dict[SymbolNode, Sequence[NodeEntry]] = {}
     for node in as_created(heads):
         outputs[node] = replace(node, [outputs[source][position] for source, position in node.inputs])
     return [outputs[node][position] for node, position in heads]
@@ -111,22 +113,22 @@ def rebuild(heads: Sequence[Entry], replace: Callable[[Node, list[Entry]], Seque
 class Body:
     """The graph inside a loop or a branch."""
 
-    def __init__(self, heads: Iterable[Entry]) -> None:
+    def __init__(self, heads: Iterable[NodeEntry]) -> None:
         self.heads = tuple(heads)
         self.variables = variables(self.heads)
         # Those of the latest call, which let the writer spell what depends on ranks.
-        self.types: dict[Node, TensorType] = {}
+        self.types: dict[SymbolNode, TensorType] = {}
 
 
 Record = tuple[str | None, str, list[tuple[int, int]], dict[str, Any], dict[str, str]]
 Flat = tuple[list[Record], list[tuple[int, int]]]
 
 
-def flatten(heads: Sequence[Entry]) -> Flat:
+def flatten(heads: Sequence[NodeEntry]) -> Flat:
     """The graph as lists, for pickle and deepcopy, which would otherwise recurse along it."""
     places = {node: place for place, node in enumerate(as_created(heads))}
 
-    def numbered(entries: Sequence[Entry]) -> list[tuple[int, int]]:
+    def numbered(entries: Sequence[NodeEntry]) -> list[tuple[int, int]]:
         return [(places[node], position) for node, position in entries]
 
     records: list[Record] = [
@@ -136,9 +138,9 @@ def flatten(heads: Sequence[Entry]) -> Flat:
     return records, numbered(heads)
 
 
-def unflatten(flat: Flat) -> list[Entry]:
-    nodes: list[Node] = []
+def unflatten(flat: Flat) -> list[NodeEntry]:
+    nodes: list[SymbolNode] = []
     for kind, name, inputs, attrs, notes in flat[0]:
-        entries = [Entry(nodes[place], position) for place, position in inputs]
-        nodes.append(Node(OPERATORS[kind] if kind else None, name, entries, attrs, notes))
-    return [Entry(nodes[place], position) for place, position in flat[1]]
+        entries = [NodeEntry(nodes[place], position) for place, position in inputs]
+        nodes.append(SymbolNode(OPERATORS[kind] if kind else None, name, entries, attrs, notes))
+    return [NodeEntry(nodes[place], position) for place, position in flat[1]]

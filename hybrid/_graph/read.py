@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from hybrid._base.errors import MXNetError, printable
 from hybrid._formats.files import PathLike, parse_json
 from hybrid._graph import annotations
-from hybrid._graph.nodes import Entry, Node
+from hybrid._graph.nodes import NodeEntry, SymbolNode
 from hybrid._graph.spelling import implied_variable
 from hybrid._graph.subgraph import Subgraph
 from hybrid._ops import OPERATORS, Operator
@@ -22,14 +22,14 @@ _KINDS = {dict: "an object", list: "a list", str: "a string"}
 Kind = TypeVar("Kind", dict[str, Any], list[Any], str)
 
 
-def read_file(path: PathLike) -> list[Entry]:
+def read_file(path: PathLike) -> list[NodeEntry]:
     with open(path, "rb") as file:
         # A megabyte at a time, as one read would allocate all that it asks for.
         chunks = itertools.islice(iter(lambda: file.read(1 << 20), b""), (MAX_BYTES >> 20) + 1)
         return read(b"".join(chunks), printable(os.fsdecode(path)))
 
 
-def read(content: str | bytes, source: str) -> list[Entry]:
+def read(content: str | bytes, source: str) -> list[NodeEntry]:
     """The outputs of the graph in `content`. Errors start with `source`."""
     if len(content) > MAX_BYTES:
         raise MXNetError(f"{source} is larger than {MAX_BYTES >> 20} MB, the limit for a graph")
@@ -58,7 +58,7 @@ def _version(graph: Any) -> int:
     raise MXNetError("'mxnet_version' must be like [\"int\", 10901]")
 
 
-def _entries(listed: Any, nodes: Sequence[Node], what: str) -> list[Entry]:
+def _entries(listed: Any, nodes: Sequence[SymbolNode], what: str) -> list[NodeEntry]:
     entries = []
     for entry in _expect(listed, list, what):
         if not (isinstance(entry, list) and len(entry) in (2, 3) and all(type(item) is int for item in entry)):
@@ -67,7 +67,7 @@ def _entries(listed: Any, nodes: Sequence[Node], what: str) -> list[Entry]:
             raise MXNetError(f"{what} refers to node {entry[0]}, which does not come before it")
         if not 0 <= entry[1] < nodes[entry[0]].width:
             raise MXNetError(f"{what} refers to output {entry[1]} of {nodes[entry[0]].name}, which has no such output")
-        entries.append(Entry(nodes[entry[0]], entry[1]))
+        entries.append(NodeEntry(nodes[entry[0]], entry[1]))
     return entries
 
 
@@ -81,10 +81,10 @@ class _Reader:
         self.version = version
         self.outputs = 0
 
-    def graph(self, graph: Any, depth: int) -> list[Entry]:
+    def graph(self, graph: Any, depth: int) -> list[NodeEntry]:
         if depth > MAX_NESTING:
             raise MXNetError(f"subgraphs are nested more than {MAX_NESTING} deep")
-        nodes: list[Node] = []
+        nodes: list[SymbolNode] = []
         for position, record in enumerate(_expect(_expect(graph, dict, "a graph").get("nodes"), list, "'nodes'")):
             name = _expect(_expect(record, dict, f"node {position}").get("name"), str, f"the name of node {position}")
             try:
@@ -100,7 +100,7 @@ class _Reader:
             raise MXNetError("'heads' is empty, so the graph has no output")
         return heads
 
-    def node(self, record: dict[str, Any], earlier: Sequence[Node], depth: int) -> Node:
+    def node(self, record: dict[str, Any], earlier: Sequence[SymbolNode], depth: int) -> SymbolNode:
         if unknown := record.keys() - _NODE_KEYS:
             raise MXNetError(f"unknown key {min(unknown)!r:.100}")
         kind, name = _expect(record.get("op"), str, "'op'"), record["name"]
@@ -114,7 +114,7 @@ class _Reader:
         if kind == "null":
             if inputs:
                 raise MXNetError("a variable cannot have inputs")
-            node = Node(None, name, annotations=annotations.spelled(given))
+            node = SymbolNode(None, name, annotations=annotations.spelled(given))
             annotations.declared_shape(node), annotations.declared_dtype(node)
             return node
         if kind not in OPERATORS or OPERATORS[kind].written_as:
@@ -129,7 +129,7 @@ class _Reader:
             given["subgraphs"] = tuple(Subgraph(self.graph(body, depth + 1)) for body in bodies)
         return self.operator(op, name, inputs, given)
 
-    def operator(self, op: Operator, name: str, inputs: list[Entry], given: dict[str, Any]) -> Node:
+    def operator(self, op: Operator, name: str, inputs: list[NodeEntry], given: dict[str, Any]) -> SymbolNode:
         notes = annotations.spelled({key: given.pop(key) for key in list(given) if annotations.is_annotation(key)})
         # Old files say `weight_lr_mult` on the operator for `__lr_mult__` on its weight.
         moved = {
@@ -156,4 +156,4 @@ class _Reader:
             if self.version < 904 and source.op is None:
                 for key, value in implied_variable(op, name, argument, {}).node.annotations.items():
                     source.annotations.setdefault(key, value)
-        return Node(op, name, inputs, attrs, notes)
+        return SymbolNode(op, name, inputs, attrs, notes)

@@ -5,15 +5,15 @@ from typing import Any
 
 from hybrid._graph.infer import solved
 from hybrid._graph.lower import lower
-from hybrid._graph.nodes import Body, Entry, Flat, flatten, unflatten
-from hybrid._ops import Context
+from hybrid._graph.nodes import Body, Flat, NodeEntry, flatten, unflatten
+from hybrid._ops import OpContext
 from hybrid_ir import Shape, Tensor
 
 
 class Subgraph(Body):
     """The body of a loop or a branch. Its operator calls it on one tensor for each of its `variables`."""
 
-    def __call__(self, inputs: Sequence[Tensor], context: Context) -> list[Tensor]:
+    def __call__(self, inputs: Sequence[Tensor], context: OpContext) -> list[Tensor]:
         self.types = {node: tensor.type for node, tensor in zip(self.variables, inputs, strict=True)}
         return lower(self.heads, dict(zip(self.variables, inputs, strict=True)), context)
 
@@ -24,7 +24,7 @@ class Subgraph(Body):
         """The shapes of the variables, as far as they follow from those given. An extent of 0 is unknown."""
         given = {node: shape for node, shape in zip(self.variables, shapes, strict=True) if shape}
         solver = solved(self.heads, given, {})
-        return [solver.shapes.get(Entry(node)) for node in self.variables]
+        return [solver.shapes.get(NodeEntry(node)) for node in self.variables]
 
 
 def _restore_subgraph(flat: Flat) -> Subgraph:

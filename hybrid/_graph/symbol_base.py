@@ -8,12 +8,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from hybrid._array.operand import Operand
+from hybrid._array.methods import OperatorMethods
 from hybrid._base.errors import MXNetError, printable
 from hybrid._formats.files import PathLike, atomic_write
 from hybrid._graph import infer, write
 from hybrid._graph.annotations import BARE, BROADCASTS, checked_shape, spelled
-from hybrid._graph.nodes import Entry, Flat, Node, auxiliary, depth_first, flatten, rebuild, unflatten, variables
+from hybrid._graph.nodes import (
+    Flat,
+    NodeEntry,
+    SymbolNode,
+    auxiliary,
+    depth_first,
+    flatten,
+    rebuild,
+    unflatten,
+    variables,
+)
 from hybrid._graph.spelling import output_name
 from hybrid_ir import Shape
 
@@ -21,23 +31,23 @@ from hybrid_ir import Shape
 Inferred = tuple[list[Any], list[Any], list[Any]] | tuple[None, None, None]
 
 
-class SymbolBase(Operand):
+class SymbolBase(OperatorMethods):
     """One or more outputs of a graph of operators."""
 
     __slots__ = ("_heads", "_outdated")
 
-    def __init__(self, heads: Iterable[Entry]) -> None:
+    def __init__(self, heads: Iterable[NodeEntry]) -> None:
         self._heads = tuple(heads)
         self._outdated = False  # by a write in place that would have changed it eagerly
 
     @property
-    def _entry(self) -> Entry:
+    def _entry(self) -> NodeEntry:
         if len(self._heads) != 1:
             raise MXNetError(f"{self} has {len(self._heads)} outputs where one array is needed; pick one with [i]")
         return self._heads[0]
 
     @property
-    def _last(self) -> Node | None:
+    def _last(self) -> SymbolNode | None:
         nodes = {head.node for head in self._heads}
         return nodes.pop() if len(nodes) == 1 else None
 
@@ -59,7 +69,7 @@ class SymbolBase(Operand):
     def __setstate__(self, state: Flat) -> None:
         SymbolBase.__init__(self, unflatten(state))
 
-    def _beside(self, heads: Iterable[Entry]) -> Self:
+    def _beside(self, heads: Iterable[NodeEntry]) -> Self:
         return self._frontend.kind(heads)  # type: ignore[no-any-return]
 
     def __call__(self, *args: Self, name: str | None = None, **kwargs: Self) -> Self:
@@ -68,7 +78,7 @@ class SymbolBase(Operand):
         if not all(isinstance(value, SymbolBase) for value in given.values()):
             raise TypeError("a symbol is composed with symbols; to run it on arrays, use eval or gluon.SymbolBlock")
 
-        def replace(node: Node, inputs: list[Entry]) -> Sequence[Entry]:
+        def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
             return [given[node]._entry] if node in given else node.copy(inputs).outputs if node.op else node.outputs
 
         result = self._beside(rebuild(self._heads, replace))
@@ -76,7 +86,7 @@ class SymbolBase(Operand):
             result._heads[0].node.name = name
         return result
 
-    def _variables(self) -> tuple[list[Node], list[Node]]:
+    def _variables(self) -> tuple[list[SymbolNode], list[SymbolNode]]:
         """The arguments and the auxiliary states."""
         nodes = depth_first(self._heads)
         state = auxiliary(nodes)
@@ -130,7 +140,9 @@ class SymbolBase(Operand):
             for node in depth_first(self._heads)
         )
 
-    def _match(self, args: Sequence[Any], kwargs: Mapping[str, Any], order: Sequence[Node]) -> dict[Node, Any]:
+    def _match(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], order: Sequence[SymbolNode]
+    ) -> dict[SymbolNode, Any]:
         """Values for variables, given by position in `order` or by name."""
         if len(args) > len(order) or (args and kwargs):
             raise ValueError(f"give values for {listed(node.name for node in order)} by position or by name")
@@ -140,9 +152,9 @@ class SymbolBase(Operand):
         given = {**dict(zip(order, args, strict=False)), **{node: kwargs.get(node.name) for node in nodes if kwargs}}
         return {node: value for node, value in given.items() if value is not None}
 
-    def _report(self, found: Mapping[Entry, Any], unknown: Any, complete: Any, what: str) -> Inferred:
+    def _report(self, found: Mapping[NodeEntry, Any], unknown: Any, complete: Any, what: str) -> Inferred:
         """What was `found`, in MXNet's three lists. Unless `complete` is None, every entry must be in it."""
-        arguments, states = ([Entry(node) for node in nodes] for nodes in self._variables())
+        arguments, states = ([NodeEntry(node) for node in nodes] for nodes in self._variables())
         if complete is not None and not all(entry in complete for entry in (*arguments, *self._heads, *states)):
             missing = listed(entry.node.name for entry in arguments if entry not in complete)
             warnings.warn(f"cannot infer the {what} of {missing or 'the outputs'}; give more of them", stacklevel=3)
@@ -154,7 +166,7 @@ class SymbolBase(Operand):
         given = self._match(args, kwargs, self._variables()[0])
         return infer.infer(self._heads, {node: checked_shape(x, node.name) for node, x in given.items()})
 
-    def _dtypes(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Entry, Any]:
+    def _dtypes(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[NodeEntry, Any]:
         given = {node: np.dtype(dtype) for node, dtype in self._match(args, kwargs, self._variables()[0]).items()}
         return {entry: dtype.type for entry, dtype in infer.infer_dtypes(self._heads, given).items()}
 
@@ -193,7 +205,7 @@ def listed(names: Iterable[str]) -> str:
     return printable(", ".join(names))
 
 
-def _attributes(node: Node) -> dict[str, str]:
+def _attributes(node: SymbolNode) -> dict[str, str]:
     texts = write.attribute_texts(node)
     texts.pop(BROADCASTS, None)
     return texts | {key: texts[f"__{key}__"] for key in BARE if f"__{key}__" in texts}

@@ -9,14 +9,14 @@ from typing import Any
 from hybrid._base.errors import MXNetError
 from hybrid._graph.annotations import BROADCASTS
 from hybrid._graph.infer import Solver, open_shape
-from hybrid._graph.nodes import Entry, Node, depth_first, rebuild
+from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild
 from hybrid._ops import OPERATORS, attributes
 from hybrid_ir import Shape, ShapeError, TensorType
 
 VERSION = 10901
 
 
-def write(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_cast: bool = True) -> str:
+def write(heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType], remove_amp_cast: bool = True) -> str:
     """The text of a graph. `types` are those that its variables had in a call, as far as they are known."""
     graph = _graph(heads, types, remove_amp_cast)
     nodes = ",\n".join(f"    {json.dumps(node, ensure_ascii=False)}" for node in graph.pop("nodes"))
@@ -25,7 +25,7 @@ def write(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_c
     return f'{{\n  "nodes": [\n{nodes}\n  ]{rest}\n}}\n'.encode(errors="backslashreplace").decode()
 
 
-def attribute_texts(node: Node) -> dict[str, str]:
+def attribute_texts(node: SymbolNode) -> dict[str, str]:
     defaults = node.op.defaults if node.op else {}
     texts = {
         key: attributes.to_text(value)
@@ -35,11 +35,11 @@ def attribute_texts(node: Node) -> dict[str, str]:
     return texts | node.annotations
 
 
-def _graph(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_cast: bool) -> dict[str, Any]:
+def _graph(heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType], remove_amp_cast: bool) -> dict[str, Any]:
     heads = _portable(heads, types, remove_amp_cast)
     places = {node: place for place, node in enumerate(depth_first(heads))}
 
-    def numbered(entries: Sequence[Entry]) -> list[list[int]]:
+    def numbered(entries: Sequence[NodeEntry]) -> list[list[int]]:
         return [[places[node], position, 0] for node, position in entries]
 
     records, rows = [], [0]
@@ -64,13 +64,15 @@ def _graph(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_
     }
 
 
-def _portable(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_amp_cast: bool) -> list[Entry]:
+def _portable(
+    heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType], remove_amp_cast: bool
+) -> list[NodeEntry]:
     nodes = depth_first(heads)
     extended = any(node.op and (node.op.written_as or BROADCASTS in node.annotations) for node in nodes)
     solvers = _solvers(heads, types) if extended else []
     infers_backwards = any(map(open_shape, nodes))
 
-    def may_broadcast(node: Node) -> bool:
+    def may_broadcast(node: SymbolNode) -> bool:
         """MXNet fuses and infers shapes through the same-shape operators only, so they are kept where they serve."""
         pairs = [[solver.type_of(entry) for entry in node.inputs] for solver in solvers]
         shapes = [(left.shape, right.shape) for left, right in pairs if left and right]
@@ -79,7 +81,7 @@ def _portable(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_a
             types and shapes and 1 in shapes[-1][0] and not infers_backwards
         )
 
-    def replace(node: Node, inputs: list[Entry]) -> Sequence[Entry]:
+    def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
         if node.op is None:
             return node.outputs
         if remove_amp_cast and node.op.is_amp_cast:
@@ -94,27 +96,27 @@ def _portable(heads: Sequence[Entry], types: Mapping[Node, TensorType], remove_a
     return rebuild(heads, replace)
 
 
-def _rewritten(node: Node, inputs: Sequence[Entry], shapes: Mapping[Entry, Shape]) -> Entry:
+def _rewritten(node: SymbolNode, inputs: Sequence[NodeEntry], shapes: Mapping[NodeEntry, Shape]) -> NodeEntry:
     """The output of the nodes that stand for an operator that MXNet lacks."""
     assert node.op and node.op.written_as
     numbers = itertools.count()
 
-    def make(kind: str, *operands: Entry, **attrs: Any) -> Entry:
+    def make(kind: str, *operands: NodeEntry, **attrs: Any) -> NodeEntry:
         op = OPERATORS[kind]
         if "num_args" in op.kinds:
             attrs["num_args"] = len(operands)
-        return Entry(Node(op, f"{node.name}_{next(numbers)}", operands, op.check(attrs)))
+        return NodeEntry(SymbolNode(op, f"{node.name}_{next(numbers)}", operands, op.check(attrs)))
 
-    ranks = [len(shapes.get(entry, ())) or None for entry in (*node.inputs, Entry(node))]
+    ranks = [len(shapes.get(entry, ())) or None for entry in (*node.inputs, NodeEntry(node))]
     try:
-        result: Entry = node.op.written_as(make, inputs, node.attrs, ranks)
+        result: NodeEntry = node.op.written_as(make, inputs, node.attrs, ranks)
     except (ShapeError, IndexError) as error:
         raise MXNetError(f"cannot save {node.name}: {error}{node.origin}") from None
     result.node.name = node.name
     return result
 
 
-def _solvers(heads: Sequence[Entry], types: Mapping[Node, TensorType]) -> list[Solver]:
+def _solvers(heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType]) -> list[Solver]:
     """The graph solved for `types` and, if a batch of one would hide broadcasting, for a larger batch."""
     larger = {
         node: TensorType((2, *shape[1:]) if shape[:1] == (1,) and not node.owner else shape, dtype)

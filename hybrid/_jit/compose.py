@@ -7,7 +7,7 @@ from hybrid._array import calls
 from hybrid._base import attribute, names
 from hybrid._base.errors import MXNetError
 from hybrid._graph import annotations, spelling
-from hybrid._graph.nodes import Node
+from hybrid._graph.nodes import SymbolNode
 from hybrid._graph.origin import locate
 from hybrid._graph.symbol_base import SymbolBase
 from hybrid._jit import in_place, tracing
@@ -20,7 +20,7 @@ def new_node(
     attrs: Attrs,
     name: str | None = None,
     hint: str | None = None,
-) -> Node:
+) -> SymbolNode:
     """`hint` is the stem of its automatic name. An input left out becomes a variable, as in MXNet."""
     given = dict(attrs)
     notes = attribute._current().get(given.pop("attr", None))
@@ -48,7 +48,7 @@ def new_node(
     ]
     if hint is None and operator.same_shape_twin:
         notes[annotations.BROADCASTS] = "1"
-    node = Node(operator, name, entries, checked, notes, origin)
+    node = SymbolNode(operator, name, entries, checked, notes, origin)
     if tracing.current.trace:
         tracing.current.trace.nodes.append(node)
     return node

@@ -18,7 +18,7 @@ from hybrid._exec import rng
 from hybrid._graph import infer
 from hybrid._graph.annotations import checked_shape
 from hybrid._graph.lower import lower_graph
-from hybrid._graph.nodes import Entry, Node, depth_first, variables
+from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, variables
 from hybrid._graph.symbol_base import SymbolBase
 from hybrid._jit.cache import Cache, Specialization
 from hybrid._jit.signature import CallSignature, type_of
@@ -105,7 +105,7 @@ class Executor:
 
     def _build(self, training: bool) -> _BoundProgram:
         signature = CallSignature.of(self._inputs).in_mode(training)
-        groups: dict[str, list[Node]] = {name: [] for name in (*self._input_names, *self._weight_names)}
+        groups: dict[str, list[SymbolNode]] = {name: [] for name in (*self._input_names, *self._weight_names)}
         for node in variables(self._symbol._heads):
             groups[node.name].append(node)
         inputs = list(zip(groups.values(), map(type_of, self._arrays), strict=True))
@@ -242,8 +242,8 @@ def allocate(
     )
     solver.close()
 
-    def zeros(node: Node) -> Any:
-        if (found := solver.type_of(Entry(node))) is None:
+    def zeros(node: SymbolNode) -> Any:
+        if (found := solver.type_of(NodeEntry(node))) is None:
             raise MXNetError(f"cannot infer the shape of {node.name} from {dict(shapes)}; give it too")
         return creation.zeros(found.shape, ctx, found.dtype)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
-from hybrid._graph.nodes import Entry, Node, as_created
+from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._graph.spelling import output_name
 from hybrid._jit.cache import Run
 from hybrid._jit.recording import Recording
@@ -17,7 +17,7 @@ class OpHook(NamedTuple):
     callback: Callable[..., object]
     with_inputs: bool
 
-    def _watched(self, recording: Recording) -> Iterator[tuple[str, str, Entry]]:
+    def _watched(self, recording: Recording) -> Iterator[tuple[str, str, NodeEntry]]:
         for node in as_created(recording.heads):
             if node.op is None:
                 continue
@@ -32,7 +32,7 @@ class OpHook(NamedTuple):
         """The same graph, with the watched values after its outputs."""
         widened, stop = copy.copy(recording), OPERATORS["BlockGrad"]
         # They never get a gradient, so the backward pass need not provide for one.
-        extra = [Entry(Node(stop, name, [entry])) for name, _, entry in self._watched(recording)]
+        extra = [NodeEntry(SymbolNode(stop, name, [entry])) for name, _, entry in self._watched(recording)]
         widened.heads = recording.heads + extra
         return widened
 

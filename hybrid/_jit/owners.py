@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 from hybrid._array.ndarray import NDArray
-from hybrid._graph.nodes import Node
+from hybrid._graph.nodes import SymbolNode
 from hybrid._jit.revision import Revision
 from hybrid_ir import Shape
 
@@ -34,7 +34,7 @@ class Weight(Protocol):
 
     def cast(self, dtype: Any) -> None: ...
 
-    def _describe(self) -> Node: ...
+    def _describe(self) -> SymbolNode: ...
 
     def _finish_deferred_init(self) -> None: ...
 

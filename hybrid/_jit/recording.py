@@ -12,7 +12,7 @@ from hybrid._base import modes
 from hybrid._base.errors import MXNetError
 from hybrid._graph.infer import Solver
 from hybrid._graph.lower import lower_graph
-from hybrid._graph.nodes import Entry, Node, variables
+from hybrid._graph.nodes import NodeEntry, SymbolNode, variables
 from hybrid._graph.spelling import output_name
 from hybrid._jit import in_place, nesting, tracing
 from hybrid._jit.owners import BlockBase, Weight
@@ -21,7 +21,7 @@ from hybrid._jit.signature import CallSignature, type_of
 from hybrid._jit.symbol import Symbol
 
 
-def _parameters(nodes: Iterable[Node]) -> dict[Node, Weight]:
+def _parameters(nodes: Iterable[SymbolNode]) -> dict[SymbolNode, Weight]:
     return {node: parameter for node in nodes if node.owner and (parameter := node.owner())}
 
 
@@ -32,10 +32,10 @@ class Recording:
         count = len(signature.types)
         names = names or (["data"] if count == 1 else [f"data{number}" for number in range(count)])
         self.signature = signature
-        self.inputs = [Node(None, name) for name in names]
+        self.inputs = [SymbolNode(None, name) for name in names]
         self._trace = tracing.Trace(dict(zip(self.inputs, signature.types, strict=True)), hooks)
         self.asked = self._trace.asked
-        self.heads: list[Entry] = []
+        self.heads: list[NodeEntry] = []
 
     def run(self, function: Callable[..., Any]) -> Recording:
         symbols = (Symbol(node.outputs) for node in self.inputs)
@@ -75,7 +75,7 @@ class Recording:
     def fits(self, signature: CallSignature) -> bool:
         return signature.seen_by(self.asked) == self.signature.seen_by(self.asked)
 
-    def types(self, signature: CallSignature) -> dict[Node, ir.TensorType]:
+    def types(self, signature: CallSignature) -> dict[SymbolNode, ir.TensorType]:
         """Of the inputs, and then of the parameters."""
         types = dict(zip(self.inputs, signature.types, strict=True))
         return types | {node: type_of(parameter.data()) for node, parameter in self.parameters.items()}
@@ -89,10 +89,10 @@ class Recording:
             solver.give(dict(zip(self.inputs, signature.types, strict=True)))
             for parameter in met.values():
                 parameter._describe()
-            solver.solve([*map(Entry, self._trace.nodes), *self.heads])
+            solver.solve([*map(NodeEntry, self._trace.nodes), *self.heads])
             solver.close()
             for node, parameter in unknown.items():
-                if found := solver.type_of(Entry(node)):
+                if found := solver.type_of(NodeEntry(node)):
                     parameter.shape = found.shape
         return list(met.values())
 

@@ -11,14 +11,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hybrid._array import calls, eager
+from hybrid._array.methods import BINARY, Binary, OperatorMethods
 from hybrid._array.ndarray import NDArray, _require_dense
-from hybrid._array.operand import BINARY, Binary, Operand
 from hybrid._base import attribute
 from hybrid._base.context import Context, _resolve, current_context
 from hybrid._formats.files import PathLike
 from hybrid._graph import read
 from hybrid._graph.annotations import for_variable, is_annotation, spelled
-from hybrid._graph.nodes import Node, flatten, unflatten
+from hybrid._graph.nodes import SymbolNode, flatten, unflatten
 from hybrid._graph.spelling import output_name
 from hybrid._graph.symbol_base import SymbolBase, listed
 from hybrid._jit import compose, in_place, tracing
@@ -184,7 +184,7 @@ class Symbol(SymbolBase):
 
     def copyto(self, other: Any) -> Any:
         """A copy, if `other` is a context."""
-        if isinstance(other, Operand):
+        if isinstance(other, OperatorMethods):
             raise tracing.untraceable("copyto an array", "Use the value itself")
         return self.as_in_context(other).copy()
 
@@ -301,7 +301,7 @@ def var(
             raise ValueError(f"var has no argument {key!r}; the name of an annotation looks like __{key}__")
     _require_dense(stype)
     notes = for_variable(name, shape, dtype, lr_mult, wd_mult, init)
-    return Symbol(Node(None, name, annotations=spelled(attribute._current().get(attr) | kwargs) | notes).outputs)
+    return Symbol(SymbolNode(None, name, annotations=spelled(attribute._current().get(attr) | kwargs) | notes).outputs)
 
 
 Variable = var

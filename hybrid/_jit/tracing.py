@@ -14,7 +14,7 @@ from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
 from hybrid._base.errors import MXNetError
 from hybrid._graph.infer import Solver
-from hybrid._graph.nodes import Entry, Node
+from hybrid._graph.nodes import NodeEntry, SymbolNode
 from hybrid._graph.origin import Origin, locate, user_line
 from hybrid._graph.symbol_base import SymbolBase
 from hybrid_ir import TensorType
@@ -49,10 +49,10 @@ class Trace:
     `asked` holds what the code read, of "shape", "dtype", "mode" and "parameter". The graph is right only for those.
     """
 
-    def __init__(self, inputs: Mapping[Node, TensorType], hooks: bool) -> None:
+    def __init__(self, inputs: Mapping[SymbolNode, TensorType], hooks: bool) -> None:
         self.hooks = hooks
         self.asked: set[str] = set()
-        self.nodes: list[Node] = []
+        self.nodes: list[SymbolNode] = []
         self.blocks: dict[int, Any] = {}  # those that ran, by identity
         self.views: dict[int, View] = {}  # by the identity of their symbols
         self._solver, self._solved = Solver(), 0
@@ -68,13 +68,13 @@ class Trace:
         del self.frame, self._outer
         self.views.clear()
 
-    def type_of(self, entry: Entry, what: str) -> TensorType | None:
+    def type_of(self, entry: NodeEntry, what: str) -> TensorType | None:
         self.asked.add("parameter" if entry.node.owner else what)
         return self.peek(entry)
 
-    def peek(self, entry: Entry) -> TensorType | None:
+    def peek(self, entry: NodeEntry) -> TensorType | None:
         """The type of a value, for a check that does not tie the graph to it."""
-        self._solver.solve([*map(Entry, self.nodes[self._solved :]), entry])
+        self._solver.solve([*map(NodeEntry, self.nodes[self._solved :]), entry])
         self._solved = len(self.nodes)
         return self._solver.type_of(entry)
 
@@ -96,7 +96,7 @@ def origin() -> Origin:
     return Origin(current.block, user_line(current.trace.frame if current.trace else None))
 
 
-def type_of(entry: Entry, what: str) -> TensorType:
+def type_of(entry: NodeEntry, what: str) -> TensorType:
     """The type of a value, for code that reads its "shape" or its "dtype"."""
     if current.trace is None:
         raise UnknownTypeError(

@@ -8,7 +8,7 @@ import hybrid_ir as ir
 from hybrid._ops import formulas
 from hybrid._ops.attributes import Hint, Ints, Range
 from hybrid._ops.formulas import widened
-from hybrid._ops.registry import Attrs, Context, operator
+from hybrid._ops.registry import Attrs, OpContext, operator
 from hybrid._ops.shape_rules import Found, Known, all_alike, first_like_result
 from hybrid_ir import DType, Tensor
 
@@ -51,7 +51,7 @@ def leaky_relu(
     slope: float = 0.25,
     lower_bound: float = 0.125,
     upper_bound: float = 0.334,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """ReLU's relatives. Below zero 'leaky' has `slope`, 'prelu' has `gamma`, and 'rrelu' draws a slope in training."""
     x = widened(data)
@@ -146,7 +146,7 @@ def dropout(
     mode: Literal["training", "always"] = "training",
     axes: Ints = (),
     cudnn_off: Hint = False,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """In training, set a share `p` of the elements to zero and scale up the rest. The choice repeats along `axes`."""
     shared = ir.normalize_axes(axes, data.ndim)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import hybrid_ir as ir
 from hybrid._ops.attributes import Count, Ints, Range
-from hybrid._ops.registry import Attrs, Context, ShapeRule, operator
+from hybrid._ops.registry import Attrs, OpContext, ShapeRule, operator
 from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Tensor
 
@@ -13,13 +13,13 @@ Natural = Annotated[int, Range(0)]
 Places = Annotated[Ints, Range(0)]
 Outputs = Annotated[int, Range(1, 100_000)]
 # (the context for the body, the state, this step's items) -> (the new state, the outputs)
-Body = Callable[[Context, list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
+Body = Callable[[OpContext, list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
 
 
-class _Inside(Context):
+class _Inside(OpContext):
     """The context of a body. Each step draws its own numbers, and updates stay here until the caller passes them on."""
 
-    def __init__(self, outer: Context, step: Tensor, updates: Mapping[Tensor, Tensor]) -> None:
+    def __init__(self, outer: OpContext, step: Tensor, updates: Mapping[Tensor, Tensor]) -> None:
         super().__init__(outer.training)
         self.outer, self.step, self.updates = outer, step, dict(updates)
 
@@ -30,7 +30,7 @@ class _Inside(Context):
         return self.updates[state] if state in self.updates else self.outer.current(state)
 
 
-class _Rehearsal(Context):
+class _Rehearsal(OpContext):
     """A trace that only finds out what a body updates. Loops within it are not built, or each level would double it."""
 
 
@@ -39,7 +39,7 @@ def _loop(
     initial: Sequence[Tensor],
     sequences: Sequence[Tensor],
     length: int,
-    context: Context,
+    context: OpContext,
     *,
     bounded: bool = False,
     skips_unused_steps: bool = True,
@@ -64,10 +64,10 @@ def _loop(
     return stacked, final[:count]
 
 
-def _branch(taken: Tensor, function: Callable[[Context], list[Tensor]], context: Context) -> list[Tensor]:
+def _branch(taken: Tensor, function: Callable[[OpContext], list[Tensor]], context: OpContext) -> list[Tensor]:
     """The results of `function`, which runs only if `taken` holds, or else zeros."""
 
-    def body(inside: Context, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def body(inside: OpContext, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         return state, function(inside)
 
     stacked, _ = _loop(body, [taken.astype("int64")], [], 1, context, bounded=True, skips_unused_steps=False)
@@ -126,7 +126,7 @@ def foreach(
     in_data_locs: Places,
     remain_locs: Places,
     subgraphs: Any,
-    context: Context,
+    context: OpContext,
 ) -> list[Tensor]:
     """The operator behind `contrib.foreach`. Its inputs are the data, the states and the rest."""
     places, sliced = in_data_locs + in_state_locs + remain_locs, len(in_data_locs)
@@ -135,7 +135,7 @@ def foreach(
         raise ir.ShapeError("its attributes do not match its inputs")
     edge = sliced + len(in_state_locs)
 
-    def body(inside: Context, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def body(inside: OpContext, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         rows = [item.reshape(item.shape or (1,)) for item in items]
         placed = dict(zip(places, [*rows, *state, *inputs[edge:]], strict=True))
         results = subgraphs[0]([placed[at] for at in range(len(places))], inside)
@@ -165,7 +165,7 @@ def while_loop(
     func_input_locs: Places,
     func_var_locs: Places,
     subgraphs: Any,
-    context: Context,
+    context: OpContext,
 ) -> list[Tensor]:
     """The operator behind `contrib.while_loop`. The outputs' rows past its last step are zeros."""
     _check_bodies(subgraphs, [cond_input_locs, func_input_locs], [1, num_outputs], len(inputs))
@@ -178,10 +178,10 @@ def while_loop(
         current = dict(zip(looping, values, strict=True))
         return [current.get(at, inputs[at]) for at in places]
 
-    def goes_on(values: Sequence[Tensor], inside: Context) -> Tensor:
+    def goes_on(values: Sequence[Tensor], inside: OpContext) -> Tensor:
         return _truth(subgraphs[0](arguments(cond_input_locs, values), inside)[0]).astype("int64")
 
-    def body(inside: Context, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def body(inside: OpContext, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         steps, *values = state  # this one included
         results = subgraphs[1](arguments(func_input_locs, values), inside)
         outputs, new_values = results[:num_out_data], results[num_out_data:]
@@ -214,7 +214,7 @@ def cond(
     then_input_locs: Places,
     else_input_locs: Places,
     subgraphs: Any,
-    context: Context,
+    context: OpContext,
 ) -> list[Tensor]:
     """The operator behind `contrib.cond`. Only one branch runs."""
     places = [cond_input_locs, then_input_locs, else_input_locs]

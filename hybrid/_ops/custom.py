@@ -9,12 +9,12 @@ import numpy as np
 import hybrid_ir as ir
 from hybrid._base import modes
 from hybrid._base.errors import MXNetError
-from hybrid._ops.registry import Attrs, Context, operator
+from hybrid._ops.registry import Attrs, OpContext, operator
 from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Array, Tensor
 
 
-class HostCall(Protocol):
+class CustomCall(Protocol):
     """The user's `CustomOp` for one forward call, on NumPy arrays."""
 
     def forward(self, inputs: Sequence[Array]) -> list[Array]:
@@ -27,7 +27,7 @@ class HostCall(Protocol):
 class Registration(NamedTuple):
     describe: Callable[..., Any]  # from the node's attributes to a `CustomOpProp`
     # From that, the types of the arguments and of the outputs, and the training mode.
-    start: Callable[[Any, Sequence[ir.TensorType], Sequence[ir.TensorType], bool], HostCall]
+    start: Callable[[Any, Sequence[ir.TensorType], Sequence[ir.TensorType], bool], CustomCall]
 
 
 REGISTERED: dict[str, Registration] = {}
@@ -83,8 +83,8 @@ class _Host:
         dtypes = _result_dtypes(described, [x.dtype for x in inputs])
         self.outputs = [ir.TensorType(tuple(map(int, x)), t) for x, t in zip(shapes, dtypes, strict=True)]
         self._tickets = itertools.count()
-        self._waiting: dict[int, HostCall] = {}
-        self._latest: dict[int, HostCall] = {}
+        self._waiting: dict[int, CustomCall] = {}
+        self._latest: dict[int, CustomCall] = {}
 
     def forward(self, *values: Array) -> list[Array]:
         ticket, instance = next(self._tickets), self.start(self.described, self.arguments, self.outputs, self.training)
@@ -119,7 +119,7 @@ class _Host:
     input_shapes=_input_shapes,
     result_dtypes=lambda attrs, dtypes: _result_dtypes(_describe(attrs), dtypes),
 )
-def custom(*inputs: Tensor, op_type: str, context: Context, **arguments: str) -> Sequence[Tensor]:
+def custom(*inputs: Tensor, op_type: str, context: OpContext, **arguments: str) -> Sequence[Tensor]:
     """Run the operator that `operator.register(op_type)` named. Other keywords reach its constructor as strings."""
     host = _Host({"op_type": op_type, **arguments}, [x.type for x in inputs], context.training)
     count = len(host.arguments)

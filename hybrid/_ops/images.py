@@ -11,7 +11,7 @@ from hybrid._images import colours as _colours
 from hybrid._images import pixels as _pixels
 from hybrid._ops import formulas
 from hybrid._ops.attributes import Count, Floats, Ints, Range
-from hybrid._ops.registry import Context, operator
+from hybrid._ops.registry import OpContext, operator
 from hybrid_ir import Array, Tensor
 
 Factor = Annotated[float, Range(0)]
@@ -63,12 +63,12 @@ def _hue(image: Tensor, turns: Tensor) -> Tensor:
     return high - (high - low) * ir.minimum(phase, 4 - phase).clip(0, 1)
 
 
-def _drawn(data: Tensor, low: float, high: float, context: Context) -> Tensor:
+def _drawn(data: Tensor, low: float, high: float, context: OpContext) -> Tensor:
     return low + ir.uniform(context.next_key(), _per_image(data)) * (high - low)
 
 
 def _define_random(name: str, adjust: Adjustment, effect: str) -> None:
-    def function(data: Tensor, *, min_factor: Factor, max_factor: Factor, context: Context) -> Tensor:
+    def function(data: Tensor, *, min_factor: Factor, max_factor: Factor, context: OpContext) -> Tensor:
         return _in_range(adjust, data, _drawn(data, min_factor, max_factor, context))
 
     function.__doc__ = f"{effect} a random number between `min_factor` and `max_factor`."
@@ -83,7 +83,7 @@ _define_random("hue", _hue, "Turn the hue, in whole turns, by")
 
 @_image_operator("_image_random_color_jitter")
 def random_color_jitter(
-    data: Tensor, *, brightness: Factor, contrast: Factor, saturation: Factor, hue: Factor, context: Context
+    data: Tensor, *, brightness: Factor, contrast: Factor, saturation: Factor, hue: Factor, context: OpContext
 ) -> Tensor:
     """Change each of the four by up to the given amount, in a random order."""
     ranges = [(_brightness, 1, brightness), (_contrast, 1, contrast), (_saturation, 1, saturation), (_hue, 0, hue)]
@@ -110,7 +110,7 @@ def adjust_lighting(data: Tensor, *, alpha: Floats) -> Tensor:
 
 
 @_image_operator("_image_random_lighting")
-def random_lighting(data: Tensor, *, alpha_std: float = 0.05, context: Context) -> Tensor:
+def random_lighting(data: Tensor, *, alpha_std: float = 0.05, context: OpContext) -> Tensor:
     """`adjust_lighting` with normal weights."""
     return _in_range(_lit, data, ir.normal(context.next_key(), (*_per_image(data), 3)) * alpha_std)
 
@@ -120,7 +120,7 @@ def _define_flips(name: str, axis: int) -> None:
         _per_image(data)
         return data.slice_axis(axis, None, None, -1)
 
-    def random_flip(data: Tensor, *, p: Annotated[float, Range(0, 1)] = 0.5, context: Context) -> Tensor:
+    def random_flip(data: Tensor, *, p: Annotated[float, Range(0, 1)] = 0.5, context: OpContext) -> Tensor:
         return ir.where(_drawn(data, 0, 1, context) < p, flip(data), data)
 
     flip.__doc__ = f"Swap {name.replace('_', ' and ')}."

@@ -8,7 +8,7 @@ import hybrid_ir as ir
 from hybrid._ops import formulas
 from hybrid._ops.attributes import Count, Hint, Ints
 from hybrid._ops.formulas import along, widened
-from hybrid._ops.registry import Attrs, Context, operator
+from hybrid._ops.registry import Attrs, OpContext, operator
 from hybrid._ops.shape_rules import all_alike, per_channel
 from hybrid_ir import Tensor
 
@@ -86,7 +86,7 @@ def batch_norm(
     cudnn_off: Hint = False,
     min_calib_range: Hint = None,
     max_calib_range: Hint = None,
-    context: Context,
+    context: OpContext,
 ) -> list[Tensor]:
     """Standardise each channel by the batch in training, which moves the statistics, and by the statistics otherwise.
 
@@ -130,7 +130,7 @@ def sync_batch_norm(
     output_mean_var: bool = False,
     ndev: Hint = 1,
     key: Hint = "",
-    context: Context,
+    context: OpContext,
 ) -> list[Tensor]:
     """`BatchNorm` over the devices of one process, of which there is one."""
     return batch_norm(

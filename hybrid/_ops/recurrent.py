@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import hybrid_ir as ir
 from hybrid._ops import formulas
 from hybrid._ops.attributes import Count, Range
-from hybrid._ops.registry import Attrs, Context, operator
+from hybrid._ops.registry import Attrs, OpContext, operator
 from hybrid._ops.sequences import steps_and_lengths
 from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Shape, Tensor
@@ -169,7 +169,7 @@ def rnn(
     lstm_state_clip_max: float | None = None,
     lstm_state_clip_nan: bool = False,
     use_sequence_length: bool = False,
-    context: Context,
+    context: OpContext,
 ) -> list[Tensor]:
     """Recurrent layers over `data` `(time, batch, features)`, with dropout `p` between them in training.
 

@@ -25,7 +25,7 @@ Definition = TypeVar("Definition", bound=Callable[..., Any])
 OPERATORS: dict[str, "Operator"] = {}
 
 
-class Context:
+class OpContext:
     """What an operator may ask of the trace that it is part of. An operator takes it as the keyword `context`.
 
     `key` is an int64 input `(seed, first counter)` that the graph needs if `draws` is not zero.
@@ -179,7 +179,7 @@ class Operator:
     def output_count(self, attrs: Attrs) -> int:
         return self.outputs if isinstance(self.outputs, int) else self.outputs({**self.defaults, **attrs})
 
-    def apply(self, inputs: Sequence[Tensor], attrs: Attrs, context: Context) -> list[Tensor]:
+    def apply(self, inputs: Sequence[Tensor], attrs: Attrs, context: OpContext) -> list[Tensor]:
         """Trace the operator on checked attributes. A misfit raises MXNetError with the operator and the shapes."""
         names = self.input_names(attrs)
         if len(inputs) < max(len(names), self.variadic) or (len(inputs) > len(names) and not self.variadic):
@@ -208,7 +208,7 @@ class Operator:
             self.open_source and self.open_source({**self.defaults, **attrs})
         )
 
-    def apply_in_shape(self, shape: Shape, attrs: Attrs, context: Context) -> list[Tensor]:
+    def apply_in_shape(self, shape: Shape, attrs: Attrs, context: OpContext) -> list[Tensor]:
         """Trace a source that leaves its shape open."""
         in_shape = self.open_source and self.open_source({**self.defaults, **attrs})
         return [in_shape(shape)] if in_shape else self.apply([], {**attrs, "shape": shape}, context)

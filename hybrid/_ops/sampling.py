@@ -11,7 +11,7 @@ import hybrid_ir as ir
 from hybrid._ops import formulas, integers
 from hybrid._ops.attributes import Range
 from hybrid._ops.creation import FLOAT32, Extents
-from hybrid._ops.registry import Context, operator
+from hybrid._ops.registry import OpContext, operator
 from hybrid._ops.shape_rules import all_alike
 from hybrid_ir import DType, Shape, Tensor
 
@@ -86,7 +86,7 @@ def _generalized_negative_binomial(key: Tensor, shape: Shape, mean: Tensor, disp
     return _poisson(ir.derive_key(key, 1), shape, ir.where(dispersion > 0, rate, mean))
 
 
-def _draw(sampler: Sampler, context: Context, shape: Shape, dtype: DType, parameters: list[Tensor]) -> Tensor:
+def _draw(sampler: Sampler, context: OpContext, shape: Shape, dtype: DType, parameters: list[Tensor]) -> Tensor:
     if dtype.kind != "f":
         raise ir.ShapeError(f"dtype must be a float type, not {dtype}; randint draws integers")
     wide = np.promote_types(dtype, FLOAT32)
@@ -96,7 +96,7 @@ def _draw(sampler: Sampler, context: Context, shape: Shape, dtype: DType, parame
 def _declare(function: Any, inputs: list[str], keywords: Mapping[str, tuple[Any, Any]], summary: str) -> None:
     """Give `function` the signature from which the registry reads an operator. A keyword has a kind and a default."""
     parameter = inspect.Parameter
-    keywords = {**keywords, "context": (Context, parameter.empty)}
+    keywords = {**keywords, "context": (OpContext, parameter.empty)}
     parameters = [parameter(name, parameter.POSITIONAL_OR_KEYWORD) for name in inputs]
     parameters += [parameter(name, parameter.KEYWORD_ONLY, default=default) for name, (_, default) in keywords.items()]
     function.__signature__ = inspect.Signature(parameters)
@@ -109,13 +109,13 @@ def _distribution(
 ) -> None:
     arrays = arrays or list(numbers)
 
-    def from_numbers(*, shape: Shape, dtype: DType | None, context: Context, **given: float) -> Tensor:
+    def from_numbers(*, shape: Shape, dtype: DType | None, context: OpContext, **given: float) -> Tensor:
         return _draw(sampler, context, shape or (1,), dtype or FLOAT32, [ir.constant(given[key]) for key in numbers])
 
-    def like(*, data: Tensor, context: Context, **given: float) -> Tensor:
+    def like(*, data: Tensor, context: OpContext, **given: float) -> Tensor:
         return from_numbers(shape=data.shape, dtype=data.dtype, context=context, **given)
 
-    def from_arrays(*, shape: Shape, dtype: DType | None, context: Context, **given: Tensor) -> Tensor:
+    def from_arrays(*, shape: Shape, dtype: DType | None, context: OpContext, **given: Tensor) -> Tensor:
         first = given[arrays[0]]
         for key in arrays:
             formulas.require_shape(key, given[key], first.shape)
@@ -152,7 +152,7 @@ _distribution(
 
 
 @operator("_random_randint", aliases=["random_randint"], numbers_vary=True)
-def randint(*, low: int, high: int, shape: Extents = (), dtype: DType | None = None, context: Context) -> Tensor:
+def randint(*, low: int, high: int, shape: Extents = (), dtype: DType | None = None, context: OpContext) -> Tensor:
     """Integers from [low, high), int32 by default."""
     dtype = dtype or INT32
     if dtype.kind not in "iu" or not ir.lowest(dtype) <= low < high <= min(ir.highest(dtype) + 1, low + 2**63 - 1):
@@ -163,7 +163,7 @@ def randint(*, low: int, high: int, shape: Extents = (), dtype: DType | None = N
 
 @operator("_sample_multinomial", aliases=["sample_multinomial"], outputs=lambda attrs: 1 + attrs["get_prob"])
 def multinomial(
-    data: Tensor, *, shape: Extents = (), get_prob: bool = False, dtype: DType = INT32, context: Context
+    data: Tensor, *, shape: Extents = (), get_prob: bool = False, dtype: DType = INT32, context: OpContext
 ) -> list[Tensor]:
     """Positions drawn by the probabilities along the last axis, and with `get_prob` their logarithms."""
     chances = formulas.rows(formulas.widened(data), -1)
@@ -178,6 +178,6 @@ def multinomial(
 
 
 @operator("_shuffle", aliases=["shuffle"], input_shapes=all_alike)
-def shuffle(data: Tensor, *, context: Context) -> Tensor:
+def shuffle(data: Tensor, *, context: OpContext) -> Tensor:
     """The array with its first axis in a random order."""
     return ir.take(data, ir.ArgSort()(ir.random_bits(context.next_key(), data.shape[:1])), 0)

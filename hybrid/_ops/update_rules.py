@@ -7,7 +7,7 @@ Where weight decay and clipping enter differs from rule to rule, as it does in M
 from collections.abc import Callable, Mapping, Sequence
 
 import hybrid_ir as ir
-from hybrid._ops.registry import Context
+from hybrid._ops.registry import OpContext
 from hybrid_ir import Tensor
 
 Values = dict[str, float | None]
@@ -16,7 +16,7 @@ Values = dict[str, float | None]
 class Scalars:
     """A rule's hyper-parameters as rank-0 tensors, by attribute. One that is switched off is not `in` it."""
 
-    def __init__(self, tensors: Mapping[str, Tensor], context: Context) -> None:
+    def __init__(self, tensors: Mapping[str, Tensor], context: OpContext) -> None:
         self._tensors = tensors
         self.context = context
 

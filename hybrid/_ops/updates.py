@@ -6,7 +6,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._ops import update_rules as rules
-from hybrid._ops.registry import Context, operator
+from hybrid._ops.registry import OpContext, operator
 from hybrid._ops.update_rules import Rule, Scalars, Values, adam_values
 from hybrid_ir import Tensor
 
@@ -14,7 +14,7 @@ from hybrid_ir import Tensor
 _BOUNDS = ("clip", "clip_weights", "lower_bound", "upper_bound")
 
 
-def _scalars(context: Context, dtype: ir.DType, values: Values) -> Scalars:
+def _scalars(context: OpContext, dtype: ir.DType, values: Values) -> Scalars:
     tensors = {}
     for name, value in values.items():
         if value is not None and (value >= 0 or name not in _BOUNDS):
@@ -22,7 +22,7 @@ def _scalars(context: Context, dtype: ir.DType, values: Values) -> Scalars:
     return Scalars(tensors, context)
 
 
-def _step(rule: Rule, context: Context, arrays: Sequence[Tensor], **values: float | None) -> Tensor:
+def _step(rule: Rule, context: OpContext, arrays: Sequence[Tensor], **values: float | None) -> Tensor:
     weight, _, *states = arrays
     if any(array.shape != weight.shape for array in arrays):
         raise ir.ShapeError("the gradient and the states must have the weight's shape")
@@ -33,7 +33,7 @@ def _step(rule: Rule, context: Context, arrays: Sequence[Tensor], **values: floa
     return result.astype(weight.dtype)
 
 
-def _through(master: Tensor, result: Tensor, weight: Tensor, context: Context) -> Tensor:
+def _through(master: Tensor, result: Tensor, weight: Tensor, context: OpContext) -> Tensor:
     context.update(master, result)
     return result.astype(weight.dtype)
 
@@ -48,7 +48,7 @@ def sgd_update(
     rescale_grad: float = 1,
     clip_gradient: float = -1,
     lazy_update: bool = True,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """A step of gradient descent."""
     return _step(rules.sgd, context, [weight, grad], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_gradient)
@@ -65,7 +65,7 @@ def mp_sgd_update(
     rescale_grad: float = 1,
     clip_gradient: float = -1,
     lazy_update: bool = True,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """`sgd_update` through the float32 copy `weight32`."""
     result = _step(rules.sgd, context, [weight32, grad], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_gradient)
@@ -84,7 +84,7 @@ def sgd_mom_update(
     rescale_grad: float = 1,
     clip_gradient: float = -1,
     lazy_update: bool = True,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """A step of gradient descent with momentum."""
     return _step(
@@ -112,7 +112,7 @@ def mp_sgd_mom_update(
     rescale_grad: float = 1,
     clip_gradient: float = -1,
     lazy_update: bool = True,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """`sgd_mom_update` through the float32 copy `weight32`."""
     result = _step(
@@ -139,7 +139,7 @@ def nag_mom_update(
     wd: float = 0,
     rescale_grad: float = 1,
     clip_gradient: float = -1,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """A step with Nesterov's momentum."""
     return _step(
@@ -166,7 +166,7 @@ def mp_nag_mom_update(
     wd: float = 0,
     rescale_grad: float = 1,
     clip_gradient: float = -1,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """`nag_mom_update` through the float32 copy `weight32`."""
     result = _step(
@@ -191,7 +191,7 @@ def signsgd_update(
     wd: float = 0,
     rescale_grad: float = 1,
     clip_gradient: float = -1,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """A step along the sign of the gradient."""
     return _step(rules.signum, context, [weight, grad], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_gradient, wd_lh=0)
@@ -209,7 +209,7 @@ def signum_update(
     rescale_grad: float = 1,
     clip_gradient: float = -1,
     wd_lh: float = 0,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """A step along the sign of the averaged gradient."""
     return _step(
@@ -240,7 +240,7 @@ def adam_update(
     rescale_grad: float = 1,
     clip_gradient: float = -1,
     lazy_update: bool = True,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """A step of Adam. The caller corrects `lr` for the bias of the averages."""
     values = adam_values(beta1, beta2, epsilon)
@@ -265,7 +265,7 @@ def ftml_update(
     wd: float = 0,
     rescale_grad: float = 1,
     clip_grad: float = -1,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """Step number `t` of FTML."""
     values = adam_values(beta1, beta2, epsilon, t)
@@ -287,7 +287,7 @@ def ftrl_update(
     wd: float = 0,
     rescale_grad: float = 1,
     clip_gradient: float = -1,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """A step of FTRL."""
     return _step(
@@ -316,7 +316,7 @@ def rmsprop_update(
     rescale_grad: float = 1,
     clip_gradient: float = -1,
     clip_weights: float = -1,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """A step of RMSProp."""
     values = {"gamma1": gamma1, "rest": 1 - gamma1, "epsilon": epsilon, "clip_weights": clip_weights}
@@ -341,7 +341,7 @@ def rmspropalex_update(
     rescale_grad: float = 1,
     clip_gradient: float = -1,
     clip_weights: float = -1,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """A step of centered RMSProp."""
     values = {"gamma1": gamma1, "rest": 1 - gamma1, "gamma2": gamma2, "epsilon": epsilon, "clip_weights": clip_weights}
@@ -372,7 +372,7 @@ def lamb_update_phase1(
     wd: float,
     rescale_grad: float = 1,
     clip_gradient: float = -1,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """The direction of step number `t` of LAMB."""
     values = adam_values(beta1, beta2, epsilon, t if bias_correction else None)
@@ -397,7 +397,7 @@ def lamb_update_phase2(
     lr: float,
     lower_bound: float = -1,
     upper_bound: float = -1,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """A step of LAMB along `g`, given the norms `r1` of the weight and `r2` of `g`."""
     scalars = _scalars(context, weight.dtype, {"lr": lr, "lower_bound": lower_bound, "upper_bound": upper_bound})

@@ -13,7 +13,7 @@ from hybrid._array.ndarray import _require_dense
 from hybrid._base.context import _resolve
 from hybrid._base.errors import printable
 from hybrid._graph import annotations
-from hybrid._graph.nodes import Node
+from hybrid._graph.nodes import SymbolNode
 from hybrid._jit import tracing
 from hybrid._jit.revision import Revision, clock
 from hybrid.base import MXNetError
@@ -81,7 +81,7 @@ class Parameter:
         self._data: list[NDArray] | None = None
         self._grad: list[NDArray] | None = None
         self._deferred_init: tuple[Any, ...] = ()
-        self._variable: Node | None = None
+        self._variable: SymbolNode | None = None
         self._revision = Revision()
         self._on_initialized: Callable[[Parameter], None] | None = None
         self._grad_req = "null"
@@ -296,10 +296,10 @@ class Parameter:
             tracing.current.trace.nodes.append(node)
         return Symbol(node.outputs)
 
-    def _describe(self) -> Node:
+    def _describe(self) -> SymbolNode:
         """The variable's node, with its annotations brought up to date."""
         if self._variable is None:
-            self._variable = Node(None, self.name)
+            self._variable = SymbolNode(None, self.name)
             self._variable.owner = weakref.ref(self)
         node = self._variable
         node.name = self.name

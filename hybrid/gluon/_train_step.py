@@ -17,7 +17,7 @@ from hybrid._jit import nesting
 from hybrid._jit.cache import Cache, Specialization
 from hybrid._jit.recording import Recording, Traced
 from hybrid._jit.signature import CallSignature, key_of
-from hybrid._ops import Context
+from hybrid._ops import OpContext
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn import Sequential
 from hybrid.gluon.trainer import Trainer, _stale_gradient
@@ -89,7 +89,7 @@ class _Plan(Specialization):
         return self._program
 
     def _build(self, layout: Layout | None) -> Program[NDArray]:
-        graph, context = self.traced.graph, Context(training=True)
+        graph, context = self.traced.graph, OpContext(training=True)
         inputs = list(graph.inputs)
         if self.traced.draws:
             context.key, context.draws = inputs.pop(0), self.traced.draws

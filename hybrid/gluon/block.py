@@ -15,7 +15,7 @@ from hybrid._base.publishing import publish
 from hybrid._formats.files import PathLike
 from hybrid._graph import infer
 from hybrid._graph.annotations import FIXED_SHAPE, check_fixed_shape, declared_dtype, declared_shape
-from hybrid._graph.nodes import Entry, Node, depth_first, rebuild
+from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild
 from hybrid._graph.origin import Origin
 from hybrid._jit import nesting, tracing
 from hybrid._jit.block_program import BlockProgram
@@ -130,7 +130,7 @@ class HybridBlock(Block):
         given = {node: dtype for node, (_, dtype) in zip(recording.inputs, signature.types, strict=True)}
         found = infer.infer_dtypes(recording.heads, given, declared=False)
         for node, parameter in recording.parameters.items():
-            parameter.cast(found.get(Entry(node), np.dtype(parameter.dtype)).type)
+            parameter.cast(found.get(NodeEntry(node), np.dtype(parameter.dtype)).type)
 
     def export(self, path: PathLike, epoch: int = 0, remove_amp_cast: bool = True) -> tuple[str, str]:
         """Write `PATH-symbol.json` and `PATH-0000.params`, which MXNet 1.9.1 loads too, and return their names.
@@ -255,7 +255,7 @@ class SymbolBlock(HybridBlock):
         for nodes, request in (arguments, "write"), (states, "null"):
             for node in nodes:
                 if node.name not in self._inputs and self.params._get_impl(node.name) is None:
-                    dtype = dtypes.get(Entry(node), infer.FLOAT32).type
+                    dtype = dtypes.get(NodeEntry(node), infer.FLOAT32).type
                     shape = declared_shape(node)
                     self.params.get(node.name, grad_req=request, shape=shape, dtype=dtype, allow_deferred_init=True)
         common = os.path.commonprefix(list(self.params))  # noqa: RUF071 (names, not paths)
@@ -316,7 +316,7 @@ class SymbolBlock(HybridBlock):
         given.update(zip(self._input_names(len(leaves)), leaves, strict=True))
         trace, origin = tracing.current.trace, Origin(self._label)
 
-        def replace(node: Node, inputs: list[Entry]) -> Sequence[Entry]:
+        def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
             if node.op is None:
                 if trace and FIXED_SHAPE in node.annotations:
                     check_fixed_shape(node, given[node.name].shape)

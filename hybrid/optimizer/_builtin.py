@@ -11,7 +11,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._array.program import Program
-from hybrid._ops.registry import Context
+from hybrid._ops.registry import OpContext
 from hybrid._ops.update_rules import Rule, Scalars, Values, limit
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray, wrap
@@ -103,7 +103,7 @@ class Layout(NamedTuple):
     slots: tuple[Slot, ...]
     groups: tuple[tuple[tuple[str, ...], DType], ...]
 
-    def trace(self, context: Context, weights: Sequence[Tensor], grads: Sequence[Tensor]) -> list[Tensor]:
+    def trace(self, context: OpContext, weights: Sequence[Tensor], grads: Sequence[Tensor]) -> list[Tensor]:
         """Add the updates to `context`, and return the inputs that stand for `FusedUpdate.arrays`."""
         tables = [ir.placeholder((len(names),), dtype) for names, dtype in self.groups]
         scalars = [
@@ -127,7 +127,7 @@ class Layout(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _compile(layout: Layout) -> Program[NDArray]:
-    context = Context(training=True)
+    context = OpContext(training=True)
     weights, grads = ([ir.placeholder(*slot.weight) for slot in layout.slots] for _ in range(2))
     others = layout.trace(context, weights, grads)
     return Program(NDArray, context.graph([*grads, *weights, *others], []), context.draws, name="the optimizer")

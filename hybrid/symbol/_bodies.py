@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from hybrid._graph.nodes import Entry, Node, as_created
+from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._graph.subgraph import Subgraph
 from hybrid.symbol.symbol import Symbol
 
 
 def formal(name: str, like: Symbol, drop_first_axis: bool = False) -> Symbol:
     """A variable for a body to run on, which stands for `like` or for one row of it."""
-    node = Node(None, name)
+    node = SymbolNode(None, name)
     node.like = like._entry, int(drop_first_axis)
     return Symbol(node.outputs)
 
@@ -23,15 +23,15 @@ def close_over(
     """
     positions = {symbol._entry: position for position, symbol in enumerate(formals)}
     first = min((entry.node.serial for entry in positions), default=0) if since is None else since
-    inner: dict[Entry, Entry] = {}
-    sources: dict[Node, int | Symbol] = {}
+    inner: dict[NodeEntry, NodeEntry] = {}
+    sources: dict[SymbolNode, int | Symbol] = {}
     names: set[str] = set()
 
-    def inside(entry: Entry) -> Entry:
+    def inside(entry: NodeEntry) -> NodeEntry:
         if entry not in inner:
             name = entry.node.name if entry.node.name not in names else f"{entry.node.name}_{len(names)}"
             names.add(name)
-            inner[entry] = Entry(Node(None, name))
+            inner[entry] = NodeEntry(SymbolNode(None, name))
             sources[inner[entry].node] = positions[entry] if entry in positions else Symbol([entry])
         return inner[entry]
 
@@ -48,4 +48,4 @@ class _Before:
         self.serial = serial
 
     def __contains__(self, node: object) -> bool:
-        return isinstance(node, Node) and node.serial < self.serial
+        return isinstance(node, SymbolNode) and node.serial < self.serial

@@ -6,7 +6,7 @@ from typing import Any
 from hybrid._array import structures
 from hybrid._array.namespace import populate
 from hybrid._base import names
-from hybrid._graph.nodes import Node, variables
+from hybrid._graph.nodes import SymbolNode, variables
 from hybrid._graph.subgraph import Subgraph
 from hybrid._jit.compose import new_node
 from hybrid._jit.symbol import frontend as _frontend
@@ -125,7 +125,7 @@ def cond(pred: Symbol, then_func: Callable[[], Any], else_func: Callable[[], Any
     inputs = _Inputs()
 
     def add(function: Callable[[], Any]) -> tuple[Any, list[int]]:
-        since = Node(None, name).serial
+        since = SymbolNode(None, name).serial
         result = function()
         return result, inputs.add_body(_heads(structures.leaves(result, Symbol, "a branch's result"), [], 0), [], since)
 

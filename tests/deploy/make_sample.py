@@ -6,12 +6,12 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._jit.inference import Inference
-from hybrid._ops import Context
+from hybrid._ops import OpContext
 from hybrid.deploy._compile import write_model
 
 
 def sample(rows):
-    context = Context(training=False)
+    context = OpContext(training=False)
     data, shift, weight = (
         ir.placeholder((rows, 3), "float32"),
         ir.placeholder((1,), "int32"),

@@ -12,7 +12,7 @@ import pytest
 import hybrid as mx
 from graph_helpers import Function, assert_same, sample
 from hybrid import autograd, gluon, nd, sym
-from hybrid._array.operand import BINARY
+from hybrid._array.methods import BINARY
 
 REFUSALS = (mx.MXNetError, TypeError, ValueError, IndexError, AttributeError)
 

@@ -7,7 +7,7 @@ import hybrid as mx
 from graph_helpers import Function
 from hybrid import gluon, nd, sym
 from hybrid._graph.infer import infer
-from hybrid._graph.nodes import Entry, depth_first, variables
+from hybrid._graph.nodes import NodeEntry, depth_first, variables
 from operator_cases import CASES, Case, real
 
 EXTRA = [
@@ -50,7 +50,7 @@ def test_inferred_dtypes_are_the_computed_ones(case):
             inner = sym.Group([sym.Symbol(node.outputs) for node in depth_first(output._heads)])
             inferred = inner.infer_type(**{node.name: dtype for node, dtype in given.items()})[1]
             assert inferred is not None, dtypes
-            assert list(map(np.dtype, inferred)) == [computed[Entry(*head)] for head in inner._heads], dtypes
+            assert list(map(np.dtype, inferred)) == [computed[NodeEntry(*head)] for head in inner._heads], dtypes
             compared += 1
     assert compared
 

@@ -10,7 +10,7 @@ from hybrid import symbol
 from hybrid._graph.annotations import MAX_RANK
 from hybrid._graph.infer import Solver, infer
 from hybrid._graph.lower import lower_graph
-from hybrid._graph.nodes import Entry, Node, variables
+from hybrid._graph.nodes import NodeEntry, SymbolNode, variables
 from hybrid.base import MXNetError
 from hybrid_ir import DType, Shape, TensorType
 
@@ -61,9 +61,9 @@ class GraphFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         loaded = symbol.load(path)
-        self.heads: Sequence[Entry] = loaded._heads
+        self.heads: Sequence[NodeEntry] = loaded._heads
         self.output_names: list[str] = loaded.list_outputs()
-        self.variables: dict[str, list[Node]] = {}
+        self.variables: dict[str, list[SymbolNode]] = {}
         for node in variables(self.heads):
             self.variables.setdefault(node.name, []).append(node)
 
@@ -82,7 +82,7 @@ class GraphFile:
                 {node: kind.dtype for node, kind in given.items() if kind.dtype is not None},
             )
             solver.close()
-            found = {name: solver.type_of(Entry(self.variables[name][0])) for name in (*inputs, *self.variables)}
+            found = {name: solver.type_of(NodeEntry(self.variables[name][0])) for name in (*inputs, *self.variables)}
             types = {name: kind for name, kind in found.items() if kind}
             if unknown := [name for name in found if name not in types]:
                 raise MXNetError(f"the shape of {some(unknown)} is unknown; give --input {unknown[0]}:SHAPE")

@@ -7,9 +7,9 @@ from typing import Any
 import hybrid_ir as ir
 from hybrid._exec.backends import _products
 from hybrid._graph.infer import apply
-from hybrid._graph.nodes import Entry, Node, as_created
+from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._inspect.tables import quantity, table
-from hybrid._ops import Context
+from hybrid._ops import OpContext
 from hybrid_tools.graphs import GraphFile, Lowered, parse_one_signature
 from hybrid_tools.report import Report, counted, spell_shape
 
@@ -55,10 +55,10 @@ def _row(layer: dict[str, Any]) -> tuple[str, ...]:
     return layer["name"], layer["operator"], shapes, *counts
 
 
-def _measure(node: Node, lowered: Lowered) -> dict[str, Any]:
+def _measure(node: SymbolNode, lowered: Lowered) -> dict[str, Any]:
     solver = lowered.solver
     operands = [ir.placeholder(solver.shapes[entry], solver.dtypes[entry]) for entry in node.inputs]
-    results = apply(node, operands, Context(False), solver.shapes.get(Entry(node)))
+    results = apply(node, operands, OpContext(False), solver.shapes.get(NodeEntry(node)))
     return {
         "shapes": [result.shape for result in results],
         "dtypes": [result.dtype.name for result in results],

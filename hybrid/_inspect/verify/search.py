@@ -15,8 +15,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._base.errors import printable
-from hybrid._graph.nodes import Entry, as_created
-from hybrid._graph.nodes import Node as SymbolNode
+from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._graph.origin import Origin
 from hybrid._inspect.verify.rounding import Tolerance
 from hybrid._inspect.verify.trial import Mismatch, Trial, Variable
@@ -74,7 +73,7 @@ def first_difference(trial: Trial, tolerance: Tolerance) -> Difference | None:
     return Difference(layer, trial.training, mismatch_within(count) or at_end, at_end)
 
 
-def _operators(heads: Sequence[Entry]) -> Iterator[SymbolNode]:
+def _operators(heads: Sequence[NodeEntry]) -> Iterator[SymbolNode]:
     """Those of bodies too, since work that is the same in each step moves out of its loop."""
     for node in as_created(heads):
         for body in node.subgraphs:

@@ -12,7 +12,7 @@ import hybrid_ir as ir
 from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
 from hybrid._exec import backends, rng
-from hybrid._graph.nodes import Entry
+from hybrid._graph.nodes import NodeEntry
 from hybrid._inspect.verify.rounding import Expected, Tolerance, Witness, expect, worth_witnessing
 from hybrid_ir import Array, Graph
 
@@ -48,7 +48,7 @@ class Trial:
     """`variables` match the graph's inputs, and `wanted` are the positions of those whose gradients are checked."""
 
     graph: Graph
-    heads: Sequence[Entry]  # the symbols that the graph was made from
+    heads: Sequence[NodeEntry]  # the symbols that the graph was made from
     variables: Sequence[Variable]
     output_names: Sequence[str]
     weights: int
@@ -59,7 +59,7 @@ class Trial:
     def each(
         cls,
         graph: Graph,
-        heads: Sequence[Entry],
+        heads: Sequence[NodeEntry],
         inputs: Sequence[Variable],
         weights: Sequence[Variable],
         training: bool,

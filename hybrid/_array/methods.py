@@ -58,13 +58,13 @@ trunc zeros_like"""
 def _arithmetic(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     binary = BINARY[name]
 
-    def method(self: Operand, other: Any) -> Any:
+    def method(self: OperatorMethods, other: Any) -> Any:
         return self._binary(binary, other, reflected)
 
     return method
 
 
-class Operand:
+class OperatorMethods:
     """A value that operators take. A subclass sets `_frontend`, and defines `__hash__`."""
 
     __slots__ = ()
@@ -151,11 +151,11 @@ class Operand:
 
 
 def _is_numeric(value: object) -> bool:
-    return isinstance(value, (Operand, np.ndarray, list, tuple, *numeric_types))
+    return isinstance(value, (OperatorMethods, np.ndarray, list, tuple, *numeric_types))
 
 
 def _method(name: str) -> Callable[..., Any]:
-    def method(self: Operand, *arguments: Any, **keywords: Any) -> Any:
+    def method(self: OperatorMethods, *arguments: Any, **keywords: Any) -> Any:
         return self._frontend.bind(OPERATORS[name], (self, *arguments), keywords)
 
     method.__name__ = method.__qualname__ = name
@@ -164,4 +164,4 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 for _name in _METHODS.split():
-    setattr(Operand, _name, _method(_name))
+    setattr(OperatorMethods, _name, _method(_name))
