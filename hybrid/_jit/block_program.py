@@ -2,7 +2,7 @@
 
 from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
-from hybrid._jit.cache import Run, Specialization
+from hybrid._jit.cache import FlatCall, Specialization
 from hybrid._jit.op_hook import OpHook
 from hybrid._jit.recording import Recording
 from hybrid._jit.signature import CallSignature
@@ -18,5 +18,5 @@ class BlockProgram(Specialization):
         super().__init__(signature, traced.snapshots)
         weights = [parameter.data() for parameter in traced.parameters]
         run = Program(NDArray, traced.graph, traced.draws, len(weights), name=name).with_weights(weights)
-        self.run: Run = hook.report(recording, run) if hook else run
+        self.run: FlatCall = hook.report(recording, run) if hook else run
         self.pattern = traced.pattern

@@ -14,7 +14,7 @@ from hybrid._jit.signature import CallSignature
 MAX_PROGRAMS = 512
 WARN_AFTER = 24
 
-Run = Callable[[Sequence[NDArray]], list[NDArray]]
+FlatCall = Callable[[Sequence[NDArray]], list[NDArray]]
 calls = itertools.count()
 
 

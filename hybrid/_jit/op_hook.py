@@ -8,7 +8,7 @@ from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._graph.spelling import output_name
-from hybrid._jit.cache import Run
+from hybrid._jit.cache import FlatCall
 from hybrid._jit.recording import Recording
 from hybrid._ops import OPERATORS
 
@@ -36,7 +36,7 @@ class OpHook(NamedTuple):
         widened.heads = recording.heads + extra
         return widened
 
-    def report(self, recording: Recording, run: Run) -> Run:
+    def report(self, recording: Recording, run: FlatCall) -> FlatCall:
         """From `run`, which computes the widened graph, a function that gives the outputs of `recording` alone."""
         count, labels = len(recording.heads), [(name, operator) for name, operator, _ in self._watched(recording)]
 
