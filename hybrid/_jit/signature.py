@@ -29,7 +29,7 @@ class CallSignature(NamedTuple):
     @property
     def key(self) -> tuple[Any, ...]:
         """The same as one flat tuple, which a call can make and look up in less time than the signature."""
-        return self.pattern, self.training, self.recording, *itertools.chain(*self.types)
+        return _brief(self.pattern), self.training, self.recording, *itertools.chain(*self.types)
 
     def in_mode(self, training: bool) -> CallSignature:
         """The same arguments in a recorded training pass, or in plain inference."""
@@ -44,10 +44,15 @@ class CallSignature(NamedTuple):
 
 def key_of(pattern: nesting.Pattern, arrays: Sequence[NDArray], training: bool, recording: bool) -> tuple[Any, ...]:
     """The `key` of a call's signature."""
-    key: list[Any] = [pattern, training, recording]
+    key: list[Any] = [_brief(pattern), training, recording]
     for array in arrays:
         key += array._data.shape, array._data.dtype
     return tuple(key)
+
+
+def _brief(pattern: nesting.Pattern) -> nesting.Pattern:
+    """None for one array alone, which is the commonest call."""
+    return None if pattern == (None,) else pattern
 
 
 def type_of(array: NDArray) -> TensorType:

@@ -38,7 +38,6 @@ __all__ = ["Block", "HybridBlock", "SymbolBlock"]
 publish(globals(), "HookHandle")
 
 _modes = modes.current
-_ONE_ARRAY = (None,)  # the pattern of such arguments
 _ENGINE_HINTS = ("static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size")
 
 
@@ -155,7 +154,7 @@ class HybridBlock(Block):
             key = key_of(nesting.flatten(args, arrays), arrays, _modes.training, _modes.recording)
         elif self._active:
             arrays, data = args, args[0]._data
-            key = _ONE_ARRAY, _modes.training, _modes.recording, data.shape, data.dtype
+            key = None, _modes.training, _modes.recording, data.shape, data.dtype
         else:
             return self._forward_arrays(args)
         # `Cache.get` is written out, as is `key_of` for one array: a call of either shows in the time of a small block.

@@ -67,11 +67,9 @@ def test_memory_levels_off_over_a_thousand_shapes():
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        before = run(range(1000, 950, -1))
-        run(range(950, 450, -1))
-        code = code_megabytes()  # the cache is full by now
-        # The arrays come to 4 GB, and the pool may keep 64 MB of them for reuse.
-        assert run(range(450, 0, -1)) - before < 100 and code_megabytes() < code + 1
+        before, code = run(range(1100, 550, -1)), code_megabytes()  # which fills the block's cache
+        # The arrays come to 1.2 GB, and the pool may keep 64 MB of them for reuse.
+        assert run(range(550, 0, -1)) - before < 70 and code_megabytes() < code + 1
     assert ["Pad inputs" in str(warning.message) for warning in caught] == [True]
 
 
