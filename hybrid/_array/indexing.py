@@ -10,25 +10,8 @@ import numpy as np
 
 from hybrid._array import tape
 from hybrid._array.base import AnyArray, NDArrayBase
-from hybrid._ops.getitem import index_array
+from hybrid._ops.getitem import Key
 from hybrid_ir import Array, DType, Shape, sum_dtype
-
-Key = tuple[Any, ...]
-
-
-def numpy_key(key: Any) -> Key:
-    """`key` with its own copy of each index array, and an ellipsis so that NumPy never gives a scalar."""
-    entries = []
-    has_ellipsis = False
-    for entry in key if isinstance(key, tuple) else (key,):
-        if entry is ...:
-            has_ellipsis = True
-        elif isinstance(entry, int | np.integer):
-            entry = int(entry)
-        elif entry is not None and not isinstance(entry, slice):
-            entry = index_array(entry)
-        entries.append(entry)
-    return tuple(entries) if has_ellipsis else (*entries, ...)
 
 
 def _is_advanced(key: Key) -> bool:
@@ -82,12 +65,12 @@ def write(target: NDArrayBase, key: Key, value: Any) -> None:
 
 def is_being_filled(array: NDArrayBase) -> bool:
     """Whether it is on the tape because recorded values were assigned to it, as to the rows of a buffer."""
-    origin = array._port[0]
-    return origin.alive and isinstance(origin, _Assignment)
+    producer = array._port[0]
+    return producer.alive and isinstance(producer, _Assignment)
 
 
 class _Assignment(tape.Entry):
-    """`target[key] = value`, where None is a value without a gradient. Other elements keep their earlier origin."""
+    """`target[key] = value`, where None is a value without a gradient. Other elements keep their earlier producer."""
 
     def __init__(self, target: NDArrayBase, key: Key, value: NDArrayBase | None, keeps_earlier: bool) -> None:
         self.key, self.keeps_earlier = key, keeps_earlier

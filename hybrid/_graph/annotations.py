@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from hybrid._base.errors import MXNetError, printable
-from hybrid._graph.nodes import Node
+from hybrid._formats import dtype_codes
+from hybrid._graph.nodes import SymbolNode
 from hybrid._ops import attributes
 from hybrid_ir import DType, Shape
 
@@ -19,8 +20,8 @@ FIXED_SHAPE = "__fixed_shape__"
 BROADCASTS = "__broadcasts__"
 MAX_RANK = 32
 
-_DTYPES = tuple(map(np.dtype, ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")))
-_BY_CODE = {str(code): dtype for code, dtype in enumerate(_DTYPES)}
+_CODES = dtype_codes.writable("symbol")
+_BY_CODE = {str(code): dtype for dtype, code in _CODES.items()}
 
 
 def is_annotation(key: str) -> bool:
@@ -32,12 +33,12 @@ def spelled(annotations: Mapping[str, Any]) -> dict[str, str]:
 
 
 def dtype_code(dtype: Any) -> str:
-    if np.dtype(dtype) not in _DTYPES:
-        raise MXNetError(f"dtype must be one of {', '.join(map(str, _DTYPES))}, not {np.dtype(dtype)}")
-    return str(_DTYPES.index(np.dtype(dtype)))
+    if np.dtype(dtype) not in _CODES:
+        raise MXNetError(f"dtype must be one of {', '.join(map(str, _CODES))}, not {np.dtype(dtype)}")
+    return str(_CODES[np.dtype(dtype)])
 
 
-def declared_dtype(node: Node) -> DType | None:
+def declared_dtype(node: SymbolNode) -> DType | None:
     code = node.annotations.get("__dtype__", "-1")
     if code != "-1" and code not in _BY_CODE:
         raise MXNetError(f"the variable {printable(node.name)} has the unsupported dtype code {code!r:.50}")
@@ -53,7 +54,7 @@ def checked_shape(shape: Any, name: str) -> Shape:
     raise MXNetError(f"{printable(name)} cannot have the shape {shape!r:.200}")
 
 
-def declared_shape(node: Node, key: str = "__shape__") -> Shape | None:
+def declared_shape(node: SymbolNode, key: str = "__shape__") -> Shape | None:
     return checked_shape(node.annotations.get(key), node.name) or None
 
 
@@ -68,7 +69,7 @@ def for_variable(name: str, shape: Any, dtype: Any, lr_mult: Any, wd_mult: Any, 
     return {key: str(value) for key, value in notes.items() if value is not None}
 
 
-def check_fixed_shape(node: Node, shape: Shape) -> None:
+def check_fixed_shape(node: SymbolNode, shape: Shape) -> None:
     if FIXED_SHAPE in node.annotations and shape != (fixed := declared_shape(node, FIXED_SHAPE)):
         raise MXNetError(
             f"this graph was exported for {printable(node.name)} of shape {fixed}, not {shape}, because its "

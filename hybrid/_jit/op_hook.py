@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
-from hybrid._graph.nodes import Entry, Node, as_created
+from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._graph.spelling import output_name
+from hybrid._jit.cache import FlatCall
 from hybrid._jit.recording import Recording
 from hybrid._ops import OPERATORS
-
-Run = Callable[[Sequence[NDArray]], list[NDArray]]
 
 
 class OpHook(NamedTuple):
     callback: Callable[..., object]
     with_inputs: bool
 
-    def _watched(self, recording: Recording) -> Iterator[tuple[str, str, Entry]]:
+    def _watched(self, recording: Recording) -> Iterator[tuple[str, str, NodeEntry]]:
         for node in as_created(recording.heads):
             if node.op is None:
                 continue
@@ -33,11 +32,11 @@ class OpHook(NamedTuple):
         """The same graph, with the watched values after its outputs."""
         widened, stop = copy.copy(recording), OPERATORS["BlockGrad"]
         # They never get a gradient, so the backward pass need not provide for one.
-        extra = [Entry(Node(stop, name, [entry])) for name, _, entry in self._watched(recording)]
+        extra = [NodeEntry(SymbolNode(stop, name, [entry])) for name, _, entry in self._watched(recording)]
         widened.heads = recording.heads + extra
         return widened
 
-    def report(self, recording: Recording, run: Run) -> Run:
+    def report(self, recording: Recording, run: FlatCall) -> FlatCall:
         """From `run`, which computes the widened graph, a function that gives the outputs of `recording` alone."""
         count, labels = len(recording.heads), [(name, operator) for name, operator, _ in self._watched(recording)]
 

@@ -8,7 +8,7 @@ import hybrid_ir as ir
 from hybrid._ops import formulas
 from hybrid._ops.attributes import Hint, Ints, Range
 from hybrid._ops.formulas import widened
-from hybrid._ops.registry import Attrs, Context, operator
+from hybrid._ops.registry import Attrs, OpContext, operator
 from hybrid._ops.shape_rules import Found, Known, all_alike, first_like_result
 from hybrid_ir import DType, Tensor
 
@@ -40,6 +40,8 @@ def _elu(x: Tensor, slope: float) -> Tensor:
     "LeakyReLU",
     used_inputs=lambda attrs: ["data", "gamma"][: 2 if attrs["act_type"] == "prelu" else 1],
     input_shapes=_slope_shape,
+    weights=["gamma"],
+    initializers={"gamma": '["Constant", {"value": 0.25}]'},
 )
 def leaky_relu(
     data: Tensor,
@@ -49,7 +51,7 @@ def leaky_relu(
     slope: float = 0.25,
     lower_bound: float = 0.125,
     upper_bound: float = 0.334,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """ReLU's relatives. Below zero 'leaky' has `slope`, 'prelu' has `gamma`, and 'rrelu' draws a slope in training."""
     x = widened(data)
@@ -136,7 +138,7 @@ def softmax_activation(data: Tensor, *, mode: Literal["instance", "channel"] = "
     return softmax(formulas.rows(data) if mode == "instance" else data, axis=1).reshape(data.shape)
 
 
-@operator("Dropout", input_shapes=all_alike)
+@operator("Dropout", input_shapes=all_alike, outputs_in_file=2)
 def dropout(
     data: Tensor,
     *,
@@ -144,7 +146,7 @@ def dropout(
     mode: Literal["training", "always"] = "training",
     axes: Ints = (),
     cudnn_off: Hint = False,
-    context: Context,
+    context: OpContext,
 ) -> Tensor:
     """In training, set a share `p` of the elements to zero and scale up the rest. The choice repeats along `axes`."""
     shared = ir.normalize_axes(axes, data.ndim)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import hybrid_ir as ir
 from hybrid._ops.attributes import Count, Ints, Range
-from hybrid._ops.registry import Attrs, Context, ShapeRule, operator
+from hybrid._ops.registry import Attrs, OpContext, ShapeRule, operator
 from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Tensor
 
@@ -13,13 +13,13 @@ Natural = Annotated[int, Range(0)]
 Places = Annotated[Ints, Range(0)]
 Outputs = Annotated[int, Range(1, 100_000)]
 # (the context for the body, the state, this step's items) -> (the new state, the outputs)
-Body = Callable[[Context, list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
+Body = Callable[[OpContext, list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
 
 
-class _Inside(Context):
+class _Inside(OpContext):
     """The context of a body. Each step draws its own numbers, and updates stay here until the caller passes them on."""
 
-    def __init__(self, outer: Context, step: Tensor, updates: Mapping[Tensor, Tensor]) -> None:
+    def __init__(self, outer: OpContext, step: Tensor, updates: Mapping[Tensor, Tensor]) -> None:
         super().__init__(outer.training)
         self.outer, self.step, self.updates = outer, step, dict(updates)
 
@@ -30,7 +30,7 @@ class _Inside(Context):
         return self.updates[state] if state in self.updates else self.outer.current(state)
 
 
-class _Rehearsal(Context):
+class _Rehearsal(OpContext):
     """A trace that only finds out what a body updates. Loops within it are not built, or each level would double it."""
 
 
@@ -39,7 +39,7 @@ def _loop(
     initial: Sequence[Tensor],
     sequences: Sequence[Tensor],
     length: int,
-    context: Context,
+    context: OpContext,
     *,
     bounded: bool = False,
     skips_unused_steps: bool = True,
@@ -64,10 +64,10 @@ def _loop(
     return stacked, final[:count]
 
 
-def _branch(taken: Tensor, function: Callable[[Context], list[Tensor]], context: Context) -> list[Tensor]:
+def _branch(taken: Tensor, function: Callable[[OpContext], list[Tensor]], context: OpContext) -> list[Tensor]:
     """The results of `function`, which runs only if `taken` holds, or else zeros."""
 
-    def body(inside: Context, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def body(inside: OpContext, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         return state, function(inside)
 
     stacked, _ = _loop(body, [taken.astype("int64")], [], 1, context, bounded=True, skips_unused_steps=False)
@@ -86,18 +86,22 @@ def _truth(condition: Tensor) -> Tensor:
     return ir.not_equal(condition.reshape(()), 0)
 
 
-def _through_bodies(*names: str) -> ShapeRule:
-    """For operators whose attributes `names` say which input feeds each variable of each body."""
-
+def _through_bodies(body_inputs: Callable[[Attrs], Sequence[Ints]]) -> ShapeRule:
     def rule(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
         found: dict[int, ir.Shape] = {}
-        for name, body in zip(names, attrs["subgraphs"], strict=False):
-            if len(attrs[name]) == len(body.variables):
-                shapes = body.infer_shapes([inputs[at] for at in attrs[name]])
-                found |= {at: shape for at, shape in zip(attrs[name], shapes, strict=True) if shape}
+        for places, body in zip(body_inputs(attrs), attrs["subgraphs"], strict=False):
+            if len(places) == len(body.variables):
+                shapes = body.infer_shapes([inputs[at] for at in places])
+                found |= {at: shape for at, shape in zip(places, shapes, strict=True) if shape}
         return found
 
     return rule
+
+
+def _foreach_inputs(attrs: Attrs) -> Sequence[Ints]:
+    """Its attributes say the reverse: which variable each input feeds."""
+    variables = attrs["in_data_locs"] + attrs["in_state_locs"] + attrs["remain_locs"]
+    return [tuple(sorted(range(len(variables)), key=variables.__getitem__))]
 
 
 def _foreach_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
@@ -110,7 +114,9 @@ def _foreach_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {at: shapes[place] for at, place in enumerate(places) if at >= sliced and shapes[place]}
 
 
-@operator("_foreach", outputs=lambda attrs: attrs["num_outputs"], input_shapes=_foreach_shapes)
+@operator(
+    "_foreach", outputs=lambda attrs: attrs["num_outputs"], body_inputs=_foreach_inputs, input_shapes=_foreach_shapes
+)
 def foreach(
     *inputs: Tensor,
     num_args: Count,
@@ -120,7 +126,7 @@ def foreach(
     in_data_locs: Places,
     remain_locs: Places,
     subgraphs: Any,
-    context: Context,
+    context: OpContext,
 ) -> list[Tensor]:
     """The operator behind `contrib.foreach`. Its inputs are the data, the states and the rest."""
     places, sliced = in_data_locs + in_state_locs + remain_locs, len(in_data_locs)
@@ -129,7 +135,7 @@ def foreach(
         raise ir.ShapeError("its attributes do not match its inputs")
     edge = sliced + len(in_state_locs)
 
-    def body(inside: Context, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def body(inside: OpContext, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         rows = [item.reshape(item.shape or (1,)) for item in items]
         placed = dict(zip(places, [*rows, *state, *inputs[edge:]], strict=True))
         results = subgraphs[0]([placed[at] for at in range(len(places))], inside)
@@ -139,10 +145,15 @@ def foreach(
     return stacked + final
 
 
+def _while_inputs(attrs: Attrs) -> Sequence[Ints]:
+    return attrs["cond_input_locs"], attrs["func_input_locs"]
+
+
 @operator(
     "_while_loop",
     outputs=lambda attrs: attrs["num_outputs"],
-    input_shapes=_through_bodies("cond_input_locs", "func_input_locs"),
+    body_inputs=_while_inputs,
+    input_shapes=_through_bodies(_while_inputs),
 )
 def while_loop(
     *inputs: Tensor,
@@ -154,7 +165,7 @@ def while_loop(
     func_input_locs: Places,
     func_var_locs: Places,
     subgraphs: Any,
-    context: Context,
+    context: OpContext,
 ) -> list[Tensor]:
     """The operator behind `contrib.while_loop`. The outputs' rows past its last step are zeros."""
     _check_bodies(subgraphs, [cond_input_locs, func_input_locs], [1, num_outputs], len(inputs))
@@ -167,10 +178,10 @@ def while_loop(
         current = dict(zip(looping, values, strict=True))
         return [current.get(at, inputs[at]) for at in places]
 
-    def goes_on(values: Sequence[Tensor], inside: Context) -> Tensor:
+    def goes_on(values: Sequence[Tensor], inside: OpContext) -> Tensor:
         return _truth(subgraphs[0](arguments(cond_input_locs, values), inside)[0]).astype("int64")
 
-    def body(inside: Context, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def body(inside: OpContext, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         steps, *values = state  # this one included
         results = subgraphs[1](arguments(func_input_locs, values), inside)
         outputs, new_values = results[:num_out_data], results[num_out_data:]
@@ -185,10 +196,15 @@ def while_loop(
     return stacked + final[1:]
 
 
+def _cond_inputs(attrs: Attrs) -> Sequence[Ints]:
+    return attrs["cond_input_locs"], attrs["then_input_locs"], attrs["else_input_locs"]
+
+
 @operator(
     "_cond",
     outputs=lambda attrs: attrs["num_outputs"],
-    input_shapes=_through_bodies("cond_input_locs", "then_input_locs", "else_input_locs"),
+    body_inputs=_cond_inputs,
+    input_shapes=_through_bodies(_cond_inputs),
 )
 def cond(
     *inputs: Tensor,
@@ -198,7 +214,7 @@ def cond(
     then_input_locs: Places,
     else_input_locs: Places,
     subgraphs: Any,
-    context: Context,
+    context: OpContext,
 ) -> list[Tensor]:
     """The operator behind `contrib.cond`. Only one branch runs."""
     places = [cond_input_locs, then_input_locs, else_input_locs]

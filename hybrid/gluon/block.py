@@ -11,19 +11,23 @@ import numpy as np
 from hybrid import ndarray, symbol
 from hybrid._base import modes
 from hybrid._base.errors import printable
+from hybrid._base.publishing import publish
 from hybrid._formats.files import PathLike
 from hybrid._graph import infer
 from hybrid._graph.annotations import FIXED_SHAPE, check_fixed_shape, declared_dtype, declared_shape
-from hybrid._graph.nodes import Entry, Node, depth_first, rebuild
+from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild
 from hybrid._graph.origin import Origin
 from hybrid._jit import nesting, tracing
+from hybrid._jit.block_program import BlockProgram
 from hybrid._jit.cache import Cache, calls
 from hybrid._jit.op_hook import OpHook
-from hybrid._jit.recording import Recording, Signature
+from hybrid._jit.recording import Recording
 from hybrid._jit.revision import clock
+from hybrid._jit.signature import CallSignature, key_of
 from hybrid.base import MXNetError
 from hybrid.gluon import _export
 from hybrid.gluon._block import Block, Hook
+from hybrid.gluon._block import HookHandle as HookHandle
 from hybrid.gluon._block import indent as _indent
 from hybrid.gluon._parameter import Contexts, DeferredInitializationError
 from hybrid.gluon.parameter import ParameterDict
@@ -31,6 +35,7 @@ from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol.symbol import Symbol
 
 __all__ = ["Block", "HybridBlock", "SymbolBlock"]
+publish(globals(), "HookHandle")
 
 _modes = modes.current
 _ENGINE_HINTS = ("static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size")
@@ -46,7 +51,7 @@ class HybridBlock(Block):
         super().__init__(prefix=prefix, params=params)
         self._active = False
         self._op_hook: OpHook | None = None
-        self._cache = Cache()
+        self._cache: Cache[BlockProgram] = Cache()
 
     def __copy__(self) -> HybridBlock:
         twin = object.__new__(type(self))
@@ -79,7 +84,7 @@ class HybridBlock(Block):
     def optimize_for(self, x: Any, *args: Any, backend: str | None = None, clear: bool = False, **kwargs: Any) -> None:
         """Hybridize, and trace for these inputs, so that `export` can follow."""
         self.hybridize(True, backend=backend, clear=clear, **kwargs)
-        self._cache.find(self, Signature.of((x, *args)), (x, *args))
+        self._program((x, *args))
 
     def register_op_hook(self, callback: Hook | None, monitor_all: bool = False) -> None:
         if callback is not None and not callable(callback):
@@ -98,7 +103,7 @@ class HybridBlock(Block):
 
     def infer_shape(self, *args: Any) -> None:
         """Complete the shapes of deferred parameters from example inputs, by one trace."""
-        signature = Signature.of(args)
+        signature = CallSignature.of(args)
         with clock.lock:
             recording = Recording(signature, hooks=False)
             try:
@@ -118,13 +123,13 @@ class HybridBlock(Block):
 
     def infer_type(self, *args: Any) -> None:
         """Give each parameter the dtype that these example inputs call for."""
-        signature = Signature.of(args)
+        signature = CallSignature.of(args)
         with clock.lock:
             recording = Recording(signature, hooks=False).run(self._forward_symbols)
         given = {node: dtype for node, (_, dtype) in zip(recording.inputs, signature.types, strict=True)}
         found = infer.infer_dtypes(recording.heads, given, declared=False)
         for node, parameter in recording.parameters.items():
-            parameter.cast(found.get(Entry(node), np.dtype(parameter.dtype)).type)
+            parameter.cast(found.get(NodeEntry(node), np.dtype(parameter.dtype)).type)
 
     def export(self, path: PathLike, epoch: int = 0, remove_amp_cast: bool = True) -> tuple[str, str]:
         """Write `PATH-symbol.json` and `PATH-0000.params`, which MXNet 1.9.1 loads too, and return their names.
@@ -135,9 +140,8 @@ class HybridBlock(Block):
             signature = self._cache.latest()
             if signature is None:
                 raise RuntimeError("there is no graph to export yet: call hybridize(), and then the block on an input")
-            signature = signature._replace(training=False, recording=False)
-            recording = self._cache.recording(self, signature)
-            return _export.export(recording, signature, os.fspath(path), epoch, remove_amp_cast)
+            signature = signature.in_mode(training=False)
+            return _export.export(self._recording(signature), signature, os.fspath(path), epoch, remove_amp_cast)
 
     def forward(self, *args: Any) -> Any:
         """Runs `hybrid_forward`: on arrays, as a compiled program, or on symbols."""
@@ -147,19 +151,40 @@ class HybridBlock(Block):
             if not self._active:
                 return self._forward_arrays(args)
             arrays: Any = []
-            pattern = nesting.flatten(args, arrays)
-            key: Any = pattern, *[(x._data.shape, x._data.dtype) for x in arrays], _modes.training, _modes.recording
+            key = key_of(nesting.flatten(args, arrays), arrays, _modes.training, _modes.recording)
         elif self._active:
             arrays, data = args, args[0]._data
-            key = data.shape, data.dtype, _modes.training, _modes.recording
+            key = None, _modes.training, _modes.recording, data.shape, data.dtype
         else:
             return self._forward_arrays(args)
+        # `Cache.get` is written out, as is `key_of` for one array: a call of either shows in the time of a small block.
         cache = self._cache
         if cache.ticks != clock.ticks or (program := cache.programs.get(key)) is None:
-            program = cache.find(self, key, args)
+            program = self._program(args)
         program.called = next(calls)
         outputs = program.run(arrays)
         return outputs[0] if program.pattern is None else nesting.unflatten(program.pattern, iter(outputs))
+
+    def _program(self, args: Sequence[Any]) -> BlockProgram:
+        signature = CallSignature.of(args)
+
+        def build() -> BlockProgram:
+            self._apply_own_shape_rule(args)
+            return BlockProgram(self._recording(signature), signature, self._op_hook, self._label)
+
+        return self._cache.obtain(signature.key, build, self._label)
+
+    def _recording(self, signature: CallSignature) -> Recording:
+        names = self._input_names(len(signature.types))
+        return self._cache.recording(signature, lambda: Recording(signature, names).run(self._forward_symbols))
+
+    def _kept_recording(self, signature: CallSignature, arguments: Sequence[Any]) -> Recording | None:
+        """None if the block runs as Python, or if a subclass does more in a call than run its program."""
+        overridden = type(self).__call__ is not Block.__call__ or type(self).forward is not HybridBlock.forward
+        if not self._active or overridden or "forward" in vars(self):
+            return None
+        self._apply_own_shape_rule(arguments)
+        return self._recording(signature)
 
     def _forward_arrays(self, args: Sequence[Any]) -> Any:
         try:
@@ -229,7 +254,7 @@ class SymbolBlock(HybridBlock):
         for nodes, request in (arguments, "write"), (states, "null"):
             for node in nodes:
                 if node.name not in self._inputs and self.params._get_impl(node.name) is None:
-                    dtype = dtypes.get(Entry(node), infer.FLOAT32).type
+                    dtype = dtypes.get(NodeEntry(node), infer.FLOAT32).type
                     shape = declared_shape(node)
                     self.params.get(node.name, grad_req=request, shape=shape, dtype=dtype, allow_deferred_init=True)
         common = os.path.commonprefix(list(self.params))  # noqa: RUF071 (names, not paths)
@@ -262,7 +287,7 @@ class SymbolBlock(HybridBlock):
         """Convert the parameters. Under float16, BatchNorm's stay float32, as those of `nn.BatchNorm` do."""
         self._clear_cached_op()
         nodes = depth_first(self._graph._heads) if np.dtype(dtype) == np.float16 else []
-        wide = {entry.node.name for node in nodes if node.op and node.op.auxiliary for entry in node.inputs[1:]}
+        wide = {entry.node.name for node in nodes if node.op and node.op.float32_weights for entry in node.weights}
         for name, parameter in self.params.items():
             parameter.cast("float32" if name in wide else dtype)
 
@@ -290,7 +315,7 @@ class SymbolBlock(HybridBlock):
         given.update(zip(self._input_names(len(leaves)), leaves, strict=True))
         trace, origin = tracing.current.trace, Origin(self._label)
 
-        def replace(node: Node, inputs: list[Entry]) -> Sequence[Entry]:
+        def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
             if node.op is None:
                 if trace and FIXED_SHAPE in node.annotations:
                     check_fixed_shape(node, given[node.name].shape)
