@@ -106,8 +106,9 @@ class Memory:
         return self._builder.intrinsic("arithmetic.fence", vector) if vector.scalar in ("float", "double") else vector
 
     def resize(self, vector: Value, lanes: int) -> Value:
-        picks = [min(lane, vector.lanes - 1) for lane in range(lanes)]
-        return vector if vector.lanes in (0, lanes) else self._builder.shuffle(vector, None, picks)
+        if vector.lanes in (0, lanes):
+            return vector
+        return self._builder.shuffle(vector, None, [min(lane, vector.lanes - 1) for lane in range(lanes)])
 
     @staticmethod
     def _irregular(access: Access) -> bool:
