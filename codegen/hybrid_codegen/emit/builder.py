@@ -116,12 +116,12 @@ class Builder:
         return self.here(f"getelementptr i8, {pointer}, i64 0", "ptr", pointer.lanes)
 
     def opaque(self, pointer: Value) -> Value:
-        """The same address, in a register, with nothing known of how it was made.
+        """The same address, with nothing known of how it was made.
 
         LLVM's strength reduction then weighs this one address, and not each that lies at a fixed distance from it.
         That took nearly half of its time.
         """
-        return self.pure(f'call ptr asm "", "=r,0"({pointer}) nounwind memory(none)', "ptr", 0, pointer)
+        return self.pure(f"freeze {pointer}", "ptr", 0, pointer)
 
     def effect(self, text: str) -> None:
         self._scopes[-1].lines.append(text)
