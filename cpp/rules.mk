@@ -22,3 +22,4 @@ run-cpp-tests = export PATH="$(abspath $(BIN)):$$PATH" && cmake -S cpp -B $(1) -
 test-cpp: setup
 	$(call run-cpp-tests,build/cpp-release,-DCMAKE_BUILD_TYPE=Release)
 	$(call run-cpp-tests,build/cpp-sanitized,-DHYBRID_SANITIZE="address$(COMMA)undefined")
+	$(call run-cpp-tests,build/cpp-races,-DHYBRID_SANITIZE=thread)

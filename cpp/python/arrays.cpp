@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "team.h"
+
 namespace hybrid::python {
 namespace {
 
-constexpr int64_t kParallelCopyBytes = 256 << 10;
+constexpr int64_t kCopyBytesPerThread = 128 << 10;
 constexpr int64_t kCopyTaskBytes = 16 << 10;
 constexpr uint64_t kHoldsObjects = 1;  // NumPy's NPY_ITEM_REFCOUNT
 
@@ -71,11 +73,12 @@ py::array copy(const py::array& source) {
   char* to = static_cast<char*>(result.mutable_data());
   if (!(source.flags() & py::array::c_style)) {
     result[py::ellipsis()] = source;
-  } else if (bytes < kParallelCopyBytes) {
+  } else if (bytes < 2 * kCopyBytesPerThread) {
     std::memcpy(to, from, bytes);
   } else {
     without_gil([&] {
-      threads().for_ranges((bytes + kCopyTaskBytes - 1) / kCopyTaskBytes, [&](int64_t begin, int64_t end) {
+      const int64_t tasks = (bytes + kCopyTaskBytes - 1) / kCopyTaskBytes, worth = bytes / kCopyBytesPerThread;
+      runtime::Team(threads(), worth).for_ranges(tasks, worth, nullptr, [&](int64_t begin, int64_t end, void*) {
         const int64_t start = begin * kCopyTaskBytes;
         std::memcpy(to + start, from + start, std::min(bytes, end * kCopyTaskBytes) - start);
       });

@@ -166,8 +166,11 @@ class Call {
     const Lease leased = arena.is_none() ? lease(arena_bytes_) : nullptr;
     table[0] = leased ? leased->data : address_of(arena, arena_bytes_, Role::kArena, 0);
     SignalWatch signals;
-    const runtime::Frame frame{table, linked_->kernels.data(), linked_->callbacks.data(), threads(), &signals};
-    without_gil([&] { work(frame); });
+    without_gil([&] {
+      // The team ends first, so that it holds no workers while this thread waits for the GIL.
+      runtime::Team team(threads(), linked_->plan.threads());
+      work(runtime::Frame{table, linked_->kernels.data(), linked_->callbacks.data(), team, &signals});
+    });
     return results;
   }
 

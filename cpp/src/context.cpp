@@ -38,10 +38,7 @@ Context::Context(std::shared_ptr<const LoadedModel> model, int threads) : model_
   set_threads(threads);
 }
 
-void Context::set_threads(int threads) {
-  pool_.resize(threads == 0 ? default_thread_count() : threads);
-  pool_.start();
-}
+void Context::set_threads(int threads) { reservation_.set_threads(threads == 0 ? default_thread_count() : threads); }
 
 void Context::select(const Signature& signature) {
   signature_ = &signature;
@@ -58,7 +55,8 @@ void Context::select(const Signature& signature) {
 }
 
 void Context::run() {
-  signature_->plan.run({table_.data(), kernels_.data(), nullptr, pool_});
+  Team team(reservation_.pool(), std::min<int64_t>(reservation_.threads(), signature_->plan.threads()));
+  signature_->plan.run({table_.data(), kernels_.data(), nullptr, team});
   key_.counter += signature_->draws;
 }
 

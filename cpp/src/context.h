@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "model_file.h"
+#include "shared_pool.h"
 
 namespace hybrid::runtime {
 
@@ -32,7 +33,7 @@ class Context {
   struct alignas(kAlignment) {
     uint64_t seed, counter;
   } key_{};
-  ThreadPool pool_{1};
+  Reservation reservation_;
 };
 
 }  // namespace hybrid::runtime

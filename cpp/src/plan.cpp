@@ -24,6 +24,13 @@ void* advance(void* pointer, uint64_t bytes) {
   return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(pointer) + bytes);
 }
 
+// 0 is the caller alone, 1 is any number of threads, and anything else is a limit.
+int64_t read_threads(Words& words) {
+  const int64_t word = words.take("a thread count");
+  if (word == 0) return 1;
+  return word == 1 ? kMaxThreads : word;
+}
+
 }  // namespace
 
 Plan::Plan(Words words, int64_t kernels, int64_t callbacks)
@@ -48,8 +55,10 @@ std::vector<Plan::Step> Plan::read_block(Words& words, int depth) {
 }
 
 Plan::KernelStep Plan::read_kernel(Words& words, bool has_scratch) {
-  KernelStep step{words.take("a kernel number", 0, kernels_ - 1), words.take("a task count"),
-                  words.take("a thread count") != 0, read_operands(words), {}};
+  KernelStep step{words.take("a kernel number", 0, kernels_ - 1), words.take("a task count"), read_threads(words),
+                  read_operands(words), {}};
+  step.threads = std::clamp<int64_t>(step.tasks, 1, step.threads);
+  most_threads_ = std::max(most_threads_, step.threads);
   if (has_scratch) {
     step.scratch = read_operand(words);
     words.take("a kernel's scratch size", 1, kMaxScratchBytes);
@@ -60,20 +69,22 @@ Plan::KernelStep Plan::read_kernel(Words& words, bool has_scratch) {
 Plan::HostStep Plan::read_host(Words& words) {
   const int64_t number = words.take("a routine number", 0, std::size(kRoutineArities) - 1);
   const Arity arity = kRoutineArities[number];
-  HostStep step{static_cast<Routine>(number), {}, {}};
+  HostStep step{{static_cast<Routine>(number), {}}, {}};
+  auto& [routine, parameters] = step.call;
   words.take("a routine's parameter count", arity.parameters, arity.parameters);
-  if (step.routine == Routine::kCallback) {
-    step.parameters[0] = words.take("a callback number", 0, callbacks_ - 1);
+  if (routine == Routine::kCallback) {
+    parameters[0] = words.take("a callback number", 0, callbacks_ - 1);
     step.operands = read_operands(words);
     return step;
   }
-  const bool boxes = step.routine == Routine::kSuppress;
-  step.parameters[0] = words.take("an element type", 0, static_cast<int64_t>(boxes ? Element::kFloat64 : Element::kInt64));
-  step.parameters[1] = words.take("a row count");
-  step.parameters[2] = words.take("a row length", 0, (boxes ? UINT32_MAX : INT64_MAX) / std::max<int64_t>(step.parameters[1], 1));
-  if (arity.parameters == 4) step.parameters[3] = words.take("a routine's option", INT64_MIN);
+  const bool boxes = routine == Routine::kSuppress;
+  parameters[0] = words.take("an element type", 0, static_cast<int64_t>(boxes ? Element::kFloat64 : Element::kInt64));
+  parameters[1] = words.take("a row count");
+  parameters[2] = words.take("a row length", 0, (boxes ? UINT32_MAX : INT64_MAX) / std::max<int64_t>(parameters[1], 1));
+  if (arity.parameters == 4) parameters[3] = words.take("a routine's option", INT64_MIN);
   step.operands = read_operands(words);
   if (step.operands.size() != arity.operands) throw std::invalid_argument("a routine has the wrong number of operands");
+  most_threads_ = std::max(most_threads_, step.call.threads());
   return step;
 }
 
@@ -135,21 +146,20 @@ void Plan::run(const Step& step, const Frame& frame) const {
 }
 
 void Plan::execute(const KernelStep& step, const Frame& frame) const {
-  const Kernel kernel = frame.kernels[step.kernel];
-  void* const* operands = resolve(step.operands, frame);
-  if (step.parallel) {
-    frame.pool.run(kernel, operands, step.tasks, address(step.scratch, frame));
-  } else if (step.tasks > 0) {
-    kernel(operands, 0, step.tasks, address(step.scratch, frame));
-  }
+  const Job job{frame.kernels[step.kernel], resolve(step.operands, frame), 0, step.tasks};
+  frame.team.run(job, step.threads, address(step.scratch, frame));
 }
 
 void Plan::execute(const HostStep& step, const Frame& frame) const {
   void* const* operands = resolve(step.operands, frame);
-  if (step.routine == Routine::kCallback) {
-    frame.callbacks[step.parameters[0]](operands, step.operands.size());
+  const RoutineCall& call = step.call;
+  if (call.routine == Routine::kCallback) {
+    // It may block, or run plans of its own.
+    frame.team.dismiss();
+    frame.callbacks[call.parameters[0]](operands, step.operands.size());
   } else {
-    run_routine(step.routine, step.parameters.data(), operands, frame.pool);
+    const auto rows = [&](int64_t begin, int64_t end, void* scratch) { call.run(operands, begin, end, scratch); };
+    frame.team.for_ranges(call.rows(), call.threads(), call.scratch_for_caller(operands), rows);
   }
 }
 

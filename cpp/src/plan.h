@@ -1,7 +1,6 @@
 // The executor that the JIT and compiled models share. hybrid_codegen.plan describes the format.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -11,7 +10,7 @@
 #include <vector>
 
 #include "routines.h"
-#include "thread_pool.h"
+#include "team.h"
 #include "words.h"
 
 namespace hybrid::runtime {
@@ -35,7 +34,7 @@ struct Frame {
   void** table;  // Plan::table_size() pointers: the slots, then room for one step's operands
   const Kernel* kernels;
   const Callback* callbacks;
-  ThreadPool& pool;
+  Team& team;
   Watch* watch = nullptr;
 };
 
@@ -47,6 +46,8 @@ class Plan {
   int64_t slots() const { return slots_; }
   size_t table_size() const { return slots_ + most_operands_; }
   size_t steps() const { return steps_.size(); }
+  // The most threads that any step is worth.
+  int64_t threads() const { return most_threads_; }
 
   // Throws std::invalid_argument if a step uses a slot that is neither the arena, a cursor, nor among `filled`.
   void require_slots(const std::vector<int64_t>& filled) const;
@@ -60,14 +61,12 @@ class Plan {
     int64_t slot, offset;
   };
   struct KernelStep {
-    int64_t kernel, tasks;
-    bool parallel;
+    int64_t kernel, tasks, threads;
     std::vector<Operand> operands;
     Operand scratch;
   };
   struct HostStep {
-    Routine routine;
-    std::array<int64_t, 4> parameters;
+    RoutineCall call;
     std::vector<Operand> operands;
   };
   struct CheckStep {
@@ -112,6 +111,7 @@ class Plan {
 
   int64_t kernels_, callbacks_, slots_;
   size_t most_operands_ = 0;
+  int64_t most_threads_ = 1;
   std::vector<bool> from_caller_;  // by slot
   std::vector<Step> steps_;
 };

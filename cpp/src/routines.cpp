@@ -5,6 +5,8 @@
 #include <numeric>
 #include <type_traits>
 
+#include "worker.h"
+
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #define HYBRID_WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
@@ -14,18 +16,13 @@
 namespace hybrid::runtime {
 namespace {
 
-constexpr int64_t kParallelSortElements = 1 << 10;
-constexpr int64_t kParallelSumElements = 1 << 14;
+// What is worth one thread: some microseconds of work.
+constexpr int64_t kSortElementsPerThread = 512;
+constexpr int64_t kSumElementsPerThread = 8192;
+constexpr int64_t kBoxesPerThread = 128;
+
 constexpr int64_t kRadixSortLength = 96;
 constexpr int64_t kBoxesPerCheck = 256;
-
-template <class Row>
-void for_rows(ThreadPool& pool, int64_t rows, bool parallel, Row row) {
-  const auto range = [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) row(index);
-  };
-  parallel ? pool.for_ranges(rows, range) : range(0, rows);
-}
 
 // An unsigned number that sorts as `value` should: both zeros tie, and NaN is last in either direction.
 template <class T>
@@ -144,36 +141,45 @@ void suppress(const T* boxes, const uint32_t* classes, const uint8_t* valid, uin
   }
 }
 
+bool suppress_fits_a_worker(int64_t count) { return count <= (kMaxScratchBytes / 8 - 64) / 6; }
+
 template <class T>
-void run_typed(Routine routine, const int64_t* parameters, void* const* operands, ThreadPool& pool) {
-  const int64_t rows = parameters[1], length = parameters[2];
+void run_row(const RoutineCall& call, void* const* operands, int64_t row, void* scratch) {
+  const int64_t length = call.length(), start = row * length;
   const T* data = static_cast<const T*>(operands[0]);
-  if (routine == Routine::kArgSort) {
-    for_rows(pool, rows, rows * length >= kParallelSortElements, [&](int64_t row) {
-      argsort(data + row * length, static_cast<int64_t*>(operands[1]) + row * length, length, parameters[3] != 0);
-    });
-  } else if (routine == Routine::kCumulativeSum) {
-    for_rows(pool, rows, rows * length >= kParallelSumElements, [&](int64_t row) {
-      cumulative_sum(data + row * length, static_cast<T*>(operands[1]) + row * length, length);
-    });
+  if (call.routine == Routine::kArgSort) {
+    argsort(data + start, static_cast<int64_t*>(operands[1]) + start, length, call.parameters[3] != 0);
+  } else if (call.routine == Routine::kCumulativeSum) {
+    cumulative_sum(data + start, static_cast<T*>(operands[1]) + start, length);
   } else if constexpr (std::is_floating_point_v<T>) {
     double threshold;
-    std::memcpy(&threshold, &parameters[3], sizeof threshold);
-    for (int64_t start = 0; start < rows * length; start += length) {
-      suppress(data + 4 * start, static_cast<const uint32_t*>(operands[1]) + start,
-               static_cast<const uint8_t*>(operands[2]) + start, static_cast<uint8_t*>(operands[3]) + start,
-               static_cast<uint64_t*>(operands[4]), length, static_cast<T>(threshold));
-    }
+    std::memcpy(&threshold, &call.parameters[3], sizeof threshold);
+    suppress(data + 4 * start, static_cast<const uint32_t*>(operands[1]) + start,
+             static_cast<const uint8_t*>(operands[2]) + start, static_cast<uint8_t*>(operands[3]) + start,
+             static_cast<uint64_t*>(scratch), length, static_cast<T>(threshold));
   }
 }
 
 }  // namespace
 
-void run_routine(Routine routine, const int64_t* parameters, void* const* operands, ThreadPool& pool) {
-  switch (static_cast<Element>(parameters[0])) {
-    case Element::kFloat32: return run_typed<float>(routine, parameters, operands, pool);
-    case Element::kFloat64: return run_typed<double>(routine, parameters, operands, pool);
-    case Element::kInt64: return run_typed<int64_t>(routine, parameters, operands, pool);
+int64_t RoutineCall::threads() const {
+  if (routine == Routine::kSuppress && !suppress_fits_a_worker(length())) return 1;
+  constexpr int64_t kPerThread[] = {kSortElementsPerThread, kSumElementsPerThread, kBoxesPerThread};
+  return std::max<int64_t>(std::min(rows(), rows() * length() / kPerThread[static_cast<int>(routine)]), 1);
+}
+
+void* RoutineCall::scratch_for_caller(void* const* operands) const {
+  return routine == Routine::kSuppress ? operands[4] : nullptr;
+}
+
+void RoutineCall::run(void* const* operands, int64_t begin, int64_t end, void* scratch) const {
+  if (length() == 0) return;
+  for (int64_t row = begin; row < end; ++row) {
+    switch (static_cast<Element>(parameters[0])) {
+      case Element::kFloat32: run_row<float>(*this, operands, row, scratch); break;
+      case Element::kFloat64: run_row<double>(*this, operands, row, scratch); break;
+      case Element::kInt64: run_row<int64_t>(*this, operands, row, scratch); break;
+    }
   }
 }
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <fstream>
 
-#include "thread_pool.h"
+#include "worker.h"
 
 namespace hybrid::runtime {
 namespace {

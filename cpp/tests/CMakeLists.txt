@@ -1,6 +1,6 @@
 enable_language(C)
 
-foreach(name runtime cpu_quota)
+foreach(name routines thread_pool cpu_quota)
   add_executable(${name}_test ${name}_test.cpp)
   target_include_directories(${name}_test PRIVATE ../src)
   target_link_libraries(${name}_test PRIVATE hybrid)

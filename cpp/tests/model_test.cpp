@@ -13,6 +13,7 @@
 #include "check.h"
 #include "failure.h"
 #include "model_file.h"
+#include "usable_cpus.h"
 
 namespace {
 
@@ -95,6 +96,20 @@ void threads_share_a_model_that_they_outlive() {
     }
   }
   for (std::thread& thread : threads) thread.join();
+}
+
+size_t running_threads() {
+  const std::filesystem::directory_iterator tasks("/proc/self/task");
+  return std::distance(begin(tasks), end(tasks));
+}
+
+void contexts_share_workers() {
+  const hybrid::Model model(sample_path, hybrid::runtime::usable_cpus() + 1);
+  const size_t before = running_threads();
+  std::vector<hybrid::Context> contexts;
+  for (int count = 0; count < 8; ++count) contexts.push_back(model.context(2));
+  for (hybrid::Context& context : contexts) context.select(1), run_and_check(context, 2);
+  CHECK(running_threads() <= before);
 }
 
 void mistakes_are_explained() {
@@ -197,6 +212,7 @@ int main(int argc, char** argv) {
   a_seed_repeats_the_random_numbers();
   running_allocates_nothing();
   threads_share_a_model_that_they_outlive();
+  contexts_share_workers();
   mistakes_are_explained();
   bad_files_are_refused();
   a_loaded_model_survives_its_file();

@@ -5,6 +5,8 @@ import os
 import struct
 import subprocess
 import sys
+import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,9 +40,13 @@ def increment(operands, begin, end):
         operands[0][task] += 1
 
 
-def link(slots, *steps, callbacks=()):
-    address = ctypes.cast(increment, ctypes.c_void_p).value
-    return runtime.Plan(Plan(slots, steps).encode(), [address], callbacks, None)
+def link(slots, *steps, callbacks=(), kernel=increment):
+    address = ctypes.cast(kernel, ctypes.c_void_p).value
+    return runtime.Plan(Plan(slots, steps).encode(), [address], callbacks, kernel)
+
+
+def kernel_of(function):
+    return type(increment)(lambda operands, begin, end: function())
 
 
 def routine_call(routine, parameters, inputs, output, scratch=0):
@@ -103,6 +109,56 @@ def test_a_parallel_step_does_each_task_once(four_threads, tasks):
     counts = np.zeros(tasks + 1, "int64")
     runtime.Call(link(2, KernelStep(0, tasks, 64, (Operand(1, 0),))), 0, [], [], [(1, counts)])([])
     assert counts.tolist() == [1] * tasks + [0]
+
+
+@pytest.mark.parametrize(("word", "threads"), [(0, 1), (1, 4), (2, 2), (3, 3), (2**40, 4)])
+def test_a_step_runs_on_the_threads_that_it_is_worth(four_threads, word, threads):
+    seen, meeting = set(), threading.Barrier(threads, timeout=60)
+
+    def attend():
+        if threading.get_ident() not in seen:
+            seen.add(threading.get_ident())
+            meeting.wait()
+        time.sleep(0.002)  # gives any further thread the time to come
+
+    kernel = kernel_of(attend)
+    words = Plan(1, (KernelStep(0, 64, 77, ()),)).encode()
+    words[words.index(77)] = word
+    runtime.Call(runtime.Plan(words, [ctypes.cast(kernel, ctypes.c_void_p).value], [], kernel), 0, [], [], [])([])
+    assert len(seen) == threads and not meeting.broken
+
+
+def test_two_callers_each_get_a_worker(four_threads):
+    meeting, arrivals = threading.Barrier(4, timeout=60), []
+    call = runtime.Call(
+        link(1, KernelStep(0, 2, 2, ()), kernel=kernel_of(lambda: arrivals.append(meeting.wait()))), 0, [], [], []
+    )
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(call, [[], []]))
+    assert sorted(arrivals) == [0, 1, 2, 3]
+
+
+def test_a_plan_inside_a_callback_gets_all_the_workers(four_threads):
+    meeting, arrivals = threading.Barrier(4, timeout=60), []
+    step, kernel = KernelStep(0, 4, 4, ()), kernel_of(lambda: arrivals.append(meeting.wait()))
+    inner = runtime.Call(link(1, step, kernel=kernel), 0, [], [], [])
+    outer = link(1, step, HostStep(Routine.CALLBACK, (0,), ()), step, callbacks=[lambda _: inner([])], kernel=kernel)
+    runtime.Call(outer, 0, [], [], [])([])
+    assert sorted(arrivals) == sorted([0, 1, 2, 3] * 3)
+
+
+@pytest.mark.parametrize("count", [10912, 10913])
+def test_suppress_shares_out_images_whose_scratch_fits_a_worker(four_threads, count):
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(0, 60, (6, count, 2))
+    inputs = [np.concatenate([corners, corners + 9], -1), np.zeros((6, count), "int32"), np.ones((6, count), bool)]
+
+    def suppress(inputs):
+        parameters = (1, len(inputs[0]), count, 0)
+        return routine_call(Routine.SUPPRESS, parameters, inputs, inputs[2], scratch=8 * (6 * count + 64))(inputs)[0]
+
+    one_by_one = [suppress([array[image : image + 1] for array in inputs]) for image in range(6)]
+    np.testing.assert_array_equal(suppress(inputs), np.concatenate(one_by_one))
 
 
 def test_nested_loops_move_their_cursors_either_way():

@@ -70,7 +70,8 @@ hybrid_status hybrid_model_find_signature(const hybrid_model* model, const hybri
                                           size_t* signature);
 
 /* Starts at signature 0, with inputs of zeros. `threads` includes the caller; 0 means HYBRID_NUM_THREADS, else
- * OMP_NUM_THREADS, else the CPUs that the process may use. */
+ * OMP_NUM_THREADS, else the CPUs that the process may use. Contexts share the process's workers, so one gets fewer
+ * threads while it and the others that are running want more than there are CPUs. */
 hybrid_status hybrid_context_create(const hybrid_model* model, int threads, hybrid_context** context);
 void hybrid_context_free(hybrid_context* context);
 hybrid_status hybrid_context_set_threads(hybrid_context* context, int threads);

@@ -109,7 +109,7 @@ class Tensor {
   std::shared_ptr<hybrid_context> owner_;
 };
 
-// The buffers and threads of one run at a time. Each thread that shares a model takes its own from Model::context.
+// The buffers of one run at a time. Each thread that shares a model takes its own from Model::context.
 class Context {
  public:
   Context(Context&&) = default;
@@ -141,6 +141,7 @@ class Context {
   }
 
   // The count includes the caller. 0 means HYBRID_NUM_THREADS, else OMP_NUM_THREADS, else the usable CPUs.
+  // It is a limit: contexts that run at once share the process's workers.
   void set_threads(int threads) { detail::check(hybrid_context_set_threads(context_.get(), threads)); }
 
   // Restarts the random numbers of a model that draws any.
