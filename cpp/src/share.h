@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -11,14 +12,24 @@ using Kernel = void (*)(void* const* operands, int64_t begin, int64_t end, void*
 
 constexpr size_t kPadding = 128;  // two cache lines, since CPUs prefetch them in pairs
 
+// Cuts [0, total) into nearly equal pieces. It divides in 64 bits only once, since that is slow on some CPUs.
+class Split {
+ public:
+  Split(int64_t total, uint32_t parts) : whole_(total / parts), spare_(total % parts), parts_(parts) {}
+
+  int64_t start_of(uint32_t part) const { return whole_ * part + (spare_ * part + parts_ - 1) / parts_; }
+
+ private:
+  int64_t whole_;
+  uint32_t spare_, parts_;
+};
+
 // A contiguous range of one step's tasks.
 struct Job {
   Kernel kernel;
   void* const* operands;
   int64_t begin, tasks;
 
-  // The `index`-th of `parts` nearly equal pieces.
-  Job part(int64_t index, int64_t parts) const;
   void run(void* scratch) const { kernel(operands, begin, begin + tasks, scratch); }
 };
 
@@ -32,27 +43,43 @@ class alignas(kPadding) Share {
   enum class End { kFront, kBack };  // where the owner takes tasks, and where thieves do
 
   // The last job must be finished. Thieves go on from here to `next`, so a step's shares form a ring.
-  void publish(const Job& job, Ticket ticket, Share& next);
+  void publish(const Job& job, Ticket ticket, Share& next) {
+    const int units = std::min(job.tasks, kUnits);
+    job_ = job;
+    next_.store(&next, std::memory_order_release);
+    unfinished_.store(units, std::memory_order_relaxed);
+    unclaimed_.store(Units(ticket, 0, units), std::memory_order_release);
+  }
 
   // Runs half of what is left of that step until nothing is, and returns whether it ran anything.
   bool drain(Ticket ticket, End end, void* scratch);
 
   bool has_work() const { return !unclaimed_.load().empty(); }
   bool finished() const { return unfinished_.load(std::memory_order_acquire) == 0; }
-  Ticket ticket() const { return unclaimed_.load(std::memory_order_acquire).ticket; }
+  Ticket ticket() const { return unclaimed_.load(std::memory_order_acquire).ticket(); }
   Share& next() const { return *next_.load(std::memory_order_acquire); }
 
  private:
-  struct alignas(8) Units {
-    Ticket ticket;
-    uint16_t front, back;
+  // Each claim halves what is left, so a share is claimed at most five times, by all threads together.
+  static constexpr int64_t kUnits = 16;
 
-    bool empty() const { return front == back; }
+  // A range of a step's units. As a struct of three fields it would go through memory, and stall every claim.
+  class Units {
+   public:
+    Units(Ticket ticket, int front, int back) : bits_(uint64_t{ticket} << 32 | front << 8 | back) {}
+
+    Ticket ticket() const { return bits_ >> 32; }
+    int front() const { return bits_ >> 8 & 255; }
+    int back() const { return bits_ & 255; }
+    bool empty() const { return front() == back(); }
+
+   private:
+    uint64_t bits_;
   };
 
-  int64_t start_of(int64_t unit) const;
+  int64_t start_of(int unit) const;
 
-  std::atomic<Units> unclaimed_{Units{0, 0, 0}};
+  std::atomic<Units> unclaimed_{Units(0, 0, 0)};
   std::atomic<int> unfinished_{0};  // in units
   std::atomic<Share*> next_{this};
   Job job_{};  // only read after a claim, which keeps the step from ending

@@ -77,8 +77,13 @@ void Team::share_out(const Job& job, int threads, void* scratch) {
     return index == 0 ? worker(0).share_for_caller() : worker(index - 1).share();
   };
   const Share::Ticket ticket = worker(0).new_ticket();
+  const Split split(job.tasks, shares);
+  int64_t end = job.tasks;
   for (int index = shares - 1; index >= 0; --index) {
-    share(index).publish(job.part(index, shares), ticket, share((index + kRingStride) % shares));
+    const int64_t begin = split.start_of(index);
+    Share& next = share((index + kRingStride) % shares);
+    share(index).publish({job.kernel, job.operands, job.begin + begin, end - begin}, ticket, next);
+    end = begin;
   }
   wake_sleepers(shares - 1);
 
