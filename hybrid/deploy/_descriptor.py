@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from hybrid_runtime import MODEL_FORMAT
 
-from hybrid._inference import Inference
+from hybrid._jit.inference import Inference
 from hybrid_codegen.plan import Frozen, encode_text
 from hybrid_ir import Array, Tensor
 
@@ -37,7 +37,7 @@ class Contents:
                 inference.draws,
                 *_listed((slot, self._block(array)) for slot, array in frozen.data),
                 *_counted([self._kernel(symbol, code) for symbol, code in frozen.kernels]),
-                *_counted(frozen.plan.encode()),
+                *_counted(frozen.words),
             ]
         )
 
