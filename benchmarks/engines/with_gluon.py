@@ -8,13 +8,13 @@ import cases
 import numpy as np
 
 
-def _build(mx: Any, layers: list[cases.Layer]) -> Any:
+def build(mx: Any, layers: list[cases.Layer]) -> Any:
     nn = mx.gluon.nn
 
     class Sum(nn.HybridBlock):
         def __init__(self, first: list[cases.Layer], second: list[cases.Layer]) -> None:
             super().__init__()
-            self.first, self.second = _build(mx, first), _build(mx, second)
+            self.first, self.second = build(mx, first), build(mx, second)
 
         def hybrid_forward(self, F: Any, x: Any) -> Any:
             return self.first(x) + (self.second(x) if len(self.second) else x)
@@ -51,7 +51,7 @@ def load(engine: str, case: cases.Case, threads: int) -> Callable[[], np.ndarray
     package, _, mode = engine.partition("-")
     mx: Any = importlib.import_module(package)
     data, labels = map(mx.nd.array, cases.inputs(case))
-    net, loss = _build(mx, case.layers), mx.gluon.loss.SoftmaxCrossEntropyLoss()
+    net, loss = build(mx, case.layers), mx.gluon.loss.SoftmaxCrossEntropyLoss()
     net.initialize()
     net(data)
     for number, (name, parameter) in enumerate(net.collect_params().items()):

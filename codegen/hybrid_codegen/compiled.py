@@ -57,11 +57,11 @@ class Compiled:
         """The graph (`ir`), what fused with what (`fusion`), or the kernels as `llvm` or `asm`."""
         return report.explain(Module(self.graph, self._target, self.weights), view)
 
-    def profile(self, inputs: Sequence[Array], repeats: int = 20) -> list[report.KernelProfile]:
-        """The median time of each step. `inputs` include the weights."""
+    def profile(self, inputs: Sequence[Array], repeats: int = 20, alone: bool = False) -> list[report.KernelProfile]:
+        """The median time of each step, on one thread if `alone`. `inputs` include the weights."""
         edge = len(inputs) - self.weights
-        seconds = self.bind(inputs[edge:]).profile(inputs[:edge], repeats)
-        return report.profile(Module(self.graph, self._target, self.weights).forward, seconds)
+        times = self.bind(inputs[edge:]).profile(inputs[:edge], repeats, alone)
+        return report.profile(Module(self.graph, self._target, self.weights).forward, times)
 
 
 class CompiledJoint:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from hybrid_runtime import SharedWork, StepTime
+
 from hybrid_codegen.assemble import Assembly, FusedRepeat, Unit
 from hybrid_codegen.emit.loops import emit_kernel
 from hybrid_codegen.kernel.nest import Kernel, Loop, Nest
@@ -18,6 +20,7 @@ class KernelProfile(NamedTuple):
     layers: tuple[str, ...]
     seconds: float
     flops: int  # as executed: Winograd's savings do not count
+    shared: Sequence[SharedWork]  # listed only when it ran on one thread
 
 
 def _summary(unit: Unit) -> tuple[str, tuple[str, ...], int]:
@@ -31,9 +34,11 @@ def _summary(unit: Unit) -> tuple[str, tuple[str, ...], int]:
     return unit.routine.name.lower().replace("_", " "), unit.labels, 0
 
 
-def profile(assembly: Assembly, seconds: Sequence[float]) -> list[KernelProfile]:
-    summaries = zip(map(_summary, assembly.units), seconds, strict=True)
-    return [KernelProfile(name, tuple(filter(None, layers)), time, flops) for (name, layers, flops), time in summaries]
+def profile(assembly: Assembly, times: Sequence[StepTime]) -> list[KernelProfile]:
+    return [
+        KernelProfile(name, tuple(filter(None, layers)), time.seconds, flops, time.shared)
+        for (name, layers, flops), time in zip(map(_summary, assembly.units), times, strict=True)
+    ]
 
 
 def describe_loops(nest: Nest) -> str:

@@ -3,12 +3,12 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
-#include <chrono>
 #include <tuple>
 
 #include "arrays.h"
 #include "plan.h"
 #include "signals.h"
+#include "timing.h"
 
 namespace hybrid::python {
 namespace {
@@ -115,34 +115,23 @@ class Call {
   }
 
   py::list operator()(py::handle inputs, py::handle arena, py::handle into) const {
-    return with_frame(inputs, arena, into, [&](const runtime::Frame& frame) { linked_->run(frame); });
+    return with_frame(inputs, arena, into, linked_->plan.threads(),
+                      [&](const runtime::Frame& frame) { linked_->run(frame); });
   }
 
-  std::vector<double> profile(py::handle inputs, int repeats) const {
+  std::vector<StepTime> profile(py::handle inputs, int repeats, bool alone) const {
     if (repeats < 1) throw py::value_error("repeats must be at least 1, not " + std::to_string(repeats));
     const runtime::Plan& plan = linked_->plan;
-    std::vector<std::vector<double>> samples(plan.steps(), std::vector<double>(repeats));
-    with_frame(inputs, py::none(), py::none(), [&](const runtime::Frame& frame) {
-      for (int repeat = 0; repeat < repeats; ++repeat) {
-        for (size_t step = 0; step < plan.steps(); ++step) {
-          const auto start = std::chrono::steady_clock::now();
-          plan.run_step(step, frame);
-          samples[step][repeat] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-        }
-      }
-    });
-    std::vector<double> medians;
-    for (std::vector<double>& seconds : samples) {
-      std::sort(seconds.begin(), seconds.end());
-      medians.push_back((seconds[(repeats - 1) / 2] + seconds[repeats / 2]) / 2);
-    }
-    return medians;
+    std::vector<StepTime> times;
+    with_frame(inputs, py::none(), py::none(), alone ? 1 : plan.threads(),
+               [&](const runtime::Frame& frame) { times = time_steps(plan, frame, repeats, alone); });
+    return times;
   }
 
  private:
   // Fills the slots, runs `work` without the GIL, and returns the outputs.
   template <class Work>
-  py::list with_frame(py::handle inputs, py::handle arena, py::handle into, Work work) const {
+  py::list with_frame(py::handle inputs, py::handle arena, py::handle into, int64_t most_threads, Work work) const {
     const Lease table_block = lease(linked_->plan.table_size() * sizeof(void*));
     void** table = static_cast<void**>(table_block->data);
     std::copy(slots_.begin(), slots_.end(), table);
@@ -168,7 +157,7 @@ class Call {
     SignalWatch signals;
     without_gil([&] {
       // The team ends first, so that it holds no workers while this thread waits for the GIL.
-      runtime::Team team(threads(), linked_->plan.threads());
+      runtime::Team team(threads(), most_threads);
       work(runtime::Frame{table, linked_->kernels.data(), linked_->callbacks.data(), team, &signals});
     });
     return results;
@@ -195,7 +184,16 @@ void bind_calls(py::module_& module) {
                     const std::vector<std::pair<int64_t, py::object>>&>(),
            "plan"_a.none(false), "arena_bytes"_a, "inputs"_a, "outputs"_a, "bound"_a)
       .def("__call__", &Call::operator(), "inputs"_a, "arena"_a = py::none(), "into"_a = py::none())
-      .def("profile", &Call::profile, "inputs"_a, "repeats"_a);
+      .def("profile", &Call::profile, "inputs"_a, "repeats"_a, "alone"_a = false);
+  py::class_<SharedWork>(module, "SharedWork")
+      .def_readonly("tasks", &SharedWork::tasks)
+      .def_readonly("threads", &SharedWork::threads)
+      .def_readonly("count", &SharedWork::count)
+      .def_readonly("seconds", &SharedWork::seconds);
+  py::class_<StepTime>(module, "StepTime")
+      .def_readonly("seconds", &StepTime::seconds)
+      .def_readonly("shared", &StepTime::shared);
+  module.def("barrier_seconds", &barrier_seconds);
 }
 
 }  // namespace hybrid::python

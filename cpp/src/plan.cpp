@@ -147,7 +147,9 @@ void Plan::run(const Step& step, const Frame& frame) const {
 
 void Plan::execute(const KernelStep& step, const Frame& frame) const {
   const Job job{frame.kernels[step.kernel], resolve(step.operands, frame), 0, step.tasks};
+  if (frame.recorder) frame.recorder->begin();
   frame.team.run(job, step.threads, address(step.scratch, frame));
+  if (frame.recorder) frame.recorder->end(step.tasks, step.threads);
 }
 
 void Plan::execute(const HostStep& step, const Frame& frame) const {
@@ -159,7 +161,9 @@ void Plan::execute(const HostStep& step, const Frame& frame) const {
     frame.callbacks[call.parameters[0]](operands, step.operands.size());
   } else {
     const auto rows = [&](int64_t begin, int64_t end, void* scratch) { call.run(operands, begin, end, scratch); };
+    if (frame.recorder) frame.recorder->begin();
     frame.team.for_ranges(call.rows(), call.threads(), call.scratch_for_caller(operands), rows);
+    if (frame.recorder) frame.recorder->end(call.rows(), call.threads());
   }
 }
 

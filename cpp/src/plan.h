@@ -29,6 +29,16 @@ class Watch {
   ~Watch() = default;
 };
 
+// Is told when a kernel or a routine begins and ends, and how it may be shared out.
+class Recorder {
+ public:
+  virtual void begin() = 0;
+  virtual void end(int64_t tasks, int64_t threads) = 0;
+
+ protected:
+  ~Recorder() = default;
+};
+
 // What one run works with.
 struct Frame {
   void** table;  // Plan::table_size() pointers: the slots, then room for one step's operands
@@ -36,6 +46,7 @@ struct Frame {
   const Callback* callbacks;
   Team& team;
   Watch* watch = nullptr;
+  Recorder* recorder = nullptr;
 };
 
 class Plan {

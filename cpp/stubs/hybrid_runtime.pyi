@@ -42,8 +42,23 @@ class Call:
     ) -> list[NDArray[Any]]:
         """Run without the GIL. The arena and the outputs come from the memory pool unless they are given."""
 
-    def profile(self, inputs: Sequence[NDArray[Any] | None], repeats: int) -> list[float]:
-        """The median seconds of each top-level step over `repeats` runs."""
+    def profile(self, inputs: Sequence[NDArray[Any] | None], repeats: int, alone: bool = False) -> list[StepTime]:
+        """Time each top-level step over `repeats` runs. `alone` uses one thread, and lists what could be shared."""
+
+class SharedWork:
+    """The kernels and routines of one step that have the same tasks and worth, in one run of the plan."""
+
+    tasks: int
+    threads: int
+    count: float
+    seconds: float
+
+class StepTime:
+    seconds: float  # the median
+    shared: list[SharedWork]
+
+def barrier_seconds() -> float:
+    """Measure what it costs to start and end a step on two threads."""
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     """An uninitialised array from the memory pool, aligned to 64 bytes."""

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import hybrid_runtime
 import numpy as np
 
+from hybrid._inspect.estimate import Estimate, estimate_kernel
 from hybrid._inspect.tables import table
 from hybrid._jit.inference import Inference, trace_block
 from hybrid_ir import Array
@@ -30,6 +32,7 @@ class Profile:
     """The kernels of one forward pass, in order. It prints as a table."""
 
     kernels: tuple[KernelTime, ...]
+    estimate: Estimate | None = None  # if `threads` was given
 
     @property
     def seconds(self) -> float:
@@ -47,7 +50,8 @@ class Profile:
             )
             for kernel in (*self.kernels, total)
         )
-        return table(("kernel", "ms", "share", "GFLOP/s", "layers"), rows, "<>>><")
+        measured = table(("kernel", "ms", "share", "GFLOP/s", "layers"), rows, "<>>><")
+        return f"{measured}\n\n{self.estimate}" if self.estimate else measured
 
 
 def explain(net: Callable[..., Any], *inputs: Any, view: View = "fusion") -> str:
@@ -55,9 +59,12 @@ def explain(net: Callable[..., Any], *inputs: Any, view: View = "fusion") -> str
     return explain_inference(trace_block(net, inputs)[0], view)
 
 
-def profile(net: Callable[..., Any], *inputs: Any, repeats: int = 20) -> Profile:
-    """Compile `net(*inputs)` for inference, run it `repeats` times, and time each kernel."""
-    return profile_inference(*trace_block(net, inputs), repeats)
+def profile(net: Callable[..., Any], *inputs: Any, repeats: int = 20, threads: int | None = None) -> Profile:
+    """Compile `net(*inputs)` for inference, run it `repeats` times, and time each kernel.
+
+    With `threads`, also run it on one thread, and from that estimate its time on that many.
+    """
+    return profile_inference(*trace_block(net, inputs), repeats, threads)
 
 
 def explain_inference(inference: Inference, view: str, target: str | None = None) -> str:
@@ -68,14 +75,23 @@ def explain_inference(inference: Inference, view: str, target: str | None = None
     return report.explain(Module(inference.graph, chosen, len(inference.weights)), view)
 
 
-def profile_inference(inference: Inference, inputs: Sequence[Array], repeats: int) -> Profile:
+def profile_inference(
+    inference: Inference, inputs: Sequence[Array], repeats: int, threads: int | None = None
+) -> Profile:
     from hybrid_codegen import Compiled
 
     if repeats < 1:
         raise ValueError(f"repeats must be at least 1, not {repeats}")
+    if threads is not None and not (isinstance(threads, int | np.integer) and threads >= 1):
+        raise ValueError(f"threads must be a whole number of at least 1, not {threads!r}")
     # Profiling neither draws from the process's random stream nor changes the arrays that the graph updates.
     key = [np.zeros(2, np.int64)] if inference.draws else []
     arrays = [*key, *inputs, *inference.weights]
     arrays = [array.copy() if at in inference.graph.updates else array for at, array in enumerate(arrays)]
-    kernels = Compiled(inference.graph, len(inference.weights)).profile(arrays, repeats)
-    return Profile(tuple(KernelTime(*kernel) for kernel in kernels))
+    compiled = Compiled(inference.graph, len(inference.weights))
+    kernels = tuple(KernelTime(x.name, x.layers, x.seconds, x.flops) for x in compiled.profile(arrays, repeats))
+    if threads is None:
+        return Profile(kernels)
+    alone, barrier = compiled.profile(arrays, repeats, alone=True), hybrid_runtime.barrier_seconds()
+    estimates = tuple(estimate_kernel(x.name, x.layers, x.seconds, x.shared, threads, barrier) for x in alone)
+    return Profile(kernels, Estimate(threads, barrier, estimates))

@@ -207,6 +207,18 @@ def test_outputs_go_into_given_arrays_and_steps_are_timed():
     assert len(summing_call(data).profile([data], 3)) == 1
 
 
+def test_a_profile_on_one_thread_lists_the_work_inside_a_loop(four_threads):
+    seen = set()
+    wide, narrow = KernelStep(0, 40, 8, ()), KernelStep(0, 3, 64, ())
+    steps = wide, LoopStep(5, (), (wide, narrow, wide)), CheckStep(0, 1, 0, Operand(0, 0), "")
+    call = runtime.Call(link(1, *steps, kernel=kernel_of(lambda: seen.add(threading.get_ident()))), 0, [], [], [])
+    times = call.profile([], 3, alone=True)
+    listed = [[(work.tasks, work.threads, work.count) for work in step.shared] for step in times]
+    assert listed == [[(40, 8, 1)], [(40, 8, 10), (3, 3, 5)], []]
+    assert 0 < sum(work.seconds for work in times[1].shared) <= times[1].seconds
+    assert seen == {threading.get_ident()}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -138,5 +138,18 @@ def test_profile_and_explain_take_a_block(net):
         mx.profile(net, data, repeats=0)
 
 
+def test_profile_estimates_other_thread_counts():
+    options = ["profile", GRAPH, "--input", "data:64,1,32,32", "--repeats", "2"]
+    report = json.loads(succeeds(*options, "--threads", "16", "--json"))
+    estimate = report["estimate"]
+    assert [kernel["layers"] for kernel in estimate["kernels"]] == [kernel["layers"] for kernel in report["kernels"]]
+    assert max(kernel["threads"] for kernel in estimate["kernels"]) == estimate["threads"] == 16
+    assert estimate["speedup"] == pytest.approx(estimate["one_thread_seconds"] / estimate["seconds"])
+    assert estimate["speedup"] <= 16 and "memory bandwidth" in estimate["ignores"]
+    *_, result, caveat = succeeds(*options, "--threads", "1").splitlines()
+    assert result.startswith("estimated speed-up on 1 thread: 1.00x") and "shared caches" in caveat
+    assert "threads must be a whole number of at least 1, not 0" in refusal(*options, "--threads", "0")
+
+
 def test_only_compile_takes_several_shapes():
     assert "only `compile`" in refusal("profile", GRAPH, *INPUT, "--input", "data:2,1,32,32")

@@ -75,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
 
     parser = graph_command("profile", "time each kernel of a graph")
     parser.add_argument("--repeats", type=int, default=20, help="runs to take the median of (default: 20)")
+    parser.add_argument("--threads", type=int, metavar="N", help="also estimate the speed-up on N threads")
     _add_json(parser)
 
     text = "run compiled code beside the interpreter; the status is 1 if they differ"

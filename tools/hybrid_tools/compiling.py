@@ -4,10 +4,12 @@ import re
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hybrid._base.errors import printable
+from hybrid._inspect.estimate import IGNORED
 from hybrid._inspect.introspect import explain_inference, profile_inference
 from hybrid._jit.inference import Inference
 from hybrid.base import MXNetError
@@ -34,9 +36,15 @@ def explain_graph(arguments: Namespace) -> None:
 
 def profile_graph(arguments: Namespace) -> None:
     inference = _example(arguments)
-    profile = profile_inference(inference, [_made_up(tensor.type) for tensor in inference.inputs], arguments.repeats)
+    inputs = [_made_up(tensor.type) for tensor in inference.inputs]
+    profile = profile_inference(inference, inputs, arguments.repeats, arguments.threads)
     kernels = [{**kernel._asdict(), "gflops": kernel.gflops} for kernel in profile.kernels]
-    Report({"kernels": kernels, "seconds": profile.seconds}, str(profile)).show(arguments.json)
+    data: dict[str, Any] = {"kernels": kernels, "seconds": profile.seconds}
+    if estimate := profile.estimate:
+        totals = ("threads", "speedup", "seconds", "one_thread_seconds", "barrier_seconds")
+        data["estimate"] = {name: getattr(estimate, name) for name in totals}
+        data["estimate"] |= {"ignores": IGNORED, "kernels": [kernel._asdict() for kernel in estimate.kernels]}
+    Report(data, str(profile)).show(arguments.json)
 
 
 def _example(arguments: Namespace) -> Inference:
