@@ -2,7 +2,7 @@
 
 namespace hybrid::runtime {
 
-bool Share::drain(Ticket ticket, End end, void* scratch) {
+int Share::drain(Ticket ticket, End end, void* scratch) {
   const bool front = end == End::kFront;
   int done = 0;
   for (Units left = unclaimed_.load(std::memory_order_relaxed); left.ticket() == ticket && !left.empty();) {
@@ -15,8 +15,7 @@ bool Share::drain(Ticket ticket, End end, void* scratch) {
     done += half;
     left = rest;
   }
-  if (done) unfinished_.fetch_sub(done, std::memory_order_release);
-  return done > 0;
+  return done;
 }
 
 int64_t Share::start_of(int unit) const {

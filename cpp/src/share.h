@@ -47,15 +47,18 @@ class alignas(kPadding) Share {
     const int units = std::min(job.tasks, kUnits);
     job_ = job;
     next_.store(&next, std::memory_order_release);
-    unfinished_.store(units, std::memory_order_relaxed);
+    unreported_.store(units, std::memory_order_relaxed);
     unclaimed_.store(Units(ticket, 0, units), std::memory_order_release);
   }
 
-  // Runs half of what is left of that step until nothing is, and returns whether it ran anything.
-  bool drain(Ticket ticket, End end, void* scratch);
+  // Runs half of what is left of that step until nothing is, and returns how many units that made.
+  int drain(Ticket ticket, End end, void* scratch);
+
+  // Workers report the units that they ran. The caller remembers its own, which spares it a write to a shared line.
+  void report(int units) { unreported_.fetch_sub(units, std::memory_order_release); }
+  bool finished(int units_of_caller) const { return unreported_.load(std::memory_order_acquire) == units_of_caller; }
 
   bool has_work() const { return !unclaimed_.load().empty(); }
-  bool finished() const { return unfinished_.load(std::memory_order_acquire) == 0; }
   Ticket ticket() const { return unclaimed_.load(std::memory_order_acquire).ticket(); }
   Share& next() const { return *next_.load(std::memory_order_acquire); }
 
@@ -80,7 +83,7 @@ class alignas(kPadding) Share {
   int64_t start_of(int unit) const;
 
   std::atomic<Units> unclaimed_{Units(0, 0, 0)};
-  std::atomic<int> unfinished_{0};  // in units
+  std::atomic<int> unreported_{0};  // in units
   std::atomic<Share*> next_{this};
   Job job_{};  // only read after a claim, which keeps the step from ending
 };

@@ -87,10 +87,12 @@ void Team::share_out(const Job& job, int threads, void* scratch) {
   }
   wake_sleepers(shares - 1);
 
-  share(0).drain(ticket, Share::End::kFront, scratch);
-  for (int index = 1; index < shares; ++index) share(index).drain(ticket, Share::End::kBack, scratch);
+  std::array<uint8_t, kMaxThreads> units_done;
   for (int index = 0; index < shares; ++index) {
-    while (!spin_until([&] { return share(index).finished(); })) {
+    units_done[index] = share(index).drain(ticket, index == 0 ? Share::End::kFront : Share::End::kBack, scratch);
+  }
+  for (int index = 0; index < shares; ++index) {
+    while (!spin_until([&] { return share(index).finished(units_done[index]); })) {
     }
   }
 }

@@ -49,7 +49,7 @@ void Worker::serve() {
   while (!stopping_.load(std::memory_order_relaxed)) {
     wait_for_work();
     const Share::Ticket ticket = share_.ticket();
-    share_.drain(ticket, Share::End::kFront, scratch);
+    if (const int units = share_.drain(ticket, Share::End::kFront, scratch)) share_.report(units);
     steal(ticket, scratch);
   }
 }
@@ -58,7 +58,11 @@ void Worker::steal(Share::Ticket ticket, void* scratch) {
   Share* victim = &share_.next();
   for (int vain = 0; vain < kMaxVainVisits && victim != &share_; victim = &victim->next()) {
     visits_.store(visits() + 1, std::memory_order_relaxed);
-    if (!victim->drain(ticket, Share::End::kBack, scratch)) ++vain;
+    if (const int units = victim->drain(ticket, Share::End::kBack, scratch)) {
+      victim->report(units);
+    } else {
+      ++vain;
+    }
   }
 }
 
