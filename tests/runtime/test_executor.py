@@ -323,3 +323,24 @@ for _ in range(10):
 """
     result = run_python(code, HYBRID_NUM_THREADS="3")
     assert result.returncode == 0, result.stderr
+
+
+def test_a_signal_handler_may_fork_in_the_middle_of_a_plan():
+    code = """
+import os, signal, numpy as np
+from hybrid_codegen.plan import Bound, HostStep, LoopStep, Operand, Plan, Routine
+data, bound, children = np.ones((64, 512)), np.array([2**62]), []
+def fork(*_):
+    children.append(os.fork())
+    bound[0] = 0
+summing = HostStep(Routine.CUMULATIVE_SUM, (1, *data.shape), (Operand(1, 0), Operand(2, 0)))
+start = HostStep(Routine.CALLBACK, (0,), ())
+words = Plan(4, (start, LoopStep(2**62, (), (summing,), Bound(Operand(3, 0), False)), summing)).encode()
+signal.signal(signal.SIGALRM, fork)
+plan = runtime.Plan(words, [], [lambda _: signal.setitimer(signal.ITIMER_REAL, 0.1)], None)
+[totals] = runtime.Call(plan, 0, [], [(2, data.shape, "float64")], [(1, data), (3, bound)])([])
+assert (totals == data.cumsum(1)).all() and len(os.listdir("/proc/self/task")) >= 3
+assert children == [0] or os.wait()[1] == 0
+"""
+    result = run_python(code, HYBRID_NUM_THREADS="3", OPENBLAS_NUM_THREADS="1")
+    assert result.returncode == 0, result.stderr

@@ -25,7 +25,7 @@ def deny_write_execute():
 def refuse(call, third_argument=None):
     PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, FILTER = 22, 38, 2
     LOAD, IF_EQUAL, RETURN, FAIL, ALLOW = 0x20, 0x15, 6, 0x50000, 0x7FFF0000
-    number = dict(mmap=9, sendfile=40, memfd_create=319)[call]
+    number = dict(mmap=9, sendfile=40, clone=56, memfd_create=319, clone3=435)[call]
     condition = [] if third_argument is None else [(LOAD, 0, 0, 32), (IF_EQUAL, 0, 1, third_argument)]
     steps = [(LOAD, 0, 0, 0), (IF_EQUAL, 0, 1 + len(condition), number), *condition]
     steps += [(RETURN, 0, 0, FAIL | errno.EPERM), (RETURN, 0, 0, ALLOW)]
@@ -77,6 +77,18 @@ def test_a_compiled_model_runs_there():
 def test_a_refused_call_is_named_and_not_blamed_on_the_file(refused, named):
     error = run(f"mx.deploy.load\nrefuse({refused})\nrun_sample()").stderr.splitlines()[-1]
     assert "MXNetError" in error and named in error and "cannot read" not in error
+
+
+def test_the_caller_does_all_the_work_where_threads_are_refused():
+    finished = run("""
+import hybrid_runtime
+refuse("clone")
+refuse("clone3")
+hybrid_runtime.set_num_threads(8)
+data = np.arange(1 << 20)
+print(all((hybrid_runtime.copy(data) == data).all() for _ in range(3)))
+""")
+    assert finished.stdout == "True\n", finished.stderr
 
 
 def test_a_library_loaded_through_a_closed_descriptor_does_not_stand_in():
