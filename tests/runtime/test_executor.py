@@ -5,6 +5,8 @@ import os
 import struct
 import subprocess
 import sys
+import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,9 +40,13 @@ def increment(operands, begin, end):
         operands[0][task] += 1
 
 
-def link(slots, *steps, callbacks=()):
-    address = ctypes.cast(increment, ctypes.c_void_p).value
-    return runtime.Plan(Plan(slots, steps).encode(), [address], callbacks, None)
+def link(slots, *steps, callbacks=(), kernel=increment):
+    address = ctypes.cast(kernel, ctypes.c_void_p).value
+    return runtime.Plan(Plan(slots, steps).encode(), [address], callbacks, kernel)
+
+
+def kernel_of(function):
+    return type(increment)(lambda operands, begin, end: function())
 
 
 def routine_call(routine, parameters, inputs, output, scratch=0):
@@ -105,6 +111,56 @@ def test_a_parallel_step_does_each_task_once(four_threads, tasks):
     assert counts.tolist() == [1] * tasks + [0]
 
 
+@pytest.mark.parametrize(("word", "threads"), [(0, 1), (1, 4), (2, 2), (3, 3), (2**40, 4)])
+def test_a_step_runs_on_the_threads_that_it_is_worth(four_threads, word, threads):
+    seen, meeting = set(), threading.Barrier(threads, timeout=60)
+
+    def attend():
+        if threading.get_ident() not in seen:
+            seen.add(threading.get_ident())
+            meeting.wait()
+        time.sleep(0.002)  # gives any further thread the time to come
+
+    kernel = kernel_of(attend)
+    words = Plan(1, (KernelStep(0, 64, 77, ()),)).encode()
+    words[words.index(77)] = word
+    runtime.Call(runtime.Plan(words, [ctypes.cast(kernel, ctypes.c_void_p).value], [], kernel), 0, [], [], [])([])
+    assert len(seen) == threads and not meeting.broken
+
+
+def test_two_callers_each_get_a_worker(four_threads):
+    meeting, arrivals = threading.Barrier(4, timeout=60), []
+    call = runtime.Call(
+        link(1, KernelStep(0, 2, 2, ()), kernel=kernel_of(lambda: arrivals.append(meeting.wait()))), 0, [], [], []
+    )
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(call, [[], []]))
+    assert sorted(arrivals) == [0, 1, 2, 3]
+
+
+def test_a_plan_inside_a_callback_gets_all_the_workers(four_threads):
+    meeting, arrivals = threading.Barrier(4, timeout=60), []
+    step, kernel = KernelStep(0, 4, 4, ()), kernel_of(lambda: arrivals.append(meeting.wait()))
+    inner = runtime.Call(link(1, step, kernel=kernel), 0, [], [], [])
+    outer = link(1, step, HostStep(Routine.CALLBACK, (0,), ()), step, callbacks=[lambda _: inner([])], kernel=kernel)
+    runtime.Call(outer, 0, [], [], [])([])
+    assert sorted(arrivals) == sorted([0, 1, 2, 3] * 3)
+
+
+@pytest.mark.parametrize("count", [10912, 10913])
+def test_suppress_shares_out_images_whose_scratch_fits_a_worker(four_threads, count):
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(0, 60, (6, count, 2))
+    inputs = [np.concatenate([corners, corners + 9], -1), np.zeros((6, count), "int32"), np.ones((6, count), bool)]
+
+    def suppress(inputs):
+        parameters = (1, len(inputs[0]), count, 0)
+        return routine_call(Routine.SUPPRESS, parameters, inputs, inputs[2], scratch=8 * (6 * count + 64))(inputs)[0]
+
+    one_by_one = [suppress([array[image : image + 1] for array in inputs]) for image in range(6)]
+    np.testing.assert_array_equal(suppress(inputs), np.concatenate(one_by_one))
+
+
 def test_nested_loops_move_their_cursors_either_way():
     counts = np.zeros((3, 4), "int64")
     inner = LoopStep(2, (Cursor(3, Operand(2, 8), 16),), (KernelStep(0, 1, 1, (Operand(3, 0),)),))
@@ -149,6 +205,18 @@ def test_outputs_go_into_given_arrays_and_steps_are_timed():
     assert summing_call(data)([data], into=[target])[0] is target
     assert target.tolist() == [[1, 2], [1, 2]]
     assert len(summing_call(data).profile([data], 3)) == 1
+
+
+def test_a_profile_on_one_thread_lists_the_work_inside_a_loop(four_threads):
+    seen = set()
+    wide, narrow = KernelStep(0, 40, 8, ()), KernelStep(0, 3, 64, ())
+    steps = wide, LoopStep(5, (), (wide, narrow, wide)), CheckStep(0, 1, 0, Operand(0, 0), "")
+    call = runtime.Call(link(1, *steps, kernel=kernel_of(lambda: seen.add(threading.get_ident()))), 0, [], [], [])
+    times = call.profile([], 3, alone=True)
+    listed = [[(work.tasks, work.threads, work.count) for work in step.shared] for step in times]
+    assert listed == [[(40, 8, 1)], [(40, 8, 10), (3, 3, 5)], []]
+    assert 0 < sum(work.seconds for work in times[1].shared) <= times[1].seconds
+    assert seen == {threading.get_ident()}
 
 
 @pytest.mark.parametrize(
@@ -254,4 +322,25 @@ for _ in range(10):
     assert os.wait()[1] == 0
 """
     result = run_python(code, HYBRID_NUM_THREADS="3")
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_signal_handler_may_fork_in_the_middle_of_a_plan():
+    code = """
+import os, signal, numpy as np
+from hybrid_codegen.plan import Bound, HostStep, LoopStep, Operand, Plan, Routine
+data, bound, children = np.ones((64, 512)), np.array([2**62]), []
+def fork(*_):
+    children.append(os.fork())
+    bound[0] = 0
+summing = HostStep(Routine.CUMULATIVE_SUM, (1, *data.shape), (Operand(1, 0), Operand(2, 0)))
+start = HostStep(Routine.CALLBACK, (0,), ())
+words = Plan(4, (start, LoopStep(2**62, (), (summing,), Bound(Operand(3, 0), False)), summing)).encode()
+signal.signal(signal.SIGALRM, fork)
+plan = runtime.Plan(words, [], [lambda _: signal.setitimer(signal.ITIMER_REAL, 0.1)], None)
+[totals] = runtime.Call(plan, 0, [], [(2, data.shape, "float64")], [(1, data), (3, bound)])([])
+assert (totals == data.cumsum(1)).all() and len(os.listdir("/proc/self/task")) >= 3
+assert children == [0] or os.wait()[1] == 0
+"""
+    result = run_python(code, HYBRID_NUM_THREADS="3", OPENBLAS_NUM_THREADS="1")
     assert result.returncode == 0, result.stderr
