@@ -13,7 +13,7 @@ from hybrid._array.ndarray import _restore
 from hybrid._base import modes
 from hybrid._exec import rng
 from hybrid._graph.subgraph import _restore_subgraph
-from hybrid._inspect import introspect, verify
+from hybrid._inspect import estimate, introspect, verify
 from hybrid._jit.cache import Cache
 from hybrid._jit.nesting import Fixed
 from hybrid._jit.op_hook import OpHook
@@ -36,11 +36,13 @@ _HELPERS: dict[str, Any] = {
     "Cache": Cache,
     "Children": _block._Children,
     "Covariance": _regression._Covariance,
+    "Estimate": estimate.Estimate,
     "Fixed": Fixed,
     "ImageSource": _sources.ImageSource,
     "IndexInput": getitem._Marker,
     "IndexList": getitem.Listed,
     "IndexSpan": getitem.Span,
+    "KernelEstimate": estimate.KernelEstimate,
     "KernelTime": introspect.KernelTime,
     "ListedImage": _sources._Listed,
     "ModeScope": modes.Scope,

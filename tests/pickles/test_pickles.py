@@ -58,6 +58,12 @@ def test_executors_name_only_public_paths():
     assert private_paths(module) == set()
 
 
+def test_a_profile_with_an_estimate_names_only_public_paths():
+    profile = mx.profile(lambda x: x + 1, mx.nd.ones(2), repeats=1, threads=4)
+    assert private_paths(profile) == set()
+    assert pickle.loads(pickle.dumps(profile)) == profile
+
+
 def test_every_public_class_and_function_has_a_public_home():
     assert {path for path, value in public_names().items() if "._" in value.__module__} == set()
 
