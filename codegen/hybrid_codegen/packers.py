@@ -82,7 +82,7 @@ def _independent(
 def _follow(unit: Unit, recipes: dict[Buffer, Recipe]) -> None:
     """Replace the recipes of what `unit` writes. They include the old ones, since it may write only a part."""
     if isinstance(unit, Kernel):
-        action: object = unit.name
+        action: object = unit.name, unit.tasks  # one kernel may serve any number of tasks
         operands = list(unit.arguments.items())
         written = {buffer for nest in unit.nests for buffer in nest.writes}
     else:

@@ -87,6 +87,16 @@ def test_recipes_tell_apart_the_order_of_weights_their_slices_and_constants():
         np.testing.assert_allclose(call([x])[0], ir.Interpreted(graph)([x, a, b])[0], rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_recipes_tell_apart_slices_that_one_kernel_packs_into_one_size(every_width, dtype):
+    weight, calls = np.ones((128, 8), dtype), []
+    for depth in range(34, 50, 2):
+        x = np.ones((50, depth), dtype)
+        graph = trace(lambda x, weight: x @ weight[: x.shape[1], :1], [x, weight])
+        calls.append(Compiled(graph, 1).bind([weight], [("weight", dtype)]))
+        np.testing.assert_array_equal(calls[-1]([x])[0], np.full((50, 1), depth))
+
+
 def test_a_write_frees_the_old_copy_and_reaches_every_signature(packed_bytes):
     net = hybridized(dense(sample(200, 96)))
     for seed, rows in enumerate([3, 5, 7, 3, 5]):
