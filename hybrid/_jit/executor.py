@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -61,7 +62,8 @@ class Executor:
         self.arg_arrays, self.grad_arrays = [self.arg_dict[n] for n in names], [self.grad_dict[n] for n in names]
         self.aux_arrays = [self.aux_dict[name] for name in states]
         # Views, so that attaching gradients leaves the caller's arrays as they are.
-        self._views = {name: array.detach() for name, array in (self.arg_dict | self.aux_dict).items()}
+        bound = self.arg_dict | self.aux_dict
+        self._views = {name: array.detach() for name, array in bound.items()}
         for name, request in self._requests.items():
             autograd.mark_variables(self._views[name], grads[name], request)
         weights = _weight_names(symbol)
@@ -69,6 +71,8 @@ class Executor:
         self._weight_names = [name for name in self._views if name in weights]
         self._inputs = [self._views[name] for name in self._input_names]
         self._arrays = [*self._inputs, *(self._views[name] for name in self._weight_names)]
+        # As bound, since a caller may replace the entries of the public dicts.
+        self._bound_weights = [arrays.get(name) for name in self._weight_names for arrays in (bound, grads)]
         signature = CallSignature.of(self._inputs)
         self._keys = {training: signature.in_mode(training).key for training in (False, True)}
         self._cache: Cache[_BoundProgram] = _sibling._cache if _sibling and self._can_share(_sibling) else Cache()
@@ -93,11 +97,7 @@ class Executor:
         """A program holds its weights, and through them the arrays that their gradients go to."""
         if self._symbol is not other._symbol or self._requests != other._requests:
             return False
-        mine, theirs = self.arg_dict | self.aux_dict, other.arg_dict | other.aux_dict
-        return all(
-            mine[name] is theirs[name] and self.grad_dict.get(name) is other.grad_dict.get(name)
-            for name in self._weight_names
-        )
+        return all(map(operator.is_, self._bound_weights, other._bound_weights))
 
     def _program(self, training: bool) -> _BoundProgram:
         key = self._keys[training]

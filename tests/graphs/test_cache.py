@@ -165,6 +165,13 @@ def test_a_trace_that_read_a_dtype_goes_stale_without_ever_having_run():
     assert net(x).asscalar() == 2
 
 
+def test_a_reshaped_executor_computes_with_the_weight_that_it_shows():
+    first = graph().simple_bind(mx.cpu(), data=(2, 3))
+    first.arg_dict["fc_weight"] = nd.ones_like(first.arg_dict["fc_weight"])
+    for rows in 1, 2:
+        assert (first.reshape(data=(rows, 3)).forward(data=nd.ones((rows, 3)))[0].asnumpy() == 3).all()
+
+
 def test_executors_that_share_programs_keep_their_own_arrays():
     first = graph().simple_bind(mx.cpu(), data=(1, 3))
     first.arg_dict["fc_weight"][:] = 1
