@@ -11,7 +11,7 @@ from hybrid_codegen.image import Image
 from hybrid_codegen.module import Module, winograd_allowed
 from hybrid_codegen.progress import Progress
 from hybrid_codegen.target import Target
-from hybrid_ir import Callback, Constant, Graph
+from hybrid_ir import Callback, Constant, Graph, forks
 
 Codes = dict[native.Symbol, bytes]
 
@@ -28,17 +28,18 @@ def build(graph: Graph, weights: int, forward_outputs: int | None, target: Targe
     fingerprint = Fingerprint(graph)
     key = repr((fingerprint.digest, weights, forward_outputs, target, winograd_allowed()))
     constants, callbacks = list(fingerprint.constants), list(fingerprint.callbacks)
-    if content := cache.read(key):
-        image = Image.decode(content)
-        if (codes := native.cached_codes(_symbols(image, target, host))) is not None:
-            return Build(image, codes, constants, callbacks)
-    with Progress() as progress, _without_collecting():
-        module = Module(graph, target, weights, forward_outputs, progress)
-        content = module.image(fingerprint).encode()
-        image = Image.decode(content)  # so that a later process runs exactly what this one does
-        kernels = {symbol: module.kernels[symbol.name] for symbol in _symbols(image, target, host)}
-        codes = native.object_codes(kernels, progress)
-    cache.write(key, content)
+    with forks.compiling:
+        if content := cache.read(key):
+            image = Image.decode(content)
+            if (codes := native.cached_codes(_symbols(image, target, host))) is not None:
+                return Build(image, codes, constants, callbacks)
+        with Progress() as progress, _without_collecting():
+            module = Module(graph, target, weights, forward_outputs, progress)
+            content = module.image(fingerprint).encode()
+            image = Image.decode(content)  # so that a later process runs exactly what this one does
+            kernels = {symbol: module.kernels[symbol.name] for symbol in _symbols(image, target, host)}
+            codes = native.object_codes(kernels, progress)
+        cache.write(key, content)
     return Build(image, codes, constants, callbacks)
 
 

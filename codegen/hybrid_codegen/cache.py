@@ -21,8 +21,8 @@ _SHARDS = 256
 _BLOCK = 4096
 
 _recent: OrderedDict[str, bytes] = OrderedDict()
+# Among the threads of one compile. No fork finds it held, since that waits for the compile.
 _lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @functools.cache

@@ -19,13 +19,8 @@ from hybrid_codegen.emit.loops import emit_kernel
 from hybrid_codegen.kernel.nest import Kernel
 from hybrid_codegen.progress import Progress
 from hybrid_codegen.target import Target
+from hybrid_ir import forks
 
-# A child forked while another thread is inside LLVM would inherit its lock, held for ever.
-_lock = threading.RLock()
-# Held for all the threads that translate a list of kernels. It is taken first, and no finalizer needs it.
-_batch = threading.RLock()
-for _held in _lock, _batch:
-    os.register_at_fork(before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release)
 # Python's share of the work keeps more threads from helping.
 _MAX_THREADS = 4
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -98,7 +93,7 @@ def cached_codes(symbols: Iterable[Symbol]) -> dict[Symbol, bytes] | None:
 
 
 def object_codes(kernels: Mapping[Symbol, Kernel], progress: Progress) -> dict[Symbol, bytes]:
-    """From the cache, or translated on several threads."""
+    """From the cache, or translated on several threads. Hold `forks.compiling`."""
     codes = {symbol: code for symbol in kernels if (code := cache.read(symbol.key))}
     waiting = deque(symbol for symbol in kernels if symbol not in codes)
 
@@ -114,7 +109,7 @@ def object_codes(kernels: Mapping[Symbol, Kernel], progress: Progress) -> dict[S
             while True:
                 translate(waiting.popleft(), worker)
 
-    with _batch, contextlib.ExitStack() as ending:
+    with contextlib.ExitStack() as ending:
         for worker in range(1, min(hybrid_runtime.num_threads(), _MAX_THREADS, len(waiting))):
             with contextlib.suppress(RuntimeError):  # the system may refuse a thread
                 (thread := threading.Thread(target=help_out, args=[worker])).start()
@@ -129,13 +124,13 @@ def object_codes(kernels: Mapping[Symbol, Kernel], progress: Progress) -> dict[S
 
 
 def assembly_code(kernel: Kernel, target: Target) -> str:
-    with _batch:
+    with forks.compiling:
         return _translate(kernel, target, 0, as_object=False).decode()
 
 
 @_inside_llvm
 def _unload(tracker: Any, jit: Any) -> None:
-    with _lock:
+    with forks.linking:
         tracker.close()
         jit.close()
 
@@ -164,7 +159,7 @@ class Library:
         builder = llvm.JITLibraryBuilder().add_current_process()
         for name, code in codes.items():
             builder.add_object_img(code).export_symbol(name)
-        with _batch, _lock:
+        with forks.compiling, forks.linking:
             jit = llvm.create_lljit_compiler(_machine(target, 0), use_jit_link=True)
             tracker = builder.link(jit, "kernels")
         self.addresses = {name: tracker[name] for name in codes}

@@ -9,7 +9,7 @@ from pathlib import Path
 from llvmlite import binding as llvm
 
 from hybrid_codegen.costs import Costs
-from hybrid_ir import DType
+from hybrid_ir import DType, forks
 
 _V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
@@ -56,7 +56,8 @@ class Target:
 def _host_features() -> tuple[str, ...]:
     if platform.machine().lower() in ("aarch64", "arm64"):
         return ("neon",)
-    present = llvm.get_host_cpu_features()
+    with forks.compiling:
+        present = llvm.get_host_cpu_features()
     return next((level for level in _X86_LEVELS.values() if all(map(present.get, level))), ("sse2",))
 
 
@@ -70,13 +71,15 @@ def _host_cache_bytes() -> int:
 @functools.cache
 def find_target(name: str) -> Target:
     """`native` is the highest level that this machine runs, tuned to its cache."""
+    with forks.compiling:
+        host_triple = llvm.get_process_triple()
     if name == "native":
         features = _host_features()
         levels = [level for level, needed in _X86_LEVELS.items() if needed == features]
         cpu = levels[0] if levels else "generic" if "neon" in features else "x86-64"
-        return Target(name, llvm.get_process_triple(), cpu, features, _host_cache_bytes())
+        return Target(name, host_triple, cpu, features, _host_cache_bytes())
     if name in _X86_LEVELS:
-        triple = llvm.get_process_triple() if "sse2" in _host_features() else "x86_64-unknown-linux-gnu"
+        triple = host_triple if "sse2" in _host_features() else "x86_64-unknown-linux-gnu"
         return Target(name, triple, name, _X86_LEVELS[name], _DEFAULT_CACHE)
     if name == _ARM:
         return Target(name, "aarch64-unknown-linux-gnu", "generic", ("neon",), _DEFAULT_CACHE)

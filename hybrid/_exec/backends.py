@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import hybrid_ir as ir
-from hybrid_ir import Array
+from hybrid_ir import Array, forks
 
 # Multiply-adds from which BLAS may start threads, which would then spin against ours.
 _PRODUCTS = 1 << 16
@@ -27,7 +27,8 @@ class Backend(NamedTuple):
 
 
 def _codegen() -> Any:
-    import hybrid_codegen  # loading LLVM takes longer than all the rest of `import hybrid`
+    with forks.compiling:
+        import hybrid_codegen  # loading LLVM takes longer than all the rest of `import hybrid`
 
     return hybrid_codegen
 

@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property
 
+from hybrid_ir.forks import cached_property
 from hybrid_ir.primitives.sources import Input
 from hybrid_ir.tensor import Node, Tensor
 

@@ -6,11 +6,13 @@ import gc
 import itertools
 import os
 import pickle
+import secrets
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -151,6 +153,34 @@ def test_a_child_forked_while_others_compile_and_compute_can_do_both():
         finally:
             done.set()
         running.result()
+
+
+@apart
+def test_a_child_forked_at_any_stage_of_a_compile_can_compile_and_collects_garbage():
+    """The other thread pauses in the compiler's first import, in a cached property, and with the collector off."""
+    x = sample(4, 8)
+
+    def compile_anew():
+        constant = secrets.randbelow(1 << 24)  # which no cache knows
+        return Function(lambda F, x: x * 0 + constant)(x).max() == constant
+
+    for file, function in ("hybrid_codegen/module.py", "<module>"), ("graph.py", "nodes"), ("nest.py", "name"):
+        reached = threading.Event()
+
+        def pause(frame, event, _, file=file, function=function, reached=reached):
+            if frame.f_code.co_filename.endswith(file) and frame.f_code.co_name == function:
+                sys.settrace(None)
+                reached.set()
+                time.sleep(0.3)
+
+        with ThreadPoolExecutor(1, initializer=sys.settrace, initargs=[pause]) as pool:
+            running = pool.submit(compile_anew)
+            assert reached.wait(60)
+            if not (child := os.fork()):
+                signal.alarm(30)
+                os._exit(0 if compile_anew() and gc.isenabled() else 1)
+            assert os.waitpid(child, 0)[1] == 0, function
+            assert running.result()
 
 
 @apart

@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from hybrid_codegen.costs import Costs
@@ -24,6 +23,7 @@ from hybrid_codegen.kernel.expr import (
     aligned,
     walk,
 )
+from hybrid_ir.forks import cached_property
 
 
 class Store(NamedTuple):

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from hybrid_codegen.kernel.expr import STATIC, Axis, Expr, Index, Indices, guard_for
 from hybrid_codegen.kernel.schedule import by_stride
 from hybrid_codegen.kernel.view import View, dense_strides, domain
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
+from hybrid_ir.forks import cached_property
 
 Borders = tuple[tuple[int, int], ...]
 
