@@ -58,10 +58,10 @@ def _emit_strip(frame: Frame, nests: Sequence[Nest], strips: Strips, task: Value
         first, *others = nest.schedule.loops
         per_row = first.extent // strips.rows
         origin = Span(builder.binary("mul", row, integer(per_row)), 0, 0, (strips.rows - strips.height) * per_row)
-        extent = per_row * strips.height
+        loop = nest.schedule.first_loop_over(per_row * strips.height)
         emitter = _NestEmitter(frame, nest)
         rest = functools.partial(emitter.outer, others)
-        emitter.loop(Loop(first.axis, extent, min(first.tile, extent)), {}, rest, nest.schedule.overlap, origin=origin)
+        emitter.loop(loop, {}, rest, nest.schedule.overlap, origin=origin)
 
 
 class _NestEmitter:

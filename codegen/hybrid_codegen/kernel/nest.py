@@ -70,6 +70,13 @@ class Schedule(NamedTuple):
     def extents(self) -> dict[Axis, int]:
         return {loop.axis: loop.extent for loop in reversed(self.loops)}
 
+    def first_loop_over(self, extent: int) -> Loop:
+        """The outermost loop, cut to one strip. A product's rows are spread evenly over its tiles, to repeat fewer."""
+        loop = Loop(self.loops[0].axis, extent, min(self.loops[0].tile, extent))
+        if self.overlap and loop.axis is not self.vector:
+            return loop._replace(tile=-(-extent // loop.trips))
+        return loop
+
 
 @dataclass(eq=False)
 class Nest:

@@ -97,6 +97,8 @@ def _height(
             first = nest.schedule.loops[0]
             covered = first.extent // rows * height
             unit = first.tile if nest.schedule.overlap else 1
+            if covered > unit > 1:  # a lower tile than was chosen costs about as much as the whole one
+                unit = nest.schedule.first_loop_over(covered).tile
             unit = nest.schedule.lanes if first.axis in (nest.schedule.vector, nest.schedule.across) else unit
             work += cycles[nest] * math.ceil(covered / unit) * unit * rounds / first.extent
         return work / sum(cycles.values())
