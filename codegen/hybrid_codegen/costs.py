@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, eq=False)
 class Costs:
-    """Each target has a set. The defaults were fitted on Zen 4, and serve every target so far."""
+    """Each target has a set. The defaults were fitted on Zen 4, and serve every target that has none of its own."""
 
     # The caches, whose size is a field of the target.
     cache_line: int = 64  # bytes
@@ -102,3 +102,12 @@ class Costs:
         # A step on `n` threads takes `cycles / n + n * thread_cycles`, which is least here.
         fastest = math.sqrt(cycles / self.thread_cycles)
         return max(int(min(full_shares, fastest)), 1)
+
+
+# Fitted on Ice Lake. Intel's cores start two 512-bit multiply-adds in a cycle, where Zen 4 starts one.
+INTEL_AVX512 = Costs(
+    memory_bytes_per_cycle=2.5,
+    broadcast_load=1.2,  # it takes one of only two load ports, so low and wide tiles do better
+    products_per_step=24,
+    cold_result_share=1.0,
+)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from llvmlite import binding as llvm
 
-from hybrid_codegen.costs import Costs
+from hybrid_codegen.costs import INTEL_AVX512, Costs
 from hybrid_ir import DType, forks
 
 _V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf")
@@ -70,14 +70,16 @@ def _host_cache_bytes() -> int:
 
 @functools.cache
 def find_target(name: str) -> Target:
-    """`native` is the highest level that this machine runs, tuned to its cache."""
+    """`native` is the highest level that this machine runs, tuned to its cache and its kind of core."""
     with forks.compiling:
-        host_triple = llvm.get_process_triple()
+        host_triple, host_cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
     if name == "native":
         features = _host_features()
         levels = [level for level, needed in _X86_LEVELS.items() if needed == features]
         cpu = levels[0] if levels else "generic" if "neon" in features else "x86-64"
-        return Target(name, host_triple, cpu, features, _host_cache_bytes())
+        # Besides Intel's cores, only AMD's Zen has AVX-512.
+        costs = INTEL_AVX512 if "avx512f" in features and not host_cpu.startswith("znver") else _COSTS
+        return Target(name, host_triple, cpu, features, _host_cache_bytes(), costs)
     if name in _X86_LEVELS:
         triple = host_triple if "sse2" in _host_features() else "x86_64-unknown-linux-gnu"
         return Target(name, triple, name, _X86_LEVELS[name], _DEFAULT_CACHE)

@@ -12,9 +12,11 @@ import numpy as np
 from compiling import fenced
 from hybrid import autograd, gluon, init, nd
 from hybrid_codegen import compiled
+from hybrid_codegen.costs import INTEL_AVX512, Costs
 from hybrid_codegen.target import TARGET_NAMES, current_target, find_target, runs_here
 from random_programs.expected import Expected, compare
 
+COSTS = [Costs(), INTEL_AVX512]
 _TARGETS = [name for name in TARGET_NAMES if runs_here(find_target(name))]
 _LEARNING_RATE = 0.5
 
@@ -118,7 +120,7 @@ WAYS = {"inference": _inference, "recorded": _recorded, "train_step": _train_ste
 def _machine(settings):
     hybrid_runtime.set_num_threads(settings.threads)
     with mock.patch.dict(os.environ, HYBRID_TARGET=_TARGETS[settings.target % len(_TARGETS)]):
-        target = dataclasses.replace(current_target(), cache_bytes=settings.cache_bytes)
+        target = dataclasses.replace(current_target(), cache_bytes=settings.cache_bytes, costs=COSTS[settings.costs])
         with mock.patch.object(compiled, "current_target", lambda: target):
             yield
 

@@ -52,6 +52,7 @@ class Settings:
     threads: int
     cache_bytes: int
     guard_at_end: bool
+    costs: int = 0  # counts among `check.COSTS`
 
 
 @dataclass(frozen=True)
