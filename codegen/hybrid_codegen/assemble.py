@@ -9,11 +9,10 @@ from hybrid_codegen import arena
 from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Buffer
 from hybrid_codegen.kernel.nest import Kernel, Nest
-from hybrid_codegen.kernel.strips import fuse_strips
+from hybrid_codegen.kernel.strips import Fuser
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower.steps import HostCall, IndexCheck, Repeat, Work
 from hybrid_codegen.plan import Bound, CheckStep, Cursor, HostStep, KernelStep, LoopStep, Operand, Plan, Scratch, Step
-from hybrid_codegen.target import Target
 
 _ARENA_SLOT = 0
 
@@ -47,13 +46,17 @@ def touched(steps: Iterable[Work]) -> dict[Buffer, None]:
     return dict.fromkeys(buffer for step in steps for buffer in (*step.reads, *step.writes))
 
 
-def assemble(steps: Sequence[Work], outside: Mapping[Buffer, Operand], slots: int, target: Target) -> Assembly:
+def count_users(steps: Iterable[Work]) -> Counter[Buffer]:
+    return Counter(buffer for step in steps for buffer in touched([step]))
+
+
+def assemble(steps: Sequence[Work], outside: Mapping[Buffer, Operand], slots: int, fuser: Fuser) -> Assembly:
     """Buffers that are not `outside` go in the arena. The plan's own slots start at `slots`."""
-    units = _fuse(steps, outside, target)
+    units = _fuse(steps, outside, fuser)
     layout = arena.place([[buffer for buffer in _buffers(unit) if buffer not in outside] for unit in units])
     inside = {buffer: Operand(_ARENA_SLOT, offset) for buffer, offset in layout.offsets.items()}
     # All kernels share the scratch, at the end of the arena, so that it stays in cache.
-    encoder = _Encoder({**inside, **outside}, Operand(_ARENA_SLOT, layout.nbytes), slots, target.costs)
+    encoder = _Encoder({**inside, **outside}, Operand(_ARENA_SLOT, layout.nbytes), slots, fuser.target.costs)
     encoded = encoder.block(units)
     scratch_bytes = max((kernel.scratch_bytes for kernel in encoder.kernels), default=0)
     return Assembly(
@@ -61,23 +64,19 @@ def assemble(steps: Sequence[Work], outside: Mapping[Buffer, Operand], slots: in
     )
 
 
-def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], target: Target) -> list[Unit]:
+def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], fuser: Fuser) -> list[Unit]:
     """Join each run of nests into kernels. A buffer that is needed `outside` these steps cannot become scratch."""
-    users = Counter(buffer for step in steps for buffer in touched([step]))
+    users = count_users(steps)
     users.update(list(outside))
-
-    def used_only_by(buffer: Buffer, group: Sequence[Nest]) -> bool:
-        return users[buffer] == sum(buffer in nest.reads or buffer in nest.writes for nest in group)
-
     units: list[Unit] = []
     for _, group in itertools.groupby(steps, type):
         run = list(group)
         nests = [step for step in run if isinstance(step, Nest)]
-        units += fuse_strips(nests, used_only_by, target)
+        units += fuser.kernels(nests, users)
         for step in run:
             if isinstance(step, Repeat):
                 sliding = [slider.buffer for slider in step.sliders]
-                units.append(FusedRepeat(step, _fuse(step.steps, sliding, target)))
+                units.append(FusedRepeat(step, _fuse(step.steps, sliding, fuser)))
             elif not isinstance(step, Nest):
                 units.append(step)
     return units

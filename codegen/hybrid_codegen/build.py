@@ -2,18 +2,22 @@
 
 import contextlib
 import gc
+import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from hybrid_codegen import cache, native
+from hybrid_codegen import cache
 from hybrid_codegen.fingerprint import Fingerprint
 from hybrid_codegen.image import Image
+from hybrid_codegen.kernel.nest import Kernel
 from hybrid_codegen.module import Module, winograd_allowed
 from hybrid_codegen.progress import Progress
 from hybrid_codegen.target import Target
+from hybrid_codegen.translator import Codes, Symbol, Translator, cached_codes
 from hybrid_ir import Callback, Constant, Graph, forks
 
-Codes = dict[native.Symbol, bytes]
+# How long a helper waits for the GIL between two kernels. Python's usual 5 ms is about what a kernel takes.
+_HELPERS_WAIT_SECONDS = 2e-4
 
 
 class Build(NamedTuple):
@@ -31,31 +35,38 @@ def build(graph: Graph, weights: int, forward_outputs: int | None, target: Targe
     with forks.compiling:
         if content := cache.read(key):
             image = Image.decode(content)
-            if (codes := native.cached_codes(_symbols(image, target, host))) is not None:
+            if (codes := cached_codes(_symbols(image, target, host))) is not None:
                 return Build(image, codes, constants, callbacks)
-        with Progress() as progress, _without_collecting():
-            module = Module(graph, target, weights, forward_outputs, progress)
+        with Progress() as progress, _tuned_interpreter(), contextlib.closing(Translator()) as translator:
+
+            def expect(kernels: Iterable[Kernel]) -> None:
+                translator.begin({Symbol(kernel.name, target): kernel for kernel in kernels})
+
+            module = Module(graph, target, weights, forward_outputs, progress, expect if translator.helpers else None)
             content = module.image(fingerprint).encode()
             image = Image.decode(content)  # so that a later process runs exactly what this one does
             kernels = {symbol: module.kernels[symbol.name] for symbol in _symbols(image, target, host)}
-            codes = native.object_codes(kernels, progress)
+            codes = translator.finish(kernels, progress)
+            del module, kernels  # before the collector is back, which would go through all of it
         cache.write(key, content)
     return Build(image, codes, constants, callbacks)
 
 
-def _symbols(image: Image, target: Target, host: Target) -> Iterable[native.Symbol]:
-    packing = [native.Symbol(name, host) for packer in image.packers for name in packer.work.kernels]
-    running = [native.Symbol(name, target) for name in (*image.forward.kernels, *image.backward.kernels)]
+def _symbols(image: Image, target: Target, host: Target) -> Iterable[Symbol]:
+    packing = [Symbol(name, host) for packer in image.packers for name in packer.work.kernels]
+    running = [Symbol(name, target) for name in (*image.forward.kernels, *image.backward.kernels)]
     return dict.fromkeys(packing + running)
 
 
 @contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """A compile makes millions of objects that live until its end. Looking for garbage among them is time lost."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def _tuned_interpreter() -> Iterator[None]:
+    was_collecting, interval = gc.isenabled(), sys.getswitchinterval()
     try:
+        # A compile makes millions of objects that live until its end. Looking for garbage among them is time lost.
+        gc.disable()
+        sys.setswitchinterval(min(interval, _HELPERS_WAIT_SECONDS))
         yield
     finally:
-        if was_enabled:
+        sys.setswitchinterval(interval)
+        if was_collecting:
             gc.enable()

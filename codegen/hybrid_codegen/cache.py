@@ -1,11 +1,13 @@
-"""Plans and object code by key, in memory and on disk. A damaged entry or an unusable folder costs a recompile."""
+"""Plans and object code by key, in memory and on disk. A damaged entry or an unusable folder costs a recompile.
+
+Callers hold `forks.compiling`.
+"""
 
 import contextlib
 import functools
 import hashlib
 import os
 import secrets
-import threading
 from collections import OrderedDict
 from pathlib import Path
 
@@ -21,8 +23,6 @@ _SHARDS = 256
 _BLOCK = 4096
 
 _recent: OrderedDict[str, bytes] = OrderedDict()
-# Among the threads of one compile. No fork finds it held, since that waits for the compile.
-_lock = threading.RLock()
 
 
 @functools.cache
@@ -89,11 +89,10 @@ def _path(name: str) -> Path | None:
 
 
 def _remember(name: str, content: bytes) -> None:
-    with _lock:
-        _recent[name] = content
-        _recent.move_to_end(name)
-        if len(_recent) > _MAX_MEMORY_ENTRIES:
-            _recent.popitem(last=False)
+    _recent[name] = content
+    _recent.move_to_end(name)
+    if len(_recent) > _MAX_MEMORY_ENTRIES:
+        _recent.popitem(last=False)
 
 
 def read(key: str) -> bytes | None:

@@ -11,9 +11,9 @@ from hybrid_codegen.build import build
 from hybrid_codegen.image import UNUSED
 from hybrid_codegen.loaded import Loaded, Stamps
 from hybrid_codegen.module import Module
-from hybrid_codegen.native import Symbol
 from hybrid_codegen.plan import Frozen
 from hybrid_codegen.target import Target, current_target
+from hybrid_codegen.translator import Symbol
 from hybrid_ir import Array, DType, Graph, Joint, Shape, Tensor
 
 

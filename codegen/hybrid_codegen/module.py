@@ -1,13 +1,16 @@
 """A graph lowered to passes, and which buffers the passes share."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import hybrid_ir as ir
 from hybrid_codegen.assemble import Assembly, assemble, touched
 from hybrid_codegen.fingerprint import Fingerprint
+from hybrid_codegen.forecast import Forecast
 from hybrid_codegen.image import Image, Packed, Packer, Pass
 from hybrid_codegen.kernel.expr import PER_CALL, STATIC, Buffer, aligned
+from hybrid_codegen.kernel.nest import Kernel
+from hybrid_codegen.kernel.strips import Fuser
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower import loops  # noqa: F401  (registers its rules)
 from hybrid_codegen.lower.context import Lowering
@@ -34,7 +37,7 @@ class Module:
     """`packings` work on the last `weights` inputs, `forward` gives the first outputs, and `backward` any others.
 
     Every buffer that outlives `forward` or `backward` has the same slot in both. What the one leaves for the other
-    lies in one block.
+    lies in one block. `expect` is told early of kernels that the passes will probably have.
     """
 
     def __init__(
@@ -44,8 +47,10 @@ class Module:
         weights: int = 0,
         forward_outputs: int | None = None,
         progress: Progress | None = None,
+        expect: Callable[[Sequence[Kernel]], None] | None = None,
     ) -> None:
         self.target = target
+        self._fuser = Fuser(target)
         first_weight = len(graph.inputs) - weights
         levels = [
             STATIC if at >= first_weight and at not in graph.updates else PER_CALL for at in range(len(graph.inputs))
@@ -60,13 +65,25 @@ class Module:
 
         lowering = Lowering(target, winograd_allowed())
         edge = len(outputs) if forward_outputs is None else forward_outputs
-        parts = GraphLowering(lowering, graph, inputs, progress)
-        parts.run(graph.outputs[:edge], outputs[:edge])
-        forward, lowering.blocks[PER_CALL] = lowering.blocks[PER_CALL], []
-        parts.run(graph.outputs[edge:], outputs[edge:], update=False)
-        packing, backward = lowering.blocks
+        parts = GraphLowering(lowering, graph, inputs)
+
+        def lower(which: slice, update: bool) -> list[Work]:
+            steps = lowering.blocks[PER_CALL] = []
+            forecast = Forecast(steps, lambda: [*self._outputs, *parts.still_needed()], self._fuser)
+
+            def after_node(done: int) -> None:
+                if progress:
+                    progress.show("planning", done, len(graph.nodes))
+                if expect and (kernels := forecast.new_kernels()):
+                    expect(kernels)
+
+            parts.run(graph.outputs[which], outputs[which], update, after_node)
+            return steps
+
+        forward = lower(slice(0, edge), update=True)
+        backward = lower(slice(edge, None), update=False)
         self._constants = lowering.constants
-        self._assemble(packing, forward, backward)
+        self._assemble(lowering.blocks[STATIC], forward, backward)
 
     def _assemble(self, packing: Sequence[Work], forward: Sequence[Work], backward: Sequence[Work]) -> None:
         self._in_forward, self._in_backward = touched(forward), touched(backward)
@@ -83,8 +100,8 @@ class Module:
         contents = {buffer: constant.content for buffer, constant in self._constants.items()}
         self.packings = plan_packing(packing, self._weights, contents, packed, self.target)
         slots = _SAVED_SLOT + 1 + len(self._slots)
-        self.forward = assemble(forward, places, slots, self.target)
-        self.backward = assemble(backward, places, slots, self.target)
+        self.forward = assemble(forward, places, slots, self._fuser)
+        self.backward = assemble(backward, places, slots, self._fuser)
         assemblies = [*(packing.assembly for packing in self.packings), self.forward, self.backward]
         self.kernels = {kernel.name: kernel for assembly in assemblies for kernel in assembly.kernels}
 

@@ -1,28 +1,20 @@
 """Everything that touches LLVM: kernels to object code, and object code into this process."""
 
-import contextlib
 import ctypes
 import functools
 import mmap
 import os
-import threading
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypeVar
 
-import hybrid_runtime
 from llvmlite import binding as llvm
 
-from hybrid_codegen import cache
 from hybrid_codegen.emit.loops import emit_kernel
 from hybrid_codegen.kernel.nest import Kernel
-from hybrid_codegen.progress import Progress
 from hybrid_codegen.target import Target
 from hybrid_ir import forks
 
-# Python's share of the work keeps more threads from helping.
-_MAX_THREADS = 4
 _libc = ctypes.CDLL(None, use_errno=True)
 
 Arguments = ParamSpec("Arguments")
@@ -56,76 +48,43 @@ def _machine(target: Target, worker: int) -> Any:
     )
 
 
-@_inside_llvm
-def _translate(kernel: Kernel, target: Target, worker: int, as_object: bool = True) -> bytes:
-    text, ffi = f'target triple = "{target.triple}"\n{emit_kernel(kernel, target)}', llvm.ffi
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module, ffi.OutputString() as error:
-        module.verify()  # LLVM ends the process on invalid IR
+class Translation:
+    """One kernel on its way through LLVM. Most of the time goes into `generate`, which leaves the GIL only once."""
+
+    @_inside_llvm
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self._target = target
+        self._context = llvm.create_context()
+        text = f'target triple = "{target.triple}"\n{emit_kernel(kernel, target)}'
+        self._module = llvm.parse_assembly(text, self._context)
+        self._module._owned = True  # it is freed with its context
+        self._module.verify()  # LLVM ends the process on invalid IR
+        self._error = llvm.ffi.OutputString()
+        self._buffer = None
+
+    @_inside_llvm
+    def generate(self, worker: int, as_object: bool = True) -> None:
         # Past llvmlite's global lock: LLVM needs none while threads share neither a context nor a machine.
-        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(_machine(target, worker), module, int(as_object), error)
-        if not buffer:
-            raise RuntimeError(str(error))
-    try:
-        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
-    finally:
-        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        emit = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+        self._buffer = emit(_machine(self._target, worker), self._module, int(as_object), self._error)
 
-
-class Symbol(NamedTuple):
-    """A kernel's name, and what its code is for."""
-
-    name: str
-    target: Target
-
-    @property
-    def key(self) -> str:
-        return repr((self.name, self.target.triple, self.target.cpu, self.target.features))
-
-
-def cached_codes(symbols: Iterable[Symbol]) -> dict[Symbol, bytes] | None:
-    """None unless the cache has them all."""
-    codes = {}
-    for symbol in symbols:
-        if (code := cache.read(symbol.key)) is None:
-            return None
-        codes[symbol] = code
-    return codes
-
-
-def object_codes(kernels: Mapping[Symbol, Kernel], progress: Progress) -> dict[Symbol, bytes]:
-    """From the cache, or translated on several threads. Hold `forks.compiling`."""
-    codes = {symbol: code for symbol in kernels if (code := cache.read(symbol.key))}
-    waiting = deque(symbol for symbol in kernels if symbol not in codes)
-
-    def translate(symbol: Symbol, worker: int) -> None:
-        codes[symbol] = _translate(kernels[symbol], symbol.target, worker)
-        cache.write(symbol.key, codes[symbol])
-        if worker == 0:
-            progress.show("compiling kernels", len(codes), len(kernels))
-
-    def help_out(worker: int) -> None:
-        # This ends when nothing is left. The caller meets any other error itself, on the kernel that has no code.
-        with contextlib.suppress(Exception):
-            while True:
-                translate(waiting.popleft(), worker)
-
-    with contextlib.ExitStack() as ending:
-        for worker in range(1, min(hybrid_runtime.num_threads(), _MAX_THREADS, len(waiting))):
-            with contextlib.suppress(RuntimeError):  # the system may refuse a thread
-                (thread := threading.Thread(target=help_out, args=[worker])).start()
-                ending.callback(thread.join)
-        ending.callback(waiting.clear)
-        help_out(0)
-        ending.close()
-        for symbol in kernels:
-            if symbol not in codes:
-                translate(symbol, 0)
-    return codes
+    @_inside_llvm
+    def result(self) -> bytes:
+        """What was generated. This frees the rest."""
+        lib, buffer = llvm.ffi.lib, self._buffer
+        with self._context, self._error:
+            if not buffer:
+                raise RuntimeError(f"LLVM could not compile a kernel: {self._error.bytes!r}")
+            code = ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))
+            lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        return code
 
 
 def assembly_code(kernel: Kernel, target: Target) -> str:
     with forks.compiling:
-        return _translate(kernel, target, 0, as_object=False).decode()
+        translation = Translation(kernel, target)
+        translation.generate(0, as_object=False)
+        return translation.result().decode()
 
 
 @_inside_llvm

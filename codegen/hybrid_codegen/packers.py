@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hybrid_codegen.assemble import Assembly, Unit, assemble, touched
 from hybrid_codegen.kernel.expr import Buffer
 from hybrid_codegen.kernel.nest import Kernel
+from hybrid_codegen.kernel.strips import Fuser
 from hybrid_codegen.lower.steps import HostCall, Work
 from hybrid_codegen.plan import Operand
 from hybrid_codegen.target import Target
@@ -44,7 +45,7 @@ def plan_packing(
         results = [buffer for buffer in buffers if buffer in wanted]
         outside = [*own_weights, *own_constants, *results]
         places = {buffer: Operand(slot, 0) for slot, buffer in enumerate(outside, 1)}
-        assembly = assemble(group, places, 1 + len(places), target)
+        assembly = assemble(group, places, 1 + len(places), Fuser(target))
         recipes = {buffer: Recipe(_digest(target.features, buffer.size, buffer.dtype.str)) for buffer in buffers}
         recipes |= {buffer: Recipe(_digest("weight", buffer.nbytes), (buffer,)) for buffer in own_weights}
         recipes |= {buffer: Recipe(hashlib.sha256(constants[buffer]).hexdigest()) for buffer in own_constants}

@@ -49,17 +49,17 @@ class Decisions(NamedTuple):
     arena_kilobytes: int
 
 
-def lowered(name, training, target):
+def lowered(name, training, target, expect=None):
     make, shape = NETWORKS[name]
     net = make()
     net.initialize()
     _, traced = trace(net, [nd.zeros(shape)], training)
     graph, weights = traced.graph, traced.parameters
     if not training:
-        return graph, Module(graph, find_target(target), len(weights))
+        return graph, Module(graph, find_target(target), len(weights), expect=expect)
     wanted = [at for at, x in enumerate(weights, len(graph.inputs) - len(weights)) if x.grad_req != "null"]
     graph = ir.differentiate(graph, wanted).graph
-    return graph, Module(graph, find_target(target), forward_outputs=1)
+    return graph, Module(graph, find_target(target), forward_outputs=1, expect=expect)
 
 
 def flattened(steps):
@@ -117,6 +117,17 @@ def test_a_plan_is_the_same_for_any_number_of_threads(name):
     finally:
         hybrid_runtime.set_num_threads(threads)
     assert len(images) == 1
+
+
+@pytest.mark.parametrize(("name", "training"), [("resnet18", False), ("resnet18", True), ("encoder", True)])
+def test_most_kernels_are_foreseen_and_no_guess_changes_the_plan(name, training):
+    guesses = []
+    graph, module = lowered(name, training, "x86-64-v4", guesses.extend)
+    guessed = {kernel.name for kernel in guesses}
+    needed = {kernel.name for kernel in (*module.forward.kernels, *module.backward.kernels)}
+    assert len(guessed & needed) >= 0.75 * len(needed) and len(guessed - needed) <= 0.1 * len(needed)
+    plain_graph, plain = lowered(name, training, "x86-64-v4")
+    assert module.image(Fingerprint(graph)).encode() == plain.image(Fingerprint(plain_graph)).encode()
 
 
 def test_a_step_asks_for_threads_by_its_work():

@@ -1,5 +1,8 @@
 """The disk cache and the switch for Winograd convolution."""
 
+import gc
+import sys
+import threading
 from collections import OrderedDict
 
 import numpy as np
@@ -83,14 +86,18 @@ def test_the_cache_is_bounded(fetch, tmp_path, monkeypatch):
     assert 1 << 19 < sum(path.stat().st_size for path in entries(tmp_path)) <= 1 << 20
 
 
-def test_an_error_in_translation_reaches_the_caller(fetch, monkeypatch):
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("stage", ["emit_kernel", "_machine"])
+def test_an_error_in_translation_reaches_the_caller_and_leaves_python_as_it_was(fetch, monkeypatch, stage):
     def fail(*arguments):
-        raise MemoryError
+        raise RuntimeError
 
     monkeypatch.setattr(cache, "_recent", OrderedDict())
-    monkeypatch.setattr(native, "emit_kernel", fail)
-    with pytest.raises(MemoryError):
+    monkeypatch.setattr(native, stage, fail)
+    before = gc.isenabled(), sys.getswitchinterval(), threading.active_count()
+    with pytest.raises(RuntimeError):
         Compiled(trace(lambda x: [x.sum(0), x.sum(1), x + 1], [normal(9, 5)]))
+    assert (gc.isenabled(), sys.getswitchinterval(), threading.active_count()) == before
 
 
 def test_winograd_can_be_switched_off(monkeypatch):

@@ -3,9 +3,11 @@
 This is what makes one pass of a softmax or a LayerNorm, and joins a convolution to the layers around it.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Buffer, Index, Load
@@ -17,25 +19,45 @@ _MAX_SCRATCH = 384 << 10
 # Every height up to this is tried, and half as many from the ideal one on.
 _HEIGHTS_TRIED = 32
 
+Group = tuple[Nest, ...]
 
-def fuse_strips(
-    nests: Sequence[Nest], used_only_by: Callable[[Buffer, Sequence[Nest]], bool], target: Target
-) -> Iterator[Kernel]:
-    start, costs = 0, target.costs
-    while start < len(nests):
-        best = Kernel.alone(nests[start], costs)
-        for stop in range(start + 2, min(start + costs.max_strip_nests, len(nests)) + 1):
-            group = nests[start:stop]
-            shared = _shared_rows(group, target)
-            if shared is None:
-                break
-            rows, row_sizes = shared
-            scratch = {buffer: size for buffer, size in row_sizes.items() if used_only_by(buffer, group)}
+
+class Fuser:
+    """Joins nests into kernels. Asked about the same nests again, it gives the same objects at little cost."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._alone = functools.cache(functools.partial(Kernel.alone, costs=target.costs))
+        self._shared_rows = functools.cache(functools.partial(_shared_rows, target=target))
+        self._joined: dict[tuple[Group, tuple[Buffer, ...]], Kernel | None] = {}
+
+    def kernels(self, nests: Sequence[Nest], users: Counter[Buffer], more_to_come: bool = False) -> Iterator[Kernel]:
+        """`users` counts all that touches each buffer. With `more_to_come`, this stops where a kernel might grow."""
+        start = 0
+        while start < len(nests):
+            best = self._alone(nests[start])
+            for stop in range(start + 2, start + self.target.costs.max_strip_nests + 1):
+                if stop > len(nests) and more_to_come:
+                    return
+                group = tuple(nests[start:stop])
+                if stop > len(nests) or (shared := self._shared_rows(group)) is None:
+                    break
+                best = self._join(group, *shared, users) or best
+            yield best
+            start += len(best.nests)
+
+    def _join(self, group: Group, rows: int, row_sizes: dict[Buffer, int], users: Counter[Buffer]) -> Kernel | None:
+        def is_used_only_here(buffer: Buffer) -> bool:
+            return users[buffer] == sum(buffer in nest.reads or buffer in nest.writes for nest in group)
+
+        costs = self.target.costs
+        if all(buffer.nbytes < costs.worth_strips for buffer in row_sizes):
+            return None
+        scratch = {buffer: size for buffer, size in row_sizes.items() if is_used_only_here(buffer)}
+        if (key := (group, tuple(scratch))) not in self._joined:
             height = _height(group, rows, row_sizes, scratch, costs)
-            if height and any(buffer.nbytes >= costs.worth_strips for buffer in row_sizes):
-                best = Kernel(group, Strips(rows, height, scratch))
-        yield best
-        start += len(best.nests)
+            self._joined[key] = Kernel(group, Strips(rows, height, scratch)) if height else None
+        return self._joined[key]
 
 
 def _shared_rows(group: Sequence[Nest], target: Target) -> tuple[int, dict[Buffer, int]] | None:

@@ -1,11 +1,11 @@
 """Lowers a whole graph, or the body of a loop: its nodes in order, then its outputs, then its updates in place."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import hybrid_ir as ir
 from hybrid_codegen.costs import Costs
-from hybrid_codegen.kernel.expr import STATIC
+from hybrid_codegen.kernel.expr import STATIC, Buffer
 from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower import products  # noqa: F401  (registers its rules)
@@ -13,17 +13,14 @@ from hybrid_codegen.lower.context import Draft, Lowering, Piece, Scope
 from hybrid_codegen.lower.fusion import OPAQUE, POINTWISE, choose_stored, group_updates, is_view
 from hybrid_codegen.lower.opaque import lower_opaque
 from hybrid_codegen.lower.steps import Work
-from hybrid_codegen.progress import Progress
 from hybrid_ir import Graph, Node, Tensor
 
 
 class GraphLowering:
     """`run` may be called for one part of the outputs after another. What an earlier part stored is then reused."""
 
-    def __init__(
-        self, lowering: Lowering, graph: Graph, inputs: Sequence[View], progress: Progress | None = None
-    ) -> None:
-        self._progress, self._node_count = progress, len(graph.nodes)
+    def __init__(self, lowering: Lowering, graph: Graph, inputs: Sequence[View]) -> None:
+        self._nodes = graph.nodes
         self._lowering = lowering
         self._level = len(lowering.blocks) - 1
         self._updates = {graph.inputs[position]: value for position, value in graph.updates.items()}
@@ -50,7 +47,14 @@ class GraphLowering:
         values = [[self._updates[target] for target in group] for group in self._groups]
         self._stored = choose_stored(graph.nodes, graph.outputs, values, levels, lowering.target.costs)
 
-    def run(self, outputs: Sequence[Tensor], homes: Sequence[View], update: bool = True) -> None:
+    def run(
+        self,
+        outputs: Sequence[Tensor],
+        homes: Sequence[View],
+        update: bool = True,
+        after_node: Callable[[int], None] | None = None,
+    ) -> None:
+        """`after_node` gets the number of nodes that have been lowered."""
         lowering = self._lowering
         wanted: dict[Tensor, View] = {}
         for tensor, home in zip(outputs, homes, strict=True):
@@ -64,14 +68,19 @@ class GraphLowering:
             if node not in self._done:
                 self._done.add(node)
                 self._lower(node, wanted)
-                if self._progress:
-                    self._progress.show("planning", len(self._done), self._node_count)
+                if after_node:
+                    after_node(len(self._done))
         for tensor, home in zip(outputs, homes, strict=True):
             source, place = _source_of(tensor, home)
             if tensor.size and lowering.views.get(source) != place:
                 lowering.commit(lowering.draft(source, place), place)
         if update:
             self._update_in_place()
+
+    def still_needed(self) -> set[Buffer]:
+        """The buffers that hold an operand of a node that has not been lowered yet."""
+        views = self._lowering.views
+        return {views[x].buffer for node in self._nodes if node not in self._done for x in node.operands if x in views}
 
     def _homes_like(self, target: Tensor, value: Tensor) -> Iterator[tuple[Tensor, View]]:
         """A place for each product that an update reads, laid out as the target is, so that neither is transposed."""
