@@ -15,8 +15,6 @@ from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Shape, Tensor
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
-# In inference, units go in groups of this many. A thread then computes all the gates of its units, in its own cache.
-_GROUP = 32
 
 
 @dataclass(frozen=True)
@@ -110,37 +108,23 @@ def _run_layer(
     running: list[Tensor],
     limits: _Limits,
     reverse: bool,
-    groups: int,
 ) -> tuple[list[Tensor], Tensor]:
     """The last state and every output. `running`, if there is one, says which sequences have not ended."""
     steps, batch, _ = data.shape
 
-    def columns(name: str) -> Tensor:
-        """A weight or a bias as the right side of a product."""
-        value = weights[name].reshape((weights[name].shape[0], math.prod(weights[name].shape[1:])))
-        if groups > 1:
-            by_gate = value.reshape((GATES[mode], groups, _GROUP, value.shape[1]))
-            value = by_gate.transpose((1, 0, 2, 3)).reshape((groups, GATES[mode] * _GROUP, value.shape[1]))
-        return value.mT
-
-    def grouped(value: Tensor) -> Tensor:
-        return value.reshape((batch, groups, _GROUP)).moveaxis(1, 0) if groups > 1 else value
-
-    def joined(value: Tensor) -> Tensor:
-        return value.moveaxis(0, 1).reshape((batch, groups * _GROUP)) if groups > 1 else value
-
     def step(state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        recurrent = state[0] @ columns("h2h") + columns("h2h_bias")
-        new = _advance(mode, items[0], recurrent, [grouped(state[0]), *state[1:]], limits)
-        new[0] = joined(new[0]) @ weights["h2r"].mT if "h2r" in weights else joined(new[0])
+        recurrent = state[0] @ weights["h2h"].mT + weights["h2h_bias"]
+        new = _advance(mode, items[0], recurrent, state, limits)
+        if "h2r" in weights:
+            new[0] = new[0] @ weights["h2r"].mT
         if not running:
             return new, new[:1]
         return [ir.where(items[1], *pair) for pair in zip(new, state, strict=True)], [ir.where(items[1], new[0], 0)]
 
-    fed = formulas.rows(data, 2) @ columns("i2h") + columns("i2h_bias")
-    fed = fed.reshape((*fed.shape[:-2], steps, batch, fed.shape[-1])).moveaxis(-3, 0)
-    final, (outputs,) = ir.scan(step, [initial[0], *map(grouped, initial[1:])], [fed, *running], steps, reverse)
-    return [final[0], *map(joined, final[1:])], outputs
+    fed = formulas.rows(data, 2) @ weights["i2h"].mT + weights["i2h_bias"]
+    fed = fed.reshape((steps, batch, fed.shape[-1]))
+    final, (outputs,) = ir.scan(step, initial, [fed, *running], steps, reverse)
+    return list(final), outputs
 
 
 @operator(
@@ -192,7 +176,6 @@ def rnn(
         # The weights' gradient is a product with every step's input, where zero times NaN would be NaN.
         data = ir.where(running[0], data, 0)
     limits = _Limits(lstm_state_clip_min, lstm_state_clip_max, lstm_state_clip_nan)
-    groups = 1 if context.training or projection_size or state_size % _GROUP else state_size // _GROUP
     finals = []
     for layer in range(num_layers):
         if layer and p and context.training:
@@ -202,7 +185,7 @@ def rnn(
         for direction in range(stack.directions):
             unit = layer * stack.directions + direction
             initial = [given[unit] for given in states]
-            final, output = _run_layer(mode, data, weights[unit], initial, running, limits, direction == 1, groups)
+            final, output = _run_layer(mode, data, weights[unit], initial, running, limits, direction == 1)
             finals.append(final)
             outputs.append(output)
         data = ir.concat(outputs, 2)

@@ -138,7 +138,7 @@ def test_misuse_is_refused():
 
 
 @pytest.mark.parametrize("mode", ["lstm", "gru", "rnn_tanh"])
-def test_inference_in_groups_of_units_matches_training(mode):
+def test_inference_matches_training(mode):
     random, gates = np.random.default_rng(0), {"lstm": 4, "gru": 3, "rnn_tanh": 1}[mode]
     shapes = [(4, 3, 5), (2 * gates * 64 * (5 + 64 + 2),), *[(2, 3, 64)] * (1 + (mode == "lstm"))]
     arrays = [mx.nd.array(random.normal(0, 0.2, shape)) for shape in shapes]
@@ -150,5 +150,5 @@ def test_inference_in_groups_of_units_matches_training(mode):
             outputs = mx.nd.RNN(*arrays, sequence_length=mx.nd.array([4, 1, 3]), use_sequence_length=True, **settings)
         mx.autograd.backward(outputs)
         results.append([array.asnumpy() for array in (*outputs, arrays[1].grad)])
-    for grouped, plain in zip(*results, strict=True):
-        np.testing.assert_allclose(grouped, plain, rtol=1e-4, atol=1e-5)
+    for inferred, trained in zip(*results, strict=True):
+        np.testing.assert_allclose(inferred, trained, rtol=1e-4, atol=1e-5)
