@@ -3,11 +3,13 @@
 import argparse
 import os
 import re
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
+from concurrent.futures import ProcessPoolExecutor
 
 import hybrid as mx
 from hybrid.gluon import nn
@@ -38,6 +40,15 @@ def measure(model: str, batch: int) -> None:
     print(f"{first:.2f} | {seconds * 1e3:.3g} | {int(size.replace(',', '')) / 1e6:.3g} |")
 
 
+def peak_megabytes(batches: range) -> int:
+    net = vision.resnet50_v1()
+    net.initialize()
+    net.hybridize()
+    for batch in batches:
+        net(mx.nd.ones((batch, 3, 224, 224)))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--one", nargs=2, metavar=("MODEL", "BATCH"), help="measure one network in this process")
@@ -50,6 +61,9 @@ def main() -> None:
                 print(f"| {model}{' dense layers' * model.isdigit()} | {batch} | {state} | ", end="", flush=True)
                 command = [sys.executable, __file__, "--one", model, str(batch)]
                 subprocess.run(command, env=os.environ | {"HYBRID_CACHE_DIR": cache}, check=True)
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
+        alone, together = fresh.map(peak_megabytes, [range(8, 9), range(1, 9)])
+    print(f"\nresnet50_v1 peaks at {alone} MB at batch 8, and at {together} MB for batches 1 to 8 in one process.")
 
 
 if __name__ == "__main__":
