@@ -1,11 +1,13 @@
 """Everything that touches LLVM: kernels to object code, and object code into this process."""
 
+import contextlib
 import ctypes
 import functools
 import mmap
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 from llvmlite import binding as llvm
@@ -15,6 +17,7 @@ from hybrid_codegen.kernel.nest import Kernel
 from hybrid_codegen.target import Target
 from hybrid_ir import forks
 
+_idle_machines: defaultdict[object, list[Any]] = defaultdict(list)
 _libc = ctypes.CDLL(None, use_errno=True)
 
 Arguments = ParamSpec("Arguments")
@@ -37,9 +40,19 @@ def _inside_llvm(function: Callable[Arguments, Result]) -> Callable[Arguments, R
     return guarded
 
 
-@functools.cache
-def _machine(target: Target, worker: int) -> Any:
-    """Each worker needs its own."""
+@contextlib.contextmanager
+def _machine(target: Target) -> Iterator[Any]:
+    """One that no other thread is using, not even a helper that Ctrl-C left running."""
+    idle = _idle_machines[target.triple, target.cpu, target.features]
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _new_machine(target)
+    yield machine
+    idle.append(machine)
+
+
+def _new_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = ",".join(f"+{feature}" for feature in target.features)
@@ -63,10 +76,11 @@ class Translation:
         self._buffer = None
 
     @_inside_llvm
-    def generate(self, worker: int, as_object: bool = True) -> None:
+    def generate(self, as_object: bool = True) -> None:
         # Past llvmlite's global lock: LLVM needs none while threads share neither a context nor a machine.
         emit = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
-        self._buffer = emit(_machine(self._target, worker), self._module, int(as_object), self._error)
+        with _machine(self._target) as machine:
+            self._buffer = emit(machine, self._module, int(as_object), self._error)
 
     @_inside_llvm
     def result(self) -> bytes:
@@ -83,7 +97,7 @@ class Translation:
 def assembly_code(kernel: Kernel, target: Target) -> str:
     with forks.compiling:
         translation = Translation(kernel, target)
-        translation.generate(0, as_object=False)
+        translation.generate(as_object=False)
         return translation.result().decode()
 
 
@@ -118,8 +132,8 @@ class Library:
         builder = llvm.JITLibraryBuilder().add_current_process()
         for name, code in codes.items():
             builder.add_object_img(code).export_symbol(name)
-        with forks.compiling, forks.linking:
-            jit = llvm.create_lljit_compiler(_machine(target, 0), use_jit_link=True)
+        with forks.compiling, forks.linking, _machine(target) as machine:
+            jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
             tracker = builder.link(jit, "kernels")
         self.addresses = {name: tracker[name] for name in codes}
         # At exit another thread may still be running them.

@@ -52,7 +52,7 @@ class Translator:
 
     def __init__(self) -> None:
         self.helpers = min(hybrid_runtime.num_threads(), _MAX_THREADS) - 1
-        self._threads: dict[int, threading.Thread] = {}
+        self._threads: list[threading.Thread] = []
         self._seen: set[Symbol] = set()
         # A kernel goes through these in order.
         self._waiting: dict[Symbol, Kernel] = {}
@@ -71,7 +71,7 @@ class Translator:
         self._add(kernels)
         self._waiting = {symbol: kernel for symbol, kernel in self._waiting.items() if symbol in kernels}
         self._parse_some()
-        while self._generate_one(worker=0) or self._waiting:
+        while self._generate_one() or self._waiting:
             self._parse_some()
             self._collect()
             progress.show("compiling kernels", min(len(self._codes), len(kernels)), len(kernels))
@@ -81,7 +81,7 @@ class Translator:
 
     def close(self) -> None:
         self._parsed.clear()
-        for thread in self._threads.values():
+        for thread in self._threads:
             thread.join()
 
     def _add(self, kernels: Mapping[Symbol, Kernel]) -> None:
@@ -98,27 +98,27 @@ class Translator:
             symbol = next(iter(self._waiting))
             self._parsed.append((symbol, Translation(self._waiting.pop(symbol), symbol.target)))
             # The caller takes a lone kernel itself.
-            for worker in range(1, min(len(self._parsed), 1 + self.helpers)):
-                self._keep_running(worker)
+            self._keep_running(min(len(self._parsed) - 1, self.helpers))
 
-    def _keep_running(self, worker: int) -> None:
+    def _keep_running(self, helpers: int) -> None:
         def help_out() -> None:
-            while self._generate_one(worker):
+            while self._generate_one():
                 pass
 
-        if worker not in self._threads or not self._threads[worker].is_alive():
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        if len(self._threads) < helpers:
             with contextlib.suppress(RuntimeError):  # the system may refuse a thread
                 (thread := threading.Thread(target=help_out)).start()
-                self._threads[worker] = thread
+                self._threads.append(thread)
 
-    def _generate_one(self, worker: int) -> bool:
+    def _generate_one(self) -> bool:
         """False if there was none."""
         try:
             symbol, translation = self._parsed.popleft()
         except IndexError:
             return False
         try:
-            translation.generate(worker)
+            translation.generate()
         finally:  # so that the caller hears of a helper's failure
             self._generated.append((symbol, translation))
         return True

@@ -1,13 +1,11 @@
 """What an array shares with its views: the knowledge of when their memory changed."""
 
-import os
-import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from hybrid._exec import memory
-from hybrid_ir import Array
+from hybrid_ir import Array, forks
 
 
 class Watcher(Protocol):
@@ -22,8 +20,7 @@ class Version:
 
 
 # Over all keepers and watchers: threads may write and record different rows of one array.
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = forks.new_lock()
 
 # By an array's id: that array, its copy and the copy's storage.
 _Copies = dict[int, tuple[Array, Array, "Storage"]]

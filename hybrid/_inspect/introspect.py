@@ -10,7 +10,7 @@ import numpy as np
 from hybrid._inspect.estimate import Estimate, estimate_kernel
 from hybrid._inspect.tables import table
 from hybrid._jit.inference import Inference, trace_block
-from hybrid_ir import Array
+from hybrid_ir import Array, forks
 
 View = Literal["ir", "fusion", "llvm", "asm"]
 
@@ -68,8 +68,9 @@ def profile(net: Callable[..., Any], *inputs: Any, repeats: int = 20, threads: i
 
 
 def explain_inference(inference: Inference, view: str, target: str | None = None) -> str:
-    from hybrid_codegen import current_target, find_target, report
-    from hybrid_codegen.module import Module
+    with forks.compiling:
+        from hybrid_codegen import current_target, find_target, report
+        from hybrid_codegen.module import Module
 
     chosen = find_target(target) if target else current_target()
     return report.explain(Module(inference.graph, chosen, len(inference.weights)), view)
@@ -78,7 +79,8 @@ def explain_inference(inference: Inference, view: str, target: str | None = None
 def profile_inference(
     inference: Inference, inputs: Sequence[Array], repeats: int, threads: int | None = None
 ) -> Profile:
-    from hybrid_codegen import Compiled
+    with forks.compiling:
+        from hybrid_codegen import Compiled
 
     if repeats < 1:
         raise ValueError(f"repeats must be at least 1, not {repeats}")

@@ -7,6 +7,7 @@ from typing import Any
 from hybrid._formats.files import PathLike
 from hybrid._jit.inference import Inference, trace_block
 from hybrid.base import MXNetError
+from hybrid_ir import forks
 
 MAX_SIGNATURES = 1024
 
@@ -44,9 +45,10 @@ def compile(
 
 def write_model(inferences: Sequence[Inference], path: PathLike, target_name: str, cc: str | None) -> None:
     """Compile one signature for each of `inferences`."""
-    from hybrid.deploy._descriptor import Contents
-    from hybrid.deploy._link import find_compiler, link
-    from hybrid_codegen import TARGET_NAMES, find_target, freeze
+    with forks.compiling:
+        from hybrid.deploy._descriptor import Contents
+        from hybrid.deploy._link import find_compiler, link
+        from hybrid_codegen import TARGET_NAMES, find_target, freeze
 
     _check_signatures(inferences)
     target = find_target(target_name)

@@ -3,6 +3,10 @@
 The code generator is imported late, and a handler that it registered could miss a fork that had already begun.
 """
 
+from __future__ import annotations
+
+import contextlib
+import logging  # noqa: F401  (a compile may need its lock, so a fork must take that after ours)
 import os
 import threading
 from collections.abc import Callable
@@ -10,12 +14,34 @@ from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
 
-# Held while the code generator is imported, compiles or calls LLVM. It is taken first, and by no finalizer.
-compiling = threading.RLock()
+_locks: list[threading.RLock] = []
+
+
+def new_lock() -> threading.RLock:
+    """One that a fork waits for. It takes them in the order of their making, and so must everyone else."""
+    _locks.append(threading.RLock())
+    return _locks[-1]
+
+
+def _hold_all() -> None:
+    for lock in _locks:
+        held = False
+        while not held:
+            with contextlib.suppress(KeyboardInterrupt):  # Python would drop it, and fork without the lock
+                held = lock.acquire()
+
+
+def _release_all() -> None:
+    for lock in _locks:
+        lock.release()
+
+
+os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_release_all)
+
+# Held while the code generator is imported, compiles or calls LLVM. No finalizer takes it.
+compiling = new_lock()
 # Held while code is loaded or freed.
-linking = threading.RLock()
-for _lock in linking, compiling:
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+linking = new_lock()
 
 
 class cached_property(Generic[Value]):

@@ -10,7 +10,7 @@ import pytest
 
 import hybrid_ir as ir
 from compiling import assert_same, normal, trace
-from hybrid_codegen import cache, native
+from hybrid_codegen import cache, current_target, native
 from hybrid_codegen.compiled import Compiled
 
 
@@ -98,6 +98,14 @@ def test_an_error_in_translation_reaches_the_caller_and_leaves_python_as_it_was(
     with pytest.raises(RuntimeError):
         Compiled(trace(lambda x: [x.sum(0), x.sum(1), x + 1], [normal(9, 5)]))
     assert (gc.isenabled(), sys.getswitchinterval(), threading.active_count()) == before
+
+
+def test_no_two_translations_share_a_machine():
+    target = current_target()
+    with native._machine(target) as first, native._machine(target) as second:
+        assert first is not second
+    with native._machine(target) as again:
+        assert again is first
 
 
 def test_winograd_can_be_switched_off(monkeypatch):

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import gc
 import itertools
+import logging
 import os
 import pickle
 import secrets
@@ -22,7 +23,9 @@ import pytest
 
 from graph_helpers import Function, assert_same, chain, dense, sample
 from hybrid import autograd, gluon, nd
+from hybrid._array import storage
 from hybrid.gluon import nn
+from hybrid_ir import forks
 
 
 def apart(body):
@@ -181,6 +184,30 @@ def test_a_child_forked_at_any_stage_of_a_compile_can_compile_and_collects_garba
                 os._exit(0 if compile_anew() and gc.isenabled() else 1)
             assert os.waitpid(child, 0)[1] == 0, function
             assert running.result()
+
+
+@apart
+def test_a_fork_waits_for_a_compile_that_logs_and_writes_even_through_ctrl_c():
+    x, begun = sample(4, 8), threading.Event()
+
+    def compile_slowly():
+        with forks.compiling:
+            begun.set()
+            time.sleep(0.5)
+            logging.getLogger("as tqdm's import does")
+            with storage._lock:  # as a finalizer may
+                pass
+
+    (other := threading.Thread(target=compile_slowly, daemon=True)).start()
+    begun.wait()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(30)
+        os._exit(0 if np.allclose(make()(x).asnumpy(), by_numpy(x), atol=1e-5) else 1)
+    assert os.waitpid(child, 0)[1] == 0
+    other.join()
 
 
 @apart
