@@ -34,6 +34,7 @@ class Costs:
     unrolled_nodes: int = 60  # a larger body gains nothing by unrolling, and slows the compiler down
     small_body_nodes: int = 12  # below this, the loop's own instructions count
     vectors_per_step: int = 4  # independent sums for a reduction, or copies of a small body
+    long_chain: int = 16  # of dependent instructions, from which several vectors are computed side by side
     unrolled_reduction_nodes: int = 240
     unrolled_reduction_steps: int = 8
 
@@ -104,8 +105,12 @@ class Costs:
         return max(int(min(full_shares, fastest)), 1)
 
 
-# Fitted on Ice Lake. Intel's cores start two 512-bit multiply-adds in a cycle, where Zen 4 starts one.
-INTEL_AVX512 = Costs(
+# Fitted on Zen 3. A core starts two 256-bit multiply-adds in a cycle, so memory delivers less in each slot.
+AVX2 = Costs(memory_bytes_per_cycle=2.5, far_apart=128, copy=0.4, transpose=1.0)
+
+# Fitted on Ice Lake, which starts two 512-bit multiply-adds in a cycle, where Zen 4 starts one.
+# On Emerald Rapids, these slow down the layers that have large weights and few rows.
+EARLY_INTEL_AVX512 = Costs(
     memory_bytes_per_cycle=2.5,
     broadcast_load=1.2,  # it takes one of only two load ports, so low and wide tiles do better
     products_per_step=24,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from llvmlite import binding as llvm
 
-from hybrid_codegen.costs import INTEL_AVX512, Costs
+from hybrid_codegen.costs import AVX2, EARLY_INTEL_AVX512, Costs
 from hybrid_ir import DType, forks
 
 _V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf")
@@ -20,6 +20,8 @@ TARGET_NAMES = ("native", *sorted(_X86_LEVELS), _ARM)
 # What a target is assumed to have when it is not this machine, or when this machine does not say.
 _DEFAULT_CACHE = 512 << 10
 _COSTS = Costs()
+# LLVM's names for Intel's cores with AVX-512, before Golden Cove.
+_EARLY_INTEL_CORES = ("skylake-avx512", "cascadelake", "cooperlake", "cannonlake", "icelake", "tigerlake", "rocketlake")
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,12 @@ def _host_cache_bytes() -> int:
         return _DEFAULT_CACHE
 
 
+def _costs_for(features: tuple[str, ...], core: str = "") -> Costs:
+    if features == _V4 and core.startswith(_EARLY_INTEL_CORES):
+        return EARLY_INTEL_AVX512
+    return AVX2 if features == _V3 else _COSTS
+
+
 @functools.cache
 def find_target(name: str) -> Target:
     """`native` is the highest level that this machine runs, tuned to its cache and its kind of core."""
@@ -77,12 +85,10 @@ def find_target(name: str) -> Target:
         features = _host_features()
         levels = [level for level, needed in _X86_LEVELS.items() if needed == features]
         cpu = levels[0] if levels else "generic" if "neon" in features else "x86-64"
-        # Besides Intel's cores, only AMD's Zen has AVX-512.
-        costs = INTEL_AVX512 if "avx512f" in features and not host_cpu.startswith("znver") else _COSTS
-        return Target(name, host_triple, cpu, features, _host_cache_bytes(), costs)
+        return Target(name, host_triple, cpu, features, _host_cache_bytes(), _costs_for(features, host_cpu))
     if name in _X86_LEVELS:
         triple = host_triple if "sse2" in _host_features() else "x86_64-unknown-linux-gnu"
-        return Target(name, triple, name, _X86_LEVELS[name], _DEFAULT_CACHE)
+        return Target(name, triple, name, _X86_LEVELS[name], _DEFAULT_CACHE, _costs_for(_X86_LEVELS[name]))
     if name == _ARM:
         return Target(name, "aarch64-unknown-linux-gnu", "generic", ("neon",), _DEFAULT_CACHE)
     raise ValueError(f"unknown target {name!r}; the targets are {', '.join(TARGET_NAMES)}")

@@ -1,5 +1,6 @@
 """What the compiler decides for a few networks. Lower a budget that a change beats; raise one only for a reason."""
 
+import itertools
 from typing import NamedTuple
 
 import hybrid_runtime
@@ -91,7 +92,7 @@ BUDGETS = {
     ("encoder", True, "x86-64-v4"): (40, 9400, 46, 43, 1176),
     ("lstm", False, "x86-64-v3"): (11, 1400, 8, 4, 355),
     ("lstm", False, "x86-64-v4"): (10, 1700, 8, 3, 355),
-    ("lstm", True, "x86-64-v4"): (22, 3100, 32, 10, 655),
+    ("lstm", True, "x86-64-v4"): (22, 3200, 32, 10, 655),
     ("mobilenet", False, "x86-64-v3"): (37, 7700, 27, 26, 999),
     ("mobilenet", False, "x86-64-v4"): (39, 11000, 27, 25, 999),
     ("resnet18", False, "x86-64-v3"): (50, 12000, 59, 58, 7645),
@@ -151,3 +152,16 @@ def test_an_epilogue_reads_a_transposed_operand_through_a_copy():
     x, w, other = (ir.placeholder(shape, "float32") for shape in [(100, 64), (64, 96), (96, 100)])
     module = Module(ir.Graph([x, other, w], [x @ w + other.mT]), find_target("x86-64-v4"), 1)
     assert [nest.kind for kernel in module.forward.kernels for nest in kernel.nests] == ["copy", "matmul"]
+
+
+@pytest.mark.parametrize("after_product", [False, True])
+def test_only_a_long_chain_is_interleaved_with_its_neighbours(after_product):
+    def longest_run_of_divisions(function):
+        x, w = ir.placeholder((96, 64), "float32"), ir.placeholder((64, 64), "float32")
+        module = Module(ir.Graph([x, w], [function(x @ w if after_product else x)]), find_target("x86-64-v3"), 1)
+        (kernel,) = module.forward.kernels
+        runs = itertools.groupby("fdiv" in line for line in emit_kernel(kernel, module.target).splitlines())
+        return max(len(list(run)) for divides, run in runs if divides)
+
+    assert longest_run_of_divisions(ir.tanh) == 4
+    assert longest_run_of_divisions(lambda x: x / (x + 1)) == 1

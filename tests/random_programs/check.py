@@ -12,11 +12,11 @@ import numpy as np
 from compiling import fenced
 from hybrid import autograd, gluon, init, nd
 from hybrid_codegen import compiled
-from hybrid_codegen.costs import INTEL_AVX512, Costs
+from hybrid_codegen.costs import AVX2, EARLY_INTEL_AVX512, Costs
 from hybrid_codegen.target import TARGET_NAMES, current_target, find_target, runs_here
 from random_programs.expected import Expected, compare
 
-COSTS = [Costs(), INTEL_AVX512]
+COSTS = [Costs(), EARLY_INTEL_AVX512, AVX2]
 _TARGETS = [name for name in TARGET_NAMES if runs_here(find_target(name))]
 _LEARNING_RATE = 0.5
 

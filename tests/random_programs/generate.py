@@ -80,4 +80,4 @@ def _settings(s, large):
     ways += ("eager",) if not large or s.chance(0.15) else ()
     threads = s.pick(1, 2, 2, 3, 4) if large else 1
     target, cache_bytes = s.random.randrange(12), s.pick(32, 256, 1024) << 10
-    return Settings(ways, s.draft.training, target, threads, cache_bytes, s.chance(0.7), costs=s.pick(0, 1))
+    return Settings(ways, s.draft.training, target, threads, cache_bytes, s.chance(0.7), costs=s.pick(0, 1, 2))

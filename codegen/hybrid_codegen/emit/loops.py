@@ -8,7 +8,7 @@ from hybrid_codegen.emit.builder import Builder, Value, integer, literal
 from hybrid_codegen.emit.memory import Memory, advance, lane_mask, width_for
 from hybrid_codegen.emit.tile import Frame, Point, Span, Tile, memory_type
 from hybrid_codegen.kernel.expr import Apply, Axis, Total
-from hybrid_codegen.kernel.nest import Kernel, Loop, Nest, Strips
+from hybrid_codegen.kernel.nest import Kernel, Loop, Nest, Strips, final_arithmetic
 from hybrid_codegen.target import Target
 from hybrid_ir import reduction_identity
 
@@ -148,6 +148,15 @@ class _NestEmitter:
         if totals:
             distinct = {tile.key(total, point): (total, point) for point in points for total in totals}
             self._reduce(tile, spans, list(distinct.values()))
+        abreast = self._schedule.abreast
+        for at in range(0, len(points), abreast):
+            self._finish(tile, points[at : at + abreast])
+
+    def _finish(self, tile: Tile, points: Sequence[Point]) -> None:
+        if len(points) > 1:
+            for node in final_arithmetic(self._nest.stores):
+                for point in points:
+                    tile.value(node, point)
         for point in points:
             if self._nest.in_place:  # read everything before the first write
                 for store in self._nest.stores:

@@ -65,6 +65,8 @@ class Schedule(NamedTuple):
     prefetch: Fetches = ()
     # Fetched for each point of a tile before its reduction, so that the epilogue does not wait for memory.
     warm: Fetches = ()
+    # The points of a tile whose final arithmetic is interleaved, one instruction of each in turn.
+    abreast: int = 1
 
     @property
     def extents(self) -> dict[Axis, int]:
@@ -210,6 +212,17 @@ def expressions(stores: Iterable[Store]) -> list[Expr]:
     return walk(roots)
 
 
+def final_arithmetic(stores: Iterable[Store]) -> list[Expr]:
+    """The operations that lead from loads and finished totals to the values stored, operands first."""
+    values = [store.value for store in stores]
+    needed, found = set(values), []
+    for node in reversed(walk(values)):
+        if node in needed and isinstance(node, Apply):
+            needed.update(node.operands)
+            found.append(node)
+    return [*reversed(found)]
+
+
 _END = ";"
 
 
@@ -244,7 +257,7 @@ class _Fingerprint:
         for loops in (schedule.loops, schedule.reduction):
             self.parts.append([(number(x.axis), None if x is open_ended else x.extent, x.tile) for x in loops])
         self.parts += [number(schedule.vector), schedule.lanes, number(schedule.across), schedule.overlap]
-        self.parts.append(number(nest.serial))
+        self.parts += [schedule.abreast, number(nest.serial)]
         for fetched in (schedule.prefetch, schedule.warm):
             self.parts.append([self._index(index, buffer) for buffer, index in fetched])
         for node in nest.nodes:

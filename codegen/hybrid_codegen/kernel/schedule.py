@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Axis, Expr, Index, InRange, Load, Position, Total, walk
-from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions
+from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions, final_arithmetic
 from hybrid_codegen.target import Target
 
 # Strides up to this load whole vectors and drop what lies between.
@@ -68,6 +68,14 @@ def _access_cost(stride: int | None, lanes: int, storing: bool, costs: Costs) ->
     return 1 if stride in (0, 1) else costs.lane_access * abs(stride)
 
 
+def points_abreast(stores: Sequence[Store], costs: Costs) -> int:
+    """A core looks only so far ahead, so it idles in a long chain of dependent instructions unless others are near."""
+    depths: dict[Expr, int] = {}
+    for node in final_arithmetic(stores):
+        depths[node] = 1 + max(depths.get(operand, 0) for operand in node.operands)
+    return costs.vectors_per_step if max(depths.values(), default=0) >= costs.long_chain else 1
+
+
 def plan_loops(
     axes: Sequence[Axis], reduction: Sequence[Axis], stores: Sequence[Store], target: Target, serial: Axis | None = None
 ) -> Schedule:
@@ -123,11 +131,11 @@ def plan_loops(
     vector = min(reversed(allowed), key=cost) if len(allowed) > 1 else allowed[0]
     across = partner(vector.axis)
     # Several vectors give a reduction independent sums, and share the loop's overhead otherwise.
-    most = costs.vectors_per_step
+    most, abreast = costs.vectors_per_step, points_abreast(stores, costs)
     if across or moved_by_lane(vector.axis) or len(nodes) * min(steps, most) > costs.unrolled_nodes:
         vectors = 1
     else:
-        vectors = most if len(nodes) < costs.small_body_nodes or inner else most // 2
+        vectors = most if len(nodes) < costs.small_body_nodes or inner or abreast > 1 else most // 2
     tiles = {vector.axis: lanes * vectors, **({across: lanes} if across else {})}
     if inner and vector in inner and vector.extent < most * lanes * vectors:
         tiles[vector.axis] = lanes
@@ -141,4 +149,4 @@ def plan_loops(
         loops = sorted(loops, key=lambda loop: loop is vector)
         return tuple(loop._replace(tile=min(tiles.get(loop.axis, 1), loop.extent)) for loop in loops)
 
-    return Schedule(tiled(outer), tiled(inner), vector.axis, lanes, across)
+    return Schedule(tiled(outer), tiled(inner), vector.axis, lanes, across, abreast=abreast)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Axis, Indices
 from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions
-from hybrid_codegen.kernel.schedule import by_stride, coalesce, indices_in
+from hybrid_codegen.kernel.schedule import by_stride, coalesce, indices_in, points_abreast
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower import prefetching
 from hybrid_codegen.lower.factors import Factor
@@ -73,7 +73,8 @@ class Product(NamedTuple):
         order = sorted(by_stride(self.reduction, self._broadcast.address), key=lambda axis: axis is vector)
         reduction = self._unrolled(_tiled(coalesce(order, indices), tiles), math.prod(tiles.values()))
         chosen = vector if vector.extent > 1 else None
-        schedule = Schedule(tuple(loops), tuple(reduction), chosen, self.lanes, overlap=True)
+        abreast = points_abreast(stores, self.target.costs)
+        schedule = Schedule(tuple(loops), tuple(reduction), chosen, self.lanes, overlap=True, abreast=abreast)
         if self.elementwise:
             return schedule
         return schedule._replace(
