@@ -133,6 +133,12 @@ def test_a_flat_image_passes(target, monkeypatch):
     assert mx.verify(initialized(chain(*layers)), mx.nd.full((4, 3, 128, 128), 0.3))
 
 
+def test_a_long_sum_of_ordinary_terms_gets_less_room_than_a_flat_one(miscompile):
+    miscompile(node_of("dense_", ir.MatMul), one_element(3, lambda x: x + 1e-3))
+    net = initialized(nn.Dense(64, prefix="dense_"))
+    assert "layer dense_fwd" in difference(net, sample(8, 4096), training=False)
+
+
 def test_the_rounding_of_equal_values_may_add_up(miscompile):
     net, data = Function(lambda F, x: F.sum(F.sin(x))), mx.nd.array([0.5] * 50_000 + [-0.5] * 50_000)
     miscompile(operation("sin"), lambda x: x + 2**-25)

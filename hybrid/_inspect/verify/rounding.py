@@ -24,11 +24,12 @@ _MARGIN = 4
 # Noise, in units of the dtype's epsilon.
 _OPERATION_NOISE = 2  # of the result
 _SUM_NOISE = 12  # of each term
-_DRIFT_NOISE = (6, 32)  # of all terms together: the least and, since long sums go in blocks, the most
-_DRIFT_PER_TERM = 1 / 128
+_DRIFT_NOISE = 6  # of all terms together
+_FLAT_DRIFT_NOISE = 32  # the same where the terms repeat, as from a flat image
 _TRANSFORM_NOISE = 6  # of the largest result of a convolution, which may be Winograd's
 # Work on float16, sums included, is done in float32 and rounds once.
 _FLOAT16_NOISE = 0.75
+_FLAT_REPEATS = 16
 
 _VIEWS = (ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice)
 _MOVES = (*_VIEWS, ir.Pad, ir.Concat, ir.Unfold, ir.Gather, ir.Select)
@@ -189,9 +190,14 @@ def _evaluate_with_noise(node: Node, operands: Sequence[Runs], random: np.random
 def _drift(node: Node, operands: Sequence[Runs]) -> Any:
     """A running total of like terms errs to one side, and the error stays when later terms cancel them."""
     first, *others = (np.where(np.isfinite(x), abs(x), 0).astype(_wide(x)) for x, *_ in operands)
-    terms = node.primitive.evaluate(*map(np.ones_like, (first, *others)))
-    epsilons = np.clip(terms * _DRIFT_PER_TERM, *_DRIFT_NOISE)
-    return node.primitive.evaluate(first * float(np.finfo(first.dtype).eps), *others) * epsilons
+    epsilons = _FLAT_DRIFT_NOISE if all(map(_is_flat, (first, *others))) else _DRIFT_NOISE
+    return node.primitive.evaluate(first * (float(np.finfo(first.dtype).eps) * epsilons), *others)
+
+
+def _is_flat(array: Array) -> bool:
+    """Whether it holds few values, many times each. Zeros add no error, so they do not count."""
+    values = array[array != 0]
+    return len(np.unique(values)) * _FLAT_REPEATS < len(values)
 
 
 def _shaken(runs: Runs, epsilons: float, random: np.random.Generator, whole_numbers_too: bool = False) -> Runs:
