@@ -31,7 +31,7 @@ class Costs:
     horizontal_sum: int = 10
     min_transposed_rows: int = 3  # fewer leave a transposition mostly idle
     max_transposed_nodes: int = 100  # a body is repeated for each row of the square, which only a small one repays
-    unrolled_nodes: int = 60  # a larger body gains nothing by unrolling, and slows the compiler down
+    unrolled_nodes: int = 60  # a larger body slows the compiler down, and gains only if it is one long chain
     small_body_nodes: int = 12  # below this, the loop's own instructions count
     vectors_per_step: int = 4  # independent sums for a reduction, or copies of a small body
     long_chain: int = 16  # of dependent instructions, from which several vectors are computed side by side

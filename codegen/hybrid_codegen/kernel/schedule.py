@@ -76,6 +76,14 @@ def points_abreast(stores: Sequence[Store], costs: Costs) -> int:
     return costs.vectors_per_step if max(depths.values(), default=0) >= costs.long_chain else 1
 
 
+def _vectors_per_step(size: int, reduces: bool, is_long_chain: bool, costs: Costs) -> int:
+    """Several give a reduction or a long chain independent work, and share the loop's overhead otherwise."""
+    most = costs.vectors_per_step
+    if size > costs.unrolled_nodes:
+        return most // 2 if is_long_chain and size <= 2 * costs.unrolled_nodes else 1
+    return most if size < costs.small_body_nodes or reduces or is_long_chain else most // 2
+
+
 def plan_loops(
     axes: Sequence[Axis], reduction: Sequence[Axis], stores: Sequence[Store], target: Target, serial: Axis | None = None
 ) -> Schedule:
@@ -130,12 +138,11 @@ def plan_loops(
         return Schedule(tuple(outer), tuple(inner))
     vector = min(reversed(allowed), key=cost) if len(allowed) > 1 else allowed[0]
     across = partner(vector.axis)
-    # Several vectors give a reduction independent sums, and share the loop's overhead otherwise.
     most, abreast = costs.vectors_per_step, points_abreast(stores, costs)
-    if across or moved_by_lane(vector.axis) or len(nodes) * min(steps, most) > costs.unrolled_nodes:
+    if across or moved_by_lane(vector.axis):
         vectors = 1
     else:
-        vectors = most if len(nodes) < costs.small_body_nodes or inner or abreast > 1 else most // 2
+        vectors = _vectors_per_step(len(nodes) * min(steps, most), bool(inner), abreast > 1, costs)
     tiles = {vector.axis: lanes * vectors, **({across: lanes} if across else {})}
     if inner and vector in inner and vector.extent < most * lanes * vectors:
         tiles[vector.axis] = lanes
