@@ -14,7 +14,7 @@ from deploying import exported, lenet, refusal, succeeds, tools
 from graph_helpers import Function, chain, sample
 from hybrid._exec import rng
 from hybrid.gluon import nn, rnn
-from hybrid_codegen import TARGET_NAMES, cache, find_target, module, runs_here
+from hybrid_codegen import cache, module
 from hybrid_codegen.kernel import maths
 from hybrid_codegen.kernel.expr import Load
 
@@ -125,10 +125,8 @@ def test_an_ill_conditioned_network_passes_and_one_wrong_element_in_it_is_found(
     assert "layer dense0_fwd (FullyConnected), in the gradients" in difference(net, data)
 
 
-@pytest.mark.parametrize("target", [name for name in TARGET_NAMES[1:] if runs_here(find_target(name))])
-def test_a_flat_image_passes(target, monkeypatch):
+def test_a_flat_image_passes(every_width):
     """The gradients are sums of thousands of equal terms, which cancel. How they are grouped depends on the target."""
-    monkeypatch.setenv("HYBRID_TARGET", target)
     layers = nn.Conv2D(8, 3), nn.BatchNorm(), nn.Activation("relu"), nn.Conv2D(8, 3), nn.GlobalAvgPool2D()
     assert mx.verify(initialized(chain(*layers)), mx.nd.full((4, 3, 128, 128), 0.3))
 
