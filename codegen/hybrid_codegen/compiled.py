@@ -118,5 +118,7 @@ def freeze(graph: Graph, weights: Sequence[Array], target: Target) -> Frozen:
         image.forward.arena_bytes,
         tuple(image.inputs[: len(image.inputs) - len(weights)]),
         tuple(image.outputs),
+        [tensor.shape for tensor in graph.inputs[: len(graph.inputs) - len(weights)]],
+        [tensor.shape for tensor in graph.outputs],
         tuple((slot, array) for slot, array in fixed if slot in used),
     )

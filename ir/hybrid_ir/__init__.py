@@ -1,6 +1,23 @@
 """The IR: primitives, graphs, differentiation and a NumPy interpreter. Private to the `hybrid` distribution."""
 
 from hybrid_ir.autodiff import gradients
+from hybrid_ir.extents import (
+    Extent,
+    Guard,
+    Size,
+    Sizes,
+    UndecidedError,
+    at_least,
+    ceil_divide,
+    exact_quotient,
+    falls_short,
+    hint,
+    larger,
+    present,
+    same,
+    smaller,
+    varies,
+)
 from hybrid_ir.graph import Graph, ancestors, label_nodes
 from hybrid_ir.interpreter import Interpreted, InterpretedJoint
 from hybrid_ir.joint import Joint, Presence, differentiate
@@ -29,7 +46,18 @@ from hybrid_ir.primitives.elementwise import (
 from hybrid_ir.primitives.indexing import ArgSort, CheckIndex, Gather, ScatterAdd, Suppress, take
 from hybrid_ir.primitives.reductions import CumulativeSum, Reduce, first_position, positions, reduce, reduction_identity
 from hybrid_ir.primitives.scan import Scan, scan
-from hybrid_ir.primitives.sources import Constant, Input, Iota, constant, full, iota, like, placeholder, zeros_like
+from hybrid_ir.primitives.sources import (
+    Constant,
+    ExtentValue,
+    Input,
+    Iota,
+    constant,
+    full,
+    iota,
+    like,
+    placeholder,
+    zeros_like,
+)
 from hybrid_ir.primitives.views import (
     Broadcast,
     Concat,
@@ -37,6 +65,7 @@ from hybrid_ir.primitives.views import (
     Pad,
     Reshape,
     Slice,
+    Stretch,
     Transpose,
     Unfold,
     basic_index,
@@ -46,6 +75,7 @@ from hybrid_ir.primitives.views import (
 )
 from hybrid_ir.random import derive_key, normal, random_bits, uniform
 from hybrid_ir.simplify import simplify
+from hybrid_ir.specialize import replace_extents, sizes_of, specialize
 from hybrid_ir.tensor import Builders, Gradients, Node, Operand, Primitive, Tensor
 from hybrid_ir.types import (
     DTYPES,
@@ -55,6 +85,7 @@ from hybrid_ir.types import (
     ShapeError,
     TensorType,
     broadcast_shapes,
+    broadcasts_to,
     highest,
     lowest,
     normalize_axes,
@@ -98,10 +129,13 @@ __all__ = [
     "CumulativeSum",
     "DType",
     "Elementwise",
+    "Extent",
+    "ExtentValue",
     "Fold",
     "Gather",
     "Gradients",
     "Graph",
+    "Guard",
     "Input",
     "Interpreted",
     "InterpretedJoint",
@@ -121,32 +155,43 @@ __all__ = [
     "Select",
     "Shape",
     "ShapeError",
+    "Size",
+    "Sizes",
     "Slice",
+    "Stretch",
     "Suppress",
     "Tensor",
     "TensorType",
     "Transpose",
+    "UndecidedError",
     "Unfold",
     "Window",
     "WithGradient",
     "ancestors",
+    "at_least",
     "basic_index",
     "broadcast_shapes",
+    "broadcasts_to",
+    "ceil_divide",
     "concat",
     "constant",
     "derive_key",
     "differentiate",
     "elementwise",
     "equal",
+    "exact_quotient",
     "exp",
+    "falls_short",
     "first_position",
     "floor",
     "full",
     "gradients",
     "highest",
+    "hint",
     "integer_limits",
     "iota",
     "label_nodes",
+    "larger",
     "like",
     "log",
     "lowest",
@@ -160,12 +205,18 @@ __all__ = [
     "placeholder",
     "positions",
     "power",
+    "present",
     "random_bits",
     "reduce",
     "reduction_identity",
+    "replace_extents",
+    "same",
     "scan",
     "sign",
     "simplify",
+    "sizes_of",
+    "smaller",
+    "specialize",
     "sqrt",
     "stack",
     "stop_gradient",
@@ -173,6 +224,7 @@ __all__ = [
     "take",
     "tanh",
     "uniform",
+    "varies",
     "where",
     "with_extent",
     "with_gradient",

@@ -10,6 +10,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from hybrid_ir.extents import hint
 from hybrid_ir.primitives.elementwise import where
 from hybrid_ir.primitives.sources import constant
 from hybrid_ir.primitives.views import Pad, concat
@@ -93,10 +94,10 @@ def _pads_with_zeros(value: Tensor) -> bool:
 def _join_slices(parts: Sequence[Tensor]) -> Sequence[Tensor]:
     """The gradients of slices that tile an axis, as those of a split do, are joined, not padded and added."""
     pads = [(part, pad) for part in parts if isinstance(pad := part.node.primitive, Pad) and pad.fill == 0]
-    axes = {axis for _, pad in pads for axis, width in enumerate(pad.widths) if any(width)}
+    axes = {axis for _, pad in pads for axis, width in enumerate(pad.widths) if width != (0, 0)}
     if len(pads) > 1 and len(axes) == 1:
         (axis,) = axes
-        pads.sort(key=lambda entry: entry[1].widths[axis])
+        pads.sort(key=lambda entry: tuple(map(hint, entry[1].widths[axis])))
         pieces = [part.node.operands[0] for part, _ in pads]
         edges = list(itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0))
         if edges == [*(pad.widths[axis][0] for _, pad in pads), parts[0].shape[axis]]:

@@ -12,12 +12,14 @@ from hybrid_ir.graph import Graph, ancestors
 from hybrid_ir.joint import Joint
 from hybrid_ir.primitives.sources import Constant, placeholder
 from hybrid_ir.simplify import simplify
+from hybrid_ir.specialize import specialize
 from hybrid_ir.types import Array
 
 
 class Interpreted:
     """Call it on C-contiguous arrays. Outputs are new C-contiguous arrays; updates are written into the inputs.
 
+    `sizes` are the values of the graph's named sizes, if it has any, and must pass their guards.
     `bind` fixes the last `weights` inputs. It packs nothing, so it needs no `stamps` to share packed weights by.
     """
 
@@ -43,7 +45,9 @@ class Interpreted:
         self._results = [places[result] for result in graph.results]
 
     @np.errstate(all="ignore")
-    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+    def __call__(self, inputs: Sequence[Array], sizes: Sequence[int] = ()) -> list[Array]:
+        if sizes:
+            return Interpreted(specialize(self.graph, sizes))(inputs)
         values = [*inputs, *self._initial]
         for evaluate, operands, first, finished in self._steps:
             for place, result in enumerate(evaluate([values[operand] for operand in operands]), first):
@@ -62,9 +66,9 @@ class Interpreted:
             inputs[position][...] = results.pop()
         return results
 
-    def bind(self, weights: Sequence[Array], stamps: object = None) -> Callable[[Sequence[Array]], list[Array]]:
-        """A function of the other inputs. Bind again after any change to the weights' content."""
-        return lambda inputs: self([*inputs, *weights])
+    def bind(self, weights: Sequence[Array], stamps: object = None) -> Callable[..., list[Array]]:
+        """A function of the other inputs and the sizes. Bind again after any change to the weights' content."""
+        return lambda inputs, sizes=(): self([*inputs, *weights], sizes)
 
 
 class InterpretedJoint:
@@ -90,9 +94,9 @@ class InterpretedJoint:
         fresh = [placeholder(*tensor.type) for tensor in sources]
         self._backward = Interpreted(Graph(fresh, Graph(sources, grads).inline(fresh)))
 
-    def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], Any]:
+    def forward(self, inputs: Sequence[Array], sizes: Sequence[int] = ()) -> tuple[list[Array], Any]:
         """The outputs, and what `backward` needs besides."""
-        results = self._forward(inputs)
+        results = self._forward(inputs, sizes)
         return results[: self._count], results[self._count :]
 
     def backward(
@@ -102,13 +106,14 @@ class InterpretedJoint:
         outputs: Sequence[Any],
         seeds: Sequence[Array | None],
         into: Sequence[Array | None] | None = None,
+        sizes: Sequence[int] = (),
     ) -> list[Array | None]:
         """The wanted gradients. None stands for the seed of an unused output, and for a gradient that none reaches.
 
         A gradient with an array in `into`, which must alias nothing else, is written there even if it is absent.
         """
         needed = [inputs[at] for at in self.needed_inputs] + [outputs[at] for at in self.needed_outputs]
-        grads = self._backward([*saved, *needed, *self._presence.seeds(seeds)])
+        grads = self._backward([*saved, *needed, *self._presence.seeds(seeds, sizes)], sizes)
         for position, target in enumerate(into or ()):
             if target is not None:
                 target[...] = grads[position]

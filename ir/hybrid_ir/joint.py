@@ -10,6 +10,7 @@ from hybrid_ir.flows import Condition, Flow
 from hybrid_ir.graph import Graph
 from hybrid_ir.primitives.sources import placeholder, zeros_like
 from hybrid_ir.primitives.views import stack
+from hybrid_ir.specialize import replace_extents
 from hybrid_ir.tensor import Tensor
 from hybrid_ir.types import Array, TensorType
 
@@ -28,11 +29,12 @@ class Presence(NamedTuple):
     def gives_flags(self) -> bool:
         return max(self.flags, default=_NEVER) >= 0
 
-    def seeds(self, given: Sequence[Array | None]) -> list[Array]:
+    def seeds(self, given: Sequence[Array | None], sizes: Sequence[int] = ()) -> list[Array]:
         """The inputs that follow the original ones. At least one output must have a gradient."""
         if len(given) == 1 and given[0] is not None:
             return [given[0]]
-        arrays = [np.zeros(*kind) if seed is None else seed for seed, kind in zip(given, self.seed_types, strict=True)]
+        types = replace_extents(self.seed_types, lambda extent: extent.at(sizes)) if sizes else self.seed_types
+        arrays = [np.zeros(*kind) if seed is None else seed for seed, kind in zip(given, types, strict=True)]
         return [*arrays, np.array([seed is not None for seed in given])]
 
     def targets(self, into: Sequence[Array | None] | None) -> Sequence[Array | None] | None:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from hybrid_ir.extents import falls_short, present, same
 from hybrid_ir.types import MAX_ELEMENTS, DType, Shape, ShapeError, TensorType, normalize_axes, normalize_axis
 
 _serials = itertools.count()
@@ -67,7 +68,9 @@ class Node:
         self.serial = next(_serials)
         types = primitive.infer_all([operand.type for operand in operands])
         for result in types:
-            if min(result.shape, default=0) < 0 or math.prod(filter(None, result.shape)) > MAX_ELEMENTS:
+            # The runtime checks the size of what varies, in each call.
+            is_too_large = math.prod(filter(None, map(present, result.shape))) > MAX_ELEMENTS
+            if is_too_large or any(falls_short(extent, 0) for extent in result.shape):
                 raise ShapeError(f"no array can have the shape {result.shape}")
         self.results = tuple(Tensor(self, result) for result in types)
 
@@ -211,9 +214,9 @@ class Tensor:
     def reshape(self, shape: Iterable[int]) -> Tensor:
         """One extent may be -1."""
         shape = tuple(shape)
-        if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and self.size % known == 0:
-            shape = tuple(self.size // known if extent == -1 else extent for extent in shape)
-        return self if shape == self.shape else self.build.Reshape(shape)(self)
+        if [*map(present, shape)].count(-1) == 1 and (known := -math.prod(shape)) > 0 and self.size % known == 0:
+            shape = tuple(self.size // known if present(extent) == -1 and extent == -1 else extent for extent in shape)
+        return self if same(shape, self.shape) else self.build.Reshape(shape)(self)
 
     def squeeze(self, axes: int | Iterable[int]) -> Tensor:
         dropped = normalize_axes(axes, self.ndim)
@@ -240,7 +243,7 @@ class Tensor:
 
     def broadcast_to(self, shape: Iterable[int]) -> Tensor:
         shape = tuple(shape)
-        return self if shape == self.shape else self.build.Broadcast(shape)(self)
+        return self if same(shape, self.shape) else self.build.Broadcast(shape)(self)
 
     def slice_axis(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
         return self[(slice(None),) * normalize_axis(axis, self.ndim) + (slice(start, stop, step),)]

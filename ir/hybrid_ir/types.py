@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from hybrid_ir.extents import present, same
+
 Array = npt.NDArray[Any]
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
@@ -61,11 +63,20 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result = [1] * rank
     for shape in shapes:
         for axis, extent in enumerate(shape, rank - len(shape)):
-            if result[axis] == 1:
+            if same(result[axis], 1):
                 result[axis] = extent
-            elif extent not in (1, result[axis]):
-                raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+            elif not broadcasts_to(extent, result[axis]):
+                if not broadcasts_to(result[axis], extent):
+                    raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+                result[axis] = extent
     return tuple(result)
+
+
+def broadcasts_to(extent: int, wanted: int) -> bool:
+    """Only what holds in this call becomes a guard, so an extent that varies is not kept from being 1."""
+    if same(extent, 1):
+        return True
+    return extent == wanted if present(extent) == present(wanted) else present(extent) == 1 and extent == 1
 
 
 def common_dtype(*types: TensorType) -> DType:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hybrid_ir.extents import falls_short
 from hybrid_ir.types import Shape, ShapeError
 
 
@@ -21,7 +22,11 @@ class Window:
                 f"kernel {self.size}, stride {self.stride}, dilation {self.dilation} and padding {self.low}"
                 " must have one entry per spatial axis"
             )
-        if min(self.size + self.stride + self.dilation, default=1) < 1 or min(self.low + self.high, default=0) < 0:
+        # Only the padding after the data may vary.
+        for name in ("size", "stride", "dilation", "low"):
+            object.__setattr__(self, name, tuple(map(int, getattr(self, name))))
+        has_negative_padding = any(falls_short(width, 0) for width in self.low + self.high)
+        if min(self.size + self.stride + self.dilation, default=1) < 1 or has_negative_padding:
             raise ShapeError(
                 f"kernel {self.size}, stride {self.stride} and dilation {self.dilation} must be positive,"
                 f" and padding {self.low} must not be negative"
@@ -44,7 +49,7 @@ class Window:
     def positions(self, extents: Shape) -> Shape:
         """How many windows fit along each axis of an input with these spatial extents."""
         padded = self.padded(extents)
-        if any(span > extent for span, extent in zip(self.span, padded, strict=True)):
+        if any(map(falls_short, padded, self.span)):
             raise ShapeError(f"kernel {self.span} is larger than the padded input {padded}")
         return tuple(
             (extent - span) // stride + 1 for extent, span, stride in zip(padded, self.span, self.stride, strict=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -220,6 +221,6 @@ def tanh(x: Tensor) -> Tensor:
 
 
 def power(base: Operand, exponent: Operand) -> Tensor:
-    if isinstance(base, Tensor) and not isinstance(exponent, Tensor) and exponent in (1, 2, 3, 4):
+    if isinstance(base, Tensor) and isinstance(exponent, Real) and exponent in (1, 2, 3, 4):
         return math.prod([base] * (int(exponent) - 1), start=base)
     return elementwise("pow", base, exponent)

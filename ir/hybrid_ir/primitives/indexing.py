@@ -5,9 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from hybrid_ir.extents import at_least, exact_quotient, present
 from hybrid_ir.primitives.sources import zeros_like
 from hybrid_ir.tensor import Gradients, Primitive, Tensor
-from hybrid_ir.types import Array, Shape, ShapeError, TensorType, common_dtype, normalize_axis, sum_dtype, with_extent
+from hybrid_ir.types import (
+    Array,
+    Shape,
+    ShapeError,
+    TensorType,
+    broadcasts_to,
+    common_dtype,
+    normalize_axis,
+    sum_dtype,
+    with_extent,
+)
 
 
 def _indexed_shape(data: TensorType, index: TensorType, axis: int) -> Shape:
@@ -15,12 +26,18 @@ def _indexed_shape(data: TensorType, index: TensorType, axis: int) -> Shape:
         raise ShapeError(f"an index must be an integer, not {index.dtype}")
     if len(index.shape) == len(data.shape):
         shape = with_extent(data.shape, axis, index.shape[axis])
-        if 0 in shape or data.shape[axis]:
-            if all(extent in (1, full) for extent, full in zip(index.shape, shape, strict=True)):
-                return shape
-        else:
+        if _picks_from_nothing(data.shape[axis], shape):
             raise ShapeError(f"cannot index the empty axis {axis} of {data.shape}")
+        if all(map(broadcasts_to, index.shape, shape)):
+            return shape
     raise ShapeError(f"index {index.shape} must match data {data.shape} on every axis but {axis}")
+
+
+def _picks_from_nothing(extent: int, result: Shape) -> bool:
+    """Where sizes vary, it adds no guard if the result is empty whenever the axis is."""
+    if at_least(extent, 1) or any(exact_quotient(other, extent) is not None for other in result):
+        return False
+    return 0 not in result if present(extent) == 0 else not extent
 
 
 def _numpy_key(shape: Shape, index: Array, axis: int) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from hybrid_ir.extents import same
 from hybrid_ir.graph import Graph
 from hybrid_ir.tensor import Node
 
@@ -34,7 +35,7 @@ class Loop:
 
     @property
     def is_branch(self) -> bool:
-        return self.bounded and self.length == 1
+        return self.bounded and same(self.length, 1)
 
     def split(self, operands: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
         edge = self.carries + self.sequences

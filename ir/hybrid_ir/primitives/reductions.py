@@ -1,10 +1,12 @@
 """Primitives that combine elements along axes."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from hybrid_ir.extents import at_least, same
 from hybrid_ir.primitives.elementwise import equal, not_equal, where
 from hybrid_ir.primitives.sources import iota
 from hybrid_ir.tensor import Axes, Gradients, Primitive, Tensor
@@ -62,7 +64,7 @@ class CumulativeSum(Primitive):
 
 def reduce(op: str, data: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:
     listed = normalize_axes(axes, data.ndim)
-    long_axes = tuple(axis for axis in listed if data.shape[axis] != 1)
+    long_axes = tuple(axis for axis in listed if not same(data.shape[axis], 1))
     reduced = Reduce(op, long_axes)(data) if long_axes else data
     return reduced if keepdims else reduced.squeeze(listed)
 
@@ -71,7 +73,7 @@ def positions(data: Tensor, axes: Axes) -> Tensor:
     """Row-major positions within `axes`, shaped to broadcast against `data`."""
     listed = normalize_axes(axes, data.ndim)
     shape = tuple(n if axis in listed else 1 for axis, n in enumerate(data.shape))
-    return iota(shape, "int32" if data.size < 2**31 else "int64")
+    return iota(shape, "int32" if at_least(2**31 - 1, math.prod(shape)) else "int64")
 
 
 def first_position(data: Tensor, extreme: Tensor, axes: Axes) -> Tensor:

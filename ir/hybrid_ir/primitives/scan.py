@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybrid_ir.autodiff import ControlFlow
+from hybrid_ir.extents import present
 from hybrid_ir.flows import Flows
 from hybrid_ir.graph import Graph, ancestors
 from hybrid_ir.interpreter import Interpreted
@@ -95,7 +96,7 @@ def scan(
             used += node.operands
             kept += _not_computed_again(node)
     # A limit that stands for 'never' leaves no room for the gradient, but the loop can still run.
-    if all(length * max(value.size, 1) <= MAX_ELEMENTS for value in kept):
+    if all(present(length) * max(present(value.size), 1) <= MAX_ELEMENTS for value in kept):
         results += kept
     shared = [x for x in dict.fromkeys(used) if x not in inside and not isinstance(x.node.primitive, Constant)]
     inputs = [*state, *items, *(placeholder(*value.type) for value in shared)]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from hybrid_ir.extents import Extent
 from hybrid_ir.tensor import Operand, Primitive, Tensor
 from hybrid_ir.types import Array, DType, Shape, TensorType
 
@@ -50,12 +51,27 @@ class Iota(Primitive):
         return np.arange(self.infer().size).astype(self.dtype, copy=False).reshape(self.shape)
 
 
+@dataclass(frozen=True)
+class ExtentValue(Primitive):
+    """An extent that varies, as an int64 scalar."""
+
+    extent: int
+
+    def infer(self) -> TensorType:
+        return TensorType((), np.dtype("int64"))
+
+    def evaluate(self) -> Array:
+        return np.array(self.extent, "int64")
+
+
 def placeholder(shape: Iterable[int], dtype: npt.DTypeLike) -> Tensor:
     return Input(TensorType(tuple(shape), np.dtype(dtype)))()
 
 
 def constant(value: Any, dtype: npt.DTypeLike | None = None) -> Tensor:
-    """A number or a small table. Values convert to `dtype` as a C cast would."""
+    """A number, an extent or a small table. Values convert to `dtype` as a C cast would."""
+    if isinstance(value, Extent):
+        return ExtentValue(value)().astype("int64" if dtype is None else dtype)
     if isinstance(value, int) and dtype is not None and np.dtype(dtype).kind in "iu":
         value %= 2**64  # NumPy refuses to wrap an integer of more bits
     with np.errstate(all="ignore"):
@@ -77,4 +93,4 @@ def zeros_like(tensor: Tensor) -> Tensor:
 
 
 def iota(shape: int | Iterable[int], dtype: npt.DTypeLike = "int64") -> Tensor:
-    return Iota((shape,) if isinstance(shape, int) else tuple(shape), np.dtype(dtype))()
+    return Iota((shape,) if isinstance(shape, int | Extent) else tuple(shape), np.dtype(dtype))()

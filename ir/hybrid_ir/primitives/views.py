@@ -2,12 +2,14 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybrid_ir.extents import at_least, ceil_divide, falls_short, larger, present, same, smaller, varies
 from hybrid_ir.tensor import Gradients, Primitive, Tensor
 from hybrid_ir.types import (
     Array,
@@ -28,7 +30,7 @@ class Reshape(Primitive):
     shape: Shape
 
     def infer(self, data: TensorType) -> TensorType:
-        if math.prod(self.shape) != data.size or min(self.shape, default=0) < 0:
+        if math.prod(self.shape) != data.size or any(falls_short(extent, 0) for extent in self.shape):
             raise ShapeError(f"cannot reshape {data.shape} to {self.shape}")
         return TensorType(self.shape, data.dtype)
 
@@ -71,33 +73,81 @@ class Broadcast(Primitive):
         return [grad]
 
 
+class Stretch(NamedTuple):
+    """`length` positions along an axis. Unlike a range, it can hold extents that vary; its step cannot."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @staticmethod
+    def of(key: slice, extent: int) -> "Stretch":
+        """What `key` takes of an axis, by Python's rules."""
+        step = 1 if key.step is None else operator.index(key.step)
+        if not step:
+            raise ValueError("slice step cannot be zero")
+        first, last = (0, extent) if step > 0 else (-1, extent - 1)
+
+        def position(bound: int | None, default: int) -> int:
+            if bound is None:
+                return default
+            bound = bound if varies(bound) else operator.index(bound)
+            return larger(bound + extent, first) if bound < 0 else smaller(bound, last)
+
+        if step > 0:
+            start, stop = position(key.start, first), position(key.stop, last)
+            return Stretch(start, ceil_divide(larger(stop - start, 0), step), step)
+        start, stop = position(key.start, last), position(key.stop, first)
+        return Stretch(start, ceil_divide(larger(start - stop, 0), -step), step)
+
+    @property
+    def last(self) -> int:
+        return self.start + (self.length - 1) * self.step
+
+
 @dataclass(frozen=True)
 class Slice(Primitive):
     """The positions in `ranges[axis]` along each axis."""
 
-    ranges: tuple[range, ...]
+    ranges: tuple[Stretch, ...]
 
     def infer(self, data: TensorType) -> TensorType:
         for kept, extent in zip(self.ranges, data.shape, strict=True):
-            if kept and not (0 <= kept[0] < extent and 0 <= kept[-1] < extent):
+            start, last, end = present(kept.start), present(kept.last), present(extent)
+            if present(kept.length) and not (0 <= start < end and 0 <= last < end):
                 raise ShapeError(f"{kept} is outside the shape {data.shape}")
-        return TensorType(tuple(map(len, self.ranges)), data.dtype)
+        return TensorType(tuple(kept.length for kept in self.ranges), data.dtype)
 
     def evaluate(self, data: Array) -> Any:
-        return data[
-            tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in self.ranges)
+        return data[tuple(slice(kept.start, None, kept.step) for kept in self.ranges)][
+            tuple(slice(kept.length) for kept in self.ranges)
         ]
 
     def vjp(self, grad: Tensor, result: Tensor, data: Tensor) -> Gradients:
         if not result.size:
             return [None]
         grad = grad[tuple(slice(None, None, 1 if kept.step > 0 else -1) for kept in self.ranges)]
-        ranges = [kept if kept.step > 0 else kept[::-1] for kept in self.ranges]
-        if any(kept.step > 1 and len(kept) > 1 for kept in ranges):
-            ones, zeros = (1,) * data.ndim, (0,) * data.ndim
-            window = Window(ones, tuple(kept.step if len(kept) > 1 else 1 for kept in ranges), ones, zeros, zeros)
-            grad = Fold(window, tuple(kept[-1] - kept[0] + 1 for kept in ranges))(grad.reshape(grad.shape + ones))
-        return [pad(grad, [(kept[0], extent - 1 - kept[-1]) for kept, extent in zip(ranges, data.shape, strict=True)])]
+        steps = tuple(1 if kept.length == 1 else abs(kept.step) for kept in self.ranges)
+        if max(steps) > 1:
+            grad = _spread(grad, steps)
+        starts = [
+            kept.start if kept.step > 0 else kept.start + 1 - n for kept, n in zip(self.ranges, grad.shape, strict=True)
+        ]
+        edges = zip(starts, grad.shape, data.shape, strict=True)
+        return [pad(grad, [(start, extent - start - length) for start, length, extent in edges])]
+
+
+def _spread(data: Tensor, steps: Shape) -> Tensor:
+    """With zeros between the elements, so that they stand `steps` apart."""
+    ones, zeros = (1,) * data.ndim, (0,) * data.ndim
+    extents = tuple(larger((n - 1) * step + 1, 0) for n, step in zip(data.shape, steps, strict=True))
+    if not varies(*extents):
+        return Fold(Window(ones, steps, ones, zeros, zeros), extents)(data.reshape(data.shape + ones))
+    # A window needs at least one position, which an axis that varies may lack.
+    apart = data.reshape(n for extent in data.shape for n in (extent, 1))
+    apart = pad(apart, [width for step in steps for width in ((0, 0), (0, step - 1))])
+    joined = apart.reshape(n * step for n, step in zip(data.shape, steps, strict=True))
+    return Slice(tuple(Stretch(0, extent) for extent in extents))(joined)
 
 
 @dataclass(frozen=True)
@@ -106,7 +156,7 @@ class Pad(Primitive):
     fill: float
 
     def infer(self, data: TensorType) -> TensorType:
-        if len(self.widths) != len(data.shape) or min(map(min, self.widths)) < 0:
+        if len(self.widths) != len(data.shape) or any(falls_short(n, 0) for width in self.widths for n in width):
             raise ShapeError(f"cannot pad {data.shape} by {self.widths}")
         return TensorType(tuple(n + sum(width) for n, width in zip(data.shape, self.widths, strict=True)), data.dtype)
 
@@ -114,7 +164,7 @@ class Pad(Primitive):
         return np.pad(data, self.widths, constant_values=np.asarray(self.fill).astype(data.dtype))
 
     def vjp(self, grad: Tensor, result: Tensor, data: Tensor) -> Gradients:
-        return [grad[tuple(slice(low, low + n) for (low, _), n in zip(self.widths, data.shape, strict=True))]]
+        return [Slice(tuple(Stretch(low, n) for (low, _), n in zip(self.widths, data.shape, strict=True)))(grad)]
 
 
 @dataclass(frozen=True)
@@ -133,8 +183,11 @@ class Concat(Primitive):
         return np.concatenate(parts, self.axis)
 
     def vjp(self, grad: Tensor, result: Tensor, *parts: Tensor) -> Gradients:
-        edges = itertools.accumulate((part.shape[self.axis] for part in parts), initial=0)
-        return [grad.slice_axis(self.axis, start, stop) for start, stop in itertools.pairwise(edges)]
+        starts = itertools.accumulate((part.shape[self.axis] for part in parts), initial=0)
+        return [
+            Slice(tuple(Stretch(start * (axis == self.axis), n) for axis, n in enumerate(part.shape)))(grad)
+            for part, start in zip(parts, starts, strict=False)
+        ]
 
 
 @dataclass(frozen=True)
@@ -190,7 +243,7 @@ class Fold(Primitive):
 
 
 def pad(data: Tensor, widths: Sequence[tuple[int, int]], fill: float = 0) -> Tensor:
-    return Pad(tuple(widths), fill)(data) if any(map(any, widths)) else data
+    return Pad(tuple(widths), fill)(data) if any(not same(n, 0) for width in widths for n in width) else data
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -209,19 +262,22 @@ def basic_index(data: Tensor, key: Any) -> Tensor:
         raise IndexError(f"too many indices for the shape {data.shape}")
     at = entries.index(...) if ... in entries else len(entries)
     entries[at : at + 1] = [slice(None)] * spare
-    ranges: list[range] = []
+    ranges: list[Stretch] = []
     shape: list[int] = []
     for entry in entries:
         if entry is None:
             shape.append(1)
             continue
-        whole = range(data.shape[len(ranges)])
+        extent = data.shape[len(ranges)]
         if isinstance(entry, slice):
-            ranges.append(whole[entry])
-            shape.append(len(ranges[-1]))
-        elif -len(whole) <= entry < len(whole):
-            ranges.append(range(whole[entry], whole[entry] + 1))
+            ranges.append(Stretch.of(entry, extent))
+            shape.append(ranges[-1].length)
+        elif -extent <= entry < extent:
+            ranges.append(Stretch(entry + extent if entry < 0 else entry, 1))
         else:
             raise IndexError(f"index {entry} is out of bounds for axis {len(ranges)} of the shape {data.shape}")
-    unchanged = ranges == [range(extent) for extent in data.shape]
+    unchanged = all(
+        same(kept.length, extent) and (kept.step == 1 or at_least(1, extent))
+        for kept, extent in zip(ranges, data.shape, strict=True)
+    )
     return (data if unchanged else Slice(tuple(ranges))(data)).reshape(shape)
