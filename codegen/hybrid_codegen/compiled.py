@@ -96,7 +96,7 @@ class CompiledJoint:
         into: Sequence[Array | None] | None = None,
     ) -> list[Array | None]:
         presence = self._presence
-        grads = self._backward([saved, *inputs, *outputs, *presence.seeds(seeds)], None, presence.targets(into))
+        grads = self._backward([saved, *inputs, *outputs, *presence.seeds(seeds)], (), None, presence.targets(into))
         return presence.gradients(grads, grads[-1])
 
 

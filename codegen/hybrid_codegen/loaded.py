@@ -66,7 +66,7 @@ class Loaded:
         given = [*(weights[at] for at in packer.weights), *(self._constants[at] for at in packer.constants)]
         results = [(slot, (x.size,), x.dtype) for slot, x in enumerate(packer.results, 1 + len(given))]
         into = [np.zeros(x.size, x.dtype) for x in packer.results] if zeroed else None
-        return self.link(packer.work)([], results, list(enumerate(given, 1)))([], None, into)
+        return self.link(packer.work)([], results, list(enumerate(given, 1)))([], (), None, into)
 
 
 def _key(result: Packed, stamps: Stamps | None) -> Hashable | None:

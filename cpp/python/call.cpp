@@ -3,9 +3,13 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <map>
+#include <optional>
 #include <tuple>
 
+#include "amounts.h"
 #include "arrays.h"
+#include "failure.h"
 #include "plan.h"
 #include "signals.h"
 #include "timing.h"
@@ -14,6 +18,7 @@ namespace hybrid::python {
 namespace {
 
 using namespace py::literals;
+using runtime::Amount;
 
 constexpr int64_t kUnusedSlot = -1;
 
@@ -91,19 +96,48 @@ py::tuple snapshot(py::handle sequence, size_t expected, const char* what) {
   return items;
 }
 
+int64_t read_size(py::handle size, const std::string& name) {
+  if (!PyIndex_Check(size.ptr())) {
+    throw py::type_error("the size " + runtime::quote(name) + " must be an integer, not " + Py_TYPE(size.ptr())->tp_name);
+  }
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(size.ptr(), &overflow);
+  if (overflow) throw py::value_error("the size " + runtime::quote(name) + " is too large to count in 64 bits");
+  if (value == -1 && PyErr_Occurred()) throw py::error_already_set();
+  return value;
+}
+
+struct Output {
+  int64_t slot;
+  std::vector<Amount> shape;
+  py::dtype dtype;
+  std::optional<ArrayType> fixed_type;  // saves a small call the time to make it
+
+  ArrayType type_at(const int64_t* values) const {
+    std::vector<py::ssize_t> extents(shape.size());
+    std::transform(shape.begin(), shape.end(), extents.begin(), [&](Amount extent) { return extent.at(values); });
+    return {std::move(extents), dtype};
+  }
+};
+
 class Call {
  public:
-  Call(std::shared_ptr<LinkedPlan> linked, size_t arena_bytes, std::vector<std::pair<int64_t, size_t>> inputs,
-       const std::vector<std::tuple<int64_t, std::vector<py::ssize_t>, py::object>>& outputs,
+  Call(std::shared_ptr<LinkedPlan> linked, Amount arena_bytes, std::vector<std::pair<int64_t, Amount>> inputs,
+       const std::vector<std::tuple<int64_t, std::vector<Amount>, py::object>>& outputs,
        const std::vector<std::pair<int64_t, py::object>>& bound)
       : linked_(std::move(linked)), arena_bytes_(arena_bytes), inputs_(std::move(inputs)), slots_(linked_->plan.slots()) {
+    admit(arena_bytes, "the arena's size");
     std::vector<int64_t> filled;
     for (const auto& [slot, bytes] : inputs_) {
+      admit(bytes, "an input's size");
       if (slot != kUnusedSlot) filled.push_back(slot);
     }
     for (const auto& [slot, shape, dtype] : outputs) {
       filled.push_back(slot);
-      outputs_.emplace_back(slot, ArrayType(shape, py::dtype::from_args(dtype)));
+      for (Amount extent : shape) admit(extent, "an output's extent");
+      Output& output = outputs_.emplace_back(Output{slot, shape, py::dtype::from_args(dtype), {}});
+      const bool varies = std::any_of(shape.begin(), shape.end(), [](Amount extent) { return extent.is_computed; });
+      if (!varies) output.fixed_type = output.type_at(nullptr);
     }
     for (const auto& [slot, array] : bound) filled.push_back(slot);
     linked_->plan.require_slots(filled);
@@ -114,59 +148,86 @@ class Call {
     }
   }
 
-  py::list operator()(py::handle inputs, py::handle arena, py::handle into) const {
-    return with_frame(inputs, arena, into, linked_->plan.threads(),
-                      [&](const runtime::Frame& frame) { linked_->run(frame); });
+  py::list operator()(py::handle inputs, py::handle sizes, py::handle arena, py::handle into) const {
+    return with_frame(inputs, sizes, arena, into, false, [&](const runtime::Frame& frame) { linked_->run(frame); });
   }
 
-  std::vector<StepTime> profile(py::handle inputs, int repeats, bool alone) const {
+  std::vector<StepTime> profile(py::handle inputs, int repeats, bool alone, py::handle sizes) const {
     if (repeats < 1) throw py::value_error("repeats must be at least 1, not " + std::to_string(repeats));
-    const runtime::Plan& plan = linked_->plan;
     std::vector<StepTime> times;
-    with_frame(inputs, py::none(), py::none(), alone ? 1 : plan.threads(),
-               [&](const runtime::Frame& frame) { times = time_steps(plan, frame, repeats, alone); });
+    with_frame(inputs, sizes, py::none(), py::none(), alone,
+               [&](const runtime::Frame& frame) { times = time_steps(linked_->plan, frame, repeats, alone); });
     return times;
   }
 
  private:
+  // Checks an amount that counts something, as far as that can be done before a run.
+  void admit(Amount amount, const char* what) {
+    if (amount.number < 0 || (amount.is_computed && amount.number >= linked_->plan.formulas().results())) {
+      throw py::value_error(std::string(what) + (amount.is_computed ? " is a value that the plan lacks: " : " is negative: ") +
+                            std::to_string(amount.number));
+    }
+    if (amount.is_computed) counts_.emplace(amount.number, what);
+  }
+
+  void evaluate(py::handle sizes, int64_t* values) const {
+    const runtime::Formulas& formulas = linked_->plan.formulas();
+    const py::tuple given = snapshot(sizes, formulas.names().size(), " sizes");
+    for (size_t index = 0; index < given.size(); ++index) {
+      values[index] = read_size(PyTuple_GET_ITEM(given.ptr(), index), formulas.names()[index]);
+    }
+    linked_->plan.evaluate(values);
+    for (const auto& [number, what] : counts_) {
+      if (values[number] < 0) formulas.refuse(values, std::string(what) + " is negative: " + std::to_string(values[number]));
+    }
+  }
+
   // Fills the slots, runs `work` without the GIL, and returns the outputs.
   template <class Work>
-  py::list with_frame(py::handle inputs, py::handle arena, py::handle into, int64_t most_threads, Work work) const {
-    const Lease table_block = lease(linked_->plan.table_size() * sizeof(void*));
+  py::list with_frame(py::handle inputs, py::handle sizes, py::handle arena, py::handle into, bool alone, Work work) const {
+    const runtime::Plan& plan = linked_->plan;
+    const Lease table_block = lease(plan.table_size() * sizeof(void*) + plan.formulas().value_count() * sizeof(int64_t));
     void** table = static_cast<void**>(table_block->data);
+    auto* values = reinterpret_cast<int64_t*>(table + plan.table_size());
+    if (plan.formulas().sizes_vary()) evaluate(sizes, values);
     std::copy(slots_.begin(), slots_.end(), table);
 
     const py::tuple given = snapshot(inputs, inputs_.size(), " inputs");
     for (size_t index = 0; index < inputs_.size(); ++index) {
       const auto [slot, bytes] = inputs_[index];
-      if (slot != kUnusedSlot) table[slot] = address_of(PyTuple_GET_ITEM(given.ptr(), index), bytes, Role::kInput, index);
+      if (slot == kUnusedSlot) continue;
+      table[slot] = address_of(PyTuple_GET_ITEM(given.ptr(), index), bytes.at(values), Role::kInput, index);
     }
 
     const py::object targets = into.is_none() ? py::object() : snapshot(into, outputs_.size(), " items in `into`");
     py::list results(outputs_.size());
     for (size_t index = 0; index < outputs_.size(); ++index) {
-      const auto& [slot, type] = outputs_[index];
+      const Output& output = outputs_[index];
+      std::optional<ArrayType> computed;
+      const ArrayType& type = output.fixed_type ? *output.fixed_type : computed.emplace(output.type_at(values));
       const py::handle target = targets ? PyTuple_GET_ITEM(targets.ptr(), index) : Py_None;
       py::object result = target.is_none() ? type.allocate() : py::reinterpret_borrow<py::object>(target);
-      table[slot] = address_of(result, type.bytes, Role::kOutput, index);
+      table[output.slot] = address_of(result, type.bytes, Role::kOutput, index);
       PyList_SET_ITEM(results.ptr(), index, result.release().ptr());
     }
 
-    const Lease leased = arena.is_none() ? lease(arena_bytes_, Use::kArena) : nullptr;
-    table[0] = leased ? leased->data : address_of(arena, arena_bytes_, Role::kArena, 0);
+    const size_t arena_bytes = arena_bytes_.at(values);
+    const Lease leased = arena.is_none() ? lease(arena_bytes, Use::kArena) : nullptr;
+    table[0] = leased ? leased->data : address_of(arena, arena_bytes, Role::kArena, 0);
     SignalWatch signals;
     without_gil([&] {
       // The team ends first, so that it holds no workers while this thread waits for the GIL.
-      runtime::Team team(threads(), most_threads);
-      work(runtime::Frame{table, linked_->kernels.data(), linked_->callbacks.data(), team, &signals});
+      runtime::Team team(threads(), alone ? 1 : plan.threads(values));
+      work(runtime::Frame{table, values, linked_->kernels.data(), linked_->callbacks.data(), team, &signals});
     });
     return results;
   }
 
   std::shared_ptr<LinkedPlan> linked_;
-  size_t arena_bytes_;
-  std::vector<std::pair<int64_t, size_t>> inputs_;
-  std::vector<std::pair<int64_t, ArrayType>> outputs_;
+  Amount arena_bytes_;
+  std::vector<std::pair<int64_t, Amount>> inputs_;
+  std::vector<Output> outputs_;
+  std::map<int64_t, const char*> counts_;  // the values that those use, and for what
   std::vector<void*> slots_;  // with the bound arrays filled in
   std::vector<py::object> bound_;
 };
@@ -179,12 +240,13 @@ void bind_calls(py::module_& module) {
                     py::object, size_t>(),
            "words"_a, "kernels"_a, "callbacks"_a, "keep"_a, "committed_steps"_a = 0);
   py::class_<Call>(module, "Call")
-      .def(py::init<std::shared_ptr<LinkedPlan>, size_t, std::vector<std::pair<int64_t, size_t>>,
-                    const std::vector<std::tuple<int64_t, std::vector<py::ssize_t>, py::object>>&,
+      .def(py::init<std::shared_ptr<LinkedPlan>, Amount, std::vector<std::pair<int64_t, Amount>>,
+                    const std::vector<std::tuple<int64_t, std::vector<Amount>, py::object>>&,
                     const std::vector<std::pair<int64_t, py::object>>&>(),
            "plan"_a.none(false), "arena_bytes"_a, "inputs"_a, "outputs"_a, "bound"_a)
-      .def("__call__", &Call::operator(), "inputs"_a, "arena"_a = py::none(), "into"_a = py::none())
-      .def("profile", &Call::profile, "inputs"_a, "repeats"_a, "alone"_a = false);
+      .def("__call__", &Call::operator(), "inputs"_a, "sizes"_a = py::tuple(), "arena"_a = py::none(),
+           "into"_a = py::none())
+      .def("profile", &Call::profile, "inputs"_a, "repeats"_a, "alone"_a = false, "sizes"_a = py::tuple());
   py::class_<SharedWork>(module, "SharedWork")
       .def_readonly("tasks", &SharedWork::tasks)
       .def_readonly("threads", &SharedWork::threads)

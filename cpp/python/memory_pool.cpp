@@ -18,6 +18,8 @@ constexpr size_t kMostIdleBytes = size_t{2} << 30;
 constexpr size_t kSlackBytes = 64 << 20;
 // An arena that is so many times too large is left idle, so that it can be freed in time.
 constexpr size_t kMostOversize = 32;
+// An array may be kept for long, so it gets less to spare.
+constexpr size_t kMostArrayOversize = 8;
 
 struct SizeClass {
   size_t index, bytes;
@@ -60,7 +62,8 @@ MemoryPool::MemoryPool()
 MemoryPool::Block* MemoryPool::take(size_t bytes) {
   if (bytes > kLargestBlock) throw std::bad_alloc();
   const SizeClass size = classify(bytes);
-  auto& idle = idle_[size.index];
+  const size_t size_class = idle_[size.index].empty() ? stand_in(size.bytes, size.index) : size.index;
+  auto& idle = idle_[size_class];
   if (idle.empty()) return lend(allocate_block(size.bytes, size.index));
   Block* block = idle.back();
   idle.pop_back();
@@ -88,10 +91,24 @@ MemoryPool::Block* MemoryPool::take_arena(size_t bytes) {
   return lend(allocate_block(classify(bytes).bytes, idle_.size() - 1));
 }
 
+// However many sizes come and go, the pool stays in proportion to what the program has needed at once.
+size_t MemoryPool::idle_budget(size_t fresh_bytes) const {
+  const size_t live = live_bytes_ + fresh_bytes, peak = std::max(peak_bytes_, live);
+  return peak + peak / 2 + kSlackBytes - live;
+}
+
+// In a full pool a fresh block pushes others out, so arrays of ever-different sizes would each be page-faulted anew.
+size_t MemoryPool::stand_in(size_t bytes, size_t size_class) const {
+  if (idle_bytes_ + bytes <= std::min(idle_budget(0), limit_)) return size_class;
+  const size_t last = classify(std::min(bytes * kMostArrayOversize, kLargestBlock)).index;
+  for (size_t larger = size_class + 1; larger <= last; ++larger) {
+    if (!idle_[larger].empty()) return larger;
+  }
+  return size_class;
+}
+
 MemoryPool::Block* MemoryPool::allocate_block(size_t bytes, size_t size_class) {
-  // However many sizes come and go, the pool stays in proportion to what the program has needed at once.
-  const size_t live = live_bytes_ + bytes, peak = std::max(peak_bytes_, live);
-  shrink_to(peak + peak / 2 + kSlackBytes - live);
+  shrink_to(idle_budget(bytes));
   auto fresh = std::make_unique<Block>(Block{nullptr, bytes, size_class, 0});
   if (!(fresh->data = allocate(bytes))) {
     shrink_to(0);

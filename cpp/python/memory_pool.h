@@ -29,6 +29,10 @@ class MemoryPool {
   size_t idle_bytes() const { return idle_bytes_; }
 
  private:
+  // How much may stay idle once `fresh_bytes` more are lent.
+  size_t idle_budget(size_t fresh_bytes) const;
+  // The size class that should serve in place of one that has no idle block, or else that one.
+  size_t stand_in(size_t bytes, size_t size_class) const;
   Block* allocate_block(size_t bytes, size_t size_class);
   Block* lend(Block* block);
   // Frees the blocks that have been idle longest until at most `bytes` are left.

@@ -55,8 +55,8 @@ void Context::select(const Signature& signature) {
 }
 
 void Context::run() {
-  Team team(reservation_.pool(), std::min<int64_t>(reservation_.threads(), signature_->plan.threads()));
-  signature_->plan.run({table_.data(), kernels_.data(), nullptr, team});
+  Team team(reservation_.pool(), std::min<int64_t>(reservation_.threads(), signature_->plan.threads(nullptr)));
+  signature_->plan.run({table_.data(), nullptr, kernels_.data(), nullptr, team});
   key_.counter += signature_->draws;
 }
 

@@ -54,6 +54,7 @@ Signature read_signature(Words& words, const Descriptor& file) {
   auto kernels = read_list(words, "a kernel count", [&] { return words.take("a kernel", 0, file.kernel_count - 1); });
   auto plan_words = read_list(words, "the plan's length", [&] { return words.take("the plan", INT64_MIN); });
   Plan plan({plan_words.data(), plan_words.size()}, kernels.size(), 0);
+  if (plan.formulas().sizes_vary()) throw std::invalid_argument("a plan of format 1 cannot have sizes");
   Signature signature{{std::move(inputs), std::move(outputs)}, arena_bytes, key_slot, draws, std::move(blocks),
                       std::move(kernels), std::move(plan_words), std::move(plan)};
   check_slots(signature);

@@ -15,9 +15,9 @@ struct Failure : std::runtime_error {
   int error_number;  // errno, if the system refused
 };
 
-// `text` in quotes, with control characters escaped so that a name from a file cannot drive the terminal.
-inline std::string quote(const std::string& text) {
-  std::string result = "'";
+// `text` with control characters escaped so that a name from a file cannot drive the terminal.
+inline std::string printable(const std::string& text) {
+  std::string result;
   for (unsigned char byte : text) {
     if (byte >= ' ' && byte != 0x7f) {
       result += static_cast<char>(byte);
@@ -25,7 +25,9 @@ inline std::string quote(const std::string& text) {
       result += {'\\', 'x', "01234567"[byte >> 4], "0123456789abcdef"[byte & 15]};
     }
   }
-  return result + "'";
+  return result;
 }
+
+inline std::string quote(const std::string& text) { return "'" + printable(text) + "'"; }
 
 }  // namespace hybrid::runtime

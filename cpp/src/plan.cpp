@@ -24,19 +24,23 @@ void* advance(void* pointer, uint64_t bytes) {
   return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(pointer) + bytes);
 }
 
-// 0 is the caller alone, 1 is any number of threads, and anything else is a limit.
-int64_t read_threads(Words& words) {
-  const int64_t word = words.take("a thread count");
-  if (word == 0) return 1;
-  return word == 1 ? kMaxThreads : word;
+// The positions of boxes are 32 bits wide.
+int64_t longest_row(Routine routine, int64_t rows) {
+  return (routine == Routine::kSuppress ? UINT32_MAX : INT64_MAX) / std::max<int64_t>(rows, 1);
 }
 
 }  // namespace
 
-Plan::Plan(Words words, int64_t kernels, int64_t callbacks)
-    : kernels_(kernels), callbacks_(callbacks), slots_(words.take("the slot count", 1, kMaxSlots)), from_caller_(slots_) {
+Plan::Plan(Words words, int64_t kernels, int64_t callbacks) : kernels_(kernels), callbacks_(callbacks) {
+  if (words.take_if(0)) formulas_ = Formulas(words);
+  slots_ = words.take("the slot count", 1, kMaxSlots);
+  from_caller_.resize(slots_);
   steps_ = read_block(words, 0);
   words.finish();
+  if (!formulas_.sizes_vary()) {
+    most_threads_ = count_threads(nullptr);
+    works_ = std::vector<Work>();
+  }
 }
 
 std::vector<Plan::Step> Plan::read_block(Words& words, int depth) {
@@ -55,10 +59,11 @@ std::vector<Plan::Step> Plan::read_block(Words& words, int depth) {
 }
 
 Plan::KernelStep Plan::read_kernel(Words& words, bool has_scratch) {
-  KernelStep step{words.take("a kernel number", 0, kernels_ - 1), words.take("a task count"), read_threads(words),
-                  read_operands(words), {}};
-  step.threads = std::clamp<int64_t>(step.tasks, 1, step.threads);
-  most_threads_ = std::max(most_threads_, step.threads);
+  KernelStep step{words.take("a kernel number", 0, kernels_ - 1),
+                  {formulas_.read_amount(words, "a task count"), read_threads(words)},
+                  read_operands(words),
+                  {}};
+  works_.push_back(step.work);
   if (has_scratch) {
     step.scratch = read_operand(words);
     words.take("a kernel's scratch size", 1, kMaxScratchBytes);
@@ -73,31 +78,32 @@ Plan::HostStep Plan::read_host(Words& words) {
   auto& [routine, parameters] = step.call;
   words.take("a routine's parameter count", arity.parameters, arity.parameters);
   if (routine == Routine::kCallback) {
-    parameters[0] = words.take("a callback number", 0, callbacks_ - 1);
+    parameters[0] = read_literal(words, "a callback number", 0, callbacks_ - 1);
     step.operands = read_operands(words);
     return step;
   }
-  const bool boxes = routine == Routine::kSuppress;
-  parameters[0] = words.take("an element type", 0, static_cast<int64_t>(boxes ? Element::kFloat64 : Element::kInt64));
-  parameters[1] = words.take("a row count");
-  parameters[2] = words.take("a row length", 0, (boxes ? UINT32_MAX : INT64_MAX) / std::max<int64_t>(parameters[1], 1));
-  if (arity.parameters == 4) parameters[3] = words.take("a routine's option", INT64_MIN);
+  const Element last_type = routine == Routine::kSuppress ? Element::kFloat64 : Element::kInt64;
+  parameters[0] = read_literal(words, "an element type", 0, static_cast<int64_t>(last_type));
+  const Amount rows = parameters[1] = formulas_.read_amount(words, "a row count");
+  parameters[2] = formulas_.read_amount(words, "a row length", 0, longest_row(routine, rows.is_computed ? 1 : rows.number));
+  if (arity.parameters == 4) parameters[3] = read_literal(words, "a routine's option", INT64_MIN, INT64_MAX);
   step.operands = read_operands(words);
   if (step.operands.size() != arity.operands) throw std::invalid_argument("a routine has the wrong number of operands");
-  most_threads_ = std::max(most_threads_, step.call.threads());
+  routines_.push_back(step.call);
   return step;
 }
 
 Plan::CheckStep Plan::read_check(Words& words) {
-  return {words.take("an index count"), words.take("an extent"), words.take("an axis"), read_operand(words), words.text()};
+  return {formulas_.read_amount(words, "an index count"), formulas_.read_amount(words, "an extent"),
+          words.take("an axis"), read_operand(words), words.text()};
 }
 
 Plan::LoopStep Plan::read_loop(Words& words, int depth, bool bounded) {
-  LoopStep loop{words.take("an iteration count"), {}, {}, {}};
+  LoopStep loop{formulas_.read_amount(words, "an iteration count"), {}, {}, {}};
   if (bounded) loop.bound = Bound{read_operand(words), words.take("a loop's direction", 0, 1) == 1};
   for (int64_t left = words.count("a cursor count"); left > 0; --left) {
-    loop.cursors.push_back(
-        {words.take("a cursor's slot", 1, slots_ - 1), read_operand(words), words.take("a stride", INT64_MIN)});
+    loop.cursors.push_back({words.take("a cursor's slot", 1, slots_ - 1), read_operand(words),
+                            formulas_.read_amount(words, "a stride", INT64_MIN)});
   }
   loop.steps = read_block(words, depth + 1);
   for (const Cursor& cursor : loop.cursors) from_caller_[cursor.slot] = false;
@@ -112,9 +118,49 @@ std::vector<Plan::Operand> Plan::read_operands(Words& words) {
 }
 
 Plan::Operand Plan::read_operand(Words& words) {
-  const Operand operand{words.take("an operand's slot", 0, slots_ - 1), words.take("an offset", INT64_MIN)};
+  const Operand operand{words.take("an operand's slot", 0, slots_ - 1),
+                        formulas_.read_amount(words, "an offset", INT64_MIN)};
   from_caller_[operand.slot] = operand.slot != 0;
   return operand;
+}
+
+Amount Plan::read_threads(Words& words) {
+  if (formulas_.sizes_vary()) return formulas_.read_amount(words, "a thread count", INT64_MIN);
+  // 0 is the caller alone, 1 is any number of threads, and anything else is a limit.
+  const int64_t word = words.take("a thread count");
+  return {word == 1 ? kMaxThreads : word};
+}
+
+Amount Plan::read_literal(Words& words, const char* what, int64_t lowest, int64_t highest) {
+  const Amount amount = formulas_.read_amount(words, what, lowest, highest);
+  if (amount.is_computed) throw std::invalid_argument(std::string(what) + " cannot depend on the sizes");
+  return amount;
+}
+
+int64_t Plan::Work::threads(const int64_t* values) const {
+  return std::max<int64_t>(std::min(tasks.at(values), worth.at(values)), 1);
+}
+
+RoutineCall Plan::HostCall::at(const int64_t* values) const {
+  return {routine, {parameters[0].number, parameters[1].at(values), parameters[2].at(values), parameters[3].number}};
+}
+
+void Plan::evaluate(int64_t* values) const {
+  formulas_.evaluate(values);
+  for (const HostCall& routine : routines_) {
+    const RoutineCall call = routine.at(values);
+    if (call.length() > longest_row(call.routine, call.rows())) {
+      formulas_.refuse(values, std::to_string(call.rows()) + " rows of " + std::to_string(call.length()) +
+                                   " are too many for one step");
+    }
+  }
+}
+
+int64_t Plan::count_threads(const int64_t* values) const {
+  int64_t most = 1;
+  for (const Work& work : works_) most = std::max(most, work.threads(values));
+  for (const HostCall& routine : routines_) most = std::max(most, routine.at(values).threads());
+  return most;
 }
 
 void Plan::require_slots(const std::vector<int64_t>& filled) const {
@@ -128,9 +174,11 @@ void Plan::require_slots(const std::vector<int64_t>& filled) const {
   }
 }
 
-void* Plan::address(Operand operand, const Frame& frame) { return advance(frame.table[operand.slot], operand.offset); }
+void* Plan::address(Operand operand, const Frame& frame) {
+  return advance(frame.table[operand.slot], operand.offset.at(frame.values));
+}
 
-void* const* Plan::resolve(const std::vector<Operand>& operands, const Frame& frame) const {
+void** Plan::resolve(const std::vector<Operand>& operands, const Frame& frame) const {
   void** next = frame.table + slots_;
   for (const Operand& operand : operands) *next++ = address(operand, frame);
   return frame.table + slots_;
@@ -146,15 +194,17 @@ void Plan::run(const Step& step, const Frame& frame) const {
 }
 
 void Plan::execute(const KernelStep& step, const Frame& frame) const {
-  const Job job{frame.kernels[step.kernel], resolve(step.operands, frame), 0, step.tasks};
+  const int64_t tasks = step.work.tasks.at(frame.values), threads = step.work.threads(frame.values);
+  void** operands = resolve(step.operands, frame);
+  operands[step.operands.size()] = const_cast<int64_t*>(frame.values);
   if (frame.recorder) frame.recorder->begin();
-  frame.team.run(job, step.threads, address(step.scratch, frame));
-  if (frame.recorder) frame.recorder->end(step.tasks, step.threads);
+  frame.team.run({frame.kernels[step.kernel], operands, 0, tasks}, threads, address(step.scratch, frame));
+  if (frame.recorder) frame.recorder->end(tasks, threads);
 }
 
 void Plan::execute(const HostStep& step, const Frame& frame) const {
   void* const* operands = resolve(step.operands, frame);
-  const RoutineCall& call = step.call;
+  const RoutineCall call = step.call.at(frame.values);
   if (call.routine == Routine::kCallback) {
     // It may block, or run plans of its own.
     frame.team.dismiss();
@@ -169,25 +219,28 @@ void Plan::execute(const HostStep& step, const Frame& frame) const {
 
 void Plan::execute(const CheckStep& step, const Frame& frame) const {
   const auto* first = static_cast<const int64_t*>(address(step.indices, frame));
-  const auto* last = first + step.count;
-  const auto* bad = std::find_if(first, last, [&](int64_t index) { return index < -step.extent || index >= step.extent; });
+  const auto* last = first + step.count.at(frame.values);
+  const int64_t extent = step.extent.at(frame.values);
+  const auto* bad = std::find_if(first, last, [&](int64_t index) { return index < -extent || index >= extent; });
   if (bad == last) return;
   throw std::out_of_range("index " + std::to_string(*bad) + " is out of bounds for axis " + std::to_string(step.axis) +
-                          " with size " + std::to_string(step.extent) +
+                          " with size " + std::to_string(extent) +
                           (step.layer.empty() ? "" : ", in " + quote(step.layer)));
 }
 
 void Plan::execute(const LoopStep& step, const Frame& frame) const {
+  const int64_t iterations = step.iterations.at(frame.values);
   const auto positions = [&] {
-    if (!step.bound) return step.iterations;
-    return std::clamp<int64_t>(*static_cast<const int64_t*>(address(step.bound->value, frame)), 0, step.iterations);
+    if (!step.bound) return iterations;
+    return std::clamp<int64_t>(*static_cast<const int64_t*>(address(step.bound->value, frame)), 0, iterations);
   };
   // A reverse loop meets the positions past its bound first.
   const bool reverse = step.bound && step.bound->reverse;
-  int64_t iteration = reverse ? step.iterations - positions() : 0;
-  for (; iteration < (reverse ? step.iterations : positions()); ++iteration) {
+  int64_t iteration = reverse ? iterations - positions() : 0;
+  for (; iteration < (reverse ? iterations : positions()); ++iteration) {
     for (const Cursor& cursor : step.cursors) {
-      frame.table[cursor.slot] = advance(address(cursor.start, frame), static_cast<uint64_t>(iteration) * cursor.stride);
+      const uint64_t bytes = static_cast<uint64_t>(iteration) * cursor.stride.at(frame.values);
+      frame.table[cursor.slot] = advance(address(cursor.start, frame), bytes);
     }
     run(step.steps, frame);
   }

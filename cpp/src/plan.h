@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "formulas.h"
 #include "routines.h"
 #include "team.h"
 #include "words.h"
@@ -41,7 +42,8 @@ class Recorder {
 
 // What one run works with.
 struct Frame {
-  void** table;  // Plan::table_size() pointers: the slots, then room for one step's operands
+  void** table;  // Plan::table_size() pointers: the slots, then room for what one step is given
+  const int64_t* values;  // from Plan::evaluate, where sizes vary
   const Kernel* kernels;
   const Callback* callbacks;
   Team& team;
@@ -55,10 +57,14 @@ class Plan {
   Plan(Words words, int64_t kernels, int64_t callbacks);
 
   int64_t slots() const { return slots_; }
-  size_t table_size() const { return slots_ + most_operands_; }
+  size_t table_size() const { return slots_ + most_operands_ + 1; }
   size_t steps() const { return steps_.size(); }
+  const Formulas& formulas() const { return formulas_; }
+
+  // Fills in formulas().value_count() values, which start with the sizes. Throws Failure for sizes that it cannot take.
+  void evaluate(int64_t* values) const;
   // The most threads that any step is worth.
-  int64_t threads() const { return most_threads_; }
+  int64_t threads(const int64_t* values) const { return formulas_.sizes_vary() ? count_threads(values) : most_threads_; }
 
   // Throws std::invalid_argument if a step uses a slot that is neither the arena, a cursor, nor among `filled`.
   void require_slots(const std::vector<int64_t>& filled) const;
@@ -69,19 +75,33 @@ class Plan {
 
  private:
   struct Operand {
-    int64_t slot, offset;
+    int64_t slot;
+    Amount offset;
+  };
+  struct Work {
+    Amount tasks, worth;
+
+    int64_t threads(const int64_t* values) const;
   };
   struct KernelStep {
-    int64_t kernel, tasks, threads;
+    int64_t kernel;
+    Work work;
     std::vector<Operand> operands;
     Operand scratch;
   };
+  struct HostCall {
+    Routine routine;
+    std::array<Amount, 4> parameters;
+
+    RoutineCall at(const int64_t* values) const;
+  };
   struct HostStep {
-    RoutineCall call;
+    HostCall call;
     std::vector<Operand> operands;
   };
   struct CheckStep {
-    int64_t count, extent, axis;
+    Amount count, extent;
+    int64_t axis;
     Operand indices;
     std::string layer;
   };
@@ -92,12 +112,12 @@ class Plan {
   struct Cursor {
     int64_t slot;
     Operand start;
-    int64_t stride;
+    Amount stride;
   };
   struct LoopStep;
   using Step = std::variant<KernelStep, HostStep, CheckStep, LoopStep>;
   struct LoopStep {
-    int64_t iterations;
+    Amount iterations;
     std::vector<Cursor> cursors;
     std::vector<Step> steps;
     std::optional<Bound> bound;
@@ -110,6 +130,9 @@ class Plan {
   LoopStep read_loop(Words& words, int depth, bool bounded);
   std::vector<Operand> read_operands(Words& words);
   Operand read_operand(Words& words);
+  Amount read_threads(Words& words);
+  Amount read_literal(Words& words, const char* what, int64_t lowest, int64_t highest);
+  int64_t count_threads(const int64_t* values) const;
 
   void run(const std::vector<Step>& steps, const Frame& frame) const;
   void run(const Step& step, const Frame& frame) const;
@@ -118,11 +141,14 @@ class Plan {
   void execute(const CheckStep& step, const Frame& frame) const;
   void execute(const LoopStep& step, const Frame& frame) const;
   static void* address(Operand operand, const Frame& frame);
-  void* const* resolve(const std::vector<Operand>& operands, const Frame& frame) const;
+  void** resolve(const std::vector<Operand>& operands, const Frame& frame) const;
 
+  Formulas formulas_;
   int64_t kernels_, callbacks_, slots_;
   size_t most_operands_ = 0;
-  int64_t most_threads_ = 1;
+  int64_t most_threads_ = 1;  // for fixed shapes. Where sizes vary, each run goes through these two
+  std::vector<Work> works_;
+  std::vector<HostCall> routines_;
   std::vector<bool> from_caller_;  // by slot
   std::vector<Step> steps_;
 };

@@ -21,6 +21,12 @@ class Words {
     return word;
   }
 
+  bool take_if(int64_t word) {
+    const bool is_next = left() && *next_ == word;
+    next_ += is_next;
+    return is_next;
+  }
+
   // The length of a list, which cannot have more items than there are words left.
   int64_t count(const char* what) { return take(what, 0, left() - 1); }
 

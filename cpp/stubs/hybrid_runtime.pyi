@@ -1,9 +1,12 @@
 """The C++ plan executor, its thread pool and its memory pool."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike, NDArray
+
+# An integer, or `(number,)` for one of the values that a plan's formulas give.
+_Amount: TypeAlias = int | tuple[int] | list[int]
 
 class Plan:
     """A checked `hybrid_codegen.plan.Plan.encode()` with its kernels' addresses. It keeps `keep` alive.
@@ -29,20 +32,26 @@ class Call:
     def __init__(
         self,
         plan: Plan,
-        arena_bytes: int,
-        inputs: Sequence[tuple[int, int]],
-        outputs: Sequence[tuple[int, Sequence[int], DTypeLike]],
+        arena_bytes: _Amount,
+        inputs: Sequence[tuple[int, _Amount]],
+        outputs: Sequence[tuple[int, Sequence[_Amount], DTypeLike]],
         bound: Sequence[tuple[int, NDArray[Any]]],
     ) -> None: ...
     def __call__(
         self,
         inputs: Sequence[NDArray[Any] | None],
+        sizes: Sequence[int] = (),
         arena: NDArray[Any] | None = None,
         into: Sequence[NDArray[Any] | None] | None = None,
     ) -> list[NDArray[Any]]:
-        """Run without the GIL. The arena and the outputs come from the memory pool unless they are given."""
+        """Run without the GIL. The arena and the outputs come from the memory pool unless they are given.
 
-    def profile(self, inputs: Sequence[NDArray[Any] | None], repeats: int, alone: bool = False) -> list[StepTime]:
+        Sizes that the plan cannot take raise ValueError before anything runs. A plan of fixed shapes ignores them.
+        """
+
+    def profile(
+        self, inputs: Sequence[NDArray[Any] | None], repeats: int, alone: bool = False, sizes: Sequence[int] = ()
+    ) -> list[StepTime]:
         """Time each top-level step over `repeats` runs. `alone` uses one thread, and lists what could be shared."""
 
 class SharedWork:

@@ -196,7 +196,7 @@ def test_a_callback_may_reenter_and_raise():
 
     plan = link(1, HostStep(Routine.CALLBACK, (0,), (Operand(0, 8),)), callbacks=[callback])
     with pytest.raises(KeyError, match="from the callback"):
-        runtime.Call(plan, 64, [], [], [])([], arena)
+        runtime.Call(plan, 64, [], [], [])([], arena=arena)
     assert seen == [[arena.ctypes.data + 8], [[1, 2, 3]]]
 
 
