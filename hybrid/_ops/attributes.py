@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from hybrid_ir import DTYPES, DType
+from hybrid_ir import DTYPES, DType, Extent
 
 MAX_TEXT = 10_000
 
@@ -90,9 +90,16 @@ def convert(kind: Any, value: Any) -> Any:
     raise ValueError
 
 
+def pinned(value: Any) -> Any:
+    """With each extent as a plain integer, so that the graph is right only for its present size."""
+    if type(value) in (tuple, list):
+        return type(value)(map(pinned, value))
+    return int(value) if isinstance(value, Extent) else value
+
+
 def to_text(value: Any) -> str:
     """The spelling of a converted value in a `-symbol.json`."""
-    return value.name if isinstance(value, np.dtype) else str(value)
+    return value.name if isinstance(value, np.dtype) else str(pinned(value))
 
 
 def _dtype(value: Any) -> DType:
@@ -129,6 +136,9 @@ def _literal(kind: Any, value: Any) -> Any:
     elif kind is type(None):
         if value is None:
             return None
+    elif isinstance(value, Extent):
+        if kind in (int, float):
+            return value
     elif isinstance(value, numbers.Real):
         if kind is float and not (isinstance(value, int) and abs(value) >= 2**1023):
             # A 64-bit integer that a float would round stays as it is, for the sake of integer arrays.

@@ -36,7 +36,12 @@ def _broadcasting(names: Sequence[str], summary: str, function: Function, **fact
 def _beside_number(word: str, data: Tensor, scalar: float) -> tuple[Tensor, Tensor]:
     """`data` and the number in one dtype. That is the dtype of `data`, unless the number would be lost in it."""
     dtype, is_test = data.dtype, (word,) in _TESTS
-    if dtype == "float16":
+    if isinstance(scalar, ir.Extent):
+        fits = abs(scalar) <= float(np.finfo(dtype).max) if dtype == "float16" else True
+        if dtype.kind in "iu" or (dtype.kind == "b" and is_test):
+            fits = word in ("plus", "minus", "mul") or integers.holds(dtype, scalar, scalar)
+        data = data if fits else data.astype("float32" if dtype.kind == "f" else "int64")
+    elif dtype == "float16":
         half = np.finfo(dtype)
         if abs(scalar) > float(half.max) or (0 < abs(scalar) < float(half.tiny) and not is_test):
             data = data.astype("float32")
@@ -60,7 +65,7 @@ def _with_number(names: Sequence[str], word: str, summary: str, function: Functi
     def definition(data: Tensor, *, scalar: float = 1, is_int: bool = True) -> Tensor:
         # An integer array truncates the number, unless a graph file asks for floats.
         data = data if is_int or data.dtype.kind == "f" else data.astype("float64")
-        if function is _power and not reflected:
+        if function is _power and not reflected and not isinstance(scalar, ir.Extent):
             if scalar in (1, 2, 3, 4):
                 return data**scalar
             if data.dtype.kind in "iu" and 0 <= scalar < 2**64:
@@ -70,7 +75,7 @@ def _with_number(names: Sequence[str], word: str, summary: str, function: Functi
 
     definition.__doc__ = f"{summary.format(*(('scalar', 'data') if reflected else ('data', 'scalar')))}."
     stem = names[0] if (word,) in _TESTS else names[0].replace("_scalar", "scalar")
-    operator(names[0], aliases=names[1:], input_shapes=all_alike, node_stem=stem)(definition)
+    operator(names[0], aliases=names[1:], input_shapes=all_alike, node_stem=stem, takes_extents=["scalar"])(definition)
 
 
 def _modulo(a: Tensor, b: Tensor) -> Tensor:
@@ -167,7 +172,7 @@ def _where_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """`x` where `condition` is not 0, and `y` elsewhere. A condition with one axis chooses whole rows."""
     formulas.require_shape("y", y, x.shape)
-    if condition.shape == x.shape[:1]:
+    if condition.ndim == 1 and condition.shape == x.shape[:1]:
         condition = formulas.along(condition, 0, x.ndim)
     else:
         formulas.require_shape("condition", condition, x.shape)

@@ -154,6 +154,7 @@ def _while_inputs(attrs: Attrs) -> Sequence[Ints]:
     outputs=lambda attrs: attrs["num_outputs"],
     body_inputs=_while_inputs,
     input_shapes=_through_bodies(_while_inputs),
+    takes_extents=["max_iterations"],
 )
 def while_loop(
     *inputs: Tensor,

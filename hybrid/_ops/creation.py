@@ -8,7 +8,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._formats import dtype_codes
-from hybrid._ops import integers
+from hybrid._ops import integers, scalars
 from hybrid._ops.attributes import Count, Range
 from hybrid._ops.registry import Attrs, operator
 from hybrid._ops.shape_rules import all_alike
@@ -19,39 +19,35 @@ Extent = Annotated[int, Range(0)]
 Extents = Annotated[tuple[int, ...], Range(0)]
 
 
-@operator("_zeros")
+@operator("_zeros", takes_extents=["shape"])
 def zeros(*, shape: Extents = (), dtype: DType = FLOAT32) -> Tensor:
     """Zeros."""
     return ir.full(shape or (1,), 0, dtype)
 
 
-@operator("_zeros_without_dtype")
+@operator("_zeros_without_dtype", takes_extents=["shape"])
 def zeros_without_dtype(*, shape: Extents = (), dtype: Literal[-1, 0, 1, 2, 3, 4, 5, 6] = -1) -> Tensor:
     """Zeros. `dtype` is MXNet's number for a type, and -1 gives float32."""
     return zeros(shape=shape, dtype=FLOAT32 if dtype < 0 else np.dtype(dtype_codes.readable("symbol")[dtype].name))
 
 
-@operator("_ones")
+@operator("_ones", takes_extents=["shape"])
 def ones(*, shape: Extents = (), dtype: DType = FLOAT32) -> Tensor:
     """Ones."""
     return ir.full(shape or (1,), 1, dtype)
 
 
-@operator("_full")
+@operator("_full", takes_extents=["shape", "value"])
 def full(*, shape: Extents = (), dtype: DType = FLOAT32, value: float) -> Tensor:
     """`value` everywhere."""
     return ir.full(shape or (1,), value, dtype)
 
 
-def _steps(length: int, start: float, step: float, repeat: int, dtype: DType) -> Tensor:
-    count = ir.iota(length) / repeat if repeat > 1 else ir.iota(length)
+def _steps(length: int, start: float, step: ir.Operand, repeat: int, dtype: DType) -> Tensor:
+    count = ir.iota(length) if ir.same(repeat, 1) else ir.iota(length) / repeat
     if dtype.kind != "f":
         return count.astype(dtype) * step + start
     return (count.astype("float64") * step + start).astype(dtype)
-
-
-def _are_whole(*numbers: float) -> bool:
-    return all(float(number).is_integer() for number in numbers)
 
 
 def _open_range(attrs: Attrs) -> Callable[[Shape], Tensor] | None:
@@ -61,7 +57,7 @@ def _open_range(attrs: Attrs) -> Callable[[Shape], Tensor] | None:
     return in_shape if attrs["infer_range"] and attrs["stop"] is None else None
 
 
-@operator("_arange", open_source=_open_range)
+@operator("_arange", open_source=_open_range, takes_extents=["start", "stop", "repeat"])
 def arange(
     *,
     start: float,
@@ -78,11 +74,13 @@ def arange(
     if infer_range and stop is None:
         raise ir.ShapeError("infer_range found no shape for the result; give stop, or use contrib.arange_like")
     start, stop = (0, start) if stop is None else (start, stop)
-    if not step or not math.isfinite((stop - start) / step):
+    if not step or not math.isfinite((ir.present(stop) - ir.present(start)) / step):
         raise ir.ShapeError(f"no steps of {step} lead from {start} to {stop}")
-    whole = _are_whole(start, stop, step)
-    count = -((int(start) - int(stop)) // int(step)) if whole else math.ceil((stop - start) / step)
-    return _steps(max(count, 0) * repeat, start, step, repeat, dtype)
+    if scalars.are_whole(start, stop, step):
+        count = -((scalars.whole(start) - scalars.whole(stop)) // int(step))
+    else:
+        count = math.ceil((stop - start) / step)
+    return _steps(ir.larger(count, 0) * repeat, start, step, repeat, dtype)
 
 
 def _filled_like(data: Tensor, value: int, dtype: DType | None) -> Tensor:
@@ -104,48 +102,50 @@ def ones_like(data: Tensor, *, dtype: DType | None = None) -> Tensor:
     return _filled_like(data, 1, dtype)
 
 
-@operator("_contrib_arange_like", shape_only=["data"])
+@operator("_contrib_arange_like", shape_only=["data"], takes_extents=["start"])
 def arange_like(
     data: Tensor, *, start: float = 0, step: float = 1, repeat: Count = 1, axis: int | None = None
 ) -> Tensor:
     """Numbers from `start`, in the shape of `data` or as many as its `axis` is long."""
     shape = data.shape if axis is None else (data.shape[ir.normalize_axis(axis, data.ndim)],)
     length, dtype = math.prod(shape), data.dtype
-    if length and _are_whole(start, step):
-        ends = int(start), int(start) + (length - 1) // repeat * int(step)
-        dtype = integers.index_dtype(dtype, max(ends), min(ends))
+    if not ir.same(length, 0) and scalars.are_whole(start, step):
+        first = scalars.whole(start)
+        last = first + (length - 1) // repeat * int(step)
+        dtype = integers.index_dtype(dtype, *((last, first) if step > 0 else (first, last)))
     return _steps(length, start, step, repeat, dtype).reshape(shape)
 
 
-@operator("_linspace")
+@operator("_linspace", takes_extents=["start", "stop", "num"])
 def linspace(*, start: float, stop: float, num: Extent, endpoint: bool = True, dtype: DType = FLOAT32) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`."""
-    gaps = max(num - endpoint, 1)
-    if dtype.kind not in "iu" or not _are_whole(start, stop):
-        return _steps(num, start, (stop - start) / gaps, 1, np.dtype("float64")).astype(dtype)
-    step, rest = divmod(int(stop) - int(start), gaps)
+    gaps = ir.larger(num - endpoint, 1)
+    if dtype.kind not in "iu" or not scalars.are_whole(start, stop):
+        spacing = (scalars.real(stop) - scalars.real(start)) / scalars.real(gaps)
+        return _steps(num, start, spacing, 1, np.dtype("float64")).astype(dtype)
+    step, rest = divmod(scalars.whole(stop) - scalars.whole(start), gaps)
     count = ir.iota(num)
-    below = count * step + int(start) + count * rest / gaps
+    below = count * step + scalars.whole(start) + count * rest / gaps
     # Towards zero, as a cast would round.
     return ir.where((below < 0) & ir.not_equal(count * rest % gaps, 0), below + 1, below).astype(dtype)
 
 
-@operator("_eye")
+@operator("_eye", takes_extents=["N", "M", "k"])
 def eye(*, N: Extent, M: Extent = 0, k: int = 0, dtype: DType = FLOAT32) -> Tensor:
     """A matrix with ones on the diagonal `k` places above the main one. It is square if `M` is 0."""
-    return ir.equal(ir.iota((N, 1)) + k, ir.iota((1, M or N))).astype(dtype)
+    return ir.equal(ir.iota((N, 1)) + k, ir.iota((1, scalars.unless_zero(M, N)))).astype(dtype)
 
 
 @operator(shape_only=["data"])
 def shape_array(data: Tensor) -> Tensor:
     """The shape, as int64."""
-    return ir.constant(data.shape, "int64")
+    return scalars.vector(data.shape, "int64")
 
 
 @operator(shape_only=["data"])
 def size_array(data: Tensor) -> Tensor:
     """The number of elements, as int64."""
-    return ir.constant([data.size], "int64")
+    return scalars.vector([data.size], "int64")
 
 
 @operator("_contrib_index_array", shape_only=["data"])

@@ -121,5 +121,11 @@ def scatter(shape: ir.Shape, index: Tensor, updates: Tensor, axis: int) -> Tenso
     return ir.ScatterAdd(ir.normalize_axis(axis, len(shape)))(ir.full(shape, 0, updates.dtype), index, updates)
 
 
+def never_empty(x: Tensor, axis: int) -> Tensor:
+    """With a zero after the end of `axis` if that may be empty, for a gather whose results are then masked."""
+    spare = 0 if ir.at_least(x.shape[axis], 1) else 1
+    return ir.pad(x, [(0, spare if at == axis else 0) for at in range(x.ndim)])
+
+
 def identity_matrix(size: int) -> Tensor:
     return ir.equal(ir.iota((size, 1)), ir.iota((1, size)))

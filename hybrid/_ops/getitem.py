@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeGuard
 import numpy as np
 
 import hybrid_ir as ir
+from hybrid._ops.attributes import pinned
 from hybrid_ir import Array, Tensor
 
 Key = tuple[Any, ...]
@@ -50,7 +51,7 @@ def normalize_key(key: Any, input_kind: type | None = None) -> Key:
             has_ellipsis = True
         elif isinstance(entry, int | np.integer):
             entry = int(entry)
-        elif entry is not None and not isinstance(entry, slice) and not (input_kind and isinstance(entry, input_kind)):
+        elif not isinstance(entry, slice | ir.Extent | None) and not (input_kind and isinstance(entry, input_kind)):
             entry = _index_array(entry)
         entries.append(entry)
     return tuple(entries) if has_ellipsis else (*entries, ...)
@@ -59,6 +60,8 @@ def normalize_key(key: Any, input_kind: type | None = None) -> Key:
 def _index_array(entry: Any) -> Array:
     """A list or an array as integers, or as a mask if it is boolean. MXNet's indices are usually floats."""
     array = np.asarray(entry)
+    if array.dtype == object:
+        array = np.asarray(pinned(entry))
     if not array.ndim or array.dtype.kind not in "biuf":
         raise IndexError(f"an index must be an integer, a slice, None, ..., a list or an array, not {entry!r:.100}")
     with np.errstate(invalid="ignore"):
@@ -74,8 +77,8 @@ def encode_key(key: Any, input_kind: type) -> tuple[Key, list[Any]]:
             inputs.append(entry)
             entries.append(INPUT)
         elif isinstance(entry, slice):
-            bounds = entry.start, entry.stop, entry.step
-            entries.append(Span(*(None if bound is None else operator.index(bound) for bound in bounds)))
+            bounds = entry.start, entry.stop, pinned(entry.step)
+            entries.append(Span(*(x if isinstance(x, ir.Extent | None) else operator.index(x) for x in bounds)))
         elif isinstance(entry, np.ndarray):
             parts = zip(entry.nonzero(), entry.shape, strict=True) if entry.dtype.kind == "b" else [(entry, None)]
             entries += [Listed(part.shape, tuple(part.ravel().tolist()), extent) for part, extent in parts]
@@ -102,7 +105,7 @@ class Selection(NamedTuple):
     @property
     def other_axes(self) -> list[int]:
         """Those that the basic step leaves, and that no array picks from."""
-        rank = sum(not isinstance(entry, int) for entry in self.basic)
+        rank = sum(not is_position(entry) for entry in self.basic)
         return [axis for axis in range(rank) if all(pick.axis != axis for pick in self.picks)]
 
 
@@ -118,11 +121,11 @@ def select(key: Key, rank: int) -> Selection:
     picks = []
     for entry in (*key[:gap], *[WHOLE] * spare, *key[gap + 1 :]):
         if _is_array(entry):
-            dropped = sum(isinstance(earlier, int) for earlier in basic)
+            dropped = sum(is_position(earlier) for earlier in basic)
             picks.append(Pick(entry, len(basic) - dropped, len(basic) - basic.count(None)))
         basic.append(WHOLE if _is_array(entry) else entry)
     # The picked axes stay in place if they are neighbours in the key, and go first otherwise. Integers count as picks.
-    picking = [at for at, entry in enumerate(key) if _is_array(entry) or isinstance(entry, int)]
+    picking = [at for at, entry in enumerate(key) if _is_array(entry) or is_position(entry)]
     in_place = picks and picking[-1] - picking[0] == len(picking) - 1
     return Selection(basic, picks, picks[0].axis if in_place else 0)
 
@@ -134,6 +137,10 @@ def select_at_any_rank(key: Key) -> Selection | None:
 
 def _axes_named(key: Key) -> int:
     return sum(entry is not None and entry is not ... for entry in key)
+
+
+def is_position(entry: Any) -> TypeGuard[int]:
+    return isinstance(entry, int | ir.Extent)
 
 
 def _is_array(entry: Any) -> TypeGuard[Listed | _Marker]:

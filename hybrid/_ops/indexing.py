@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops.getitem import WHOLE, Listed, Selection, Span, checked_index, select, select_at_any_rank
+from hybrid._ops.getitem import WHOLE, Listed, Selection, Span, checked_index, is_position, select, select_at_any_rank
 from hybrid._ops.registry import Attrs, Make, operator
 from hybrid_ir import Tensor
 
@@ -24,7 +24,7 @@ def _in_mxnets_operators(make: Make, inputs: Sequence[Any], attrs: Attrs, ranks:
     return _spell_gather(make, data, indices, selection, ranks[-1]) if selection.picks and ranks[-1] else data
 
 
-@operator("_index", written_as=_in_mxnets_operators)
+@operator("_index", written_as=_in_mxnets_operators, takes_extents=["key"])
 def index(data: Tensor, *indices: Tensor, key: Any) -> Tensor:
     """`data[key]`, for a key from `encode_key`. An index input raises IndexError when it runs out of range."""
     try:
@@ -55,19 +55,22 @@ def _positions(entry: Tensor | Listed, extent: int, axis: int) -> Tensor:
     if entry.mask_extent not in (None, extent):
         raise IndexError(f"a mask of length {entry.mask_extent} does not fit an axis of size {extent}")
     values = np.array(entry.values, np.int64).reshape(entry.shape)
-    for value in values[(values < -extent) | (values >= extent)][:1]:
-        raise IndexError(f"index {value} is out of bounds for an axis of size {extent}")
-    return ir.constant(np.where(values < 0, values + extent, values), "int64")
+    if values.size and int(np.maximum(values, ~values).max()) >= extent:
+        outside = values[np.maximum(values, ~values) >= ir.present(extent)]
+        raise IndexError(f"index {outside[0]} is out of bounds for an axis of size {extent}")
+    if ir.varies(extent) and (values < 0).any():
+        return ir.constant(values) + ir.constant(values < 0, "int64") * extent
+    return ir.constant(np.where(values < 0, values + ir.present(extent), values), "int64")
 
 
 def _spell_basic(make: Make, data: Any, key: Sequence[int | Span | None]) -> Any:
-    spans = [Span(at, at + 1 or None, None) if isinstance(at, int) else at for at in key if at is not None]
+    spans = [Span(at, at + 1 or None, None) if is_position(at) else at for at in key if at is not None]
     begin, end, step = zip(*spans or [WHOLE], strict=True)
     data = make("slice", data, begin=begin, end=end, step=step)
     for axis, entry in enumerate(key):
         if entry is None:
             data = make("expand_dims", data, axis=axis)
-    dropped = [axis for axis, entry in enumerate(key) if isinstance(entry, int)]
+    dropped = [axis for axis, entry in enumerate(key) if is_position(entry)]
     return make("squeeze", data, axis=dropped) if dropped else data
 
 

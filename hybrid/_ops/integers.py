@@ -6,13 +6,20 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid_ir import DType, Tensor
+from hybrid_ir.types import MAX_ELEMENTS
 
 
 def holds(dtype: DType, low: float, high: float) -> bool:
     """Whether `dtype` has every whole number from `low` to `high`."""
     if dtype.kind == "f":
-        return bool(max(-low, high) <= 2 ** (np.finfo(dtype).nmant + 1))
-    return ir.lowest(dtype) <= low and high <= ir.highest(dtype)
+        limit = 2 ** (np.finfo(dtype).nmant + 1)
+        return _is_at_most(-low, limit) and _is_at_most(high, limit)
+    return _is_at_most(-low, -ir.lowest(dtype)) and _is_at_most(high, ir.highest(dtype))
+
+
+def _is_at_most(number: float, limit: float) -> bool:
+    # No array is long enough to need a guard against the limits of the 64-bit types.
+    return (isinstance(number, ir.Extent) and limit > MAX_ELEMENTS) or bool(number <= limit)
 
 
 def index_dtype(usual: DType, high: float, low: float = 0, named: DType | None = None) -> DType:

@@ -35,7 +35,7 @@ def pick(
     """One element along `axis` for each position of the other axes."""
     axis = ir.normalize_axis(axis, data.ndim)
     kept = ir.with_extent(data.shape, axis, 1)
-    if index.size != math.prod(kept):
+    if ir.present(index.size) != ir.present(math.prod(kept)):
         raise ir.ShapeError(f"index must have one element for each position of the axes other than {axis}")
     index = _within(index.reshape(kept), data.shape[axis], mode)
 
@@ -83,7 +83,7 @@ def embedding(
     return ir.take(weight, as_index(data), 0)
 
 
-@operator()
+@operator(takes_extents=["depth"])
 def one_hot(
     indices: Tensor, *, depth: Extent, on_value: float = 1, off_value: float = 0, dtype: DType = FLOAT32
 ) -> Tensor:
@@ -94,7 +94,7 @@ def one_hot(
 
 def _flat_index(indices: Tensor, shape: Shape) -> tuple[Tensor, Shape]:
     """Positions in the leading axes that `indices` addresses, and `shape` with those axes joined."""
-    count = indices.shape[0]
+    count = int(indices.shape[0])
     if not 0 < count <= len(shape):
         raise ir.ShapeError(f"the first axis of indices must count at most the axes of {shape}")
     flat = ir.constant(0, "int64")
@@ -114,22 +114,23 @@ def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
 def _assign_rows(target: Tensor, index: Tensor, values: Tensor) -> Tensor:
     """`target[index] = values`, where the last of equal indices wins."""
     count, size = index.size, target.shape[0]
-    if not count:
+    if ir.same(count, 0):
         return target
     order = ir.ArgSort()(index)
     ranked = ir.take(index, order, 0)
-    is_last = ir.not_equal(ranked, ir.pad(ranked[1:], [(0, 1)], -1))
+    is_last = ir.not_equal(ranked, ir.pad(ranked, [(0, 1)], -1)[1:])
     source = formulas.scatter((size,), ranked, ir.where(is_last, order + 1, 0), 0)
-    return ir.where(formulas.along(source > 0, 0, target.ndim), ir.take(values, source - 1, 0), target)
+    assigned = ir.take(formulas.never_empty(values, 0), source - 1, 0)
+    return ir.where(formulas.along(source > 0, 0, target.ndim), assigned, target)
 
 
-@operator()
+@operator(takes_extents=["shape"])
 def scatter_nd(data: Tensor, indices: Tensor, *, shape: Extents) -> Tensor:
     """Zeros of `shape`, with `data` at `[indices[0], indices[1], ...]`. The last of equal positions wins."""
     return scatter_set_nd(ir.full(shape, 0, data.dtype), data, indices, shape=shape)
 
 
-@operator("_scatter_set_nd")
+@operator("_scatter_set_nd", takes_extents=["shape"])
 def scatter_set_nd(lhs: Tensor, rhs: Tensor, indices: Tensor, *, shape: Extents) -> Tensor:
     """As `scatter_nd` of `rhs`, but onto `lhs`, which has the given `shape`."""
     formulas.require_shape("lhs", lhs, shape)

@@ -29,7 +29,7 @@ def argsort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtyp
     return order.astype(integers.index_dtype(FLOAT32, data.shape[axis] - 1, named=dtype))
 
 
-@operator(outputs=lambda attrs: 2 if attrs["ret_typ"] == "both" else 1)
+@operator(outputs=lambda attrs: 2 if attrs["ret_typ"] == "both" else 1, takes_extents=["k"])
 def topk(
     data: Tensor,
     *,

@@ -86,6 +86,8 @@ class Operator:
 
     # Shapes and dtypes. Those of the results come from tracing the function.
     input_shapes: ShapeRule | None = None
+    # The attributes whose numbers may be extents that vary. An extent given for any other is pinned.
+    takes_extents: Sequence[str] = ()
     # For a source whose attributes may leave even its rank to its consumer: in that case, what makes it in a shape.
     open_source: Callable[[Attrs], Callable[[Shape], Tensor] | None] | None = None
     # Only for an operator that cannot be traced on trial shapes: its results' dtypes, given the inputs'.
@@ -152,6 +154,7 @@ class Operator:
         checked = {}
         for name, value in given.items():
             name = self.attribute_aliases.get(name, name)
+            value = value if name in self.takes_extents else attributes.pinned(value)
             if name not in self.kinds:
                 if self.takes_any_attribute:
                     checked[name] = str(value)
@@ -204,7 +207,7 @@ class Operator:
 
     def leaves_shape_open(self, attrs: Attrs) -> bool:
         """For a source: whether its consumer decides its shape, as it does the 0 of `zeros((0, 4))`."""
-        return 0 in (attrs.get("shape") or ()) or bool(
+        return any(ir.same(extent, 0) for extent in attrs.get("shape") or ()) or bool(
             self.open_source and self.open_source({**self.defaults, **attrs})
         )
 

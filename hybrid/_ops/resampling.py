@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, scalars
 from hybrid._ops.attributes import Count, Hint, Ints, Range
 from hybrid._ops.convolution import deconvolution
 from hybrid._ops.registry import Attrs, operator
@@ -26,11 +26,11 @@ def _upsampling_weight(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
 
 def _repeated(data: Tensor, height: int, width: int) -> Tensor:
     batch, channels, rows, columns = data.shape
-    if not rows or not columns or height % rows or width % columns:
+    # The factors are those of this call, which leaves the sizes free.
+    down, across = (ir.present(new) // max(ir.present(old), 1) for new, old in [(height, rows), (width, columns)])
+    if not rows or not columns or (rows * down, columns * across) != (height, width):
         raise ir.ShapeError(f"{data.shape} does not scale to {height} by {width} pixels by a whole factor")
-    spread = data[:, :, :, None, :, None].broadcast_to(
-        (batch, channels, rows, height // rows, columns, width // columns)
-    )
+    spread = data[:, :, :, None, :, None].broadcast_to((batch, channels, rows, down, columns, across))
     return spread.reshape((batch, channels, height, width))
 
 
@@ -61,6 +61,7 @@ def upsampling(
         formulas.require_rank("an input", data, 4, 4)
     channels, height, width = inputs[0].shape[1:]
     if sample_type == "bilinear":
+        channels = int(channels)  # as the count of groups
         if len(inputs) != 2 or num_filter not in (0, channels):
             raise ir.ShapeError(f"bilinear takes data and a weight, and num_filter must be {channels}")
         return deconvolution(
@@ -78,32 +79,41 @@ def upsampling(
 
 def _stretched(data: Tensor, axis: int, extent: int, align_corners: bool) -> Tensor:
     source = data.shape[axis]
-    if extent == source:
+    if ir.same(extent, source):
         return data
     position = ir.iota(extent, data.dtype)
     if align_corners:
-        position = position * ((source - 1) / (extent - 1) if extent > 1 else 0)
+        position = position * scalars.ratio(source - 1, ir.larger(extent - 1, 1), data.dtype)
     else:
-        position = ir.maximum((position + 0.5) * (source / extent) - 0.5, 0)
+        position = ir.maximum((position + 0.5) * scalars.ratio(source, extent, data.dtype) - 0.5, 0)
     before = position.astype("int32")
     share = formulas.along(position - before.astype(data.dtype), axis, 4)
-    return ir.take(data, before, axis) * (1 - share) + ir.take(data, before + 1, axis) * share
+    nearest = ir.take(data, before, axis)
+    mixed = nearest * (1 - share) + ir.take(data, before + 1, axis) * share
+    if ir.varies(extent - source):  # where they turn out equal, a share of 0 must not make NaN of an infinity
+        return ir.where(ir.equal(scalars.vector([extent - source], "int64"), 0), nearest, mixed)
+    return mixed
 
 
 def _new_extent(mode: ResizeMode, extent: int, wanted: int, scale: float | None) -> int:
     if mode.startswith("to_"):
-        fits = extent % 2 == ("odd" in mode)
-        return extent if fits else extent + (1 if mode.endswith("up") else -1)
+        misfit = (extent + ("odd" in mode)) % 2
+        return extent + misfit if mode.endswith("up") else extent - misfit
     if scale is None:
         if mode == "odd_scale":
             raise ir.ShapeError("the mode odd_scale needs scale_height and scale_width")
         return wanted
     odd = extent % 2 if mode == "odd_scale" else 0
-    return int(np.float32(scale) * np.float32(extent - odd)) + odd
+    numerator, denominator = float(np.float32(scale)).as_integer_ratio()
+    if numerator * (extent - odd) <= 2**24:  # MXNet's float32 product is exact, so a formula can give it
+        return numerator * (extent - odd) // denominator + odd
+    return int(np.float32(scale) * np.float32(int(extent - odd))) + odd
 
 
 @operator(
-    "_contrib_BilinearResize2D", used_inputs=lambda attrs: ("data", "like") if attrs["mode"] == "like" else ("data",)
+    "_contrib_BilinearResize2D",
+    used_inputs=lambda attrs: ("data", "like") if attrs["mode"] == "like" else ("data",),
+    takes_extents=["height", "width"],
 )
 def bilinear_resize(
     data: Tensor,
@@ -124,7 +134,7 @@ def bilinear_resize(
     else:
         formulas.require_rank("like", like, 4, 4)
         height, width = like.shape[2:]
-    if not height or not width:
+    if height < 1 or width < 1:
         raise ir.ShapeError(f"the result would have {height} by {width} pixels")
     wide = _stretched(formulas.widened(data), 3, width, align_corners)
     return _stretched(wide, 2, height, align_corners).astype(data.dtype)
@@ -156,22 +166,23 @@ def bilinear_sampler(data: Tensor, grid: Tensor, *, cudnn_off: Hint = None) -> T
     batch, channels, height, width = data.shape
     formulas.require_shape("grid", grid, (batch, 2, *grid.shape[2:]))
     points = grid.reshape((batch, 2, grid.shape[2] * grid.shape[3])) + 1
-    found = interpolated(data, points[:, 1:] * ((height - 1) / 2), points[:, :1] * ((width - 1) / 2))
+    down, across = (scalars.ratio(extent - 1, 2, points.dtype) for extent in (height, width))
+    found = interpolated(data, points[:, 1:] * down, points[:, :1] * across)
     return found.reshape((batch, channels, *grid.shape[2:]))
 
 
-@operator("GridGenerator", in_float32=True)
+@operator("GridGenerator", in_float32=True, takes_extents=["target_shape"])
 def grid_generator(data: Tensor, *, transform_type: Literal["affine", "warp"], target_shape: Ints = (0, 0)) -> Tensor:
     """A grid for `BilinearSampler`, from affine matrices `(batch, 6)` or from a flow in pixels `(batch, 2, h, w)`."""
     if transform_type == "warp":
         formulas.require_rank("data", data, 4, 4)
         formulas.require_shape("data", data, (data.shape[0], 2, *data.shape[2:]))
         target_shape = data.shape[2:]
-    elif data.shape[1:] != (6,) or len(target_shape) != 2 or min(target_shape) < 1:
+    elif data.shape[1:] != (6,) or len(target_shape) != 2 or any(extent < 1 for extent in target_shape):
         raise ir.ShapeError(f"affine takes rows of 6 and a positive target_shape, not {target_shape}")
     height, width = target_shape
     x, y = ir.iota((1, width), data.dtype), ir.iota((height, 1), data.dtype)
-    x_step, y_step = 2 / max(width - 1, 1), 2 / max(height - 1, 1)
+    x_step, y_step = (scalars.ratio(2, ir.larger(extent - 1, 1), data.dtype) for extent in (width, height))
     if transform_type == "warp":
         return ir.stack([(data[:, 0] + x) * x_step - 1, (data[:, 1] + y) * y_step - 1], 1)
     matrix = data.reshape((data.shape[0], 2, 3, 1, 1))
@@ -182,6 +193,7 @@ def grid_generator(data: Tensor, *, transform_type: Literal["affine", "warp"], t
     "SpatialTransformer",
     input_shapes=lambda attrs, inputs, outputs: {"loc": ((inputs[0] or (0,))[0], 6)},
     in_float32=True,
+    takes_extents=["target_shape"],
 )
 def spatial_transformer(
     data: Tensor,

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, scalars
 from hybrid._ops.attributes import Count, Ints
 from hybrid._ops.registry import Attrs, operator
-from hybrid._ops.shape_rules import Found, Known
+from hybrid._ops.shape_rules import Found, Known, is_known
 from hybrid_ir import Shape, Tensor
 
 
@@ -16,12 +16,12 @@ def _decode(codes: Sequence[int], source: Shape) -> list[int]:
     extents: list[int] = []
     at, waiting = 0, iter(codes)
     for code in waiting:
-        if code == -2:
+        if code >= 0:
+            extents.append(code if ir.at_least(code, 1) else _copied_if_zero(code, source, at))
+        elif code == -2:
             extents += source[at:]
             at = len(source)
             continue
-        if code == 0:
-            extents.append(source[at])
         elif code == -3:
             extents.append(source[at] * source[at + 1])
             at += 1
@@ -38,15 +38,19 @@ def _decode(codes: Sequence[int], source: Shape) -> list[int]:
     return extents
 
 
+def _copied_if_zero(code: int, source: Shape, at: int) -> int:
+    return scalars.unless_zero(code, source[at]) if at < len(source) else code or source[at]
+
+
 def _same_size(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     data, result = inputs[0], outputs[0]
-    if not data or not result or data.count(0) != 1:
+    if not data or not result or sum(not is_known(extent) for extent in data) != 1:
         return {}
-    missing = math.prod(result) // math.prod(filter(None, data))
-    return {0: tuple(extent or missing for extent in data)}
+    missing = math.prod(result) // math.prod(filter(is_known, data))
+    return {0: tuple(extent if is_known(extent) else missing for extent in data)}
 
 
-@operator("Reshape", aliases=["reshape"], input_shapes=_same_size)
+@operator("Reshape", aliases=["reshape"], input_shapes=_same_size, takes_extents=["shape"])
 def reshape(
     data: Tensor, *, shape: Ints = (), reverse: bool = False, target_shape: Ints = (), keep_highest: bool = False
 ) -> Tensor:
@@ -104,9 +108,9 @@ def expand_dims(data: Tensor, *, axis: int) -> Tensor:
 @operator(input_shapes=_same_size, takes_inplace=True)
 def squeeze(data: Tensor, *, axis: Ints | None = None) -> Tensor:
     """Remove the given axes of length 1, or all of them. At least one axis stays."""
-    ones = [at for at, extent in enumerate(data.shape) if extent == 1]
-    dropped = ones if axis is None else ir.normalize_axes(axis, data.ndim)
-    if not set(dropped) <= set(ones):
+    named = ir.normalize_axes(axis, data.ndim)
+    dropped = [at for at in named if data.shape[at] == 1]
+    if axis is not None and len(dropped) < len(named):
         raise ir.ShapeError(f"axis {axis} does not have length 1")
     return data.reshape([extent for at, extent in enumerate(data.shape) if at not in dropped] or [1])
 
@@ -165,14 +169,14 @@ def space_to_depth(data: Tensor, *, block_size: Count) -> Tensor:
     return blocks.transpose((0, 3, 5, 1, 2, 4)).reshape(shape)
 
 
-@operator()
+@operator(takes_extents=["shape"])
 def broadcast_to(data: Tensor, *, shape: Ints = ()) -> Tensor:
     """Repeat axes of length 1 to reach `shape`, where 0 keeps an extent."""
     formulas.require_rank("data", data, len(shape), len(shape) or None)
-    return data.broadcast_to([wanted or own for wanted, own in zip(shape, data.shape, strict=False)] or data.shape)
+    return data.broadcast_to(list(map(scalars.unless_zero, shape, data.shape)) or data.shape)
 
 
-@operator(aliases=["broadcast_axes"], node_stem="broadcast_axes")
+@operator(aliases=["broadcast_axes"], node_stem="broadcast_axes", takes_extents=["size"])
 def broadcast_axis(data: Tensor, *, axis: Ints = (), size: Ints = ()) -> Tensor:
     """Repeat each `axis`, of length 1, to its `size`."""
     if len(axis) != len(size):
@@ -192,7 +196,7 @@ def broadcast_like(lhs: Tensor, rhs: Tensor, *, lhs_axes: Ints | None = None, rh
     return broadcast_axis(lhs, axis=lhs_axes or (), size=sizes)
 
 
-@operator()
+@operator(takes_extents=["reps"])
 def tile(data: Tensor, *, reps: Ints) -> Tensor:
     """Repeat the whole array `reps` times along each axis, counted from the last."""
     rank = max(data.ndim, len(reps))
@@ -201,7 +205,7 @@ def tile(data: Tensor, *, reps: Ints) -> Tensor:
     return spread.broadcast_to(n for pair in pairs for n in pair).reshape(map(math.prod, pairs))
 
 
-@operator()
+@operator(takes_extents=["repeats"])
 def repeat(data: Tensor, *, repeats: int, axis: int | None = None) -> Tensor:
     """Repeat each element along `axis`, or each element of the flattened array."""
     data, axis = (data.reshape((data.size,)), 0) if axis is None else (data, ir.normalize_axis(axis, data.ndim))

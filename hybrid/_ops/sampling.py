@@ -125,11 +125,11 @@ def _distribution(
     result = {"shape": (Extents, ()), "dtype": (DType | None, None)}
     aliases = [f"random_{name}", *([name] if name in ("uniform", "normal") else [])]
     _declare(from_numbers, [], {**numbers, **result}, f"{summary}.")
-    operator(f"_random_{name}", aliases=aliases, numbers_vary=True)(from_numbers)
+    operator(f"_random_{name}", aliases=aliases, numbers_vary=True, takes_extents=["shape", *numbers])(from_numbers)
     _declare(like, ["data"], numbers, f"{summary}, in the shape of `data`.")
-    operator(f"_random_{name}_like", shape_only=["data"], numbers_vary=True)(like)
+    operator(f"_random_{name}_like", shape_only=["data"], numbers_vary=True, takes_extents=list(numbers))(like)
     _declare(from_arrays, arrays, result, f"{summary}: `shape` of them for each element of the parameters.")
-    operator(f"_sample_{name}", aliases=[f"sample_{name}"])(from_arrays)
+    operator(f"_sample_{name}", aliases=[f"sample_{name}"], takes_extents=["shape"])(from_arrays)
 
 
 _distribution("uniform", "Samples from [low, high)", _uniform, {"low": (float, 0), "high": (float, 1)})
@@ -151,17 +151,23 @@ _distribution(
 )
 
 
-@operator("_random_randint", aliases=["random_randint"], numbers_vary=True)
+@operator("_random_randint", aliases=["random_randint"], numbers_vary=True, takes_extents=["low", "high", "shape"])
 def randint(*, low: int, high: int, shape: Extents = (), dtype: DType | None = None, context: OpContext) -> Tensor:
     """Integers from [low, high), int32 by default."""
     dtype = dtype or INT32
-    if dtype.kind not in "iu" or not ir.lowest(dtype) <= low < high <= min(ir.highest(dtype) + 1, low + 2**63 - 1):
+    is_range = low < high and ir.present(high - low) < 2**63
+    if dtype.kind not in "iu" or not is_range or not integers.holds(dtype, low, high - 1):
         raise ir.ShapeError(f"[{low}, {high}) is no range of {dtype} integers")
     bits = ir.elementwise("shr", ir.random_bits(context.next_key(), shape or (1,)), 1)
     return (ir.elementwise("rem", bits, high - low) + low).astype(dtype)
 
 
-@operator("_sample_multinomial", aliases=["sample_multinomial"], outputs=lambda attrs: 1 + attrs["get_prob"])
+@operator(
+    "_sample_multinomial",
+    aliases=["sample_multinomial"],
+    outputs=lambda attrs: 1 + attrs["get_prob"],
+    takes_extents=["shape"],
+)
 def multinomial(
     data: Tensor, *, shape: Extents = (), get_prob: bool = False, dtype: DType = INT32, context: OpContext
 ) -> list[Tensor]:

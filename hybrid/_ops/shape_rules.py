@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import hybrid_ir as ir
 from hybrid._ops.registry import Attrs, ShapeRule
 from hybrid_ir import Shape
 
@@ -10,10 +11,19 @@ Known = Sequence[Shape | None]
 Found = Mapping[Any, Shape]
 
 
+def is_known(extent: int) -> bool:
+    """One that varies is known, even in a call where it is 0."""
+    return not ir.same(extent, 0)
+
+
+def _best_known(extents: Sequence[int]) -> int:
+    return next(filter(ir.varies, extents)) if ir.varies(*extents) else max(extents)
+
+
 def merged(shapes: Known) -> Shape:
     """All that is known of a shape that `shapes` share."""
     given = [shape for shape in shapes if shape]
-    return tuple(map(max, zip(*(shape for shape in given if len(shape) == len(given[0])), strict=True)))
+    return tuple(map(_best_known, zip(*(shape for shape in given if len(shape) == len(given[0])), strict=True)))
 
 
 def all_alike(attrs: Attrs, inputs: Known, outputs: Known) -> Found:

@@ -8,15 +8,16 @@ import hybrid_ir as ir
 from hybrid._ops import formulas
 from hybrid._ops.attributes import Count, Ints, Range
 from hybrid._ops.registry import Attrs, operator
-from hybrid._ops.shape_rules import Found, Known, first_like_result, merged
+from hybrid._ops.shape_rules import Found, Known, first_like_result, is_known, merged
 from hybrid_ir import Tensor
 
 Bounds = tuple[int | None, ...]
 # A graph file could otherwise ask for any number of results.
 Parts = Annotated[int, Range(1, 1 << 20)]
+_BOUNDS = ("begin", "end")
 
 
-@operator("slice", aliases=["crop"])
+@operator("slice", aliases=["crop"], takes_extents=_BOUNDS)
 def slice_(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
     """`begin:end:step` along each leading axis, as in Python."""
     step = step or (None,) * len(begin)
@@ -25,35 +26,41 @@ def slice_(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Te
     return data[tuple(map(slice, begin, end, step))]
 
 
-@operator("_slice_assign", aliases=["_crop_assign"], input_shapes=first_like_result)
+@operator("_slice_assign", aliases=["_crop_assign"], input_shapes=first_like_result, takes_extents=_BOUNDS)
 def slice_assign(lhs: Tensor, rhs: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
     """`lhs` with `rhs` in the place of `slice(lhs, begin, end, step)`."""
     formulas.require_shape("rhs", rhs, slice_(lhs, begin=begin, end=end, step=step).shape)
-    if not rhs.size:
+    if ir.same(rhs.size, 0):
         return lhs
     inside = ir.constant(True)
     for axis, span in enumerate(map(slice, begin, end, step or (None,) * len(begin))):
-        start, _, stride = span.indices(lhs.shape[axis])
+        start, _, stride = ir.Stretch.of(span, lhs.shape[axis])
         distance = ir.iota(lhs.shape[axis]) - start
         source = distance / stride
         chosen = ir.equal(source * stride, distance) & (source >= 0) & (source < rhs.shape[axis])
-        inside, rhs = inside & formulas.along(chosen, axis, lhs.ndim), ir.take(rhs, source, axis)
+        inside = inside & formulas.along(chosen, axis, lhs.ndim)
+        rhs = ir.take(formulas.never_empty(rhs, axis), source, axis)
     return ir.where(inside, rhs, lhs)
 
 
-@operator("_slice_assign_scalar", aliases=["_crop_assign_scalar"], input_shapes=first_like_result)
+@operator(
+    "_slice_assign_scalar",
+    aliases=["_crop_assign_scalar"],
+    input_shapes=first_like_result,
+    takes_extents=["scalar", *_BOUNDS],
+)
 def slice_assign_scalar(data: Tensor, *, scalar: float = 0, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
     """`data` with `scalar` in the place of `slice(data, begin, end, step)`."""
     filling = ir.full(slice_(data, begin=begin, end=end, step=step).shape, scalar, data.dtype)
     return slice_assign(data, filling, begin=begin, end=end, step=step)
 
 
-@operator()
+@operator(takes_extents=_BOUNDS)
 def slice_axis(data: Tensor, *, axis: int, begin: int = 0, end: int | None) -> Tensor:
     """`begin:end` along one axis."""
     extent = data.shape[ir.normalize_axis(axis, data.ndim)]
     start, stop = (bound + extent if bound < 0 else bound for bound in (begin, extent if end is None else end))
-    if not 0 <= start <= stop <= extent or (start == stop and extent):
+    if not 0 <= start <= stop <= extent or stop - start < ir.smaller(extent, 1):
         raise ir.ShapeError(f"{begin}:{end} is no part of axis {axis}, whose length is {extent}")
     return data.slice_axis(axis, start, stop)
 
@@ -70,7 +77,7 @@ def slice_like(data: Tensor, shape_like: Tensor, *, axes: Ints = ()) -> Tensor:
     return data
 
 
-@operator("Crop", writes_num_args=True)
+@operator("Crop", writes_num_args=True, takes_extents=["offset", "h_w"])
 def crop(*data: Tensor, offset: Ints = (0, 0), h_w: Ints = (0, 0), center_crop: bool = False) -> Tensor:
     """A rectangle of each image, of the size `h_w` or of a second input's, at `offset` or in the middle."""
     image, size = data[0], data[1].shape[2:] if len(data) > 1 else h_w
@@ -90,8 +97,9 @@ def _concat_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
         return {}
     axis = ir.normalize_axis(attrs["dim"], len(shape))
     lengths = [part[axis] if part else 0 for part in inputs]
-    rest = max(outputs[0][axis] - sum(lengths), 0) if outputs[0] and lengths.count(0) == 1 else 0
-    return {at: ir.with_extent(shape, axis, length or rest) for at, length in enumerate(lengths)}
+    has_one_unknown = sum(map(is_known, lengths)) == len(lengths) - 1
+    rest = ir.larger(outputs[0][axis] - sum(lengths), 0) if outputs[0] and has_one_unknown else 0
+    return {at: ir.with_extent(shape, axis, n if is_known(n) else rest) for at, n in enumerate(lengths)}
 
 
 def _check_count(data: Sequence[Tensor], num_args: int) -> None:
@@ -164,7 +172,12 @@ def split(data: Tensor, *, num_outputs: Parts, axis: int = 1, squeeze_axis: bool
     return _cut(data, axis, [length * part for part in range(num_outputs + 1)], squeeze_axis)
 
 
-@operator("_split_v2", outputs=lambda attrs: attrs["sections"] or len(attrs["indices"]), splits=True)
+@operator(
+    "_split_v2",
+    outputs=lambda attrs: attrs["sections"] or len(attrs["indices"]),
+    splits=True,
+    takes_extents=["indices"],
+)
 def split_v2(
     data: Tensor,
     *,
@@ -177,12 +190,12 @@ def split_v2(
     if sections:
         return split(data, num_outputs=sections, axis=axis, squeeze_axis=squeeze_axis)
     edges = [*indices, data.shape[ir.normalize_axis(axis, data.ndim)]]
-    if not indices or edges != sorted(edges) or edges[0] < 0:
+    if not indices or any(start > stop for start, stop in itertools.pairwise([0, *edges])):
         raise ir.ShapeError(f"indices {indices} must rise within axis {axis}")
     return _cut(data, axis, edges, squeeze_axis)
 
 
-@operator("Pad", aliases=["pad"])
+@operator("Pad", aliases=["pad"], takes_extents=["pad_width"])
 def pad(
     data: Tensor,
     *,
@@ -197,11 +210,11 @@ def pad(
     if mode == "constant":
         return ir.pad(data, widths, constant_value)
     for axis, (low, high) in enumerate(widths):
-        last = data.shape[axis] - 1
-        if not low and not high:
+        last, border = data.shape[axis] - 1, ir.larger(low, high)
+        if ir.same(border, 0):
             continue
-        if last < (max(low, high) if mode == "reflect" else 0):
-            raise ir.ShapeError(f"axis {axis} is too short for a border of {max(low, high)} in the mode {mode!r}")
+        if last < (border if mode == "reflect" else 0):
+            raise ir.ShapeError(f"axis {axis} is too short for a border of {border} in the mode {mode!r}")
         position = ir.iota(low + last + 1 + high) - low
         data = ir.take(data, position if mode == "edge" else last - abs(last - abs(position)), axis)
     return data
@@ -216,6 +229,9 @@ def diag(data: Tensor, *, k: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     plane = ir.normalize_axes((axis1, axis2), data.ndim)
     data = data.transpose([*(axis for axis in range(data.ndim) if axis not in plane), axis1, axis2])
     height, width = data.shape[-2:]
-    length = max(min(height + min(k, 0), width - max(k, 0)), 0)
+    length = ir.larger(ir.smaller(height + min(k, 0), width - max(k, 0)), 0)
     start = k if k >= 0 else -k * width
-    return data.reshape((*data.shape[:-2], height * width))[..., start :: width + 1][..., :length]
+    flat = data.reshape((*data.shape[:-2], height * width))
+    if ir.varies(width):  # the step of a slice cannot
+        return ir.take(flat, ir.iota(length) * (width + 1) + start, -1)
+    return flat[..., start :: width + 1].slice_axis(-1, 0, length)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas, special
+from hybrid._ops import formulas, integers, scalars, special
 from hybrid._ops.registry import operator
 from hybrid._ops.shape_rules import all_alike, first_like_result
 from hybrid_ir import DType, Tensor
@@ -126,11 +126,16 @@ def amp_multicast(*data: Tensor, num_outputs: int, cast_narrow: bool = False) ->
     return [x.astype(dtype) for x in data]
 
 
-@operator(input_shapes=all_alike)
+def _nearest(number: float, dtype: DType) -> float:
+    if dtype.kind == "f" or integers.holds(dtype, number, number):
+        return number
+    return min(max(number, ir.lowest(dtype)), ir.highest(dtype))
+
+
+@operator(input_shapes=all_alike, takes_extents=["a_min", "a_max"])
 def clip(data: Tensor, *, a_min: float, a_max: float) -> Tensor:
     """Limit the elements to the range from `a_min` to `a_max`."""
-    low, high = (min(max(limit, ir.lowest(data.dtype)), ir.highest(data.dtype)) for limit in (a_min, a_max))
-    return data.clip(low, high)
+    return data.clip(_nearest(a_min, data.dtype), _nearest(a_max, data.dtype))
 
 
 @operator(input_shapes=all_alike)
@@ -157,7 +162,7 @@ def quadratic(data: Tensor, *, a: float = 0, b: float = 0, c: float = 0) -> Tens
 @operator("_contrib_div_sqrt_dim", input_shapes=all_alike)
 def div_sqrt_dim(data: Tensor) -> Tensor:
     """Divide by the square root of the last axis's length."""
-    return formulas.in_floats(lambda x: x / math.sqrt(data.shape[-1]), data)
+    return formulas.in_floats(lambda x: x / scalars.cast(scalars.root(data.shape[-1]), x.dtype), data)
 
 
 @operator("_contrib_gradientmultiplier", input_shapes=all_alike)

@@ -16,6 +16,7 @@ from hybrid_ir import polynomials
 from hybrid_ir.polynomials import Atom, Kind, Polynomial
 
 Built = TypeVar("Built")
+Number = TypeVar("Number", int, float)
 Relation = Literal[">=", "==", "!="]
 _RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 # Formulas and their proofs can double with each level of nesting, so a deeper one pins its sizes.
@@ -441,6 +442,6 @@ def hint(extent: int) -> int:
     return extent.hint if isinstance(extent, Extent) else extent
 
 
-def present(extent: int) -> int:
+def present(extent: Number) -> Number:
     """Its value in the call that caused the compile, to choose which guard to add."""
     return extent.value if isinstance(extent, Extent) else extent
