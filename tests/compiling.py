@@ -64,3 +64,36 @@ def check(function, *arrays, weights=0, gradients=True, tolerance=None):
             results.append(outputs + [np.zeros_like(x) if g is None else g for g, x in zip(grads, into, strict=True)])
         assert_same(*results, tolerance)
     return compiled
+
+
+def check_sizes(function, shapes, hints, calls, weights=0, gradients=True, tolerance=None, dtype="float32"):
+    """As `check`, from one compile. `shapes` may hold names, and `calls` their values in the order of `hints`."""
+    sizes = ir.Sizes(ir.Size(name, hint, hint) for name, hint in hints.items())
+
+    def build():
+        inputs = [ir.placeholder([sizes[n] if n in hints else n for n in shape], dtype) for shape in shapes]
+        outputs = function(*inputs)
+        return ir.Graph(inputs, [outputs] if isinstance(outputs, ir.Tensor) else outputs)
+
+    graph = sizes.settle(build)
+    compiled = Compiled(graph, weights)
+    joint = gradients and ir.differentiate(graph, range(len(shapes)))
+    runners = (CompiledJoint(joint), ir.InterpretedJoint(joint)) if joint else ()
+    for values in calls:
+        values = values if isinstance(values, tuple) else (values,)
+        given = dict(zip(hints, values, strict=True))
+        arrays = [normal(*(given.get(n, n) for n in shape), dtype=dtype) for shape in shapes]
+        wanted = ir.Interpreted(trace(function, arrays))(arrays)
+        for at_end in True, False:
+            inputs, into = ([fenced(x, at_end) for x in side] for side in (arrays, map(np.ones_like, wanted)))
+            edge = len(inputs) - weights
+            assert_same(compiled.bind(inputs[edge:])(inputs[:edge], values, None, into), wanted, tolerance)
+        seeds, results = [fenced(normal(*output.shape, dtype=output.dtype)) for output in wanted], []
+        for runner in runners:
+            inputs, into = ([fenced(x) for x in side] for side in (arrays, (np.full_like(x, np.nan) for x in arrays)))
+            outputs, saved = runner.forward(inputs, values)
+            grads = runner.backward(saved, inputs, outputs, seeds, into, values)
+            results.append(outputs + [np.zeros_like(x) if g is None else g for g, x in zip(grads, into, strict=True)])
+        if results:
+            assert_same(*results, tolerance)
+    return compiled

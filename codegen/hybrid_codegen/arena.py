@@ -1,18 +1,20 @@
 """Places buffers in one block of memory, so that those whose lives do not overlap share it."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from hybrid_codegen.formulas import Amount, Formulas, Operation
 from hybrid_codegen.kernel.expr import Buffer, aligned
+from hybrid_ir import hint, varies
 
 
 class Layout(NamedTuple):
-    offsets: dict[Buffer, int]
-    nbytes: int
+    offsets: Mapping[Buffer, Amount]
+    nbytes: Amount
 
 
-def place(uses: Sequence[Sequence[Buffer]]) -> Layout:
+def place(uses: Sequence[Sequence[Buffer]], formulas: Formulas) -> Layout:
     """Give each buffer the lowest gap that is free from the first step that `uses` it to the last."""
     last_use = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     offsets: dict[Buffer, int] = {}
@@ -20,12 +22,29 @@ def place(uses: Sequence[Sequence[Buffer]]) -> Layout:
     for step, listed in enumerate(uses):
         buffers = dict.fromkeys(listed)
         new = [buffer for buffer in buffers if buffer not in offsets]
-        for buffer in sorted(new, key=lambda buffer: -buffer.nbytes):
-            offsets[buffer] = space.take(aligned(buffer.nbytes))
+        for buffer in sorted(new, key=lambda buffer: -hint(buffer.nbytes)):
+            offsets[buffer] = space.take(aligned(hint(buffer.nbytes)))
         for buffer in buffers:
             if last_use[buffer] == step and buffer.size:
-                space.give_back(offsets[buffer], aligned(buffer.nbytes))
-    return Layout(offsets, space.peak)
+                space.give_back(offsets[buffer], aligned(hint(buffer.nbytes)))
+    if not varies(*(buffer.size for buffer in offsets)):
+        return Layout(offsets, space.peak)
+    first_use = {buffer: step for step, buffers in reversed(list(enumerate(uses))) for buffer in buffers}
+    lives = {
+        buffer: range(first_use[buffer], last_use[buffer] + 1) for buffer in sorted(offsets, key=offsets.__getitem__)
+    }
+    return _stacked(lives, len(uses), formulas)
+
+
+def _stacked(lives: Mapping[Buffer, range], steps: int, formulas: Formulas) -> Layout:
+    """For sizes that vary: the buffers keep the order that they have at the hints, and each rests on those below it."""
+    offsets: dict[Buffer, Amount] = {}
+    tops: list[Amount] = [0] * steps
+    for buffer, life in lives.items():
+        offsets[buffer] = formulas.combine(Operation.MAXIMUM, dict.fromkeys(tops[life.start : life.stop]), 0)
+        end = formulas.apply(Operation.ADD, offsets[buffer], formulas.of(aligned(buffer.nbytes)))
+        tops[life.start : life.stop] = [end] * len(life)
+    return Layout(offsets, formulas.combine(Operation.MAXIMUM, dict.fromkeys(tops), 0))
 
 
 class _Gap(NamedTuple):

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from hybrid_codegen import arena
 from hybrid_codegen.costs import Costs
+from hybrid_codegen.formulas import Amount, Formulas, Operation
 from hybrid_codegen.kernel.expr import Buffer
 from hybrid_codegen.kernel.nest import Kernel, Nest
 from hybrid_codegen.kernel.strips import Fuser
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower.steps import HostCall, IndexCheck, Repeat, Work
 from hybrid_codegen.plan import Bound, CheckStep, Cursor, HostStep, KernelStep, LoopStep, Operand, Plan, Scratch, Step
+from hybrid_ir import hint, varies
 
 _ARENA_SLOT = 0
 
@@ -31,7 +33,7 @@ class Assembly(NamedTuple):
     units: Sequence[Unit]  # one for each top-level step
     kernels: Sequence[Kernel]  # by number
     callbacks: Sequence[HostCall]
-    arena_bytes: int
+    arena_bytes: Amount
 
     def steps_from_first_write(self, buffers: Iterable[Buffer]) -> int:
         """How many top-level steps are left when the first one that writes any of `buffers` begins."""
@@ -50,18 +52,19 @@ def count_users(steps: Iterable[Work]) -> Counter[Buffer]:
     return Counter(buffer for step in steps for buffer in touched([step]))
 
 
-def assemble(steps: Sequence[Work], outside: Mapping[Buffer, Operand], slots: int, fuser: Fuser) -> Assembly:
+def assemble(
+    steps: Sequence[Work], outside: Mapping[Buffer, Operand], slots: int, fuser: Fuser, formulas: Formulas
+) -> Assembly:
     """Buffers that are not `outside` go in the arena. The plan's own slots start at `slots`."""
     units = _fuse(steps, outside, fuser)
-    layout = arena.place([[buffer for buffer in _buffers(unit) if buffer not in outside] for unit in units])
+    layout = arena.place([[buffer for buffer in _buffers(unit) if buffer not in outside] for unit in units], formulas)
     inside = {buffer: Operand(_ARENA_SLOT, offset) for buffer, offset in layout.offsets.items()}
     # All kernels share the scratch, at the end of the arena, so that it stays in cache.
-    encoder = _Encoder({**inside, **outside}, Operand(_ARENA_SLOT, layout.nbytes), slots, fuser.target.costs)
+    encoder = _Encoder({**inside, **outside}, Operand(_ARENA_SLOT, layout.nbytes), slots, fuser.target.costs, formulas)
     encoded = encoder.block(units)
     scratch_bytes = max((kernel.scratch_bytes for kernel in encoder.kernels), default=0)
-    return Assembly(
-        Plan(encoder.slots, encoded), units, encoder.kernels, encoder.callbacks, layout.nbytes + scratch_bytes
-    )
+    arena_bytes = formulas.apply(Operation.ADD, layout.nbytes, scratch_bytes)
+    return Assembly(Plan(encoder.slots, encoded), units, encoder.kernels, encoder.callbacks, arena_bytes)
 
 
 def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], fuser: Fuser) -> list[Unit]:
@@ -98,13 +101,16 @@ def _buffers(unit: Unit) -> list[Buffer]:
 class _Encoder:
     """Makes steps of units, and numbers the kernels, callbacks and loop cursors that it meets."""
 
-    def __init__(self, addresses: dict[Buffer, Operand], scratch: Operand, slots: int, costs: Costs) -> None:
+    def __init__(
+        self, addresses: dict[Buffer, Operand], scratch: Operand, slots: int, costs: Costs, formulas: Formulas
+    ) -> None:
         self.slots = slots
         self.kernels: list[Kernel] = []
         self.callbacks: list[HostCall] = []
         self._addresses = addresses
         self._scratch = scratch
         self._costs = costs
+        self._formulas = formulas
         self._numbers: dict[str, int] = {}
 
     def block(self, units: Sequence[Unit]) -> tuple[Step, ...]:
@@ -117,7 +123,8 @@ class _Encoder:
             return self._host_call(unit)
         if isinstance(unit, IndexCheck):
             check, layer = unit.primitive, ", ".join(unit.labels)
-            return CheckStep(unit.indices.size, check.extent, check.axis, self._start(unit.indices), layer)
+            size, extent = map(self._formulas.of, (unit.indices.size, check.extent))
+            return CheckStep(size, extent, check.axis, self._start(unit.indices), layer)
         return self._loop(unit.loop, unit.units)
 
     def _kernel(self, kernel: Kernel) -> KernelStep:
@@ -126,12 +133,28 @@ class _Encoder:
             self.kernels.append(kernel)
         operands = tuple(self._address(buffer, element) for buffer, element in kernel.arguments.items())
         scratch = Scratch(self._scratch, kernel.scratch_bytes) if kernel.scratch_bytes else None
-        cycles = sum(nest.cycles(self._costs) for nest in kernel.nests)
-        threads = min(kernel.tasks, self._costs.threads_worth(cycles))
-        return KernelStep(self._numbers[kernel.name], kernel.tasks, threads, operands, scratch)
+        tasks = self._formulas.of(kernel.tasks)
+        threads = self._formulas.apply(Operation.MINIMUM, tasks, self._threads_worth(kernel))
+        return KernelStep(self._numbers[kernel.name], tasks, threads, operands, scratch)
+
+    def _threads_worth(self, kernel: Kernel) -> Amount:
+        costs, formulas = self._costs, self._formulas
+        usual_cycles = sum(nest.cycles(costs) for nest in kernel.nests)
+        points = max(kernel.nests, key=lambda nest: nest.cycles(costs)).points
+        if not varies(points):
+            return costs.threads_worth(usual_cycles)
+
+        def cycles_over(unit: int) -> Amount:
+            return formulas.apply(
+                Operation.DIVIDE, formulas.of(points), max(round(hint(points) * unit / usual_cycles), 1)
+            )
+
+        # As `Costs.threads_worth`, on the sizes of each call.
+        fastest = formulas.apply(Operation.ROOT, cycles_over(costs.thread_cycles))
+        return formulas.apply(Operation.MINIMUM, cycles_over(costs.share_cycles), fastest)
 
     def _host_call(self, call: HostCall) -> HostStep:
-        parameters = call.parameters
+        parameters = tuple(map(self._formulas.of, call.parameters))
         if call.callback:
             parameters = (len(self.callbacks),)
             self.callbacks.append(call)
@@ -143,15 +166,17 @@ class _Encoder:
             # One that no step uses has no address.
             if slider.whole in self._addresses:
                 start = self._address(slider.whole, slider.start)
-                cursors.append(Cursor(self.slots, start, slider.stride * slider.whole.dtype.itemsize))
+                stride = self._formulas.of(slider.stride * slider.whole.dtype.itemsize)
+                cursors.append(Cursor(self.slots, start, stride))
                 self._addresses[slider.buffer] = Operand(self.slots, 0)
                 self.slots += 1
         bound = Bound(self._address(loop.bound, 0), loop.reverse) if loop.bound else None
-        return LoopStep(loop.iterations, tuple(cursors), self.block(units), bound)
+        return LoopStep(self._formulas.of(loop.iterations), tuple(cursors), self.block(units), bound)
 
     def _address(self, buffer: Buffer, element: int) -> Operand:
         slot, offset = self._addresses[buffer]
-        return Operand(slot, offset + element * buffer.dtype.itemsize)
+        distance = self._formulas.of(element * buffer.dtype.itemsize)
+        return Operand(slot, self._formulas.apply(Operation.ADD, offset, distance))
 
     def _start(self, view: View) -> Operand:
         return self._address(view.buffer, view.offset)

@@ -8,25 +8,26 @@ import numpy as np
 
 from hybrid_codegen import report
 from hybrid_codegen.build import build
-from hybrid_codegen.image import UNUSED
+from hybrid_codegen.formulas import Amount
+from hybrid_codegen.image import UNUSED, Port
 from hybrid_codegen.loaded import Loaded, Stamps
 from hybrid_codegen.module import Module
 from hybrid_codegen.plan import Frozen
 from hybrid_codegen.target import Target, current_target
 from hybrid_codegen.translator import Symbol
-from hybrid_ir import Array, DType, Graph, Joint, Shape, Tensor
+from hybrid_ir import Array, DType, Graph, Joint, Tensor
 
 
-def _given(slots: Sequence[int], tensors: Sequence[Tensor]) -> list[tuple[int, int]]:
-    return [(slot, tensor.type.nbytes) for slot, tensor in zip(slots, tensors, strict=True)]
+def _given(ports: Sequence[Port]) -> list[tuple[int, Amount]]:
+    return [(port.slot, port.nbytes) for port in ports]
 
 
-def _wanted(slots: Sequence[int], tensors: Sequence[Tensor]) -> list[tuple[int, Shape, DType]]:
-    return [(slot, tensor.shape, tensor.dtype) for slot, tensor in zip(slots, tensors, strict=True)]
+def _wanted(ports: Sequence[Port], tensors: Sequence[Tensor]) -> list[tuple[int, Sequence[Amount], DType]]:
+    return [(port.slot, port.shape, tensor.dtype) for port, tensor in zip(ports, tensors, strict=True)]
 
 
-def _positions(slots: Sequence[int], used: Collection[int]) -> tuple[int, ...]:
-    return tuple(position for position, slot in enumerate(slots) if slot in used)
+def _positions(ports: Sequence[Port], used: Collection[int]) -> tuple[int, ...]:
+    return tuple(position for position, port in enumerate(ports) if port.slot in used)
 
 
 class Compiled:
@@ -37,31 +38,33 @@ class Compiled:
         image = self._loaded.image
         self.arena_bytes = image.forward.arena_bytes
         self._make_call = self._loaded.link(image.forward)
-        given = _given(image.inputs, graph.inputs)
+        given = _given(image.inputs)
         self._inputs, self._weights = given[: len(given) - weights], given[len(given) - weights :]
         self._outputs = _wanted(image.outputs, graph.outputs)
         self._call = None if weights else self.bind([])
 
     def bind(self, weights: Sequence[Array], stamps: Stamps | None = None) -> hybrid_runtime.Call:
-        """A function of the other inputs. What is packed from weights with equal `stamps` is shared."""
+        """A function of the other inputs and the sizes. What is packed from weights with equal `stamps` is shared."""
         if [weight.nbytes for weight in weights] != [nbytes for _, nbytes in self._weights]:
             raise ValueError("the weights do not have the sizes that the graph was compiled for")
         return self._make_call(self._inputs, self._outputs, self._loaded.fixed_slots(weights, stamps))
 
-    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+    def __call__(self, inputs: Sequence[Array], sizes: Sequence[int] = ()) -> list[Array]:
         if self._call:
-            return self._call(inputs)
-        return self.bind(inputs[-self.weights :])(inputs[: -self.weights])
+            return self._call(inputs, sizes)
+        return self.bind(inputs[-self.weights :])(inputs[: -self.weights], sizes)
 
     def explain(self, view: str) -> str:
         """The graph (`ir`), what fused with what (`fusion`), or the kernels as `llvm` or `asm`."""
         return report.explain(Module(self.graph, self._target, self.weights), view)
 
-    def profile(self, inputs: Sequence[Array], repeats: int = 20, alone: bool = False) -> list[report.KernelProfile]:
+    def profile(
+        self, inputs: Sequence[Array], repeats: int = 20, alone: bool = False, sizes: Sequence[int] = ()
+    ) -> list[report.KernelProfile]:
         """The median time of each step, on one thread if `alone`. `inputs` include the weights."""
         edge = len(inputs) - self.weights
-        times = self.bind(inputs[edge:]).profile(inputs[:edge], repeats, alone)
-        return report.profile(Module(self.graph, self._target, self.weights).forward, times)
+        times = self.bind(inputs[edge:]).profile(inputs[:edge], repeats, alone, sizes)
+        return report.profile(Module(self.graph, self._target, self.weights).forward, times, sizes)
 
 
 class CompiledJoint:
@@ -69,7 +72,7 @@ class CompiledJoint:
         target, graph, self._presence = current_target(), joint.graph, joint.presence
         loaded = Loaded(build(graph, 0, joint.outputs, target, target), target)
         image, fixed = loaded.image, loaded.fixed_slots([])
-        given, wanted = _given(image.inputs, graph.inputs), _wanted(image.outputs, graph.outputs)
+        given, wanted = _given(image.inputs), _wanted(image.outputs, graph.outputs)
         inputs, seeds = given[: joint.inputs], given[joint.inputs :]
         saved = (image.saved_slot, (image.saved_bytes,), np.dtype("uint8"))
         self._forward = loaded.link(image.forward)(inputs, [*wanted[: joint.outputs], saved], fixed)
@@ -77,14 +80,14 @@ class CompiledJoint:
         used = set(image.backward_slots)
         self.needed_inputs = _positions(image.inputs[: joint.inputs], used)
         self.needed_outputs = _positions(image.outputs[: joint.outputs], used)
-        outputs = _given(image.outputs, graph.outputs)[: joint.outputs]
+        outputs = _given(image.outputs)[: joint.outputs]
         read = [(slot if slot in used else UNUSED, nbytes) for slot, nbytes in (*inputs, *outputs, *seeds)]
         self._backward = loaded.link(image.backward)(
             [(image.saved_slot, image.saved_bytes), *read], wanted[joint.outputs :], fixed
         )
 
-    def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], Any]:
-        outputs = self._forward(inputs)
+    def forward(self, inputs: Sequence[Array], sizes: Sequence[int] = ()) -> tuple[list[Array], Any]:
+        outputs = self._forward(inputs, sizes)
         return outputs, outputs.pop()
 
     def backward(
@@ -94,9 +97,11 @@ class CompiledJoint:
         outputs: Sequence[Any],
         seeds: Sequence[Array | None],
         into: Sequence[Array | None] | None = None,
+        sizes: Sequence[int] = (),
     ) -> list[Array | None]:
         presence = self._presence
-        grads = self._backward([saved, *inputs, *outputs, *presence.seeds(seeds)], (), None, presence.targets(into))
+        given = [saved, *inputs, *outputs, *presence.seeds(seeds, sizes)]
+        grads = self._backward(given, sizes, None, presence.targets(into))
         return presence.gradients(grads, grads[-1])
 
 
@@ -111,14 +116,14 @@ def freeze(graph: Graph, weights: Sequence[Array], target: Target) -> Frozen:
         raise ValueError("a graph that calls back into Python, as a custom operator does, cannot be deployed")
     # Gaps in packed panels are zeroed, so that equal weights give equal bytes.
     fixed = Loaded(built, host).fixed_slots(weights, zeroed=True)
-    used = set(image.forward_slots)
+    used, inputs = set(image.forward_slots), image.inputs[: len(image.inputs) - len(weights)]
     return Frozen(
         image.forward.words,
         tuple((name, built.codes[Symbol(name, target)]) for name in image.forward.kernels),
         image.forward.arena_bytes,
-        tuple(image.inputs[: len(image.inputs) - len(weights)]),
-        tuple(image.outputs),
-        [tensor.shape for tensor in graph.inputs[: len(graph.inputs) - len(weights)]],
-        [tensor.shape for tensor in graph.outputs],
+        tuple(port.slot for port in inputs),
+        tuple(port.slot for port in image.outputs),
+        [port.shape for port in inputs],
+        [port.shape for port in image.outputs],
         tuple((slot, array) for slot, array in fixed if slot in used),
     )

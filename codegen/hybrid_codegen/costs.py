@@ -98,6 +98,10 @@ class Costs:
     share_cycles: int = 3_000  # the least work that is worth handing to a thread
     thread_cycles: int = 150  # what each further thread adds to starting and ending a step
 
+    # Sizes that vary.
+    smallest_share: float = 0.05  # of the calls, in which a tile's rows are taken to be as few as they can be
+    max_lone_strip: int = 200_000  # cycles; a call may have a single strip, which then keeps the other threads idle
+
     def threads_worth(self, cycles: float) -> int:
         full_shares = cycles / self.share_cycles
         # A step on `n` threads takes `cycles / n + n * thread_cycles`, which is least here.

@@ -17,7 +17,10 @@ class Fingerprint:
         self.constants: dict[ir.Constant, int] = {}
         self.callbacks: dict[ir.Callback, int] = {}
         self._bodies: dict[Graph, str] = {}
-        self.digest = self._graph(graph)
+        sizes = ir.sizes_of(graph)
+        self.digest = self._graph(graph) + (
+            f" {sizes.digest} {[size.hint for size in sizes.declared]}" if sizes else ""
+        )
 
     def _graph(self, graph: Graph) -> str:
         numbers = {tensor: number for number, tensor in enumerate(graph.inputs)}

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from hybrid_codegen.formulas import Amount, Computed
 from hybrid_ir import Shape
 
 # A slot that a pass does not read.
@@ -15,8 +16,16 @@ class Pass(NamedTuple):
     words: Sequence[int]  # see `plan.Plan.encode`
     kernels: Sequence[str]  # their symbols, by number
     callbacks: Sequence[tuple[int, Sequence[tuple[Shape, str]]]]  # its number in the fingerprint, and operand types
-    arena_bytes: int
+    arena_bytes: Amount
     committed_steps: int  # the last ones, from the first that updates an input
+
+
+class Port(NamedTuple):
+    """An input or an output."""
+
+    slot: int
+    nbytes: Amount
+    shape: Sequence[Amount]
 
 
 class Packed(NamedTuple):
@@ -42,11 +51,11 @@ class Image(NamedTuple):
     packers: Sequence[Packer]
     forward: Pass
     backward: Pass
-    inputs: Sequence[int]  # the slot of each
-    outputs: Sequence[int]
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
     constants: Sequence[tuple[int, int]]  # a slot, and a number in the fingerprint
     saved_slot: int  # of the block that `forward` leaves for `backward`
-    saved_bytes: int
+    saved_bytes: Amount
     forward_slots: Sequence[int]  # those that it uses
     backward_slots: Sequence[int]
 
@@ -58,5 +67,20 @@ class Image(NamedTuple):
         def packer(work: Any, weights: Any, constants: Any, results: Any) -> Packer:
             return Packer(Pass(*work), weights, constants, [Packed(*result) for result in results])
 
-        packers, forward, backward, *rest = json.loads(zlib.decompress(content))
-        return Image([packer(*fields) for fields in packers], Pass(*forward), Pass(*backward), *rest)
+        def ports(listed: Any) -> list[Port]:
+            return [Port(slot, _amount(nbytes), list(map(_amount, shape))) for slot, nbytes, shape in listed]
+
+        image = Image(*json.loads(zlib.decompress(content)))
+        forward, backward = (Pass(*fields) for fields in (image.forward, image.backward))
+        return image._replace(
+            packers=[packer(*fields) for fields in image.packers],
+            forward=forward._replace(arena_bytes=_amount(forward.arena_bytes)),
+            backward=backward._replace(arena_bytes=_amount(backward.arena_bytes)),
+            inputs=ports(image.inputs),
+            outputs=ports(image.outputs),
+            saved_bytes=_amount(image.saved_bytes),
+        )
+
+
+def _amount(decoded: Any) -> Amount:
+    return decoded if isinstance(decoded, int) else Computed(*decoded)

@@ -51,7 +51,8 @@ class Loaded:
         """
         image = self.image
         slots = [(slot, self._constants[number]) for slot, number in image.constants]
-        slots += zip(image.inputs[len(image.inputs) - len(weights) :], weights, strict=True)
+        ports = image.inputs[len(image.inputs) - len(weights) :]
+        slots += [(port.slot, weight) for port, weight in zip(ports, weights, strict=True)]
         for packer in image.packers:
             keys = [None if zeroed else _key(result, stamps) for result in packer.results]
             arrays = [None if key is None else _packed.get(key) for key in keys]

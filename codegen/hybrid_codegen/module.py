@@ -7,7 +7,8 @@ import hybrid_ir as ir
 from hybrid_codegen.assemble import Assembly, assemble, touched
 from hybrid_codegen.fingerprint import Fingerprint
 from hybrid_codegen.forecast import Forecast
-from hybrid_codegen.image import Image, Packed, Packer, Pass
+from hybrid_codegen.formulas import Amount, Formulas, Operation
+from hybrid_codegen.image import Image, Packed, Packer, Pass, Port
 from hybrid_codegen.kernel.expr import PER_CALL, STATIC, Buffer, aligned
 from hybrid_codegen.kernel.nest import Kernel
 from hybrid_codegen.kernel.strips import Fuser
@@ -51,6 +52,8 @@ class Module:
     ) -> None:
         self.target = target
         self._fuser = Fuser(target)
+        self.sizes = ir.sizes_of(graph)
+        self._formulas = Formulas(self.sizes)
         first_weight = len(graph.inputs) - weights
         levels = [
             STATIC if at >= first_weight and at not in graph.updates else PER_CALL for at in range(len(graph.inputs))
@@ -63,7 +66,7 @@ class Module:
         self._outputs = [view.buffer for view in outputs]
         self._weights = {buffer: at for at, buffer in enumerate(self._inputs[first_weight:])}
 
-        lowering = Lowering(target, winograd_allowed())
+        lowering = Lowering(target, winograd_allowed(), self.sizes is not None)
         edge = len(outputs) if forward_outputs is None else forward_outputs
         parts = GraphLowering(lowering, graph, inputs)
 
@@ -83,6 +86,7 @@ class Module:
         forward = lower(slice(0, edge), update=True)
         backward = lower(slice(edge, None), update=False)
         self._constants = lowering.constants
+        self._formulas.require_small(tensor.shape for tensor in lowering.levels)
         self._assemble(lowering.blocks[STATIC], forward, backward)
 
     def _assemble(self, packing: Sequence[Work], forward: Sequence[Work], backward: Sequence[Work]) -> None:
@@ -92,16 +96,19 @@ class Module:
         packed = dict.fromkeys(buffer for buffer in used if buffer.level == STATIC and buffer not in given)
         self._slots = {buffer: slot for slot, buffer in enumerate([*given, *packed], _SAVED_SLOT + 1)}
         places = {buffer: Operand(slot, 0) for buffer, slot in self._slots.items()}
-        self._saved_bytes = 0
+        formulas = self._formulas
+        self._saved_bytes: Amount = 0
         for buffer in self._in_forward:
             if buffer in self._in_backward and buffer not in places:
                 places[buffer] = Operand(_SAVED_SLOT, self._saved_bytes)
-                self._saved_bytes += aligned(buffer.nbytes)
+                self._saved_bytes = formulas.apply(
+                    Operation.ADD, self._saved_bytes, formulas.of(aligned(buffer.nbytes))
+                )
         contents = {buffer: constant.content for buffer, constant in self._constants.items()}
         self.packings = plan_packing(packing, self._weights, contents, packed, self.target)
         slots = _SAVED_SLOT + 1 + len(self._slots)
-        self.forward = assemble(forward, places, slots, self._fuser)
-        self.backward = assemble(backward, places, slots, self._fuser)
+        self.forward = assemble(forward, places, slots, self._fuser, formulas)
+        self.backward = assemble(backward, places, slots, self._fuser, formulas)
         assemblies = [*(packing.assembly for packing in self.packings), self.forward, self.backward]
         self.kernels = {kernel.name: kernel for assembly in assemblies for kernel in assembly.kernels}
 
@@ -109,18 +116,24 @@ class Module:
         """`fingerprint` is that of the graph that was given."""
         slots = self._slots
         constants = {buffer: fingerprint.constants[constant] for buffer, constant in self._constants.items()}
+        # Their amounts join the formulas, so they come before the passes are encoded.
+        inputs = list(map(self._port, self._inputs, self.graph.inputs))
+        outputs = list(map(self._port, self._outputs, self.graph.outputs))
         return Image(
             packers=[self._packer(packing, constants, fingerprint) for packing in self.packings],
-            forward=_pass(self.forward, fingerprint, self._inputs),
-            backward=_pass(self.backward, fingerprint),
-            inputs=[slots[buffer] for buffer in self._inputs],
-            outputs=[slots[buffer] for buffer in self._outputs],
+            forward=_pass(self.forward, fingerprint, self._formulas, self._inputs),
+            backward=_pass(self.backward, fingerprint, self._formulas),
+            inputs=inputs,
+            outputs=outputs,
             constants=[(slots[buffer], number) for buffer, number in constants.items() if buffer in slots],
             saved_slot=_SAVED_SLOT,
             saved_bytes=self._saved_bytes,
             forward_slots=[slots[buffer] for buffer in self._in_forward if buffer in slots],
             backward_slots=[slots[buffer] for buffer in self._in_backward if buffer in slots],
         )
+
+    def _port(self, buffer: Buffer, tensor: Tensor) -> Port:
+        return Port(self._slots[buffer], self._formulas.of(buffer.nbytes), list(map(self._formulas.of, tensor.shape)))
 
     def _packer(self, packing: Packing, constants: Mapping[Buffer, int], fingerprint: Fingerprint) -> Packer:
         def positions(weights: Iterable[Buffer]) -> list[int]:
@@ -131,10 +144,10 @@ class Module:
             for buffer, recipe in packing.results.items()
         ]
         numbers = [constants[buffer] for buffer in packing.constants]
-        return Packer(_pass(packing.assembly, fingerprint), positions(packing.weights), numbers, results)
+        return Packer(_pass(packing.assembly, fingerprint, Formulas()), positions(packing.weights), numbers, results)
 
 
-def _pass(assembly: Assembly, fingerprint: Fingerprint, updated: Iterable[Buffer] = ()) -> Pass:
+def _pass(assembly: Assembly, fingerprint: Fingerprint, formulas: Formulas, updated: Iterable[Buffer] = ()) -> Pass:
     callbacks = [
         (fingerprint.callbacks[call.callback], [(view.shape, view.buffer.dtype.str) for view in call.inputs])
         for call in assembly.callbacks
@@ -143,7 +156,7 @@ def _pass(assembly: Assembly, fingerprint: Fingerprint, updated: Iterable[Buffer
     # Ctrl-C must not leave some inputs updated and others not.
     committed = assembly.steps_from_first_write(updated)
     names = [kernel.name for kernel in assembly.kernels]
-    return Pass(assembly.plan.encode(), names, callbacks, assembly.arena_bytes, committed)
+    return Pass(assembly.plan.encode(formulas), names, callbacks, assembly.arena_bytes, committed)
 
 
 def _whole(tensor: Tensor, level: int) -> View:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from hybrid_codegen.assemble import Assembly, Unit, assemble, touched
+from hybrid_codegen.formulas import Formulas
 from hybrid_codegen.kernel.expr import Buffer
 from hybrid_codegen.kernel.nest import Kernel
 from hybrid_codegen.kernel.strips import Fuser
@@ -45,7 +46,7 @@ def plan_packing(
         results = [buffer for buffer in buffers if buffer in wanted]
         outside = [*own_weights, *own_constants, *results]
         places = {buffer: Operand(slot, 0) for slot, buffer in enumerate(outside, 1)}
-        assembly = assemble(group, places, 1 + len(places), Fuser(target))
+        assembly = assemble(group, places, 1 + len(places), Fuser(target), Formulas())
         recipes = {buffer: Recipe(_digest(target.features, buffer.size, buffer.dtype.str)) for buffer in buffers}
         recipes |= {buffer: Recipe(_digest("weight", buffer.nbytes), (buffer,)) for buffer in own_weights}
         recipes |= {buffer: Recipe(hashlib.sha256(constants[buffer]).hexdigest()) for buffer in own_constants}

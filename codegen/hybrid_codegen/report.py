@@ -11,6 +11,7 @@ from hybrid_codegen.kernel.nest import Kernel, Loop, Nest
 from hybrid_codegen.lower.steps import IndexCheck
 from hybrid_codegen.module import Module
 from hybrid_codegen.native import assembly_code
+from hybrid_ir import replace_extents
 
 VIEWS = ("ir", "fusion", "llvm", "asm")
 
@@ -34,11 +35,17 @@ def _summary(unit: Unit) -> tuple[str, tuple[str, ...], int]:
     return unit.routine.name.lower().replace("_", " "), unit.labels, 0
 
 
-def profile(assembly: Assembly, times: Sequence[StepTime]) -> list[KernelProfile]:
+def profile(assembly: Assembly, times: Sequence[StepTime], sizes: Sequence[int]) -> list[KernelProfile]:
     return [
-        KernelProfile(name, tuple(filter(None, layers)), time.seconds, flops, time.shared)
+        KernelProfile(
+            name, tuple(filter(None, layers)), time.seconds, replace_extents(flops, lambda x: x.at(sizes)), time.shared
+        )
         for (name, layers, flops), time in zip(map(_summary, assembly.units), times, strict=True)
     ]
+
+
+def _spelled(extent: int) -> str:
+    return f"({extent})" if " " in str(extent) else str(extent)
 
 
 def describe_loops(nest: Nest) -> str:
@@ -46,7 +53,7 @@ def describe_loops(nest: Nest) -> str:
 
     def listed(loops: Sequence[Loop]) -> str:
         vector = nest.schedule.vector
-        return " ".join(f"{x.extent}{f'/{x.tile}' * (x.tile > 1)}{'v' * (x.axis is vector)}" for x in loops)
+        return " ".join(f"{_spelled(x.extent)}{f'/{x.tile}' * (x.tile > 1)}{'v' * (x.axis is vector)}" for x in loops)
 
     reduction = f" over [{listed(nest.schedule.reduction)}]" * bool(nest.schedule.reduction)
     return f"{nest.kind} [{listed(nest.schedule.loops)}]{reduction}"
@@ -57,7 +64,7 @@ def _lines(units: Sequence[Unit], indent: str) -> Iterator[str]:
         name, layers, _ = _summary(unit)
         if isinstance(unit, Kernel):
             name = " + ".join(map(describe_loops, unit.nests))
-            name += f", in strips of {unit.strips.height}/{unit.strips.rows}" if unit.strips else ""
+            name += f", in strips of {unit.strips.height}/{_spelled(unit.strips.rows)}" if unit.strips else ""
         yield f"{indent}{number}. {name}" + f"  <- {', '.join(filter(None, layers))}" * any(layers)
         if isinstance(unit, FusedRepeat):
             yield from _lines(unit.units, indent + "  ")
@@ -69,7 +76,10 @@ def explain(module: Module, view: str) -> str:
     if view == "ir":
         return str(module.graph)
     if view == "fusion":
-        each_call = f"each call, with {module.forward.arena_bytes:,} bytes of activations:"
+        arena_bytes = module.forward.arena_bytes
+        each_call = (
+            f"each call, with {arena_bytes:,} bytes of activations:" if isinstance(arena_bytes, int) else "each call:"
+        )
         packing = [unit for packing in module.packings for unit in packing.assembly.units]
         lines = ["when the weights change:", *_lines(packing, "  ")] if packing else []
         return "\n".join([*lines, each_call, *_lines(module.forward.units, "  ")])

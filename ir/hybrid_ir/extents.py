@@ -112,7 +112,7 @@ class Sizes:
         key = frozenset(polynomial.items())
         if key not in self._extents:
             value, typical = (polynomials.evaluate(polynomial, known) for known in (self._values, self._hints))
-            self._extents.setdefault(key, Extent(self, polynomial, value, typical or 1))
+            self._extents.setdefault(key, Extent(self, polynomial, value, abs(typical) or 1))
         return self._extents[key]
 
     def _replacement(self, atom: Atom) -> Polynomial:
@@ -247,7 +247,7 @@ class Extent(_Integer):
     def __init__(self, sizes: Sizes, polynomial: Polynomial, value: int, typical: int) -> None:
         self.sizes, self.polynomial = sizes, polynomial
         self.value = value  # as `Size.value`
-        self.hint = typical  # never 0
+        self.hint = typical  # of its magnitude, and never 0
         self._text = polynomials.spell(polynomial)
 
     def __repr__(self) -> str:

@@ -184,8 +184,13 @@ class Builder:
         return self.call(f"llvm.{name}.{arguments[0].mangled}", *arguments)
 
     @contextlib.contextmanager
-    def loop(self, start: Value, stop: Value, step: int, carry: list[Value] | None = None) -> Iterator[Value]:
-        """Runs at least once. The body replaces the entries of `carry`, which hold the last values afterwards."""
+    def loop(
+        self, start: Value, stop: Value, step: int, carry: list[Value] | None = None, exact: bool = True
+    ) -> Iterator[Value]:
+        """The body replaces the entries of `carry`, which hold the last values afterwards.
+
+        An `exact` loop runs at least once, and its steps meet `stop`.
+        """
         carry = [] if carry is None else carry
         label, initial = f"loop{next(self._names)}", list(carry)
         self._scopes.append(_Scope())
@@ -194,18 +199,27 @@ class Builder:
         yield counter
         body = self._scopes.pop().lines
         following = Value(f"%{label}.next", "i64")
+        check = (
+            f"%{label}.runs = icmp slt {start}, {stop.text}\nbr i1 %{label}.runs, label %{label}, label %{label}.exit"
+        )
         self._scopes[-1].lines += [
-            f"br label %{label}.entry\n{label}.entry:\nbr label %{label}\n{label}:",
+            f"br label %{label}.entry\n{label}.entry:\n{f'br label %{label}' if exact else check}\n{label}:",
             *(
                 f"{phi.text} = phi {phi.type} [{first.text}, %{label}.entry], [{last.text}, %{label}.latch]"
                 for phi, first, last in zip([counter, *phis], [start, *initial], [following, *carry], strict=True)
             ),
             *body,
             f"br label %{label}.latch\n{label}.latch:\n{following.text} = add nuw nsw {counter}, {step}",
-            f"%{label}.more = icmp ne {following}, {stop.text}",
+            f"%{label}.more = icmp {'ne' if exact else 'slt'} {following}, {stop.text}",
             f"br i1 %{label}.more, label %{label}, label %{label}.exit\n{label}.exit:",
         ]
-        carry[:] = [value._replace(depth=len(self._scopes) - 1) for value in carry]
+        if exact:
+            carry[:] = [value._replace(depth=len(self._scopes) - 1) for value in carry]
+        else:
+            carry[:] = [
+                self.here(f"phi {x.type} [{x.text}, %{label}.entry], [{last.text}, %{label}.latch]", x.scalar, x.lanes)
+                for x, last in zip(initial, carry, strict=True)
+            ]
 
     @contextlib.contextmanager
     def when(self, condition: Value) -> Iterator[None]:

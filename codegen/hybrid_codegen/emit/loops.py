@@ -3,23 +3,24 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from hybrid_codegen.emit import arithmetic
-from hybrid_codegen.emit.builder import Builder, Value, integer, literal
-from hybrid_codegen.emit.memory import Memory, advance, lane_mask, width_for
-from hybrid_codegen.emit.tile import Frame, Point, Span, Tile, memory_type
-from hybrid_codegen.kernel.expr import Apply, Axis, Total
+from hybrid_codegen.emit.amounts import Amounts
+from hybrid_codegen.emit.builder import Builder, Value, integer
+from hybrid_codegen.emit.memory import Memory, advance
+from hybrid_codegen.emit.sums import Sums
+from hybrid_codegen.emit.tile import START, Frame, Point, Span, Spans, Tile, memory_type
+from hybrid_codegen.emit.varying import VaryingLoop
+from hybrid_codegen.kernel.expr import Total
 from hybrid_codegen.kernel.nest import Kernel, Loop, Nest, Strips, final_arithmetic
 from hybrid_codegen.target import Target
-from hybrid_ir import reduction_identity
+from hybrid_ir import varies
 
-Spans = dict[Axis, Span]
 Body = Callable[[Spans], None]
-_START = Span(None, 0, 0)
 
 
 def emit_kernel(kernel: Kernel, target: Target) -> str:
     builder = Builder()
-    frame = Frame(builder, Memory(builder, target), {}, kernel.arguments)
+    amounts = Amounts(builder, len(kernel.arguments))
+    frame = Frame(builder, amounts, Memory(builder, amounts, target), {}, kernel.arguments)
     for number, (buffer, origin) in enumerate(kernel.arguments.items()):
         slot = advance(builder, Value("%operands", "ptr"), "ptr", integer(number))
         frame.pointers[buffer] = builder.here(f"load ptr, {slot}", "ptr"), origin
@@ -41,12 +42,17 @@ def _overlapping_start(builder: Builder, number: Value, size: int, extent: int) 
 
 def _emit_strip(frame: Frame, nests: Sequence[Nest], strips: Strips, task: Value) -> None:
     builder = frame.builder
-    row = _overlapping_start(builder, task, strips.height, strips.rows)
+    if varies(strips.rows):
+        row = builder.binary("mul nuw nsw", task, integer(strips.height))
+        left = builder.binary("sub", frame.amounts.of(strips.rows), row)
+        height: Value | None = builder.intrinsic("umin", left, integer(strips.height))
+    else:
+        row, height = _overlapping_start(builder, task, strips.height, strips.rows), None
     offset = 0
     for buffer, size in strips.scratch.items():
-        start = advance(builder, Value("%scratch", "ptr"), "i8", integer(offset))
+        place = advance(builder, Value("%scratch", "ptr"), "i8", integer(offset))
         frame.pointers[buffer] = (
-            advance(builder, start, memory_type(buffer), builder.binary("mul", row, integer(-size))),
+            advance(builder, place, memory_type(buffer), builder.binary("mul", row, integer(-size))),
             0,
         )
         offset += strips.bytes_of(buffer)
@@ -57,7 +63,8 @@ def _emit_strip(frame: Frame, nests: Sequence[Nest], strips: Strips, task: Value
             frame.pointers[buffer] = builder.pin(pointer), first_element
         first, *others = nest.schedule.loops
         per_row = first.extent // strips.rows
-        origin = Span(builder.binary("mul", row, integer(per_row)), 0, 0, (strips.rows - strips.height) * per_row)
+        start, count = (x and builder.binary("mul", x, frame.amounts.of(per_row)) for x in (row, height))
+        origin = Span(start, 0, 0, (strips.rows - strips.height) * per_row, count, per_row)
         loop = nest.schedule.first_loop_over(per_row * strips.height)
         emitter = _NestEmitter(frame, nest)
         rest = functools.partial(emitter.outer, others)
@@ -75,11 +82,12 @@ class _NestEmitter:
         """The first `count` loops take their positions from the task's number."""
         builder, loops, numbers = self._builder, self._schedule.loops, []
         for loop in reversed(loops[1:count]):
-            numbers.append(builder.binary("urem", task, integer(loop.trips)))
-            task = builder.binary("udiv", task, integer(loop.trips))
+            trips = self._frame.amounts.of(loop.trips)
+            numbers.append(builder.binary("urem", task, trips))
+            task = builder.binary("udiv", task, trips)
         numbers = [task, *reversed(numbers)][:count]
         if any_count:
-            axis, extent, tile = loops[0]
+            axis, extent, tile, _ = loops[0]
             first = Span(_overlapping_start(builder, task, tile, extent), 0, tile, extent - tile)
             self._place(loops[1:], numbers[1:], {axis: first})
         else:
@@ -88,7 +96,16 @@ class _NestEmitter:
     def _place(self, loops: Sequence[Loop], numbers: Sequence[Value], spans: Spans) -> None:
         if not numbers:
             return self.outer(loops, spans)
-        builder, (axis, extent, tile), number = self._builder, loops[0], numbers[0]
+        builder, (axis, extent, tile, _), number = self._builder, loops[0], numbers[0]
+        origin = spans.get(axis, START)
+        if origin.length or varies(extent):
+
+            def place(span: Span) -> None:
+                self._place(loops[1:], numbers[1:], {**spans, axis: span})
+
+            if self._has_blocks(loops[0]):
+                return place(self._block(loops[0], builder.binary("mul nuw nsw", number, integer(tile))))
+            return self._varying(loops[0], origin, self._schedule.overlap).one_tile(number, place)
 
         def inner(span: Span) -> None:
             if outer := spans.get(axis):
@@ -110,7 +127,7 @@ class _NestEmitter:
 
     def outer(self, loops: Sequence[Loop], spans: Spans) -> None:
         if loops:
-            rest, origin = functools.partial(self.outer, loops[1:]), spans.get(loops[0].axis, _START)
+            rest, origin = functools.partial(self.outer, loops[1:]), spans.get(loops[0].axis, START)
             self.loop(loops[0], spans, rest, self._schedule.overlap, origin=origin)
         else:
             self._tile(spans)
@@ -122,9 +139,14 @@ class _NestEmitter:
         body: Body,
         overlap: bool = False,
         carry: list[Value] | None = None,
-        origin: Span = _START,
+        origin: Span = START,
     ) -> None:
-        builder, (axis, extent, tile) = self._builder, loop
+        builder, (axis, extent, tile, _) = self._builder, loop
+        if varies(extent) and self._has_blocks(loop):
+            with builder.loop(integer(0), self._frame.amounts.of(extent), tile, exact=False) as start:
+                return body({**spans, axis: self._block(loop, start)})
+        if origin.length or varies(extent):
+            return self._varying(loop, origin, overlap).all_tiles(lambda span: body({**spans, axis: span}), carry)
         whole, tail = (loop.trips, 0) if overlap else divmod(extent, tile)
         if whole == 1:
             body({**spans, axis: origin._replace(size=tile)})
@@ -138,6 +160,20 @@ class _NestEmitter:
         if tail:
             body({**spans, axis: origin._replace(start=whole * tile, size=tail)})
 
+    def _has_blocks(self, loop: Loop) -> bool:
+        """Whether another loop runs through each of its tiles."""
+        over_axis = [other for other in self._schedule.loops if other.axis is loop.axis]
+        return len(over_axis) > 1 and loop is over_axis[0]
+
+    def _block(self, loop: Loop, start: Value) -> Span:
+        left = self._builder.binary("sub", self._frame.amounts.of(loop.extent), start)
+        count = self._builder.intrinsic("umin", left, integer(loop.tile))
+        return Span(start, 0, loop.tile, length=count, unit=loop.extent)
+
+    def _varying(self, loop: Loop, origin: Span, overlap: bool) -> VaryingLoop:
+        limit = self._schedule.extents.get(loop.axis, loop.extent)
+        return VaryingLoop(self._frame, loop, origin, limit, overlap, loop.axis is self._schedule.vector)
+
     def _tile(self, spans: Spans) -> None:
         tile = Tile(self._frame, self._schedule, spans, self._nest.writes)
         points = tile.points(spans)
@@ -147,7 +183,7 @@ class _NestEmitter:
                 self._frame.memory.prefetch(tile.access(buffer, index, (), point).pointer)
         if totals:
             distinct = {tile.key(total, point): (total, point) for point in points for total in totals}
-            self._reduce(tile, spans, list(distinct.values()))
+            Sums(self._frame, self._nest, self.loop, tile, list(distinct.values())).run(spans)
         abreast = self._schedule.abreast
         for at in range(0, len(points), abreast):
             self._finish(tile, points[at : at + abreast])
@@ -163,56 +199,3 @@ class _NestEmitter:
                     tile.value(store.value, point)
             for store in self._nest.stores:
                 tile.store(store, point)
-
-    def _reduce(self, tile: Tile, spans: Spans, sums: Sequence[tuple[Total, Point]]) -> None:
-        builder, schedule = self._builder, self._schedule
-        along = next((loop for loop in schedule.reduction if loop.axis is schedule.vector), None)
-        # Along a vector reduction, each vector of the tile has a sum of its own.
-        ways = -(-along.tile // schedule.lanes) if along else 1
-        carry = []
-        for total, point in sums:
-            active = min(along.tile, schedule.lanes) if along else tile.active(point) * (schedule.vector in total.axes)
-            identity = literal(reduction_identity(total.op, total.dtype), total.dtype)
-            carry += [builder.splat(identity, width_for(active))] * ways
-
-        def step(spans: Spans) -> None:
-            inner = Tile(self._frame, schedule, spans, self._nest.writes)
-            for buffer, index in schedule.prefetch:
-                self._frame.memory.prefetch(inner.access(buffer, index, (), {}).pointer)
-            for offsets in inner.points(loop.axis for loop in schedule.reduction):
-                way = offsets[along.axis] // schedule.lanes if along else 0
-                for number, (total, point) in enumerate(sums):
-                    at = number * ways + way
-                    carry[at] = self._accumulate(inner, total, {**point, **offsets}, carry[at], along is not None)
-
-        def descend(loops: Sequence[Loop], spans: Spans) -> None:
-            if loops:
-                self.loop(loops[0], spans, functools.partial(descend, loops[1:]), carry=carry)
-            else:
-                step(spans)
-
-        descend(schedule.reduction, spans)
-        for number, (total, point) in enumerate(sums):
-            parts = carry[number * ways : (number + 1) * ways]
-            tile.define(total, point, self._collapse(total, parts) if along else parts[0])
-
-    def _accumulate(self, tile: Tile, total: Total, point: Point, partial: Value, in_lanes: bool) -> Value:
-        builder, (body,) = self._builder, total.operands
-        product = total.op == "add" and isinstance(body, Apply) and body.op == "product"
-        operands = [tile.value(x, point) for x in (body.operands if product else [body])]
-        operands = [builder.splat(self._frame.memory.resize(x, partial.lanes), partial.lanes) for x in operands]
-        operands = [*operands, partial] if product else [partial, *operands]
-        result = arithmetic.compute(builder, "fma" if product else total.op, total.dtype, operands)
-        if in_lanes and tile.active(point) < partial.lanes:
-            return builder.select(lane_mask(tile.active(point), partial.lanes), result, partial)
-        return result
-
-    def _collapse(self, total: Total, parts: Sequence[Value]) -> Value:
-        def combine(a: Value, b: Value) -> Value:
-            return arithmetic.compute(self._builder, total.op, total.dtype, [a, b])
-
-        vector = functools.reduce(combine, parts)
-        while vector.lanes > 1:
-            half = vector.lanes // 2
-            vector = combine(*(self._builder.shuffle(vector, None, range(at, at + half)) for at in (0, half)))
-        return self._builder.extract(vector, 0)

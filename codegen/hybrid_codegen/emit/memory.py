@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hybrid_codegen.emit.amounts import Amounts
 from hybrid_codegen.emit.builder import Builder, Value, integer, integers, vector_type
-from hybrid_codegen.kernel.schedule import SHUFFLED_STRIDE
+from hybrid_codegen.kernel.schedule import is_shuffled
 from hybrid_codegen.target import Target
+from hybrid_ir import varies
 
 
 class Access(NamedTuple):
@@ -32,8 +34,9 @@ def lane_mask(active: int, lanes: int) -> Value:
 
 
 class Memory:
-    def __init__(self, builder: Builder, target: Target) -> None:
+    def __init__(self, builder: Builder, amounts: Amounts, target: Target) -> None:
         self._builder = builder
+        self._amounts = amounts
         self._target = target
         self._discard: Value | None = None
 
@@ -53,14 +56,14 @@ class Memory:
             if partial := self._mask(access):
                 return self._masked_load("load", pointer, partial, builder.splat(fill, lanes))
             return builder.pure(f"load {vector_type(scalar, lanes)}, {pointer}, align 1", scalar, lanes, pointer)
-        if -1 <= stride <= SHUFFLED_STRIDE:
+        if is_shuffled(stride):
             first = min(stride, 0) * (active - 1)
             span = Access(advance(builder, pointer, scalar, integer(first)), scalar, 1, abs(stride) * (active - 1) + 1)
             picks = [min(lane, active - 1) * stride - first for lane in range(lanes)]
             return builder.shuffle(self.load(span, fill), None, picks)
         vector = Value("zeroinitializer", scalar, lanes)
         for lane in range(active):
-            element = self.load(Access(advance(builder, pointer, scalar, integer(lane * stride)), scalar), fill)
+            element = self.load(Access(self.lane_pointer(access, lane), scalar), fill)
             vector = builder.insert(vector, element, lane)
         return vector
 
@@ -71,8 +74,7 @@ class Memory:
             self._masked_store("scatter", self._pointers(access), mask, value)
         elif active and stride != 1:
             for lane in range(active):
-                element = Access(advance(builder, pointer, scalar, integer(lane * stride)), scalar)
-                self.store(element, builder.extract(value, lane))
+                self.store(Access(self.lane_pointer(access, lane), scalar), builder.extract(value, lane))
         elif guard and not guard.lanes:
             self._discard = self._discard or builder.stack("i64", self._target.lanes)
             self.store(access._replace(pointer=builder.select(guard, pointer, self._discard), guard=None), value)
@@ -80,6 +82,17 @@ class Memory:
             self._masked_store("store", pointer, partial, value)
         else:
             builder.effect(f"store {value}, {pointer}, align 1")
+
+    def lane_pointer(self, access: Access, lane: int) -> Value:
+        return advance(self._builder, access.pointer, access.scalar, self._amounts.of(lane * access.stride))
+
+    def ramp(self, first: int, stride: int, lanes: int) -> Value:
+        """A vector of integers that lie `stride` apart."""
+        if not varies(first, stride):
+            return integers([first + stride * lane for lane in range(lanes)], "i64")
+        builder = self._builder
+        start, step = (builder.splat(self._amounts.of(extent), lanes) for extent in (first, stride))
+        return builder.binary("add", start, builder.binary("mul", step, integers(range(lanes), "i64")))
 
     def prefetch(self, pointer: Value) -> None:
         """Into the second-level cache."""
@@ -117,7 +130,7 @@ class Memory:
     def _pointers(self, access: Access) -> Value:
         if access.pointer.lanes:
             return access.pointer
-        steps = integers([lane * access.stride for lane in range(width_for(access.active))], "i64")
+        steps = self.ramp(0, access.stride, width_for(access.active))
         return advance(self._builder, access.pointer, access.scalar, steps)
 
     def _mask(self, access: Access) -> Value | None:

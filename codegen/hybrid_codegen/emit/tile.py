@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from hybrid_codegen.emit import arithmetic
+from hybrid_codegen.emit.amounts import Amounts
 from hybrid_codegen.emit.builder import Builder, Value, integer, integers, literal, scalar_type
-from hybrid_codegen.emit.memory import Access, Memory, advance, width_for
+from hybrid_codegen.emit.memory import Access, Memory, advance, lane_mask, width_for
 from hybrid_codegen.kernel.expr import (
     BOOL,
     Apply,
@@ -24,8 +25,9 @@ from hybrid_codegen.kernel.expr import (
     Position,
     storage_dtype,
 )
+from hybrid_codegen.kernel.extents import by_sign
 from hybrid_codegen.kernel.nest import Schedule, Store
-from hybrid_ir import DType
+from hybrid_ir import DType, Extent, at_least
 
 # An offset into the tile along each axis. On the vector axis it is that of the first lane.
 Point = Mapping[Axis, int]
@@ -33,18 +35,28 @@ _OUTERMOST_FIRST = operator.attrgetter("lanes", "depth")
 
 
 class Span(NamedTuple):
-    """Where the tile lies along one axis: `size` positions from `base + start`, for `0 <= base <= reach`."""
+    """Where the tile lies along one axis: `size` positions from `base + start`, for `0 <= base <= reach`.
+
+    With a `length`, only so many of them exist, and none of those lies past `reach`. `unit` divides that length.
+    """
 
     base: Value | None
     start: int
     size: int
     reach: int = 0
+    length: Value | None = None
+    unit: int = 1
+
+
+Spans = dict[Axis, Span]
+START = Span(None, 0, 0)
 
 
 class Frame(NamedTuple):
     """What all the nests of a kernel share. A buffer's pointer is at the element that its number gives."""
 
     builder: Builder
+    amounts: Amounts
     memory: Memory
     pointers: dict[Buffer, tuple[Value, int]]
     arguments: Collection[Buffer]  # the other buffers are scratch
@@ -88,6 +100,20 @@ class Tile:
             return 0
         return min(self._schedule.lanes, self._spans[vector].size - point[vector])
 
+    def lanes_in_use(self, point: Point, lanes: int) -> Value | None:
+        """A mask for a vector of so many lanes, or None if all are in use."""
+        active = self.active(point)
+        return self._counted_lanes(lanes) or (lane_mask(active, lanes) if active < lanes else None)
+
+    def _counted_lanes(self, lanes: int) -> Value | None:
+        """The mask of a short tile along the vector axis, which is one vector."""
+        vector = self._schedule.vector
+        if not (vector and (count := self._spans[vector].length)):
+            return None
+        builder = self._builder
+        limit = builder.splat(builder.convert("trunc", count, "i32"), lanes)
+        return builder.binary("icmp slt", integers(range(lanes), "i32"), limit)
+
     def key(self, expr: Expr, point: Point) -> tuple[Expr, tuple[int, ...]]:
         return expr, tuple([point[axis] for axis in self._unrolled if axis in expr.axes])
 
@@ -127,21 +153,35 @@ class Tile:
         return arithmetic.compute(builder, expr.op, expr.operands[-1].dtype, operands)
 
     def _like(self, number: int, value: Value) -> Value:
-        return self._builder.splat(integer(number, value.scalar), value.lanes)
+        scalar = self._frame.amounts.of(number) if isinstance(number, Extent) else integer(number, value.scalar)
+        return self._builder.splat(scalar, value.lanes)
 
-    def _parts(self, index: Index, point: Point) -> tuple[list[Value], int, int]:
+    def _row(self, base: Value, count: Value, offset: int) -> Value:
+        """A short tile repeats its last row in place of those that it lacks."""
+        builder = self._builder
+        last = builder.binary("sub", count, integer(1))
+        return builder.binary("add", base, builder.intrinsic("umin", last, integer(offset)))
+
+    def _parts(self, index: Index, point: Point, origin: int = 0) -> tuple[list[Value], int, int]:
         """An index as run-time parts from the outermost loop in, a constant, and the step from lane to lane."""
-        parts, constant = [], index.constant
+        parts, constant = [], index.constant - origin
         for term, factor in index.terms.items():
             if isinstance(term, Clamp):
                 base: Value | None = self.value(term, point)
             elif span := self._spans.get(term):
-                base = span.base
-                constant += factor * (span.start + point.get(term, 0))
+                base, offset = span.base, point.get(term, 0)
+                if base and span.length and offset:
+                    base, offset = self._row(base, span.length, offset), 0
+                constant += factor * (span.start + offset)
             else:
                 continue
             if base:
                 parts.append(self._scaled(base, factor))
+        if isinstance(constant, Extent):
+            # Points that differ by a plain integer then share their base.
+            plain = constant.polynomial.get((), 0)
+            parts.append(self._frame.amounts.of(constant - plain))
+            constant = plain
         vector = self._schedule.vector
         stride = index.terms.get(vector, 0) if vector and vector in point else 0
         return sorted(parts, key=_OUTERMOST_FIRST), constant, stride
@@ -154,7 +194,7 @@ class Tile:
     def _position(self, index: Index, point: Point) -> Value:
         parts, constant, stride = self._parts(index, point)
         lanes = width_for(self.active(point))
-        last = integers([constant + stride * lane for lane in range(lanes)], "i64") if stride else integer(constant)
+        last = self._frame.memory.ramp(constant, stride, lanes) if stride else integer(constant)
         return functools.reduce(self._widened(functools.partial(self._builder.binary, "add")), [*parts, last])
 
     def _widened(self, combine: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
@@ -165,7 +205,7 @@ class Tile:
         checks = []
         for check in guard:
             low, high = self._bounds(check.index, point)
-            if low < 0 or high >= check.extent:
+            if not (at_least(low, 0) and at_least(check.extent, high + 1)):
                 position = self._position(check.index, point)
                 checks.append(self._builder.binary("icmp ult", position, self._like(check.extent, position)))
         checks.sort(key=lambda check: check.lanes)
@@ -177,21 +217,24 @@ class Tile:
         for term, factor in index.terms.items():
             if isinstance(term, Clamp):
                 first, last = 0, term.extent - 1
+            elif term in self._spans and self._spans[term].length:
+                first, last = 0, self._spans[term].reach
             elif term in self._spans:
                 first = self._spans[term].start + point[term]
                 last = first + self._spans[term].reach + (self.active(point) - 1) * (term is self._schedule.vector)
             else:
                 continue
-            low, high = low + min(first * factor, last * factor), high + max(first * factor, last * factor)
+            rising, falling = by_sign(factor)
+            low, high = low + first * rising + last * falling, high + last * rising + first * falling
         return low, high
 
     def access(self, buffer: Buffer, index: Index, guard: Guard, point: Point) -> Access:
         (pointer, origin), scalar = self._frame.pointers[buffer], memory_type(buffer)
-        parts, constant, stride = self._parts(index, point)
+        parts, constant, stride = self._parts(index, point, origin)
         check = self._guard(guard, point) if guard else None
         varying = [part for part in parts if part.lanes]
         if varying and stride:
-            varying.append(integers([stride * lane for lane in range(varying[0].lanes)], "i64"))
+            varying.append(self._frame.memory.ramp(0, stride, varying[0].lanes))
         steps = [part for part in parts if not part.lanes]
         key = (pointer, *steps)
         if key not in self._bases:
@@ -199,14 +242,20 @@ class Tile:
                 pointer = advance(self._builder, pointer, scalar, step)
             self._bases[key] = self._builder.opaque(pointer) if steps else pointer
         pointer = self._bases[key]
-        for part in (integer(constant - origin), *varying):
+        for part in (integer(constant), *varying):
             pointer = advance(self._builder, pointer, scalar, part)
         vector = stride or varying or (check and check.lanes)
-        return Access(pointer, scalar, stride, self.active(point) if vector else 0, check)
+        active = self.active(point) if vector else 0
+        if active and (mask := self._counted_lanes(width_for(active))):
+            check = self._builder.binary("and", self._builder.splat(check, mask.lanes), mask) if check else mask
+        return Access(pointer, scalar, stride, active, check)
 
     def _reading(self, load: Load, point: Point) -> Access:
         access = self.access(load.buffer, load.index, load.guard, point)
-        return access._replace(pointer=self._builder.pin(access.pointer)) if load.buffer in self._written else access
+        # An index into an axis that may be empty must not leave the loop that then takes no step.
+        may_miss = any(isinstance(term, Clamp) and not at_least(term.extent, 1) for term in load.index.terms)
+        stays = may_miss or load.buffer in self._written
+        return access._replace(pointer=self._builder.pin(access.pointer)) if stays else access
 
     def _load(self, load: Load, point: Point) -> Value:
         memory, across = self._frame.memory, self._schedule.across
@@ -215,11 +264,10 @@ class Tile:
         regular = not (load.guard or access.pointer.lanes or load.dtype == BOOL)
         if not (across and regular and access.stride not in (0, 1) and load.index.stride(across) == 1):
             return memory.load(access, fill)
+        if 1 in (self._spans[across].size, access.active):
+            return memory.load(access, fill)
         corner, size = self._reading(load, {**point, across: 0}), self._spans[across].size
-        starts = [
-            advance(self._builder, corner.pointer, fill.scalar, integer(n * access.stride))
-            for n in range(access.active)
-        ]
+        starts = [memory.lane_pointer(corner, lane) for lane in range(access.active)]
         rows = [memory.load(Access(start, fill.scalar, 1, size), fill) for start in starts]
         columns = memory.transpose(rows, width_for(access.active))
         for offset in range(size):

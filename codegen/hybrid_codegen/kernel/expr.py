@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from hybrid_ir import COMPARISONS, DType
+from hybrid_codegen.kernel.extents import by_sign
+from hybrid_ir import COMPARISONS, DType, at_least, ceil_divide, hint
 
 BOOL, INT16, INT32, INT64 = map(np.dtype, ("bool", "int16", "int32", "int64"))
 FLOAT16, FLOAT32 = map(np.dtype, ("float16", "float32"))
@@ -20,7 +22,7 @@ _NO_AXES: frozenset[Axis] = frozenset()
 
 
 def aligned(nbytes: int) -> int:
-    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+    return ceil_divide(nbytes, _ALIGNMENT) * _ALIGNMENT
 
 
 @dataclass(eq=False)
@@ -43,11 +45,19 @@ class Axis:
 
     @property
     def index(self) -> Index:
-        return Index({self: 1} if self.extent > 1 else {})
+        return Index({} if self.extent in (0, 1) else {self: 1})
+
+
+def usual_points(axes: Iterable[Axis]) -> int:
+    """How many points these axes span, for a cost model."""
+    return math.prod([hint(axis.extent) for axis in axes])
 
 
 class Index:
-    """A constant plus multiples of terms. A term is an axis, or a `Clamp` for whatever is not affine."""
+    """A constant plus multiples of terms. A term is an axis, or a `Clamp` for whatever is not affine.
+
+    The constant and the multiples may be extents that vary.
+    """
 
     __slots__ = ("_axes", "_hash", "constant", "terms")
 
@@ -58,7 +68,7 @@ class Index:
         self._hash: int | None = None
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
+        if not isinstance(other, Index):
             return Index(self.terms, self.constant + other)
         return weighted_sum([(self, 1), (other, 1)])
 
@@ -98,11 +108,8 @@ class Index:
         """The least and the greatest value."""
         low = high = self.constant
         for term, factor in self.terms.items():
-            reach = factor * (term.extent - 1)
-            if reach < 0:
-                low += reach
-            else:
-                high += reach
+            rising, falling = by_sign(factor)
+            low, high = low + falling * (term.extent - 1), high + rising * (term.extent - 1)
         return low, high
 
 
@@ -277,7 +284,7 @@ def guard_for(indices: Iterable[Index], shape: Iterable[int]) -> Guard:
     checks = []
     for index, extent in zip(indices, shape, strict=True):
         low, high = index.bounds()
-        if not 0 <= low <= high < extent:
+        if not (at_least(low, 0) and at_least(extent, high + 1)):
             checks.append(InRange(index, extent))
     return tuple(checks)
 

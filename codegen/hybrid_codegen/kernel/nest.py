@@ -23,7 +23,11 @@ from hybrid_codegen.kernel.expr import (
     aligned,
     walk,
 )
+from hybrid_codegen.kernel.extents import smallest
+from hybrid_ir import Extent, ceil_divide, hint, varies
 from hybrid_ir.forks import cached_property
+
+LONGEST_SUM = 256
 
 
 class Store(NamedTuple):
@@ -38,15 +42,19 @@ class Loop(NamedTuple):
 
     An axis without a loop stays at 0: `extent` exceeds the axis's own where the loop runs on through outer axes.
     A second loop over the same axis runs through one tile of the first.
+
+    Where the length varies, tiles of `short` positions take what whole ones leave. The last may have too few: it then
+    masks lanes, or repeats its last row.
     """
 
     axis: Axis
     extent: int
     tile: int = 1
+    short: int = 1
 
     @property
     def trips(self) -> int:
-        return -(-self.extent // self.tile)
+        return ceil_divide(self.extent, self.tile)
 
 
 Fetches = tuple[tuple[Buffer, Index], ...]
@@ -67,6 +75,8 @@ class Schedule(NamedTuple):
     warm: Fetches = ()
     # The points of a tile whose final arithmetic is interleaved, one instruction of each in turn.
     abreast: int = 1
+    # The most values that one sum takes before it is set aside, where the length of the reduction varies.
+    longest_sum: int = LONGEST_SUM
 
     @property
     def extents(self) -> dict[Axis, int]:
@@ -74,10 +84,13 @@ class Schedule(NamedTuple):
 
     def first_loop_over(self, extent: int) -> Loop:
         """The outermost loop, cut to one strip. A product's rows are spread evenly over its tiles, to repeat fewer."""
-        loop = Loop(self.loops[0].axis, extent, min(self.loops[0].tile, extent))
+        loop = self.loops[0]._replace(extent=extent)
+        if varies(extent):
+            return loop
+        tile = min(loop.tile, extent)
         if self.overlap and loop.axis is not self.vector:
-            return loop._replace(tile=-(-extent // loop.trips))
-        return loop
+            tile = ceil_divide(extent, ceil_divide(extent, tile))
+        return loop._replace(tile=tile, short=min(loop.short, tile))
 
 
 @dataclass(eq=False)
@@ -118,22 +131,30 @@ class Nest:
         return math.prod(self.schedule.extents.values()) * (inside * steps + outside)
 
     @property
+    def points(self) -> int:
+        """Of all its loops together, which its cost is about proportional to."""
+        return math.prod(self.schedule.extents.values()) * math.prod(loop.extent for loop in self.schedule.reduction)
+
+    @property
     def flops(self) -> int:
         return self._count((Apply, Total))
 
     @cached_property
     def _instructions(self) -> float:
         """In a product's tile, the loads are hidden, and one instruction both multiplies and adds."""
-        return self.flops / 2 if self.schedule.overlap else self._count((Apply, Total, Load))
+        return hint(self.flops) / 2 if self.schedule.overlap else hint(self._count((Apply, Total, Load)))
 
     def cycles(self, costs: Costs) -> float:
-        """A rough cost on one core."""
-        stored = math.prod(self.schedule.extents.values()) * len(self.stores)
+        """A rough cost on one core, at the hinted sizes."""
+        stored = hint(math.prod(self.schedule.extents.values())) * len(self.stores)
         return (self._instructions + costs.store * stored) / self.schedule.lanes
 
 
 class Strips(NamedTuple):
-    """The first loops of a kernel's nests all cover `rows` rows, and each task takes `height` rows through them all."""
+    """The first loops of a kernel's nests all cover `rows` rows, and each task takes `height` rows through them all.
+
+    The last strip overlaps its neighbour. Where the number of rows varies, it is lower instead.
+    """
 
     rows: int
     height: int
@@ -163,9 +184,12 @@ class Kernel:
     def alone(nest: Nest, costs: Costs) -> "Kernel":
         count, tasks = 0, 1
         for loop in nest.schedule.loops:
-            is_innermost = loop is nest.schedule.loops[-1] and not nest.schedule.reduction
-            enough = costs.enough_small_tasks if is_innermost else costs.enough_tasks
-            if tasks >= enough or loop.axis is nest.serial:
+            # Small sizes need tasks too, but not at the price of a single vector step in each at the usual size.
+            if loop is nest.schedule.loops[-1] and not nest.schedule.reduction:
+                has_enough = hint(tasks) >= costs.enough_small_tasks
+            else:
+                has_enough = smallest(tasks) >= costs.enough_tasks
+            if has_enough or loop.axis is nest.serial:
                 break
             count, tasks = count + 1, tasks * loop.trips
         return Kernel([nest], task_loops=count)
@@ -173,7 +197,7 @@ class Kernel:
     @property
     def tasks(self) -> int:
         if self.strips:
-            return -(-self.strips.rows // self.strips.height)
+            return ceil_divide(self.strips.rows, self.strips.height)
         return math.prod(loop.trips for loop in self.nests[0].schedule.loops[: self.task_loops])
 
     @property
@@ -226,6 +250,11 @@ def final_arithmetic(stores: Iterable[Store]) -> list[Expr]:
 _END = ";"
 
 
+def _spelled(extent: int) -> object:
+    """The emitter leaves out checks that the guards prove, so they are part of an extent that varies."""
+    return (extent, extent.sizes.digest) if isinstance(extent, Extent) else extent
+
+
 class _Fingerprint:
     """Everything that the emitter reads from a kernel, as plain values."""
 
@@ -235,7 +264,7 @@ class _Fingerprint:
         self.parts: list[object] = [[(self._number(buffer), buffer.dtype.char) for buffer in kernel.arguments]]
         if strips := kernel.strips:
             scratch = [(self._number(buffer), buffer.dtype.char, row) for buffer, row in strips.scratch.items()]
-            self.parts.append((strips.rows, strips.height, scratch))
+            self.parts.append((_spelled(strips.rows), strips.height, scratch))
         self.parts.append(kernel.task_loops)
         for nest in kernel.nests:
             self._add(nest)
@@ -247,17 +276,19 @@ class _Fingerprint:
         start = self._kernel.arguments.get(buffer, 0) if buffer else 0
         # An axis without a loop stays at 0.
         moving = (term for term in index.terms if term in self._looped or isinstance(term, Clamp))
-        terms = [(self._number(term), index.terms[term]) for term in moving]
-        return self._number(buffer), index.constant - start, terms
+        terms = [(self._number(term), _spelled(index.terms[term])) for term in moving]
+        return self._number(buffer), _spelled(index.constant - start), terms
 
     def _add(self, nest: Nest) -> None:
         schedule, number = nest.schedule, self._number
         self._looped = {loop.axis for loop in (*schedule.loops, *schedule.reduction)}
         open_ended = schedule.loops[0] if self._kernel.serves_any_task_count else None
         for loops in (schedule.loops, schedule.reduction):
-            self.parts.append([(number(x.axis), None if x is open_ended else x.extent, x.tile) for x in loops])
+            self.parts.append(
+                [(number(x.axis), None if x is open_ended else _spelled(x.extent), x.tile, x.short) for x in loops]
+            )
         self.parts += [number(schedule.vector), schedule.lanes, number(schedule.across), schedule.overlap]
-        self.parts += [schedule.abreast, number(nest.serial)]
+        self.parts += [schedule.abreast, schedule.longest_sum, number(nest.serial)]
         for fetched in (schedule.prefetch, schedule.warm):
             self.parts.append([self._index(index, buffer) for buffer, index in fetched])
         for node in nest.nodes:
@@ -276,6 +307,6 @@ class _Fingerprint:
         if isinstance(node, Total):
             return "total", node.op
         if isinstance(node, Clamp):
-            return "clamp", node.extent
+            return "clamp", _spelled(node.extent)
         assert isinstance(node, InRange | Position)
-        return "index", self._index(node.index), node.extent if isinstance(node, InRange) else None
+        return "index", self._index(node.index), _spelled(node.extent) if isinstance(node, InRange) else None

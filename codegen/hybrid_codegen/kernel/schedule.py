@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Axis, Expr, Index, InRange, Load, Position, Total, walk
+from hybrid_codegen.kernel.extents import spread_of
 from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions, final_arithmetic
 from hybrid_codegen.target import Target
+from hybrid_ir import hint, varies
 
 # Strides up to this load whole vectors and drop what lies between.
 SHUFFLED_STRIDE = 4
@@ -38,8 +40,8 @@ def dominant_load(nodes: Iterable[Expr], axes: Sequence[Axis]) -> Load | None:
     """The load that sets the layout: the largest, and among equals one whose layout was chosen, not given."""
 
     def weight(load: Load) -> tuple[int, bool]:
-        strides = [abs(load.index.terms[axis]) for axis in axes if axis in load.index.terms]
-        size = math.prod(axis.extent for axis in load.index.axes)
+        strides = [abs(hint(load.index.terms[axis])) for axis in axes if axis in load.index.terms]
+        size = math.prod(hint(axis.extent) for axis in load.index.axes)
         return size, strides != sorted(strides, reverse=True)
 
     return max((node for node in nodes if isinstance(node, Load)), key=weight, default=None)
@@ -53,12 +55,22 @@ def by_stride(axes: Sequence[Axis], index: Index | None) -> list[Axis]:
 
 
 def _reach(index: Index, axis: Axis) -> int:
-    return max((abs(factor) for term, factor in index.terms.items() if axis in term.axes), default=0)
+    return max((abs(hint(factor)) for term, factor in index.terms.items() if axis in term.axes), default=0)
+
+
+def is_shuffled(stride: int) -> bool:
+    return not varies(stride) and -1 <= stride <= SHUFFLED_STRIDE
+
+
+def rest_in_lanes(vector: Axis, stores: Sequence[Store], lanes: int) -> int:
+    """How many lanes a short tile has. Only neighbouring elements are worth a mask, so otherwise it is one."""
+    accesses: list[Load | Store] = [*stores, *(node for node in expressions(stores) if isinstance(node, Load))]
+    return lanes if all(access.index.stride(vector) in (0, 1) for access in accesses) else 1
 
 
 def _by_lane(stride: int | None, storing: bool) -> bool:
     """Whether each lane of a vector is moved alone."""
-    shuffled = stride is not None and not storing and -1 <= stride <= SHUFFLED_STRIDE
+    shuffled = stride is not None and not storing and is_shuffled(stride)
     return stride not in (0, 1) and not shuffled
 
 
@@ -84,6 +96,13 @@ def _vectors_per_step(size: int, reduces: bool, is_long_chain: bool, costs: Cost
     return most if size < costs.small_body_nodes or reduces or is_long_chain else most // 2
 
 
+def lanes_used(extent: int, lanes: int) -> float:
+    """In the average vector along an axis."""
+    if varies(extent):
+        return lanes / spread_of(extent).repetition(lanes, lanes)
+    return extent / math.ceil(extent / lanes)
+
+
 def plan_loops(
     axes: Sequence[Axis], reduction: Sequence[Axis], stores: Sequence[Store], target: Target, serial: Axis | None = None
 ) -> Schedule:
@@ -94,7 +113,7 @@ def plan_loops(
     outer = coalesce(by_stride(axes, stores[0].index), indices, serial)
     inner = coalesce(by_stride(reduction, source.index if source else None), indices)
     lanes = min(map(target.lanes_of, {node.dtype for node in nodes}))
-    steps = math.prod(loop.extent for loop in inner)
+    steps = math.prod(hint(loop.extent) for loop in inner)
     repeated = set(walk(node for node in nodes if isinstance(node, Total)))
     others_per_step = len(repeated.difference(loads))
     others_per_store = len(nodes) - len(loads) - others_per_step
@@ -105,7 +124,7 @@ def plan_loops(
         if inner or serial:
             return None
         strided = [load for load in loads if not load.guard and load.index.stride(vector) not in (None, 0, 1)]
-        candidates = [loop.axis for loop in outer if loop.extent >= costs.min_transposed_rows]
+        candidates = [loop.axis for loop in outer if hint(loop.extent) >= costs.min_transposed_rows]
         across = next((axis for load in strided for axis in candidates if load.index.stride(axis) == 1), None)
         if across is None:
             return None
@@ -119,7 +138,7 @@ def plan_loops(
 
     def cost(loop: Loop) -> float:
         """Instructions per element stored, with this loop in the vector lanes."""
-        used, across = loop.extent / math.ceil(loop.extent / lanes), partner(loop.axis)
+        used, across = lanes_used(loop.extent, lanes), partner(loop.axis)
         per_step, per_store = float(others_per_step), float(others_per_store)
         per_store += sum(_access_cost(x.index.stride(loop.axis), int(used), True, costs) for x in stores)
         for load in loads:
@@ -144,16 +163,22 @@ def plan_loops(
     else:
         vectors = _vectors_per_step(len(nodes) * min(steps, most), bool(inner), abreast > 1, costs)
     tiles = {vector.axis: lanes * vectors, **({across: lanes} if across else {})}
-    if inner and vector in inner and vector.extent < most * lanes * vectors:
+    if inner and vector in inner and hint(vector.extent) < most * lanes * vectors:
         tiles[vector.axis] = lanes
     budget = costs.unrolled_reduction_nodes // max(len(repeated) * vectors, 1)
     for loop in reversed(inner):
-        if loop is vector or loop.extent > min(budget, costs.unrolled_reduction_steps):
+        if loop is vector or varies(loop.extent) or loop.extent > min(budget, costs.unrolled_reduction_steps):
             break
         tiles[loop.axis], budget = loop.extent, budget // loop.extent
 
     def tiled(loops: list[Loop]) -> tuple[Loop, ...]:
         loops = sorted(loops, key=lambda loop: loop is vector)
-        return tuple(loop._replace(tile=min(tiles.get(loop.axis, 1), loop.extent)) for loop in loops)
+        return tuple(map(with_tile, loops))
+
+    def with_tile(loop: Loop) -> Loop:
+        tile = tiles.get(loop.axis, 1)
+        if not varies(loop.extent):
+            return loop._replace(tile=min(tile, loop.extent))
+        return loop._replace(tile=tile, short=rest_in_lanes(loop.axis, stores, lanes) if loop is vector else 1)
 
     return Schedule(tiled(outer), tiled(inner), vector.axis, lanes, across, abreast=abreast)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hybrid_codegen.kernel import maths
-from hybrid_codegen.kernel.expr import Axis, Buffer, Expr, Guard, Index, Indices, Load, weighted_sum
+from hybrid_codegen.kernel.expr import PER_CALL, Axis, Buffer, Expr, Guard, Index, Indices, Load, weighted_sum
 from hybrid_codegen.kernel.nest import Store
-from hybrid_ir import DType, Shape
+from hybrid_ir import DType, Shape, exact_quotient, hint, varies
 
 
 class View(NamedTuple):
@@ -21,6 +21,7 @@ class View(NamedTuple):
     @staticmethod
     def dense(shape: Shape, dtype: DType, level: int, order: Sequence[int] | None = None) -> View:
         """A new buffer whose dimensions lie in `order`, outermost first."""
+        level = max(level, PER_CALL) if varies(*shape) else level
         return View(Buffer(math.prod(shape), dtype, level), shape, dense_strides(shape, order))
 
     @staticmethod
@@ -34,10 +35,18 @@ class View(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def level(self) -> int:
+        """How often its elements change. A part of the weights does in each call if its place varies."""
+        return (
+            max(self.buffer.level, PER_CALL) if varies(*self.shape, *self.strides, self.offset) else self.buffer.level
+        )
+
+    @property
     def order(self) -> tuple[int, ...]:
         """Dimensions from outermost to innermost."""
         steps = [
-            abs(stride) if n > 1 and stride else math.inf for n, stride in zip(self.shape, self.strides, strict=True)
+            abs(hint(stride)) if n != 1 and stride else math.inf
+            for n, stride in zip(self.shape, self.strides, strict=True)
         ]
         return tuple(sorted(range(len(steps)), key=lambda dim: -steps[dim]))
 
@@ -82,10 +91,10 @@ class View(NamedTuple):
         for extent in reversed(shape):
             if left == 1 and extent != 1:
                 left, step = runs.pop(0)
-            if left % extent:
+            if (rest := exact_quotient(left, extent)) is None:
                 return None
             strides.append(step)
-            left, step = left // extent, step * extent
+            left, step = rest, step * extent
         return self._replace(shape=shape, strides=tuple(reversed(strides)))
 
 

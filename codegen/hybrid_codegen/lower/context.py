@@ -13,7 +13,7 @@ from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower.fusion import ANCHORS, is_view, keeps_positions
 from hybrid_codegen.lower.steps import Work
 from hybrid_codegen.target import Target
-from hybrid_ir import Primitive, Shape, Tensor
+from hybrid_ir import Primitive, Shape, Tensor, hint
 
 T = TypeVar("T")
 
@@ -44,13 +44,18 @@ class Draft(NamedTuple):
         if self.order is not None:
             return self.order
         indices = self.pieces[0].elements[0].indices
-        leaders = [max(index.axes, key=index.terms.__getitem__, default=Axis(1)) for index in indices]
+        leaders = [_leader(index) for index in indices]
         source = dominant_load(walk(element.value for element in self.pieces[0].elements), leaders)
         return tuple(map(leaders.index, by_stride(leaders, source.index if source else None)))
 
     def suits(self, view: View) -> bool:
-        inner = [dim for dim in self.order or () if view.shape[dim] > 1]
+        inner = [dim for dim in self.order or () if view.shape[dim] != 1]
         return not inner or view.strides[inner[-1]] == 1
+
+
+def _leader(index: Index) -> Axis:
+    """The axis with the longest step."""
+    return max(index.axes, key=lambda axis: hint(index.terms[axis]), default=Axis(1))
 
 
 def align(values: Sequence[T], source: Shape, target: Shape, filler: T) -> tuple[T, ...]:
@@ -63,6 +68,7 @@ def align(values: Sequence[T], source: Shape, target: Shape, filler: T) -> tuple
 class Lowering:
     target: Target
     winograd: bool
+    sizes_vary: bool = False
     # The work at each level: once per binding, once per call, then one list per enclosing loop.
     blocks: list[list[Work]] = field(default_factory=lambda: [[], []])
     levels: dict[Tensor, int] = field(default_factory=dict)
@@ -108,7 +114,7 @@ class Lowering:
     def contiguous(self, view: View) -> View:
         if view.contiguous:
             return view
-        copy = View.dense(view.shape, view.buffer.dtype, view.buffer.level)
+        copy = View.dense(view.shape, view.buffer.dtype, view.level)
         self.copy(view, copy)
         return copy
 
@@ -119,7 +125,7 @@ class Lowering:
             if copy.shape == view.shape and copy.strides[dim] == 1:
                 return copy
         order = [*(other for other in view.order if other != dim), dim]
-        copy = View.dense(view.shape, view.buffer.dtype, view.buffer.level, order)
+        copy = View.dense(view.shape, view.buffer.dtype, view.level, order)
         self.copy(view, copy)
         copies.append((copy, ((0, 0),) * len(view.shape)))
         return copy
@@ -153,10 +159,10 @@ class Lowering:
             scope = Scope(self, labels)
             return Draft([Piece(axes, [Element(indices, scope.element(tensor, indices))])], None, scope.layers)
         self.labels = Scope(self, {anchor.node.label: None}).layers
-        hint = home and home._replace(shape=anchor.shape, strides=align(home.strides, tensor.shape, anchor.shape, 0))
-        core = draft_anchor(anchor.node.primitive, self, anchor, hint)
+        place = home and home._replace(shape=anchor.shape, strides=align(home.strides, tensor.shape, anchor.shape, 0))
+        core = draft_anchor(anchor.node.primitive, self, anchor, place)
         labels = dict.fromkeys([anchor.node.label, *core.labels])
-        innermost = [dim for dim in core.order or () if anchor.shape[dim] > 1][-1:]
+        innermost = [dim for dim in core.order or () if anchor.shape[dim] != 1][-1:]
         pieces = []
         for piece in core.pieces:
             elements = []
@@ -184,7 +190,7 @@ class Lowering:
 
     def commit(self, draft: Draft, view: View) -> None:
         if not draft.suits(view):
-            staging = View.dense(view.shape, view.buffer.dtype, view.buffer.level, draft.order)
+            staging = View.dense(view.shape, view.buffer.dtype, view.level, draft.order)
             self.commit(draft, staging)
             return self.copy(staging, view)
         for piece in draft.pieces:
@@ -232,7 +238,7 @@ class Scope:
         dims = [dim for dim, index in enumerate(indices) if index in self.along_lanes]
         if not dims or view.strides[dims[0]] in (0, 1):
             return view
-        is_worth_it = self.lowering.target.costs.worth_transposing <= view.size <= view.buffer.size
+        is_worth_it = self.lowering.target.costs.worth_transposing <= hint(view.size) <= hint(view.buffer.size)
         return self.lowering.with_innermost(view, dims[0]) if is_worth_it else view
 
     def load(self, view: View, indices: Indices) -> Expr:

@@ -21,17 +21,18 @@ from hybrid_codegen.kernel.expr import (
     Total,
     apply,
     compute_dtype,
+    usual_points,
 )
-from hybrid_codegen.kernel.schedule import by_stride
+from hybrid_codegen.kernel.schedule import by_stride, lanes_used
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
 from hybrid_codegen.lower.factors import Factor, Rearrangement, rearrange
-from hybrid_codegen.lower.microkernel import Product, panel_width
+from hybrid_codegen.lower.microkernel import ACCURATE_BLOCK, Product, panel_width
 from hybrid_codegen.lower.reductions import combine_partials, split_reduction
-from hybrid_ir import Shape
+from hybrid_ir import Shape, hint
 
 # Rounding errors grow with a sum's length, so a longer one is always cut into blocks.
-_LONGEST_SUM, _ACCURATE_BLOCK = 16384, 4096
+_LONGEST_SUM = 16384
 
 
 class Contraction(NamedTuple):
@@ -45,7 +46,7 @@ class Contraction(NamedTuple):
 
     @property
     def level(self) -> int:
-        return max(self.a.view.buffer.level, self.b.view.buffer.level)
+        return max(self.a.view.level, self.b.view.level)
 
     def substitute(self, values: Mapping[Axis, Index]) -> "Contraction":
         result = tuple(index.substitute(values) for index in self.result)
@@ -64,7 +65,7 @@ def contract(lowering: Lowering, problem: Contraction, home: View | None = None)
     limit = _block_length(lowering, problem)
     if limit is None:
         return _draft(lowering, problem, choose_strategy(lowering, problem, home))
-    larger = max(problem.a, problem.b, key=lambda factor: factor.view.size)
+    larger = max(problem.a, problem.b, key=lambda factor: hint(factor.view.size))
     count, segments = split_reduction(by_stride(problem.reduction, larger.address), limit)
     partials = None
     for blocks, reduction, values, slot in segments:
@@ -83,23 +84,23 @@ def contract(lowering: Lowering, problem: Contraction, home: View | None = None)
 
 def _block_length(lowering: Lowering, problem: Contraction) -> int | None:
     """The most steps of the reduction to take at a time, if it is better cut into blocks that are added afterwards."""
-    steps, outputs = math.prod(axis.extent for axis in problem.reduction), math.prod(problem.shape)
-    if outputs != math.prod(axis.extent for axis in problem.axes):
+    if math.prod(problem.shape) != math.prod(axis.extent for axis in problem.axes):
         return None
+    steps, outputs = usual_points(problem.reduction), usual_points(problem.axes)
     target, costs = lowering.target, lowering.target.costs
     panel_row_bytes = costs.vectors_per_step * target.lanes * FLOAT32.itemsize
     steps_in_cache = max(target.cache_bytes // (costs.panels_in_cache * panel_row_bytes), costs.min_block_steps)
-    reuse = min(math.prod(x.extent for x in problem.axes if x not in factor.axes) for factor in (problem.a, problem.b))
+    reuse = min(usual_points(x for x in problem.axes if x not in factor.axes) for factor in (problem.a, problem.b))
     panel_spills = steps > costs.cache_slack * steps_in_cache
     partials_fit = outputs * steps / steps_in_cache <= costs.max_partials
     if reuse >= costs.reuse_worth_blocking and panel_spills and partials_fit:
         return steps_in_cache
     # Packed weights are streamed once, and cutting them up would gain nothing.
-    streams_weights = STATIC in (problem.a.view.buffer.level, problem.b.view.buffer.level)
+    streams_weights = STATIC in (problem.a.view.level, problem.b.view.level)
     result_is_small = outputs * steps / costs.steps_per_task <= costs.max_task_partials
     if steps > costs.steps_per_task and result_is_small and not streams_weights:
         return costs.steps_per_task
-    return _ACCURATE_BLOCK if steps > _LONGEST_SUM else None
+    return ACCURATE_BLOCK if steps > _LONGEST_SUM else None
 
 
 def choose_strategy(
@@ -107,9 +108,9 @@ def choose_strategy(
 ) -> Strategy:
     """The cheapest vector axis, unless `vector` fixes it."""
     lanes = lowering.target.lanes_of(problem.a.view.buffer.dtype)
-    outputs = math.prod(axis.extent for axis in problem.axes)
-    work = outputs * math.prod(axis.extent for axis in problem.reduction)
-    candidates = [axis for axis in (*problem.axes[::-1], *problem.reduction[::-1]) if axis.extent > 1]
+    outputs = usual_points(problem.axes)
+    work = outputs * usual_points(problem.reduction)
+    candidates = [axis for axis in (*problem.axes[::-1], *problem.reduction[::-1]) if axis.extent != 1]
     best = None
     for axis in [vector] if vector else [*candidates, Axis(1)]:
         a, b = (
@@ -119,7 +120,7 @@ def choose_strategy(
         if a is None or b is None:
             continue
         cycles = a.cycles + b.cycles + outputs * _layout_cost(problem, axis, home, lowering.target.costs)
-        multiply_adds = work / axis.extent * math.ceil(axis.extent / lanes)
+        multiply_adds = work / lanes_used(axis.extent, lanes)
         if best and cycles + multiply_adds >= best.cycles:
             continue
         product = Product(lowering.target, problem.axes, problem.reduction, a.factor, b.factor, axis)
@@ -137,12 +138,12 @@ def _layout_cost(problem: Contraction, vector: Axis, home: View | None, costs: C
     place = home or View.dense(problem.shape, FLOAT32, STATIC, _order(problem, vector))
     if place.address(problem.result).stride(vector) != 1:
         return costs.transpose if any(index.stride(vector) == 1 for index in problem.result) else costs.scattered_store
-    usual = next((axis for axis in problem.axes[::-1] if axis.extent > 1), None)
+    usual = next((axis for axis in problem.axes[::-1] if axis.extent != 1), None)
     if home or vector is usual:
         return 0
     # An operand that is already laid out along this axis shows that the layout suits the layers around.
     inherited = any(
-        x.address.stride(vector) == 1 and x.view.order[-1] == 0 and x.view.buffer.level != STATIC
+        x.address.stride(vector) == 1 and x.view.order[-1] == 0 and x.view.level != STATIC
         for x in (problem.a, problem.b)
     )
     return 0 if inherited else costs.transpose
@@ -158,9 +159,9 @@ def _order(problem: Contraction, vector: Axis) -> tuple[int, ...]:
 def _draft(lowering: Lowering, problem: Contraction, strategy: Strategy) -> Draft:
     _, vector, width, *changes = strategy
     order = _order(problem, vector)
-    if any(change.panels and change.source.view.buffer.level == STATIC for change in changes):
+    if any(change.panels and change.source.view.level == STATIC for change in changes):
         # The longest axis of the reduction is the channels as a rule, and one row of them follows another.
-        dtype, steps = problem.a.view.buffer.dtype, [axis.extent for axis in problem.reduction]
+        dtype, steps = problem.a.view.buffer.dtype, [hint(axis.extent) for axis in problem.reduction]
         width = panel_width(lowering.target, dtype, vector.extent, math.prod(steps), max(steps, default=0))
     packed = [change.wants_panels(vector, width) for change in changes]
     factors = [

@@ -81,7 +81,7 @@ def _(primitive: ir.Reshape, result: Tensor, indices: Indices) -> Indices:
     joined = []
     for extent in result.node.operands[0].shape:
         parts = []
-        while extent > 1:
+        while extent != 1:
             index, size = pieces.pop(0)
             extent //= size
             parts.append((index, extent))
@@ -113,6 +113,11 @@ def _(primitive: ir.Pad, scope: Scope, result: Tensor, indices: Indices) -> Expr
 @inline.register
 def _(primitive: ir.Constant, scope: Scope, result: Tensor, indices: Indices) -> Expr | None:
     return number(primitive.evaluate().item(), result.dtype) if result.size == 1 else None
+
+
+@inline.register
+def _(primitive: ir.ExtentValue, scope: Scope, result: Tensor, indices: Indices) -> Expr:
+    return Position(ZERO + primitive.extent)
 
 
 @inline.register

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hybrid_codegen.kernel.expr import STATIC, Axis, Expr, Index, Indices, guard_for
+from hybrid_codegen.kernel.expr import STATIC, Axis, Expr, Index, Indices, guard_for, usual_points
+from hybrid_codegen.kernel.extents import fixed_bound
 from hybrid_codegen.kernel.schedule import by_stride
 from hybrid_codegen.kernel.view import View, dense_strides, domain
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
+from hybrid_ir import ceil_divide, hint, varies
 from hybrid_ir.forks import cached_property
 
 Borders = tuple[tuple[int, int], ...]
@@ -33,7 +35,8 @@ class Factor:
     def borders(self) -> Borders:
         bounds = (index.bounds() for index in self.indices)
         return tuple(
-            (max(-low, 0), max(high + 1 - n, 0)) for (low, high), n in zip(bounds, self.view.shape, strict=True)
+            (fixed_bound(-low), fixed_bound(high + 1 - n))
+            for (low, high), n in zip(bounds, self.view.shape, strict=True)
         )
 
     @property
@@ -51,7 +54,7 @@ class Factor:
         """A new buffer with a dimension for each of `axes` that this factor uses."""
         used = [axis for axis in axes if axis in self.axes]
         shape = tuple(axis.extent for axis in used)
-        view = View.dense(shape, self.view.buffer.dtype, self.view.buffer.level)
+        view = View.dense(shape, self.view.buffer.dtype, self.view.level)
         return Factor(view, tuple(axis.index for axis in used))
 
     def packed(self, lowering: Lowering, axes: Sequence[Axis]) -> "Factor":
@@ -59,8 +62,8 @@ class Factor:
         copy = self.by_axes(axes)
         if copy.indices:
             *outer, width = copy.view.shape
-            unit = min(lowering.target.lanes, 1 << (width - 1).bit_length())
-            padded = (*outer, math.ceil(width / unit) * unit)
+            unit = min(lowering.target.lanes, 1 << (hint(width) - 1).bit_length())
+            padded = (*outer, ceil_divide(width, unit) * unit)
             copy.view.buffer.size = math.prod(padded)
             copy = Factor(copy.view._replace(strides=dense_strides(padded)), copy.indices)
         piece = Piece([axis for axis in axes if axis in self.axes], [Element(copy.indices, self.load())], kind="pack")
@@ -80,7 +83,7 @@ class Rearrangement(NamedTuple):
 
     def wants_panels(self, vector: Axis, width: int) -> bool:
         address = self.source.address
-        steps = sorted(abs(step) for axis, step in address.terms.items() if axis is not vector)
+        steps = sorted(abs(hint(step)) for axis, step in address.terms.items() if axis is not vector)
         already = address.stride(vector) == 1 and vector.extent == width and steps[:1] == [width]
         return self.panels and not already
 
@@ -103,19 +106,20 @@ def rearrange(
     """None if no affordable copy makes `factor` contiguous along `vector`."""
     view, address, borders, costs = factor.view, factor.address, factor.borders, lowering.target.costs
     stride, padded = address.terms.get(vector, 0), any(map(any, borders))
-    points = math.prod(axis.extent for axis in factor.axes)
+    points = usual_points(factor.axes)
     # A copy of weights, or one made before a loop, serves many products.
-    lasting = view.buffer.level == STATIC or view.buffer.level < other.view.buffer.level
+    lasting = view.level == STATIC or view.level < other.view.level
     price = 0 if lasting else costs.copy if stride in (0, 1) else costs.transpose
-    if stride and not padded and points <= view.size:
-        alone = vector in axes and vector not in other.axes
-        reuse = math.prod(axis.extent for axis in axes if axis not in factor.axes)
-        row_distance = min((abs(address.terms[axis]) for axis in reduction if axis in address.terms), default=0)
+    if stride and not padded and points <= hint(view.size):
+        # Panels are all full, which an axis that varies may be too short for.
+        alone = vector in axes and vector not in other.axes and not varies(vector.extent)
+        reuse = usual_points(axis for axis in axes if axis not in factor.axes)
+        row_distance = min((abs(hint(address.terms[axis])) for axis in reduction if axis in address.terms), default=0)
         collides = row_distance >= costs.far_apart and reuse >= costs.reuse_worth_packing
         if stride != 1 or (alone and (lasting or collides)):
             order = [axis for axis in by_stride([*axes, *reduction], address) if axis is not vector] + [vector]
             # Rows shorter than a vector leave the transposing copy partly idle.
-            shortest = min((axis.extent for axis, step in address.terms.items() if abs(step) == 1), default=1)
+            shortest = min((hint(axis.extent) for axis, step in address.terms.items() if step in (1, -1)), default=1)
             cycles = points * price * (1 if shortest >= costs.min_transposed_rows else costs.short_row_factor)
             return Rearrangement(factor, factor.by_axes(order), cycles, order, None, alone)
     # With one multiply-add per load, checking the border costs less than copying.
@@ -142,5 +146,5 @@ def rearrange(
         if not any(map(any, reused.borders)) and reused.address.terms.get(vector, 0) in (0, 1):
             return Rearrangement(reused, reused)
     shape = tuple(extent + sum(border) for extent, border in zip(view.shape, borders, strict=True))
-    copy = View.dense(shape, view.buffer.dtype, view.buffer.level, layout)
-    return Rearrangement(factor, placed(copy, borders), copy.size * price, None, borders)
+    copy = View.dense(shape, view.buffer.dtype, view.level, layout)
+    return Rearrangement(factor, placed(copy, borders), hint(copy.size) * price, None, borders)

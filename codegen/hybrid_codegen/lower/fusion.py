@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import hybrid_ir as ir
 from hybrid_codegen.costs import Costs
-from hybrid_ir import Node, Shape, Tensor
+from hybrid_ir import Node, Shape, Tensor, hint
 
 CONTRACTIONS = (ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvWeightGrad)
 ANCHORS = (*CONTRACTIONS, ir.Reduce, ir.Fold)
@@ -48,7 +48,7 @@ def is_view(node: Node) -> bool:
 def is_immediate(node: Node) -> bool:
     """Whether the code can spell the value out, with no load."""
     is_number = isinstance(node.primitive, ir.Constant) and node.results[0].size == 1
-    return is_number or isinstance(node.primitive, ir.Iota)
+    return is_number or isinstance(node.primitive, ir.Iota | ir.ExtentValue)
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -59,8 +59,8 @@ def only_splits(before: Shape, after: Shape) -> bool:
     """Whether a reshape joins no axes, so that the old index is an affine function of the new."""
     pieces = list(squeezed(after))
     for extent in squeezed(before):
-        while extent > 1 and pieces and pieces[0] and extent % pieces[0] == 0:
-            extent //= pieces.pop(0)
+        while extent not in (0, 1) and pieces and (rest := ir.exact_quotient(extent, pieces[0])) is not None:
+            extent, pieces = rest, pieces[1:]
         if extent != 1:
             return False
     return True
@@ -144,7 +144,7 @@ class _Chooser:
         if isinstance(primitive, OPAQUE) or is_table:
             self.stored.update(node.results)
         elif isinstance(primitive, ANCHORS):
-            self._inlined[result] = _Inlined(instructions=1, depth=1, loads=result.size, anchor=node)
+            self._inlined[result] = _Inlined(instructions=1, depth=1, loads=hint(result.size), anchor=node)
         else:
             self._inlined[result] = self._on_top_of_operands(node)
         work = self._work(result)
@@ -156,7 +156,7 @@ class _Chooser:
     def _work(self, tensor: Tensor) -> _Inlined:
         if tensor in self._inlined and tensor not in self.stored:
             return self._inlined[tensor]
-        return _Inlined(loads=tensor.size)
+        return _Inlined(loads=hint(tensor.size))
 
     def _store_operands_that_cannot_fuse(self, node: Node) -> None:
         anchors = [anchor for operand in node.operands if (anchor := self._work(operand).anchor)]
@@ -172,7 +172,7 @@ class _Chooser:
 
     def _on_top_of_operands(self, node: Node) -> _Inlined:
         parts = [self._work(operand) for operand in dict.fromkeys(node.operands)]
-        own, size = _instructions(node, self._costs), node.results[0].size
+        own, size = _instructions(node, self._costs), hint(node.results[0].size)
         return _Inlined(
             instructions=own + sum(part.instructions for part in parts),
             depth=max(own, 1) + max((part.depth for part in parts), default=0),
@@ -188,7 +188,7 @@ class _Chooser:
             # Chains of conditions would make kernels differ that could otherwise share their code.
             return work.instructions <= costs.scalar_worth_recomputing and tensor.dtype != "bool"
         is_cheap = work.instructions <= costs.worth_recomputing and tensor not in self._uses.broadcast
-        return is_cheap and work.loads < costs.loads_worth_repeating * tensor.size
+        return is_cheap and work.loads < costs.loads_worth_repeating * hint(tensor.size)
 
 
 def _find_uses(nodes: Sequence[Node], outputs: Iterable[Tensor], updates: Iterable[Sequence[Tensor]]) -> _Uses:
@@ -204,7 +204,7 @@ def _find_uses(nodes: Sequence[Node], outputs: Iterable[Tensor], updates: Iterab
         computed_in = kernels[result]
         if is_view(node):
             # A view of memory is free, so what it shows is stored in its place, unless that is larger.
-            if result in uses.in_memory and result.size >= node.operands[0].size:
+            if result in uses.in_memory and hint(result.size) >= hint(node.operands[0].size):
                 uses.in_memory.remove(result)
                 uses.in_memory.add(node.operands[0])
             elif result in uses.in_memory:
@@ -218,7 +218,7 @@ def _find_uses(nodes: Sequence[Node], outputs: Iterable[Tensor], updates: Iterab
                 kernels[operand] |= {(node, position)} if has_own_loops else computed_in
             if _needs_memory(node, position):
                 uses.in_memory.add(operand)
-            grows = operand.size < result.size and not has_own_loops and not isinstance(node.primitive, ir.Pad)
+            grows = hint(operand.size) < hint(result.size) and not (has_own_loops or isinstance(node.primitive, ir.Pad))
             if grows or (is_view(node) and result in uses.broadcast):
                 uses.broadcast.add(operand)
     return uses

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import hybrid_ir as ir
 from hybrid_codegen.costs import Costs
-from hybrid_codegen.kernel.expr import STATIC, Buffer
+from hybrid_codegen.kernel.expr import PER_CALL, STATIC, Buffer
 from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower import products  # noqa: F401  (registers its rules)
@@ -35,6 +35,8 @@ class GraphLowering:
         self._reshapes: dict[Tensor, tuple[list[int], ir.Shape]] = {}
         for node in graph.nodes:
             level = max((levels[operand] for operand in node.operands), default=STATIC)
+            if lowering.sizes_vary and level == STATIC and ir.sizes_of(node.primitive):
+                level = PER_CALL
             pinned = isinstance(node.primitive, ir.Scan) or not node.primitive.pure
             levels.update(dict.fromkeys(node.results, self._level if pinned else level))
             if isinstance(node.primitive, ir.Reshape) and node.results[0].size:
@@ -173,7 +175,7 @@ def _interleave(steps: Sequence[Work], updates: Sequence[Nest], costs: Costs) ->
     for nest in updates:
         after = [fallible, *(written.get(x, -1) for x in nest.reads), *(touched.get(x, -1) for x in nest.writes)]
         # Ctrl-C has to wait once the first update has run, so those that gain nothing by being early come last.
-        if sum(buffer.nbytes for buffer in nest.writes) < costs.update_worth_interleaving:
+        if sum(ir.hint(buffer.nbytes) for buffer in nest.writes) < costs.update_worth_interleaving:
             after.append(len(steps))
         placed.append((max(after) + 0.5, nest))
     return [step for _, step in sorted(placed, key=lambda entry: entry[0])]

@@ -36,7 +36,7 @@ def _(primitive: ir.Scan, lowering: Lowering, node: Node, wanted: Wanted) -> Non
         view = lowering.view(node.operands[at])
         if at < primitive.carries + primitive.sequences:
             return row(view)
-        return inside(view) if primitive.is_branch and view.buffer.level != STATIC else view
+        return inside(view) if primitive.is_branch and view.level != STATIC else view
 
     for at in carried:
         lowering.views[node.results[at]] = state = View.dense(*node.results[at].type, level)

@@ -5,18 +5,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hybrid_codegen.costs import Costs
-from hybrid_codegen.kernel.expr import Axis, Indices
+from hybrid_codegen.kernel.expr import Axis, Indices, usual_points
+from hybrid_codegen.kernel.extents import known_factor, spread_of
 from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions
-from hybrid_codegen.kernel.schedule import by_stride, coalesce, indices_in, points_abreast
+from hybrid_codegen.kernel.schedule import by_stride, coalesce, indices_in, points_abreast, rest_in_lanes
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower import prefetching
 from hybrid_codegen.lower.factors import Factor
-from hybrid_codegen.lower.tiling import Side, TileProblem, choose_tile
+from hybrid_codegen.lower.tiling import Side, TileProblem, choose_tile, short_tile
 from hybrid_codegen.target import Target
-from hybrid_ir import DType
+from hybrid_ir import DType, hint, smaller, varies
 
 # How many loops are tried for unrolling beside the vector axis: for each operand, and in all.
 _SIDES_PER_OPERAND, _SIDES = 2, 3
+# A sum of products that has to be cut for the sake of its accuracy is cut into blocks of this.
+ACCURATE_BLOCK = 4096
 
 
 class Tiling(NamedTuple):
@@ -67,20 +70,38 @@ class Product(NamedTuple):
 
         if not self._mostly_writes():
             loops.sort(key=depth)
-        loops = self._blocked(_tiled(loops, tiles), streamed)
+        loops = self._blocked([self._tiled(loop, tiles, stores) for loop in loops], streamed)
 
         # The operand that is broadcast sets the order, since the other one is packed to follow it.
         order = sorted(by_stride(self.reduction, self._broadcast.address), key=lambda axis: axis is vector)
-        reduction = self._unrolled(_tiled(coalesce(order, indices), tiles), math.prod(tiles.values()))
-        chosen = vector if vector.extent > 1 else None
+        steps = [self._tiled(loop, tiles, stores) for loop in coalesce(order, indices)]
+        reduction = self._unrolled(steps, math.prod(tiles.values()))
+        chosen = vector if vector.extent != 1 else None
         abreast = points_abreast(stores, self.target.costs)
-        schedule = Schedule(tuple(loops), tuple(reduction), chosen, self.lanes, overlap=True, abreast=abreast)
+        schedule = Schedule(
+            tuple(loops),
+            tuple(reduction),
+            chosen,
+            self.lanes,
+            overlap=True,
+            abreast=abreast,
+            longest_sum=ACCURATE_BLOCK,
+        )
         if self.elementwise:
             return schedule
         return schedule._replace(
             prefetch=prefetching.next_panel(streamed, vector, loops, reduction, self.target),
             warm=prefetching.epilogue_accesses(stores, vector, self.target),
         )
+
+    def _tiled(self, loop: Loop, tiles: dict[Axis, int], stores: Sequence[Store]) -> Loop:
+        loop = loop._replace(tile=tiles.get(loop.axis, 1))
+        if not varies(loop.extent):
+            return loop
+        if loop.axis is self.vector:
+            return loop._replace(short=rest_in_lanes(loop.axis, stores, self.lanes))
+        sums = math.prod(math.ceil(n / self.lanes) if axis is self.vector else n for axis, n in tiles.items())
+        return loop._replace(short=short_tile(loop.tile, sums, self.target.costs))
 
     def _tile(self, loops: Sequence[Loop], width: int | None) -> Tiling:
         """The best register tile. With a `width`, only its other sides are chosen."""
@@ -94,14 +115,14 @@ class Product(NamedTuple):
             sides=self._sides(free),
             vector=self._side(vector, fixed_width or vector.extent, costs.max_tile_vectors),
             vector_is_reduced=is_reduced,
-            steps=math.prod(axis.extent for axis in self.reduction if axis is not vector),
+            steps=usual_points(axis for axis in self.reduction if axis is not vector),
             lanes=self.lanes,
             registers=registers,
             max_sums=min(costs.depthwise_sums, registers // 2 - 1) if self.elementwise else registers,
             whole=fixed_width is not None,
         )
         choice = choose_tile(problem, costs)
-        repeats = math.prod(loop.extent for loop in others if loop not in free)
+        repeats = math.prod(hint(loop.extent) for loop in others if loop not in free)
         tiles = {loop.axis: tile for loop, tile in zip(free, choice.tiles, strict=True)}
         return Tiling(choice.cycles * repeats, choice.width, tiles)
 
@@ -118,10 +139,13 @@ class Product(NamedTuple):
     def _panels_per_tile(self) -> int:
         """More than one only where there are too few rows to keep the units busy, since wider tiles are fewer tasks."""
         rows = math.prod(axis.extent for axis in self.axes if axis not in (self.panel, self.vector))
+        if varies(rows, self.vector.extent):
+            return 1
         return math.ceil(self.target.costs.latency / (rows * math.ceil(self.vector.extent / self.lanes)))
 
     def _side(self, axis: Axis, extent: int, limit: int) -> Side:
-        return Side(extent, axis in self.a.axes, axis in self.b.axes, limit)
+        spread = spread_of(extent) if varies(extent) else None
+        return Side(hint(extent), axis in self.a.axes, axis in self.b.axes, limit, spread)
 
     def _sides(self, loops: Sequence[Loop]) -> tuple[Side, ...]:
         sides: list[Side] = []
@@ -138,7 +162,7 @@ class Product(NamedTuple):
         if axis is self.panel:
             return self._panels_per_tile
         stride = self.a.address.terms.get(axis, 0) or self.b.address.terms.get(axis, 0)
-        return _rows_in_cache(stride * self.a.view.buffer.dtype.itemsize, self.target.costs)
+        return _rows_in_cache(known_factor(stride) * self.a.view.buffer.dtype.itemsize, self.target.costs)
 
     def _unrolled(self, reduction: list[Loop], tile_size: int) -> list[Loop]:
         """The loops of the reduction, with the steps that each iteration takes."""
@@ -151,7 +175,7 @@ class Product(NamedTuple):
             return reduction
         *outer, inner = reduction
         if inner.axis is self.vector:
-            steps = min(self.lanes, inner.extent)
+            steps = self.lanes if varies(inner.extent) else min(self.lanes, inner.extent)
         else:
             # A small tile is unrolled, so that the loop's own instructions count for less.
             most = max(costs.products_per_step * self.lanes // tile_size, 1)
@@ -160,41 +184,49 @@ class Product(NamedTuple):
 
     def _bytes(self, factor: Factor) -> float:
         """How much of an operand one product of a batch reads."""
-        size = min(factor.view.size, math.prod(axis.extent for axis in factor.axes))
-        batch = math.prod(axis.extent for axis in self.axes if axis in self.a.axes and axis in self.b.axes)
+        size = min(hint(factor.view.size), usual_points(factor.axes))
+        batch = usual_points(axis for axis in self.axes if axis in self.a.axes and axis in self.b.axes)
         return size * factor.view.buffer.dtype.itemsize / batch
 
     def _mostly_writes(self) -> bool:
         """Whether the result is so much the largest thing that the loops should follow its layout."""
-        outputs = math.prod(axis.extent for axis in self.axes)
+        outputs = usual_points(self.axes)
         cached = self.target.cache_bytes // self.a.view.buffer.dtype.itemsize
-        next_largest = max(self.a.view.size, self.b.view.size, cached)
+        next_largest = max(hint(self.a.view.size), hint(self.b.view.size), cached)
         return self.vector in self.axes and outputs > self.target.costs.dominant_result * next_largest
 
     def _streamed(self) -> Factor:
         """The operand that is read once, from the outer loops. The other is read again for each of its tiles."""
         if self._mostly_writes():
             return self._broadcast
-        smaller, larger = sorted((self.a, self.b), key=lambda factor: factor.view.size)
-        smaller_bytes = smaller.view.size * smaller.view.buffer.dtype.itemsize
+        smaller, larger = sorted((self.a, self.b), key=lambda factor: hint(factor.view.size))
+        smaller_bytes = hint(smaller.view.size) * smaller.view.buffer.dtype.itemsize
         smaller_fits = smaller_bytes <= self.target.cache_bytes * self.target.costs.whole_operand_share
         return larger if smaller_fits or self.vector in larger.axes else smaller
 
     def _blocked(self, loops: list[Loop], streamed: Factor) -> list[Loop]:
         """Where the other operand is too large to stay in cache, take its rows one block at a time."""
         held = self.b if streamed is self.a else self.a
-        rereading = [loop for loop in loops if loop.axis not in held.axes and loop.trips > 1]
+        rereading = [loop for loop in loops if loop.axis not in held.axes and loop.trips != 1]
         if not rereading or self.elementwise:
             return loops
         edge = loops.index(rereading[0])
         outer, inner = loops[:edge], loops[edge:]
         times_too_large = self._bytes(held) / (self.target.cache_bytes * self.target.costs.held_share)
+        is_cut = False
         for at, loop in enumerate(inner):
-            if times_too_large > 1 and loop.axis not in streamed.axes:
+            if loop.axis in streamed.axes:
+                continue
+            if varies(loop.extent) and (times_too_large > 1 or not is_cut):
+                # It may be longer than usual, so it has blocks even where the usual length needs none.
+                size = max(int(hint(loop.extent) / times_too_large) // loop.tile, 1) * loop.tile
+            elif times_too_large > 1:
                 size = self._block_size(loop, math.ceil(times_too_large))
-                outer.append(loop._replace(tile=size))
-                inner[at] = loop._replace(extent=size)
-                times_too_large = times_too_large * size / loop.extent
+            else:
+                continue
+            outer.append(loop._replace(tile=size))
+            inner[at] = loop._replace(extent=smaller(size, loop.extent))
+            times_too_large, is_cut = times_too_large * size / hint(loop.extent), True
         return outer + inner
 
     def _block_size(self, loop: Loop, blocks: int) -> int:
@@ -230,15 +262,11 @@ def _rows_in_cache(distance: int, costs: Costs) -> int:
     return min(costs.cache_ways * sets, costs.max_tile_rows)
 
 
-def _tiled(loops: Sequence[Loop], tiles: dict[Axis, int]) -> list[Loop]:
-    return [loop._replace(tile=tiles.get(loop.axis, 1)) for loop in loops]
-
-
 def _with_taps_unrolled(reduction: Sequence[Loop], room: int, most_taps: int) -> list[Loop]:
     """Unroll whole loops from the inside out, so that neighbouring outputs share loads, up to `room` steps in all."""
     loops = list(reduction)
     for at, loop in reversed(list(enumerate(loops))):
-        if loop.extent > min(room, most_taps):
+        if varies(loop.extent) or loop.extent > min(room, most_taps):
             break
         loops[at] = loop._replace(tile=loop.extent)
         room //= loop.extent

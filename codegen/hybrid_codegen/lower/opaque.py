@@ -37,7 +37,7 @@ def _(primitive: ir.Concat, lowering: Lowering, node: Node, wanted: Wanted) -> N
         if part.size:
             drafts.append((part, start, lowering.draft(part)))
         start += part.shape[axis]
-    order = max(drafts, key=lambda entry: entry[0].size)[2].preferred_order()
+    order = max(drafts, key=lambda entry: ir.hint(entry[0].size))[2].preferred_order()
     view = wanted[result] or View.dense(result.shape, result.dtype, lowering.levels[result], order)
     for part, start, draft in drafts:
         lowering.commit(draft, view.window(ir.with_extent((0,) * result.ndim, axis, start), part.shape))
@@ -71,7 +71,7 @@ def _converted(lowering: Lowering, view: View, dtype: DType) -> View:
     if view.buffer.dtype == dtype:
         return lowering.contiguous(view)
     axes, indices = domain(view.shape)
-    copy = View.dense(view.shape, dtype, view.buffer.level)
+    copy = View.dense(view.shape, dtype, view.level)
     lowering.commit(Draft([Piece(axes, [Element(indices, maths.convert(view.load(indices), dtype))])]), copy)
     return copy
 

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 
 from hybrid_codegen.kernel.expr import STATIC, Axis, Index, Load, weighted_sum
+from hybrid_codegen.kernel.extents import quotient
 from hybrid_codegen.kernel.nest import Fetches, Loop, Store, expressions
 from hybrid_codegen.lower.factors import Factor
 from hybrid_codegen.target import Target
+from hybrid_ir import at_least, hint
 
 
 def epilogue_accesses(stores: Sequence[Store], vector: Axis, target: Target) -> Fetches:
@@ -17,7 +19,9 @@ def epilogue_accesses(stores: Sequence[Store], vector: Axis, target: Target) -> 
     return tuple(
         (access.buffer, access.index)
         for access in accesses
-        if access.buffer.nbytes >= cold_bytes and access.index.axes == result_axes and access.index.stride(vector) == 1
+        if hint(access.buffer.nbytes) >= cold_bytes
+        and access.index.axes == result_axes
+        and access.index.stride(vector) == 1
     )
 
 
@@ -26,16 +30,18 @@ def next_panel(
 ) -> Fetches:
     """While the tiles of one panel of `streamed` are computed, fetch the next panel, a little in each step."""
     address, buffer = streamed.address, streamed.view.buffer
-    is_cold = buffer.level == STATIC or buffer.nbytes > target.cache_bytes
-    moving = [at for at, loop in enumerate(loops) if loop.axis in streamed.axes and loop.trips > 1]
+    is_cold = buffer.level == STATIC or hint(buffer.nbytes) > target.cache_bytes
+    moving = [at for at, loop in enumerate(loops) if loop.axis in streamed.axes and loop.trips != 1]
     if not (is_cold and moving and reduction and vector in streamed.axes):
         return ()
     panels = loops[moving[-1]]
     # Each trip of these loops is another pass over the same panel.
-    passes = [loop for loop in loops[moving[-1] + 1 :] if loop.trips > 1]
+    passes = [loop for loop in loops[moving[-1] + 1 :] if loop.trips != 1]
     row_length = address.terms.get(reduction[-1].axis, 0)
     panel_length = address.terms.get(reduction[0].axis, 0) * reduction[0].extent
-    rows_are_even = row_length > 0 and panel_length == row_length * math.prod(loop.extent for loop in reduction)
+    rows_are_even = at_least(row_length, 1) and panel_length == row_length * math.prod(
+        loop.extent for loop in reduction
+    )
     if not (passes and rows_are_even) or (panels.axis is not vector and panels.tile > 1):
         return ()
     line = target.costs.cache_line // buffer.dtype.itemsize
@@ -48,7 +54,7 @@ def next_panel(
 
 def _beside(address: Index, width: int, passes: Sequence[Loop], steps: Loop, line: int) -> list[Index]:
     """The operand is not packed, so the next panel lies to the right. Each pass fetches some of its columns."""
-    per_pass = math.ceil(width / math.prod(loop.trips for loop in passes))
+    per_pass = math.ceil(width / math.prod(hint(loop.trips) for loop in passes))
     first = address + width + Index({passes[-1].axis: math.ceil(per_pass / passes[-1].tile)})
     row_length = address.terms[steps.axis]
     return [first + column + row * row_length for column in range(0, per_pass, line) for row in range(steps.tile)]
@@ -60,13 +66,13 @@ def _behind(
     """The next panel follows this one in memory. Each pass fetches one stretch of it, from start to end."""
     count = math.prod(loop.trips for loop in passes)
     row_length = address.terms[reduction[-1].axis]
-    per_step = math.ceil(row_length / count)
-    this_panel = [(term, stride) for term, stride in address.terms.items() if abs(stride) >= panel_length]
+    per_step = quotient(row_length + count - 1, count)
+    this_panel = [(term, stride) for term, stride in address.terms.items() if abs(hint(stride)) >= hint(panel_length)]
     within_stretch = [(loop.axis, address.terms.get(loop.axis, 0) // row_length * per_step) for loop in reduction]
-    stretches, stretch_length = [], panel_length / count
+    stretches, inner_passes = [], 1
     for loop in reversed(passes):
-        stretches.append((loop.axis, int(stretch_length / loop.tile)))
-        stretch_length *= loop.trips
+        stretches.append((loop.axis, quotient(panel_length * inner_passes, count * loop.tile)))
+        inner_passes *= loop.trips
     parts = [(Index({term: 1}), stride) for term, stride in (*this_panel, *within_stretch, *stretches)]
     first = weighted_sum(parts, address.constant + panel_length)
-    return [first + offset for offset in range(0, per_step * reduction[-1].tile, line)]
+    return [first + offset for offset in range(0, hint(per_step) * reduction[-1].tile, line)]

@@ -9,14 +9,15 @@ from typing import NamedTuple
 import hybrid_ir as ir
 from hybrid_codegen.kernel import maths
 from hybrid_codegen.kernel.expr import ZERO, Axis, Expr, Index, Indices, Total, compute_dtype, guard_for, walk
+from hybrid_codegen.kernel.nest import LONGEST_SUM
 from hybrid_codegen.kernel.schedule import by_stride, dominant_load
 from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece, Scope, draft_anchor
 from hybrid_codegen.lower.elements import guarded_element, number
-from hybrid_ir import Shape, Tensor, Window
+from hybrid_ir import Shape, Tensor, Window, hint
 
-# The most values that one accumulator takes, and the most that a contiguous run does, which has many accumulators.
-_BLOCK, _CONTIGUOUS_BLOCK = 256, 4096
+# A contiguous run has many accumulators, so it may be longer.
+_CONTIGUOUS_BLOCK = 4096
 _UNROLLED_TAPS = 27
 
 
@@ -30,10 +31,13 @@ class Segment(NamedTuple):
 
 
 def split_reduction(reduction: Sequence[Axis], limit: int) -> tuple[int, list[Segment]]:
-    """Cut axes, outermost first, into blocks of at most `limit` steps. Returns their number and their segments."""
+    """Cut axes, outermost first, into blocks of at most `limit` steps. Returns their number and their segments.
+
+    Where sizes vary, that holds at their hints. The emitter keeps a longer sum accurate.
+    """
     cut, inside = len(reduction) - 1, 1
-    while inside * reduction[cut].extent <= limit:
-        cut, inside = cut - 1, inside * reduction[cut].extent
+    while inside * hint(reduction[cut].extent) <= limit:
+        cut, inside = cut - 1, inside * hint(reduction[cut].extent)
     extent, most = reduction[cut].extent, limit // inside
     size = next((size for size in range(most, most // 2, -1) if extent % size == 0), most)
     whole, rest = divmod(extent, size)
@@ -66,9 +70,9 @@ def reduce(
     kept = [axis for dim, axis in enumerate(axes) if dim not in dims]
     reduction = by_stride([axes[dim] for dim in dims], address)
     result = tuple(ZERO if dim in dims else index for dim, index in enumerate(indices))
-    contiguous = address is None or (address.stride(reduction[-1]) == 1 and reduction[-1].extent >= 16)
-    limit = _CONTIGUOUS_BLOCK if contiguous else _BLOCK
-    if math.prod(axis.extent for axis in reduction) <= limit:
+    contiguous = address is None or (address.stride(reduction[-1]) == 1 and hint(reduction[-1].extent) >= 16)
+    limit = _CONTIGUOUS_BLOCK if contiguous else LONGEST_SUM
+    if math.prod(hint(axis.extent) for axis in reduction) <= limit:
         return Piece(kept, [Element(result, Total(op, value, reduction))], reduction, "reduce")
     count, segments = split_reduction(reduction, limit)
     order = [0, *(axes.index(axis) + 1 for axis in by_stride(axes, address))]
@@ -123,10 +127,10 @@ def phases(window: Window, extents: Shape) -> Iterator[tuple[Phase, ...]]:
         window.size, window.stride, window.dilation, window.low, extents, strict=True
     ):
         common, found = math.gcd(stride, gap), []
-        for first in range(min(stride, extent)):
+        for first in range(stride if ir.varies(extent) else min(stride, extent)):
             start = next((tap for tap in range(size) if (first + low - tap * gap) % stride == 0), size)
             taps, source = range(start, size, stride // common), (first + low - start * gap) // stride
-            found.append(Phase(first, len(range(first, extent, stride)), taps, source, gap // common))
+            found.append(Phase(first, ir.ceil_divide(extent - first, stride), taps, source, gap // common))
         per_axis.append(found)
     return itertools.product(*per_axis)
 

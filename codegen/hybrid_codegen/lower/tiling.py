@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hybrid_codegen.costs import Costs
+from hybrid_codegen.kernel.extents import Spread
 
 
 class Side(NamedTuple):
@@ -15,6 +16,7 @@ class Side(NamedTuple):
     in_a: bool
     in_b: bool
     limit: int  # on its tile
+    spread: Spread | None = None  # if it varies; `extent` is then the usual one
 
 
 class TileProblem(NamedTuple):
@@ -34,8 +36,15 @@ class TileChoice(NamedTuple):
     tiles: tuple[int, ...]
 
 
-def _even_tiles(extent: int, most: int) -> list[int]:
+def short_tile(tile: int, sums: int, costs: Costs) -> int:
+    """The rows of the tile for what whole ones leave, if those have `sums` sums. A lower one would be no faster."""
+    return min(max(math.ceil(costs.latency * tile / sums), math.ceil(tile / 2)), tile)
+
+
+def _even_tiles(extent: int, most: int, varies: bool) -> list[int]:
     """The tiles that no smaller one matches in the number of trips."""
+    if varies:
+        return list(range(1, most + 1))
     return sorted({math.ceil(extent / math.ceil(extent / tile)) for tile in range(1, min(extent, most) + 1)})
 
 
@@ -43,8 +52,11 @@ def _tilings(sides: tuple[Side, ...], room: int) -> Iterator[tuple[int, ...]]:
     if not sides:
         yield ()
         return
-    for tile in _even_tiles(sides[0].extent, min(room, sides[0].limit)):
-        for rest in _tilings(sides[1:], room // tile):
+    first, others = sides[0], sides[1:]
+    # Each unrolled side that varies doubles the code, for its short tiles.
+    fixed_only = tuple(side._replace(limit=1) if side.spread and first.spread else side for side in others)
+    for tile in _even_tiles(first.extent, min(room, first.limit), bool(first.spread)):
+        for rest in _tilings(fixed_only if tile > 1 else others, room // tile):
             yield tile, *rest
 
 
@@ -57,13 +69,14 @@ def choose_tile(problem: TileProblem, costs: Costs) -> TileChoice:
     elif problem.whole:
         widths = [all_vectors]
     else:
-        widths = _even_tiles(all_vectors, min(vector.limit, problem.max_sums))
+        widths = _even_tiles(all_vectors, min(vector.limit, problem.max_sums), bool(vector.spread))
     best = TileChoice(math.inf, 1, ())
     for vectors in widths:
         for tiles in _tilings(problem.sides, problem.max_sums // vectors):
             cycles = _cycles(problem, vectors, tiles, costs)
             if cycles < best.cycles:
-                best = TileChoice(cycles, min(vectors * lanes, vector.extent), tiles)
+                width = vectors * lanes if vector.spread else min(vectors * lanes, vector.extent)
+                best = TileChoice(cycles, width, tiles)
     return best
 
 
@@ -71,14 +84,21 @@ def _cycles(problem: TileProblem, vectors: int, tiles: tuple[int, ...], costs: C
     """Infinite for a tile that does not fit in the registers."""
     vector = problem.vector
     all_vectors = math.ceil(vector.extent / problem.lanes)
-    sums, trips = vectors * math.prod(tiles), math.ceil(all_vectors / vectors)
+    sums, width = vectors * math.prod(tiles), vectors * problem.lanes
+    trips: float = math.ceil(all_vectors / vectors)
+    if vector.spread:
+        trips = vector.extent / width * vector.spread.repetition(width, width)
     loads_a, loads_b = vectors if vector.in_a else 1, vectors if vector.in_b else 1
     # Unrolling an outer side, or one in place of the vector axis, scatters the accesses, so it has to pay.
     scattered = sum(tile > 1 for tile in tiles[:-1])
     for side, tile in zip(problem.sides, tiles, strict=True):
         loads_a *= tile if side.in_a else 1
         loads_b *= tile if side.in_b else 1
-        trips *= math.ceil(side.extent / tile)
+        if side.spread:
+            repetition = side.spread.repetition(tile, short_tile(tile, sums, costs), costs.smallest_share)
+            trips *= side.extent / tile * repetition
+        else:
+            trips *= math.ceil(side.extent / tile)
         if tile > 1 and (side.in_a, side.in_b) == (vector.in_a, vector.in_b):
             scattered += 2
     # The loads of one operand stay in registers, while those of the other pass through one more.

@@ -38,9 +38,9 @@ def _pays(node: Node, changing: Collection[Tensor], costs: Costs) -> bool:
         return False
     first, second = node.operands
     output = {ir.Conv: node.results[0], ir.ConvDataGrad: first, ir.ConvWeightGrad: second}[type(primitive)]
-    windows = output.shape[0] * math.prod(output.shape[2:])
+    windows, filters = ir.hint(output.shape[0] * math.prod(output.shape[2:])), ir.hint(output.shape[1])
     has_taps = math.prod(primitive.window.size) > 1
-    return has_taps and second in changing and first.size > 0 and 0 < windows * costs.unfolding_ratio <= output.shape[1]
+    return has_taps and second in changing and first.size != 0 and 0 < windows * costs.unfolding_ratio <= filters
 
 
 def _windows(data: Tensor, window: Window) -> Tensor:

@@ -17,7 +17,7 @@ from hybrid_codegen.lower.contraction import Contraction, choose_strategy, contr
 from hybrid_codegen.lower.factors import Factor
 from hybrid_codegen.lower.microkernel import panel_width
 from hybrid_codegen.target import Target
-from hybrid_ir import Shape, Window
+from hybrid_ir import Shape, Window, ceil_divide, hint, varies
 
 Tile = tuple[int, int]
 _TILES = ((2, 2), (2, 4), (4, 2), (4, 4))
@@ -26,7 +26,7 @@ _SQUARE_TILES = ((2, 2), (4, 4))
 
 def _applies(lowering: Lowering, data: View, weight: Shape, window: Window) -> bool:
     plain = window.size == (3, 3) and window.stride == window.dilation == (1, 1)
-    wide = min(weight[:2]) >= lowering.target.lanes
+    wide = not varies(*weight) and min(weight[:2]) >= lowering.target.lanes
     return lowering.winograd and plain and wide and data.buffer.dtype == FLOAT32
 
 
@@ -49,14 +49,14 @@ def _cheapest(
     lowering: Lowering, direct: Contraction, data: View, weight: View, low: Sequence[int], flip: bool
 ) -> Draft | None:
     (batch, filters, height, width), channels, lanes = direct.shape, data.shape[1], lowering.target.lanes
-    static, costs = weight.buffer.level == STATIC, lowering.target.costs
+    static, costs = weight.level == STATIC, lowering.target.costs
     fetch_one = FLOAT32.itemsize / costs.memory_bytes_per_cycle
 
     def cycles(tile: Tile) -> float:
-        tiles, points = batch * math.ceil(height / tile[0]) * math.ceil(width / tile[1]), (tile[0] + 2) * (tile[1] + 2)
+        tiles, points = math.prod(_counts(batch, (height, width), tile)), (tile[0] + 2) * (tile[1] + 2)
         product = _estimate(lowering.target, tiles, points, channels, filters)[0]
         fetch = points * channels * filters * fetch_one
-        transforms = tiles * points * (channels + filters) / lanes * costs.winograd_transform
+        transforms = hint(tiles) * points * (channels + filters) / lanes * costs.winograd_transform
         if static:
             return max(product, fetch) + transforms
         return product + fetch + transforms + weight.size * costs.transpose
@@ -69,9 +69,14 @@ def _cheapest(
     return _draft(lowering, direct.shape, data, weight, low, flip, tile)
 
 
+def _counts(batch: int, extents: Sequence[int], tile: Tile) -> tuple[int, ...]:
+    """Of tiles, along each axis."""
+    return batch, *map(ceil_divide, extents, tile)
+
+
 def _row_length(points: int, channels: int) -> int:
     """An odd number of cache lines, so that tiles fall in different sets."""
-    return math.ceil(points * channels / 16) * 16 | 16
+    return ceil_divide(points * channels, 16) // 2 * 32 + 16
 
 
 def _by_tile(tiles: int, points: int, channels: int, level: int) -> View:
@@ -117,13 +122,13 @@ def _draft(
     tile: Tile,
 ) -> Draft:
     (batch, filters, height, width), channels = shape, data.shape[1]
-    counts, sides = (batch, math.ceil(height / tile[0]), math.ceil(width / tile[1])), (tile[0] + 2, tile[1] + 2)
+    counts, sides = _counts(batch, (height, width), tile), (tile[0] + 2, tile[1] + 2)
     sizes = (math.prod(counts), math.prod(sides), channels, filters)
-    if weight.buffer.level == STATIC:
+    if weight.level == STATIC:
         panel = panel_width(lowering.target, FLOAT32, filters, channels, _row_length(sizes[1], channels))
     else:
         panel = _estimate(lowering.target, *sizes)[1]
-    product = _product(*sizes, filters if filters % panel else panel, (data.buffer.level, weight.buffer.level))
+    product = _product(*sizes, filters if filters % panel else panel, (data.level, weight.level))
     _store_filters(lowering, weight, product.b.view, flip, tile)
 
     _store_tiles(lowering, data, product.a.view, counts, tile, low, toom.transform_data)
@@ -136,8 +141,9 @@ def _draft(
         [products.load((number, ZERO + i * sides[1] + j, channel)) for j in range(sides[1])] for i in range(sides[0])
     ]
     elements = []
-    for i, row in enumerate(toom.both_ways(toom.interpolate, grid, tile)[:height]):
-        for j, value in enumerate(row[:width]):
+    rows, columns = (None if varies(extent) else extent for extent in (height, width))
+    for i, row in enumerate(toom.both_ways(toom.interpolate, grid, tile)[:rows]):
+        for j, value in enumerate(row[:columns]):
             place = (sample, channel, y * tile[0] + i, x * tile[1] + j)
             elements.append(Element(place, value, guard_for(place, shape)))
     return Draft([Piece(axes, elements, kind="winograd output")], (0, 2, 3, 1))
@@ -165,7 +171,7 @@ def _store_tiles(
 ) -> None:
     """Transform a patch at each of `counts` tiles of `image`. The data's patches overlap, and a gradient's do not."""
     if image.strides[1] != 1:
-        source, image = image, View.dense(image.shape, FLOAT32, image.buffer.level, (0, 2, 3, 1))
+        source, image = image, View.dense(image.shape, FLOAT32, image.level, (0, 2, 3, 1))
         lowering.copy(source, image)
     axes, (sample, y, x, channel) = domain((*counts, image.shape[1]))
     number, margin = (sample * counts[1] + y) * counts[2] + x, 2 * (transform is toom.transform_data)
@@ -185,22 +191,21 @@ def try_weight_gradient(
     if not (_applies(lowering, data, direct.shape, window) and data.shape[1] == channels):
         return None
 
-    def counts(tile: Tile) -> tuple[int, ...]:
-        return batch, *(math.ceil(extent / n) for extent, n in zip(extents, tile, strict=True))
+    counts = functools.partial(_counts, batch, extents)
 
     def product(tile: Tile) -> Contraction:
         tiles, points = math.prod(counts(tile)), (tile[0] + 2) * (tile[1] + 2)
         axes, (point, channel, out) = domain((points, channels, filters))
         reduction, (number,) = domain([tiles])
-        a = Factor(_by_point(tiles, points, channels, data.buffer.level), (number, point, channel))
-        b = Factor(_by_point(tiles, points, filters, grad.buffer.level), (number, point, out))
+        a = Factor(_by_point(tiles, points, channels, data.level), (number, point, channel))
+        b = Factor(_by_point(tiles, points, filters, grad.level), (number, point, out))
         return Contraction(
             (channels, points, filters), (channel, point, out), axes, reduction, a, b, "winograd product"
         )
 
     def cycles(tile: Tile) -> float:
         problem = product(tile)
-        moved = problem.a.view.size + problem.b.view.size + 2 * math.prod(problem.shape)
+        moved = hint(problem.a.view.size + problem.b.view.size) + 2 * math.prod(problem.shape)
         transforms = moved / lowering.target.lanes * lowering.target.costs.winograd_transform
         return choose_strategy(lowering, problem, None).cycles + transforms
 
