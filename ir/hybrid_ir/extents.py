@@ -182,13 +182,32 @@ class Sizes:
         factors = [atom for term in polynomial for atom in term]
         lone = [atom for atom in factors if factors.count(atom) == 1 and abs(polynomial.get((atom,), 0)) == 1]
         if not lone:
-            for atom in sorted(set(factors)):
-                int(self.extent(polynomials.of_atom(atom)))
+            self._equate_factors(polynomial)
             return
         self._assume(polynomial, "==")
         # What is derived gives way to a named size, and a later name to an earlier one.
-        atom = max(lone, key=lambda atom: (atom.depth, self.names.index(atom) if atom in self.names else 0, atom))
+        atom = max(lone, key=self._rank)
         self._replacements[atom] = polynomials.add(polynomials.of_atom(atom), polynomial, -polynomial[atom,])
+
+    def _rank(self, atom: Atom) -> tuple[int, int, Atom]:
+        return atom.depth, self.names.index(atom) if atom in self.names else 0, atom
+
+    def _equate_factors(self, zero: Polynomial) -> None:
+        """No atom follows from the others, so assume more than is asked, though as little as is easy to find."""
+        atoms = {
+            atom: self.extent(polynomials.of_atom(atom)) for atom in sorted(polynomials.atoms_of(zero), key=self._rank)
+        }
+        for atom, extent in atoms.items():
+            if (rest := polynomials.divide_exactly(zero, polynomials.of_atom(atom))) is not None:
+                int(extent if polynomials.evaluate(rest, self._values) else self.extent(rest))
+                return
+        if len(zero) == 2 and not sum(zero.values()):
+            # Two products of the same values, such as the batch times the length of two inputs.
+            left, right = (sorted((atoms[x] for x in sorted(term, key=self._rank)), key=present) for term in zero)
+            if list(map(present, left)) == list(map(present, right)) and left == right:
+                return
+        for extent in atoms.values():
+            int(extent)
 
 
 def _key(polynomial: Polynomial, relation: Relation) -> object:

@@ -183,6 +183,8 @@ class Prover:
     def is_never_negative(self, polynomial: Polynomial) -> bool:
         if all(count >= 0 for count in polynomial.values()):
             return True
+        if (common := math.gcd(*(count for factors, count in polynomial.items() if factors))) > 1:
+            return self.is_never_negative(floor_divide(polynomial, common))
         key = frozenset(polynomial.items())
         if key not in self._known:
             self._known[key] = evaluate(polynomial, self._example) >= 0 and self._prove(polynomial)

@@ -116,3 +116,35 @@ def test_slices_and_their_gradients_serve_every_length(step):
             np.testing.assert_array_equal(part, data[start:stop:step])
             (grad,) = joint.backward(saved, [data], [part], [part], sizes=[count])
             np.testing.assert_array_equal(0 * data if grad is None else grad, np.where(np.isin(data, part), data, 0))
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "other_sizes"),
+    [
+        ("a, b", "c, d, 1", (9, 5, 9, 5)),
+        ("a * b,", "c * d,", (9, 5, 9, 5)),
+        ("a * b, 3", "3 * a * d,", (9, 5, 1, 5)),
+        ("c, a, b", "c, a // 2, 2, 2, b // 2", (8, 2, 0, 0)),
+    ],
+)
+def test_a_reshape_between_different_formulas_pins_nothing(source, target, other_sizes):
+    sizes, *_ = named(a=4, b=6, c=4, d=6)
+
+    def build():
+        extents = {name: sizes[name] for name in sizes.names}
+        data = ir.placeholder(eval(source, extents), "float32")
+        return data.size, data.reshape(eval(target, extents)).size
+
+    assert ir.same(*sizes.settle(build))
+    assert sizes.failed_guard(other_sizes) is None
+
+
+def test_a_common_factor_does_not_hide_a_proof():
+    _, height = named(height=5)
+    assert ir.at_least(2 * height, 2 * ir.ceil_divide(height, 2))
+
+
+def test_a_gather_may_take_nothing_from_nothing():
+    sizes, rows, count = named(rows=5, count=3)
+    ir.take(ir.placeholder((rows, 4), "float32"), ir.placeholder((count,), "int64"), 0)
+    assert [values for values in GRID if sizes.failed_guard(values)] == [(0, n) for n in range(1, 14)]

@@ -1,14 +1,16 @@
 """Primitives whose accesses depend on data."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hybrid_ir.extents import at_least, exact_quotient, present
+from hybrid_ir.extents import at_least, exact_quotient, falls_short
 from hybrid_ir.primitives.sources import zeros_like
 from hybrid_ir.tensor import Gradients, Primitive, Tensor
 from hybrid_ir.types import (
+    MAX_ELEMENTS,
     Array,
     Shape,
     ShapeError,
@@ -34,10 +36,11 @@ def _indexed_shape(data: TensorType, index: TensorType, axis: int) -> Shape:
 
 
 def _picks_from_nothing(extent: int, result: Shape) -> bool:
-    """Where sizes vary, it adds no guard if the result is empty whenever the axis is."""
-    if at_least(extent, 1) or any(exact_quotient(other, extent) is not None for other in result):
+    """Where sizes vary, the guard allows an empty axis with an empty result, and is left out if that is sure."""
+    if at_least(extent, 1) or any(at_least(extent * MAX_ELEMENTS, other) for other in result):
         return False
-    return 0 not in result if present(extent) == 0 else not extent
+    count = math.prod(other for other in result if not at_least(other, 1))
+    return exact_quotient(count, extent) is None and falls_short(extent * count, count)
 
 
 def _numpy_key(shape: Shape, index: Array, axis: int) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from hybrid_ir.autodiff import influenced, pull_back
-from hybrid_ir.extents import at_least
+from hybrid_ir.extents import same
 from hybrid_ir.flows import Condition, Flow, Flows, either, mask, truth
 from hybrid_ir.graph import Graph, copy_node
 from hybrid_ir.primitives.contractions import MatMul
@@ -57,7 +57,8 @@ class ReverseLoop:
         found = dict(zip(varying, pull_back(body.outputs, seeds, varying, final), strict=True))
         to_state, to_items, to_shared = loop.split([found.get(tensor) for tensor in body.inputs])
 
-        self._runs = at_least(loop.length, 1) and not loop.bounded
+        # Where a length that varies turns out to be 0, the gradients that steps would have given are zeros.
+        self._runs = not (same(loop.length, 0) or loop.bounded)
         self._unbroken = _unbroken(seeds, list(carried.values()), to_state) if arriving and not skips else None
         self._plans = [
             *(self._plan_carry(carried[at], flow) if at in carried else None for at, flow in enumerate(to_state)),

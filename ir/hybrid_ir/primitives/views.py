@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ class Reshape(Primitive):
     shape: Shape
 
     def infer(self, data: TensorType) -> TensorType:
-        if math.prod(self.shape) != data.size or any(falls_short(extent, 0) for extent in self.shape):
+        if not _hold_equally_many(data.shape, self.shape) or any(falls_short(extent, 0) for extent in self.shape):
             raise ShapeError(f"cannot reshape {data.shape} to {self.shape}")
         return TensorType(self.shape, data.dtype)
 
@@ -39,6 +39,37 @@ class Reshape(Primitive):
 
     def vjp(self, grad: Tensor, result: Tensor, data: Tensor) -> Gradients:
         return [grad.reshape(data.shape)]
+
+
+def _hold_equally_many(source: Shape, target: Shape) -> bool:
+    """Where sizes vary, each run of axes that splits or joins in this call gets its own guard.
+
+    One guard on the whole product would pin every size in it.
+    """
+    before, after = math.prod(source), math.prod(target)
+    if same(before, after) or present(before) != present(after) or not present(before):
+        return before == after
+    sides: tuple[list[int], list[int]] = list(source), []
+    for extent in target:
+        if (twin := next((at for at, other in enumerate(sides[0]) if same(extent, other)), None)) is None:
+            sides[1].append(extent)
+        else:
+            del sides[0][twin]
+    if any(sum(map(varies, side)) < 2 for side in sides):
+        return math.prod(sides[0]) == math.prod(sides[1])
+    left, right = (set(itertools.accumulate(map(present, side), operator.mul)) for side in sides)
+    return _runs(sides[0], left & right) == _runs(sides[1], left & right)
+
+
+def _runs(shape: Sequence[int], ends: Collection[int]) -> list[int]:
+    """The products of neighbouring extents, cut where the product so far reaches one of `ends`."""
+    runs, total = [1], 1
+    for extent in shape:
+        runs[-1] *= extent
+        total *= present(extent)
+        if total in ends and present(extent) != 1:
+            runs.append(1)
+    return runs
 
 
 @dataclass(frozen=True)
