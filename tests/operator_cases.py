@@ -40,8 +40,8 @@ class Case(NamedTuple):
         rng = np.random.default_rng(zlib.crc32(self.call.encode()))
         return [np.asarray(source.make(rng), dtype) for source in self.inputs]
 
-    def run(self, F, *inputs):
-        return _listed(eval(self.call, {"F": F, **dict(zip("abcdef", inputs, strict=False))}))
+    def run(self, F, /, *inputs, **names):
+        return _listed(eval(self.call, {**names, "F": F, **dict(zip("abcdef", inputs, strict=False))}))
 
     def expected(self, arrays):
         scope = {"np": np, "ref": ref, "math": math, "each": np.vectorize, **dict(zip("abcdef", arrays, strict=False))}

@@ -88,8 +88,8 @@ def greedy_matches(scores: Tensor, floor: float, limit: int) -> tuple[Tensor, Te
         ], []
 
     unmatched = [ir.full((batch, rows, 1), -1, "int32"), ir.full((batch, 1, columns), -1, "int32")]
-    steps = min(rows, columns, limit)
-    of_row, of_column = ir.scan(pair_best, unmatched, [], steps)[0] if steps else unmatched
+    steps = ir.smaller(rows, ir.smaller(columns, limit))
+    of_row, of_column = unmatched if ir.same(steps, 0) else ir.scan(pair_best, unmatched, [], steps)[0]
     return of_row.squeeze(2), of_column.squeeze(1)
 
 
@@ -120,9 +120,9 @@ def box_nms(
         raise ir.ShapeError(
             f"coord_start={coord_start}, score_index={score_index} and id_index={id_index} do not fit {fields} fields"
         )
-    if topk == 0 or not data.size:
+    if topk == 0 or ir.same(data.size, 0):
         return data
-    rows = formulas.widened(data).reshape((-1, count, fields))
+    rows = formulas.widened(data).reshape((math.prod(data.shape[:-2]), count, fields))
     valid = rows[..., score_index] > valid_thresh
     if id_index >= 0:
         valid = valid & ir.not_equal(rows[..., id_index], background_id)
@@ -199,7 +199,7 @@ def bipartite_matching(
     formulas.require_rank("data", data, 2)
     scores = formulas.widened(data).reshape((math.prod(data.shape[:-2]), *data.shape[-2:]))
     sign = -1 if is_ascend else 1
-    matches = greedy_matches(scores * sign, threshold * sign, topk if topk > 0 else data.size)
-    dtype = integers.index_dtype(data.dtype, max(data.shape[-2:]) - 1, -1)
+    matches = greedy_matches(scores * sign, threshold * sign, topk if topk > 0 else data.shape[-1])
+    dtype = integers.index_dtype(data.dtype, ir.larger(*data.shape[-2:]) - 1, -1)
     of_row, of_column = (found.reshape(data.shape[:-2] + found.shape[1:]).astype(dtype) for found in matches)
     return of_row, of_column

@@ -134,7 +134,7 @@ def deconvolution(
     if any(len(given) not in (0, len(kernel)) for given in (adj, target_shape)):
         raise ir.ShapeError(f"adj {adj} and target_shape {target_shape} must have one entry per spatial axis")
     if any(target_shape):
-        surplus = [extent - wanted for extent, wanted in zip(whole, target_shape, strict=True)]
+        surplus = [int(extent) - wanted for extent, wanted in zip(whole, target_shape, strict=True)]
         geometry = window(kernel, stride, dilate, tuple((n + 1) // 2 for n in surplus))
         adj = tuple(n % 2 for n in surplus)
     adj = adj or (0,) * len(kernel)
@@ -142,7 +142,7 @@ def deconvolution(
     # The far padding takes up `adj`, so that exactly as many windows fit as `data` has positions.
     high = tuple(max(low - more, 0) for low, more in zip(geometry.low, adj, strict=True))
     geometry = Window(kernel, geometry.stride, geometry.dilation, geometry.low, high)
-    if min(adj) < 0 or min(extents) < 1:
+    if min(adj) < 0 or any(extent < 1 for extent in extents):
         raise ir.ShapeError(f"pad {geometry.low} and adj {adj} leave a result of the size {extents}")
     return _finish(ir.ConvDataGrad(geometry, num_group, extents)(data, weight), bias, layout)
 
@@ -157,14 +157,16 @@ def im2col(data: Tensor, *, kernel: Ints, stride: Ints = (), dilate: Ints = (), 
     return windows.transpose(_halves_swapped(rank)).reshape(shape)
 
 
-@operator()
+@operator(takes_extents=["output_size"])
 def col2im(
     data: Tensor, *, output_size: Ints, kernel: Ints, stride: Ints = (), dilate: Ints = (), pad: Ints = ()
 ) -> Tensor:
     """Add the columns of `im2col` back onto images of `output_size`."""
     formulas.require_rank("data", data, 3, 3)
     geometry = window(kernel, stride, dilate, pad)
-    shape = (data.shape[0], data.shape[1] // math.prod(kernel), *kernel, *geometry.positions(output_size))
+    channels, positions = data.shape[1] // math.prod(kernel), geometry.positions(output_size)
+    formulas.require_shape("data", data, (data.shape[0], channels * math.prod(kernel), math.prod(positions)))
+    shape = (data.shape[0], channels, *kernel, *positions)
     return ir.Fold(geometry, output_size)(data.reshape(shape).transpose(_halves_swapped(len(kernel))))
 
 

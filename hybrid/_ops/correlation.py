@@ -32,7 +32,7 @@ def correlation(
     formulas.require_shape("data2", data2, data1.shape)
     if kernel_size % 2 == 0:
         raise ir.ShapeError(f"kernel_size must be odd, not {kernel_size}")
-    if min(data1.shape[2:]) + 2 * (pad_size - max_displacement) < kernel_size:
+    if any(extent + 2 * (pad_size - max_displacement) < kernel_size for extent in data1.shape[2:]):
         raise ir.ShapeError(f"a displacement of {max_displacement} leaves no room for a patch of {kernel_size}")
 
     def trimmed(data: Tensor, margin: int) -> Tensor:

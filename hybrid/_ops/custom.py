@@ -9,6 +9,7 @@ import numpy as np
 import hybrid_ir as ir
 from hybrid._base import modes
 from hybrid._base.errors import MXNetError
+from hybrid._ops.attributes import pinned
 from hybrid._ops.registry import Attrs, OpContext, operator
 from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Array, Tensor
@@ -51,7 +52,9 @@ def _input_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     if not inputs[0]:
         return {}
     described = _describe(attrs)
-    arguments, _, *states = described.infer_shape([list(x or ()) for x in inputs[: len(described.list_arguments())]])
+    arguments, _, *states = described.infer_shape(
+        [list(pinned(x or ())) for x in inputs[: len(described.list_arguments())]]
+    )
     return dict(enumerate(map(tuple, itertools.chain(arguments, *states))))
 
 
@@ -121,9 +124,10 @@ class _Host:
 )
 def custom(*inputs: Tensor, op_type: str, context: OpContext, **arguments: str) -> Sequence[Tensor]:
     """Run the operator that `operator.register(op_type)` named. Other keywords reach its constructor as strings."""
-    host = _Host({"op_type": op_type, **arguments}, [x.type for x in inputs], context.training)
+    given = [ir.TensorType(pinned(x.shape), x.dtype) for x in inputs]  # the user's code gets plain integers
+    host = _Host({"op_type": op_type, **arguments}, given, context.training)
     count = len(host.arguments)
-    types = (ir.TensorType((), np.dtype("int64")), *host.outputs, *(state.type for state in inputs[count:]))
+    types = (ir.TensorType((), np.dtype("int64")), *host.outputs, *given[count:])
     _, *results = ir.Callback(host.forward, types, host.gradient).apply(*map(context.current, inputs))
     for state, value in zip(inputs[count:], results[len(host.outputs) :], strict=True):
         context.update(state, value)

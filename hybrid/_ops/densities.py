@@ -87,7 +87,7 @@ def generalized_negative_binomial(sample: Tensor, mu: Tensor, alpha: Tensor, *, 
 @_density
 def dirichlet(sample: Tensor, alpha: Tensor, *, is_log: bool = False) -> Tensor:
     """The Dirichlet density of the last axis, or with `is_log` its logarithm. Samples lie along the axis before."""
-    if sample.shape != alpha.shape:
+    if sample.ndim != alpha.ndim or sample.shape != alpha.shape:
         formulas.require_shape("alpha", alpha, sample.shape[:-2] + sample.shape[-1:])
         alpha = alpha.expand_dims(-2)
 

@@ -144,7 +144,7 @@ def to_tensor(data: Tensor) -> Tensor:
 def normalize(data: Tensor, *, mean: Floats = (0,), std: Floats = (1,)) -> Tensor:
     """`(data - mean) / std` on channels-first data, with one number for all channels or one for each."""
     _per_image(data)
-    if {len(mean), len(std)} - {1, data.shape[-3]}:
+    if any(len(values) not in (1, data.shape[-3]) for values in (mean, std)):
         raise ir.ShapeError(f"mean {mean} and std {std} must have 1 or {data.shape[-3]} entries")
     wide = formulas.widened(data)
     centre, scale = (ir.constant(values, wide.dtype)[:, None, None] for values in (mean, std))
@@ -169,10 +169,10 @@ def _resized(shape: ir.Shape, interp: int, data: Array) -> list[Any]:
 def resize(data: Tensor, *, size: Annotated[Ints, Range(1)], keep_ratio: bool = False, interp: int = 1) -> Tensor:
     """Resize to `(width, height)`, to a square or, with `keep_ratio`, by the shorter side. A host call to OpenCV."""
     _per_image(data)
-    height, width, channels = data.shape[-3:]
+    *batch, height, width, channels = map(int, data.shape)  # a host call has fixed shapes
     if len(size) not in (1, 2) or not data.size:
         raise ir.ShapeError(f"it needs pixels, and a size of one or two numbers, not {size}")
     if len(size) == 1 and keep_ratio:
         size = (width * size[0] // min(height, width), height * size[0] // min(height, width))
-    shape = (*data.shape[:-3], size[-1], size[0], channels)
+    shape = (*batch, size[-1], size[0], channels)
     return ir.Callback(functools.partial(_resized, shape, interp), (ir.TensorType(shape, data.dtype),))(data)

@@ -8,7 +8,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._ops import formulas
-from hybrid._ops.attributes import Range
+from hybrid._ops.attributes import Range, pinned
 from hybrid._ops.registry import operator
 from hybrid_ir import Array, Tensor
 
@@ -245,42 +245,44 @@ def syevd(A: Tensor) -> tuple[Tensor, ...]:
         middle = ir.where(diagonal, to_values[..., None], (inner - inner.mT) / ir.where(diagonal, 1, 2 * gaps))
         return [vectors.mT @ middle @ vectors]
 
-    return ir.Callback(_eigenvectors, (A.type, ir.TensorType(A.shape[:-1], A.dtype)), rule).apply(A)
-
-
-def _entries(matrix: Tensor, rows: Array, columns: Array) -> Tensor:
-    return ir.take(formulas.rows(matrix, matrix.ndim - 2), ir.constant(rows * _order(matrix) + columns), 1).reshape(
-        (*matrix.shape[:-2], len(rows))
+    shape = pinned(A.shape)  # a host call has fixed shapes
+    return ir.Callback(_eigenvectors, (ir.TensorType(shape, A.dtype), ir.TensorType(shape[:-1], A.dtype)), rule).apply(
+        A
     )
 
 
-def _from_entries(entries: Tensor, size: int, rows: Array, columns: Array) -> Tensor:
-    index = formulas.along(ir.constant(rows * size + columns), -1, entries.ndim)
+def _entries(matrix: Tensor, places: Tensor) -> Tensor:
+    return ir.take(formulas.rows(matrix, matrix.ndim - 2), places, 1).reshape((*matrix.shape[:-2], places.size))
+
+
+def _from_entries(entries: Tensor, size: int, places: Tensor) -> Tensor:
+    index = formulas.along(places, -1, entries.ndim)
     lead = entries.shape[:-1]
     return formulas.scatter((*lead, size * size), index, entries, -1).reshape((*lead, size, size))
 
 
-def _diagonal(size: int, offset: int) -> tuple[Array, Array]:
-    steps = np.arange(max(size - abs(offset), 0))
-    return steps + max(-offset, 0), steps + max(offset, 0)
+def _diagonal(size: int, offset: int) -> Tensor:
+    """Its places in a flattened matrix."""
+    return ir.iota(ir.larger(size - abs(offset), 0)) * (size + 1) + (offset if offset >= 0 else -offset * size)
 
 
-def _half(size: int, offset: int, lower: bool) -> tuple[Array, Array]:
+def _half(size: int, offset: int, lower: bool) -> Tensor:
+    size = int(size)
     rows, columns = np.tril_indices(size, -abs(offset))
-    return (rows, columns) if offset < 0 or (lower and not offset) else (columns, rows)
+    return ir.constant(rows * size + columns if offset < 0 or (lower and not offset) else columns * size + rows)
 
 
 @_linalg
 def extractdiag(A: Tensor, *, offset: Offset = 0) -> Tensor:
     """The diagonal `offset` places above the main one."""
-    return _entries(A, *_diagonal(_order(A), offset))
+    return _entries(A, _diagonal(_order(A), offset))
 
 
 @_linalg
 def makediag(A: Tensor, *, offset: Offset = 0) -> Tensor:
     """Square matrices of zeros with the last axis of `A` on the diagonal `offset` places above the main one."""
     size = A.shape[-1] + abs(offset)
-    return _from_entries(A, size, *_diagonal(size, offset))
+    return _from_entries(A, size, _diagonal(size, offset))
 
 
 @_linalg
@@ -292,7 +294,7 @@ def sumlogdiag(A: Tensor) -> Tensor:
 @_linalg
 def extracttrian(A: Tensor, *, offset: Offset = 0, lower: bool = True) -> Tensor:
     """A lower triangle's entries by row, or an upper one's by column. An `offset` chooses the side by its sign."""
-    return _entries(A, *_half(_order(A), offset, lower))
+    return _entries(A, _half(_order(A), offset, lower))
 
 
 @_linalg
@@ -301,4 +303,4 @@ def maketrian(A: Tensor, *, offset: Offset = 0, lower: bool = True) -> Tensor:
     side = math.isqrt(2 * A.shape[-1])
     if side * (side + 1) != 2 * A.shape[-1]:
         raise ir.ShapeError(f"{A.shape[-1]} entries do not fill a triangle")
-    return _from_entries(A, side + abs(offset), *_half(side + abs(offset), offset, lower))
+    return _from_entries(A, side + abs(offset), _half(side + abs(offset), offset, lower))

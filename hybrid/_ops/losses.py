@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas, lookups
+from hybrid._ops import formulas, lookups, scalars
 from hybrid._ops.formulas import as_index, widened
 from hybrid._ops.registry import Attrs, operator
 from hybrid._ops.shape_rules import Found, Known, all_alike
@@ -32,6 +32,11 @@ def _class_label_shape(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {"label": data[:-1] or (1,)}
 
 
+def _fitted(label: Tensor, shape: ir.Shape) -> Tensor:
+    """Only the gradient reads the label, so it need not fit. If it does, the gradient will need the guards."""
+    return label.reshape(shape) if ir.present(label.size) == ir.present(math.prod(shape)) else label
+
+
 @operator("SoftmaxOutput", aliases=["Softmax"], input_shapes=_class_label_shape)
 def softmax_output(
     data: Tensor,
@@ -56,17 +61,19 @@ def softmax_output(
     else:
         scores = formulas.rows(data, -1 if preserve_shape else 1)[:, :, None]
     samples, classes, places = scores.shape
-    soft = label.shape == data.shape
+    soft = label.ndim == data.ndim and label.shape == data.shape
+    label = label if soft else _fitted(label, (samples, 1, places))
 
     def gradient(grad: Tensor, result: Tensor, scores: Tensor, label: Tensor) -> ir.Gradients:
         if soft:
             error = (result - label.astype(result.dtype).reshape(result.shape)) * grad_scale
             return error * grad if out_grad else error, None
         index = as_index(label).reshape((samples, 1, places))
-        on, off = ir.like(1 - smooth_alpha, result), smooth_alpha / max(classes - 1, 1)
+        on = ir.like(1 - smooth_alpha, result)
+        off = smooth_alpha and scalars.ratio(smooth_alpha, ir.larger(classes - 1, 1), result.dtype)
         error = result - ir.where(ir.equal(ir.iota((classes, 1)), index), on, off)
         counted = ir.not_equal(index, int(ignore_label))
-        valid = ir.maximum(counted.astype(result.dtype).sum(), 1) if use_ignore else max(samples * places, 1)
+        valid = ir.maximum(counted.astype(result.dtype).sum(), 1) if use_ignore else ir.larger(samples * places, 1)
         divisor: ir.Operand = {"null": places, "batch": samples * places}.get(normalization, valid)
         error = error * grad_scale / divisor
         error = error * grad if out_grad else error
@@ -89,22 +96,22 @@ def svm_output(
         shortfall = ir.maximum(margin - side * data, 0)
         return -side * (ir.sign(shortfall) if use_linear else 2 * shortfall) * regularization_coefficient, None
 
-    return ir.with_gradient(data, gradient, data, label)
+    return ir.with_gradient(data, gradient, data, _fitted(label, (data.shape[0], 1)))
 
 
 def _target_shape(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     data = inputs[0] or ()
-    return {"label": data[:1] if data[1:] == (1,) else data}
+    return {"label": data[:1] if ir.same(data[1:], (1,)) else data}
 
 
 def _regression(name: str, summary: str, link: Callable[[Tensor], Tensor], slope: Callable[[Tensor], Tensor]) -> None:
     def definition(data: Tensor, label: Tensor, *, grad_scale: float = 1) -> Tensor:
         def gradient(grad: Tensor, result: Tensor, data: Tensor, label: Tensor) -> ir.Gradients:
             error = slope(result - label.reshape(data.shape).astype(data.dtype))
-            share = grad_scale / max(math.prod(data.shape[1:]), 1)
-            return formulas.in_floats(lambda x: x * share, error), None
+            count = ir.larger(math.prod(data.shape[1:]), 1)
+            return formulas.in_floats(lambda x: x * scalars.ratio(grad_scale, count, x.dtype), error), None
 
-        return ir.with_gradient(link(data), gradient, data, label)
+        return ir.with_gradient(link(data), gradient, data, _fitted(label, data.shape))
 
     definition.__doc__ = summary
     operator(name, input_shapes=_target_shape)(definition)
@@ -171,7 +178,7 @@ def ctc_loss(
     formulas.require_rank("data", data, 3, 3)
     steps, batch, classes = data.shape
     formulas.require_shape("label", label, (batch, label.shape[-1]))
-    blank, padding = (0, 0) if blank_label == "first" else (classes - 1, -1)
+    blank, padding = (0, 0) if blank_label == "first" else (int(classes) - 1, -1)
     label, width = as_index(label), label.shape[1]
     if label_lengths is None:
         label_lengths = formulas.first_true(ir.equal(ir.pad(label, [(0, 0), (0, 1)], padding), padding), 1)

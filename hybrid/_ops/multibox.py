@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops import boxes, formulas, integers
+from hybrid._ops import boxes, formulas, integers, scalars
 from hybrid._ops.attributes import Floats, Range
 from hybrid._ops.registry import Attrs, operator
 from hybrid._ops.shape_rules import Found, Known
@@ -39,13 +39,14 @@ def multibox_prior(
         raise ir.ShapeError("it needs pixels, a size, a ratio, two steps and two offsets")
     dtype = formulas.widened(data).dtype
     kinds = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
-    extents = [(size * height / width * math.sqrt(ratio), size / math.sqrt(ratio)) for size, ratio in kinds]
+    down, across = scalars.real(height), scalars.real(width)
+    sides = [x for size, ratio in kinds for x in (size * down / across * math.sqrt(ratio), size / math.sqrt(ratio))]
     y, x = (
-        (ir.iota(shape, dtype) + offset) * (step if step > 0 else 1 / math.prod(shape))
+        (ir.iota(shape, dtype) + offset) * (step if step > 0 else scalars.ratio(1, math.prod(shape), dtype))
         for shape, offset, step in zip([(height, 1, 1, 1), (1, width, 1, 1)], offsets, steps, strict=True)
     )
     centers = ir.where(ir.equal(ir.iota(2), 0), x, y)
-    anchors = boxes.around(centers, ir.constant(extents, dtype)).reshape((1, -1, 4))
+    anchors = boxes.around(centers, scalars.vector(sides, dtype).reshape((len(kinds), 2))).reshape((1, -1, 4))
     return (anchors.clip(0, 1) if clip else anchors).astype(data.dtype)
 
 

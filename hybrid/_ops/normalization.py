@@ -1,6 +1,7 @@
 """Normalisation layers. Variances are taken around the mean, so that they stay accurate far from zero."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -57,6 +58,11 @@ def _batch_gradient(axes: Ints, count: int) -> ir.Rule:
     return gradient
 
 
+def _unless_empty(count: int, new: Tensor, old: Tensor) -> Tensor:
+    """A batch that turns out to be empty has no statistics of its own."""
+    return new if ir.at_least(count, 1) else ir.where(ir.constant(count) > 0, new, ir.stop_gradient(old))
+
+
 _batch_norm_operator = functools.partial(
     operator,
     outputs=_with_statistics,
@@ -98,15 +104,16 @@ def batch_norm(
         x, axis, gamma=gamma, beta=beta, moving_mean=old_mean, moving_var=old_variance
     )
     gain = ir.full(gain.shape, 1, x.dtype) if fix_gamma else gain
-    if context.training and not use_global_stats and x.size:
+    if context.training and not use_global_stats and not ir.same(x.size, 0):
         axes = tuple(other for other in range(x.ndim) if other != axis)
-        mean, variance = _moments(x, axes)
+        count = math.prod(x.shape[other] for other in axes)
+        mean, variance = map(_unless_empty, [count] * 2, _moments(x, axes), (mean, variance))
         for state, old, new in (moving_mean, old_mean, mean), (moving_var, old_variance, variance):
             wide = widened(old)
             moved = wide * momentum + new.reshape(old.shape).astype(wide.dtype) * (1 - momentum)
-            context.update(state, moved.astype(old.dtype))
+            context.update(state, _unless_empty(count, moved.astype(old.dtype), old))
         scale = 1 / ir.sqrt(variance + eps)
-        rule = _batch_gradient(axes, x.size // x.shape[axis])
+        rule = _batch_gradient(axes, ir.larger(count, 1))
         result = ir.with_gradient((x - mean) * (gain * scale) + shift, rule, x, gain, shift, mean, scale)
     else:
         mean, scale = ir.stop_gradient(mean), ir.stop_gradient(1 / ir.sqrt(variance + eps))

@@ -20,7 +20,7 @@ def _extended(geometry: Window, extents: Shape, convention: str) -> Window:
     axes = zip(geometry.padded(extents), geometry.size, geometry.stride, geometry.high, strict=True)
     for padded, size, stride, margin in axes:
         count = -(-(padded - size) // stride) + 1 if convention == "full" else -(-padded // stride)
-        high.append(margin + max((count - 1) * stride + size - padded, 0))
+        high.append(margin + ir.larger((count - 1) * stride + size - padded, 0))
     return dataclasses.replace(geometry, high=tuple(high))
 
 
@@ -30,7 +30,7 @@ def _counts(geometry: Window, extents: Shape, positions: Shape, with_padding: bo
     for axis, (extent, count) in enumerate(zip(extents, positions, strict=True)):
         size, stride, pad = geometry.size[axis], geometry.stride[axis], geometry.low[axis]
         low, high = (-pad, extent + pad) if with_padding else (0, extent)
-        if low == -pad and (count - 1) * stride - pad + size <= high:
+        if low == -pad and ir.at_least(high, (count - 1) * stride - pad + size):
             counts = counts * size
         else:
             start = ir.iota(count, "int32") * stride - pad
@@ -88,23 +88,23 @@ def pooling(
 
 def _adaptive_mean(data: Tensor, axis: int, count: int) -> Tensor:
     extent = data.shape[axis]
-    if extent % count == 0:
-        return data.reshape((*data.shape[:axis], count, extent // count, *data.shape[axis + 1 :])).mean(axis + 1)
+    if (size := ir.exact_quotient(extent, count)) is not None:
+        return data.reshape((*data.shape[:axis], count, size, *data.shape[axis + 1 :])).mean(axis + 1)
     bins = ir.iota((count, 1))
     start, stop = bins * extent / count, ((bins + 1) * extent + (count - 1)) / count
-    position = start + ir.iota(extent // count + 2)
+    position = start + ir.iota(ir.smaller(extent // count + 2, 2 * extent))  # none along an empty axis
     tail = (1,) * (data.ndim - axis - 1)
     values = ir.where((position < stop).reshape(position.shape + tail), ir.take(data, position, axis), 0)
     return values.sum(axis + 1) / (stop - start).astype(data.dtype).reshape((count, *tail))
 
 
-@operator("_contrib_AdaptiveAvgPooling2D")
+@operator("_contrib_AdaptiveAvgPooling2D", takes_extents=["output_size"])
 def adaptive_average_pooling(data: Tensor, *, output_size: Annotated[Ints, Range(1)] = ()) -> Tensor:
     """The means of `output_size` windows, by default one, that cover each image."""
     formulas.require_rank("data", data, 4, 4)
     if len(output_size) > 2:
         raise ir.ShapeError(f"output_size must be one or two numbers, not {output_size}")
     height, width = ((output_size or (1,)) * 2)[:2]
-    if height == width == 1:
+    if ir.same((height, width), (1, 1)):
         return data.mean((2, 3), keepdims=True)
     return formulas.in_floats(lambda x: _adaptive_mean(_adaptive_mean(x, 2, height), 3, width), data)

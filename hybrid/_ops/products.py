@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, scalars
 from hybrid._ops.attributes import Count
 from hybrid._ops.registry import Attrs, operator
 from hybrid._ops.shape_rules import Found, Known
@@ -97,7 +97,7 @@ def _heads(data: Tensor, heads: int, parts: int) -> list[Tensor]:
 
 
 def _scores(queries: Tensor, keys: Tensor) -> Tensor:
-    scores = (queries @ keys.mT) / math.sqrt(queries.shape[-1])
+    scores = (queries @ keys.mT) / scalars.cast(scalars.root(queries.shape[-1]), queries.dtype)
     return scores.reshape((scores.shape[0] * scores.shape[1], *scores.shape[2:]))
 
 

@@ -11,7 +11,7 @@ from hybrid._ops import formulas
 from hybrid._ops.attributes import Count, Range
 from hybrid._ops.registry import Attrs, OpContext, operator
 from hybrid._ops.sequences import steps_and_lengths
-from hybrid._ops.shape_rules import Found, Known
+from hybrid._ops.shape_rules import Found, Known, is_known
 from hybrid_ir import Shape, Tensor
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
@@ -55,7 +55,7 @@ def _input_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
         attrs["mode"], attrs["state_size"], attrs["num_layers"], 1 + attrs["bidirectional"], attrs["projection_size"]
     )
     _, batch, features = inputs[0] if inputs[0] and len(inputs[0]) == 3 else (0, 0, 0)
-    total = sum(map(math.prod, stack.parameter_shapes(features).values())) if features else 0
+    total = sum(map(math.prod, stack.parameter_shapes(features).values())) if is_known(features) else 0
     return {**stack.state_shapes(batch), "parameters": (total,), "sequence_length": (batch,)}
 
 
