@@ -17,7 +17,7 @@ class Spread(NamedTuple):
     usual: int
     factor: int  # that always divides it
 
-    def repetition(self, tile: int, short: int, smallest_share: float = 0) -> float:
+    def repetition(self, tile: int, short: int) -> float:
         """The positions that tiles cover for each that is wanted, on average over the lengths that calls have."""
         if self.factor % tile == 0:
             return 1
@@ -26,8 +26,7 @@ class Spread(NamedTuple):
         def at(length: float) -> float:
             return max(length + spare, short) / length
 
-        as_a_rule = (at(self.usual) + at(max(self.usual / 2, self.smallest))) / 2
-        return as_a_rule + smallest_share * (at(self.smallest) - as_a_rule)
+        return (at(self.usual) + at(max(self.usual / 2, self.smallest))) / 2
 
 
 def known_factor(extent: int) -> int:

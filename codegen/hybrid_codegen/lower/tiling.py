@@ -80,6 +80,11 @@ def choose_tile(problem: TileProblem, costs: Costs) -> TileChoice:
     return best
 
 
+def _risk(spread: Spread, needed: int, costs: Costs) -> float:
+    """What it costs that some calls have fewer positions than any tile needs. This favours axes that are never short."""
+    return 1 + costs.smallest_share * max(needed / spread.smallest - 1, 0)
+
+
 def _cycles(problem: TileProblem, vectors: int, tiles: tuple[int, ...], costs: Costs) -> float:
     """Infinite for a tile that does not fit in the registers."""
     vector = problem.vector
@@ -88,6 +93,7 @@ def _cycles(problem: TileProblem, vectors: int, tiles: tuple[int, ...], costs: C
     trips: float = math.ceil(all_vectors / vectors)
     if vector.spread:
         trips = vector.extent / width * vector.spread.repetition(width, width)
+        trips *= _risk(vector.spread, problem.lanes, costs)
     loads_a, loads_b = vectors if vector.in_a else 1, vectors if vector.in_b else 1
     # Unrolling an outer side, or one in place of the vector axis, scatters the accesses, so it has to pay.
     scattered = sum(tile > 1 for tile in tiles[:-1])
@@ -95,8 +101,8 @@ def _cycles(problem: TileProblem, vectors: int, tiles: tuple[int, ...], costs: C
         loads_a *= tile if side.in_a else 1
         loads_b *= tile if side.in_b else 1
         if side.spread:
-            repetition = side.spread.repetition(tile, short_tile(tile, sums, costs), costs.smallest_share)
-            trips *= side.extent / tile * repetition
+            trips *= side.extent / tile * side.spread.repetition(tile, short_tile(tile, sums, costs))
+            trips *= _risk(side.spread, costs.latency // 2, costs) if tile > 1 else 1
         else:
             trips *= math.ceil(side.extent / tile)
         if tile > 1 and (side.in_a, side.in_b) == (vector.in_a, vector.in_b):
