@@ -30,5 +30,6 @@ lint: setup
 
 bench: setup
 	$(BIN)/python benchmarks/compare.py $(ARGS)
+	$(BIN)/python benchmarks/varying.py
 
 include cpp/rules.mk

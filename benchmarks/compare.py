@@ -81,7 +81,7 @@ def row(name: str, engines: list[str], results: dict[str, Result], peak: float) 
     cells += [f"{ratio:.2f}" if ratio else "-", f"{ours.first_call:.2f}"]
     if case.trains:
         return [*cells, " / ".join(f"{results[x].megabytes:.0f}" if x in results else "-" for x in engines)]
-    flops = 2 * cases.multiply_adds(case.layers, case.shape)[0]
+    flops = 2 * sum(cases.multiply_adds(case.layers, shape)[0] for shape in cases.shapes(case))
     return [*cells, f"{flops / statistics.median(ours.rounds) / 1e9 / peak:.0%}" if flops else "-"]
 
 
@@ -109,7 +109,9 @@ def main() -> None:
     args = parser.parse_args()
 
     peak, ratios = peak_gflops() * args.threads, {}
-    print(f"Milliseconds per call on {args.threads} threads, whose measured peak is {peak:.0f} GFLOP/s.")
+    print(
+        f"Milliseconds per call, or per pass of a stream, on {args.threads} threads, whose measured peak is {peak:.0f} GFLOP/s."
+    )
     for trains, usual, last in (False, INFERENCE, "share of peak"), (True, TRAINING, "peak MB"):
         names = [name for name in args.cases if cases.find(name).trains == trains]
         found = {engine: interpreter(engine, [sys.executable, *args.python]) for engine in args.engines or usual}

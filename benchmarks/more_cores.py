@@ -20,7 +20,7 @@ THREADS = (2, 16, 64)
 
 def row(name: str, rounds: int, repeats: int) -> str:
     case = cases.find(name)
-    net, data = with_gluon.build(mx, case.layers), mx.nd.array(cases.inputs(case)[0])
+    net, data = with_gluon.build(mx, case.layers), mx.nd.array(cases.inputs(case)[0][0])
     net.initialize(mx.init.Xavier())
     net(data)
     profiles = [mx.profile(net, data, repeats=repeats, threads=count) for _ in range(rounds) for count in THREADS]

@@ -1,6 +1,8 @@
 """The benchmarked networks as plain data, from which each framework builds its own, with the same weights."""
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,9 @@ class Case(NamedTuple):
     layers: list[Layer]
     shape: tuple[int, ...]
     trains: bool = False
+    # A stream makes so many calls, in which the `varying` axes are from a quarter of `shape`'s to all of it.
+    calls: int = 1
+    varying: tuple[int, ...] = ()
 
 
 def perceptron(*widths: int) -> list[Layer]:
@@ -78,6 +83,11 @@ CASES = {
     "train-lenet": Case(lenet(), (64, 1, 32, 32), True),
     "train-resnet18": Case(resnet((2, 2, 2, 2), 1), (16, 3, 64, 64), True),
     "train-lstm": Case([*_LSTM, ("last",), ("dense", 256, CLASSES)], (35, 32, 256), True),
+    "lenet-stream": Case(lenet(), (128, 1, 32, 32), False, 200, (0,)),
+    "encoder-stream": Case(encoder(768, 12), (256, 768), False, 50, (0,)),
+    "resnet18-stream": Case(resnet((2, 2, 2, 2), 1), (1, 3, 320, 320), False, 40, (2, 3)),
+    "train-encoder-stream": Case(encoder(768, 12), (256, 768), True, 20, (0,)),
+    "train-resnet18-stream": Case(resnet((2, 2, 2, 2), 1), (16, 3, 64, 64), True, 20, (0,)),
 }
 
 
@@ -87,9 +97,34 @@ def find(name: str) -> Case:
     return CASES[name]._replace(shape=tuple(int(n) for n in shape.split("x"))) if shape else CASES[name]
 
 
-def inputs(case: Case) -> tuple[np.ndarray, np.ndarray]:
-    batch = case.shape[case.layers[0][0] == "lstm"]
-    return np.random.default_rng(0).standard_normal(case.shape, "float32"), np.arange(batch) % CLASSES
+def shapes(case: Case) -> list[tuple[int, ...]]:
+    """Of the data in each call."""
+    rng = np.random.default_rng(0)
+    return [
+        tuple(int(rng.integers(n // 4, n + 1)) if axis in case.varying else n for axis, n in enumerate(case.shape))
+        for _ in range(case.calls)
+    ]
+
+
+def inputs(case: Case) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The data and the labels of each call."""
+    rng, batch_axis = np.random.default_rng(0), int(case.layers[0][0] == "lstm")
+    return [(rng.standard_normal(shape, "float32"), np.arange(shape[batch_axis]) % CLASSES) for shape in shapes(case)]
+
+
+def one_pass(function: Callable[..., np.ndarray], calls: Sequence[Sequence[Any]]) -> Callable[[], np.ndarray]:
+    """It makes all the calls. Of a stream it gives the second result, the first that follows a change of shape."""
+    if len(calls) == 1:
+        return functools.partial(function, *calls[0])
+
+    def run() -> np.ndarray:
+        function(*calls[0])
+        second = function(*calls[1]).copy()
+        for call in calls[2:]:
+            function(*call)
+        return second
+
+    return run
 
 
 def weights(number: int, name: str, shape: tuple[int, ...]) -> np.ndarray:

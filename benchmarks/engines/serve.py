@@ -18,13 +18,13 @@ def main() -> None:
     builder = importlib.import_module("with_gluon" if engine.startswith(("hybrid", "mxnet")) else "with_torch")
     run = builder.load(engine, case, int(threads))
     start = time.perf_counter()
-    run()
+    result = run()
     first = time.perf_counter() - start
     # In training, the second result also shows that the first update agrees.
-    parent.send((first, run().ravel()[:4096].tolist()))
+    parent.send((first, (result if case.varying else run()).ravel()[:4096].tolist()))
     while parent.recv():
         stamps = [time.perf_counter()]
-        while len(stamps) < 4 or stamps[-1] - stamps[0] < _SECONDS_PER_ROUND:
+        while len(stamps) < (2 if case.varying else 4) or stamps[-1] - stamps[0] < _SECONDS_PER_ROUND:
             run()
             stamps.append(time.perf_counter())
         parent.send(statistics.median(stamps[at] - stamps[at - 1] for at in range(1, len(stamps))))

@@ -48,27 +48,32 @@ def build(mx: Any, layers: list[cases.Layer]) -> Any:
 
 
 def load(engine: str, case: cases.Case, threads: int) -> Callable[[], np.ndarray]:
-    package, _, mode = engine.partition("-")
-    mx: Any = importlib.import_module(package)
-    data, labels = map(mx.nd.array, cases.inputs(case))
+    mx: Any = importlib.import_module(engine.partition("-")[0])
+    calls = [list(map(mx.nd.array, call)) for call in cases.inputs(case)]
+    return cases.one_pass(prepare(mx, engine, case, calls[0][0]), calls)
+
+
+def prepare(mx: Any, engine: str, case: cases.Case, data: Any, **options: Any) -> Callable[[Any, Any], np.ndarray]:
+    """A function of data and labels. `options` are those of `hybridize`."""
+    mode, hints = engine.partition("-")[2], {"static_alloc": True, "static_shape": not case.varying}
     net, loss = build(mx, case.layers), mx.gluon.loss.SoftmaxCrossEntropyLoss()
     net.initialize()
     net(data)
     for number, (name, parameter) in enumerate(net.collect_params().items()):
         parameter.set_data(mx.nd.array(cases.weights(number, name, parameter.shape)))
     for block in net, loss:
-        block.hybridize(mode != "eager", static_alloc=True, static_shape=True)
+        block.hybridize(mode != "eager", **hints, **options)
     if not case.trains:
         if engine == "mxnet":
-            net.optimize_for(data, backend="MKLDNN", static_alloc=True, static_shape=True)
-        return lambda: net(data).asnumpy()
+            net.optimize_for(data, backend="MKLDNN", **hints)
+        return lambda data, _: net(data).asnumpy()
     settings = {"learning_rate": cases.LEARNING_RATE, "momentum": cases.MOMENTUM}
     trainer = mx.gluon.Trainer(net.collect_params(), "sgd", settings)
     if mode == "step":
         step = mx.gluon.TrainStep(net, loss, trainer)
-        return lambda: step(data, labels, batch_size=len(labels)).asnumpy()
+        return lambda data, labels: step(data, labels, batch_size=len(labels)).asnumpy()
 
-    def loop() -> np.ndarray:
+    def loop(data: Any, labels: Any) -> np.ndarray:
         with mx.autograd.record():
             losses = loss(net(data), labels)
         losses.backward()

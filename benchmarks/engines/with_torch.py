@@ -46,19 +46,24 @@ def _build(layers: list[cases.Layer]) -> nn.Module:
     return nn.Sequential(*(makers[kind](*arguments) for kind, *arguments in layers))
 
 
-def _exported(engine: str, net: nn.Module, data: np.ndarray, threads: int) -> Callable[[], np.ndarray]:
+def _exported(
+    engine: str, net: nn.Module, data: np.ndarray, varying: tuple[int, ...], threads: int
+) -> Callable[..., np.ndarray]:
     model = io.BytesIO()
-    torch.onnx.export(net, (torch.from_numpy(data),), model, input_names=["data"], opset_version=20, dynamo=False)
+    names = {"data": {axis: f"axis{axis}" for axis in varying}}
+    torch.onnx.export(
+        net, (torch.from_numpy(data),), model, input_names=["data"], dynamic_axes=names, opset_version=20, dynamo=False
+    )
     runtime: Any = __import__(engine)
     if engine == "openvino":
         core, settings = runtime.Core(), {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
         request = core.compile_model(core.read_model(model.getvalue()), "CPU", settings).create_infer_request()
-        return lambda: request.infer({"data": data}, share_inputs=True, share_outputs=True)[0]
+        return lambda data, _: request.infer({"data": data}, share_inputs=True, share_outputs=True)[0]
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
     session = runtime.InferenceSession(model.getvalue(), options)
-    return lambda: session.run(None, {"data": data})[0]
+    return lambda data, _: session.run(None, {"data": data})[0]
 
 
 def load(engine: str, case: cases.Case, threads: int) -> Callable[[], np.ndarray]:
@@ -67,21 +72,23 @@ def load(engine: str, case: cases.Case, threads: int) -> Callable[[], np.ndarray
     for number, (name, value) in enumerate(state.items()):
         value.numpy()[...] = cases.weights(number, name, tuple(value.shape))
     torch.set_grad_enabled(case.trains)
+    arrays = cases.inputs(case)
     if not engine.startswith("torch"):
-        return _exported(engine, net, cases.inputs(case)[0], threads)
-    data, labels = map(torch.from_numpy, cases.inputs(case))
-    if data.ndim == 4:  # the faster layout for PyTorch's convolutions
-        net, data = (x.to(memory_format=torch.channels_last) for x in (net, data))
+        return cases.one_pass(_exported(engine, net, arrays[0][0], case.varying, threads), arrays)
+    calls = [list(map(torch.from_numpy, call)) for call in arrays]
+    if len(case.shape) == 4:  # the faster layout for PyTorch's convolutions
+        net = net.to(memory_format=torch.channels_last)
+        calls = [[data.to(memory_format=torch.channels_last), labels] for data, labels in calls]
     net = torch.compile(net) if engine == "torch-compile" else net
     if not case.trains:
-        return lambda: net(data).numpy()
+        return cases.one_pass(lambda data, _: net(data).numpy(), calls)
     descent = torch.optim.SGD(net.parameters(), lr=cases.LEARNING_RATE, momentum=cases.MOMENTUM, fused=True)
 
-    def step() -> np.ndarray:
+    def step(data: torch.Tensor, labels: torch.Tensor) -> np.ndarray:
         losses = nn.functional.cross_entropy(net(data), labels, reduction="none")
         losses.mean().backward()
         descent.step()
         descent.zero_grad()
         return losses.detach().numpy()
 
-    return step
+    return cases.one_pass(step, calls)

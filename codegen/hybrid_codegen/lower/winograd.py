@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from hybrid_codegen.kernel import toom
 from hybrid_codegen.kernel.expr import FLOAT32, STATIC, ZERO, guard_for
+from hybrid_codegen.kernel.extents import spread_of
 from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
 from hybrid_codegen.lower.contraction import Contraction, choose_strategy, contract
@@ -52,19 +53,26 @@ def _cheapest(
     static, costs = weight.level == STATIC, lowering.target.costs
     fetch_one = FLOAT32.itemsize / costs.memory_bytes_per_cycle
 
+    pixels = spread_of(batch * height * width)
+
+    def overlapped(arithmetic: float, fetch: float) -> float:
+        """Fewer pixels than usual take less arithmetic, but wait as long for the weights."""
+        shares = {max(share, pixels.smallest / pixels.usual) for share in costs.shares_of_usual}
+        return math.fsum(max(arithmetic, fetch / share) for share in shares) / len(shares)
+
     def cycles(tile: Tile) -> float:
         tiles, points = math.prod(_counts(batch, (height, width), tile)), (tile[0] + 2) * (tile[1] + 2)
         product = _estimate(lowering.target, tiles, points, channels, filters)[0]
         fetch = points * channels * filters * fetch_one
         transforms = hint(tiles) * points * (channels + filters) / lanes * costs.winograd_transform
         if static:
-            return max(product, fetch) + transforms
+            return overlapped(product, fetch) + transforms
         return product + fetch + transforms + weight.size * costs.transpose
 
     # Each tile that some input shape chooses is another packed copy of the weights, so those have fewer choices.
     tile = min(_SQUARE_TILES if static else _TILES, key=cycles)
     direct_fetch = weight.size * fetch_one if static else 0
-    if cycles(tile) >= max(choose_strategy(lowering, direct, None).cycles, direct_fetch):
+    if cycles(tile) >= overlapped(choose_strategy(lowering, direct, None).cycles, direct_fetch):
         return None
     return _draft(lowering, direct.shape, data, weight, low, flip, tile)
 
