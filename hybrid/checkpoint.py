@@ -9,6 +9,8 @@ import numpy as np
 from hybrid._array import trees
 from hybrid._exec import rng
 from hybrid._formats.files import PathLike
+from hybrid._jit import histories
+from hybrid._jit.revision import Revision
 from hybrid.gluon._loading import plan_load
 from hybrid.gluon.block import Block
 from hybrid.gluon.parameter import Parameter
@@ -20,6 +22,7 @@ __all__ = ["load", "save"]
 def save(path: PathLike, net: Block | None = None, trainer: Trainer | None = None, **extra: Any) -> None:
     """Write the net's parameters, the trainer's optimizer and schedule, the random state, and `extra`.
 
+    It also notes which versions of programs the run has used, as they decide the last bits of its numbers.
     The random state is that of `hybrid.random`, `numpy.random` and `random`. Extra values are numbers, strings, bytes,
     None, arrays, and lists, tuples or dicts of those.
     """
@@ -34,6 +37,7 @@ def save(path: PathLike, net: Block | None = None, trainer: Trainer | None = Non
         # A loss, for one, may have parameters of its own.
         others = {name: x.data() for name, x in _by_position(trainer).items() if x not in held and x._data}
         tree["trainer"] = {**trainer._snapshot(), "weights": others}
+    tree["versions"] = histories.snapshot(*_run(net, trainer))
     trees.write(path, tree)
 
 
@@ -56,6 +60,7 @@ def load(path: PathLike, net: Block | None = None, trainer: Trainer | None = Non
         wanted = {name: x for name, x in _by_position(trainer).items() if isinstance(weights, dict) and name in weights}
         commits.append(_plan_weights(wanted, weights, path))
     commits.append(_plan_random(tree.get("random"), path))
+    commits.append(histories.plan_restore(tree, *_run(net, trainer), path))
     for commit in commits:
         commit()
     return extra
@@ -65,6 +70,19 @@ def _check_types(net: object, trainer: object) -> None:
     for name, value, kind in ("net", net, Block), ("trainer", trainer, Trainer):
         if value is not None and not isinstance(value, kind):
             raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+
+
+def _run(net: Block | None, trainer: Trainer | None) -> tuple[histories.Scope, histories.Histories | None]:
+    scope = {} if net is None else {"net": _places(net)}
+    return (scope, None) if trainer is None else ({**scope, "trainer": trainer._places()}, trainer._histories)
+
+
+def _places(block: Block, path: str = "net") -> dict[Revision, str]:
+    """The structural name of each block and parameter."""
+    places = {parameter._revision: f"{path}.{key}" for key, parameter in block._reg_params.items()}
+    for key, child in block._children.items():
+        places |= _places(child, f"{path}.{key}")
+    return places | {block._revision: path}
 
 
 def _by_position(trainer: Trainer) -> dict[str, Parameter]:

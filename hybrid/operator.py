@@ -98,7 +98,7 @@ def register(reg_name: str) -> Callable[[_Prop], _Prop]:
 
     def decorate(prop: _Prop) -> _Prop:
         if reg_name in REGISTERED:
-            eager._traced.cache_clear()  # those traces call the class that had the name
+            eager.forget_traces()  # those traces call the class that had the name
         REGISTERED[reg_name] = Registration(prop, _OnNumPy)
         return prop
 

@@ -15,11 +15,12 @@ from hybrid._exec import rng
 from hybrid._graph.subgraph import _restore_subgraph
 from hybrid._inspect import estimate, introspect, verify
 from hybrid._jit.cache import Cache
+from hybrid._jit.histories import Histories
 from hybrid._jit.nesting import Fixed
 from hybrid._jit.op_hook import OpHook
 from hybrid._jit.revision import Revision
 from hybrid._ops import getitem
-from hybrid.gluon import _block, _mpi
+from hybrid.gluon import Trainer, _block, _mpi
 from hybrid.gluon.data import dataset
 from hybrid.gluon.data.vision import COCODetection
 from hybrid.gluon.nn import basic_layers
@@ -31,13 +32,14 @@ __all__: list[str] = []
 
 _State = dict[str, Any]
 
-# The private parts of public objects. A cache and a revision are stored empty, and built again.
+# The private parts of public objects. A cache is stored without programs, and a revision empty.
 _HELPERS: dict[str, Any] = {
     "Cache": Cache,
     "Children": _block._Children,
     "Covariance": _regression._Covariance,
     "Estimate": estimate.Estimate,
     "Fixed": Fixed,
+    "Histories": Histories,
     "ImageSource": _sources.ImageSource,
     "IndexInput": getitem._Marker,
     "IndexList": getitem.Listed,
@@ -109,6 +111,7 @@ _ADDED_FIELDS: dict[type, tuple[str, Callable[[_State], _State]]] = {
     IndexedIter: ("_begun", lambda old: {"_begun": None}),
     _sources.ImageSource: ("_samples", _image_samples),
     recordio.MXIndexedRecordIO: ("_indexed_positions", _record_positions),
+    Trainer: ("_histories", lambda old: {"_histories": Histories()}),
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from hybrid._array.base import NDArrayBase
 from hybrid_ir import Array
 
-Run = Callable[[Sequence[Array]], list[Array]]
+Run = Callable[..., list[Array]]  # of the other inputs and, if there are any, the values of the sizes
 
 
 class Binding:

@@ -121,7 +121,7 @@ class OperatorMethods:
 
     def broadcast_to(self, shape: Any = (), **keywords: Any) -> Any:
         """A copy with axes of length 1 repeated. Unlike the operator, it adds leading axes as needed."""
-        return self._frontend.call("broadcast_to", self._with_rank(np.size(shape)), shape=shape, **keywords)
+        return self._frontend.call("broadcast_to", self._with_rank(rank_of(shape)), shape=shape, **keywords)
 
     def _with_rank(self, rank: int) -> Any:
         """With leading axes of length 1, if it has fewer axes than `rank`."""
@@ -148,6 +148,11 @@ class OperatorMethods:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Callable[..., Any]: ...
+
+
+def rank_of(shape: Any) -> int:
+    """Of a shape that may be one number. NumPy would ask for the extents, and so pin those that vary."""
+    return len(shape) if isinstance(shape, tuple | list) else 1 if isinstance(shape, int) else np.size(shape)
 
 
 def _is_numeric(value: object) -> bool:

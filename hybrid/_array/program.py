@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple
+import functools
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,9 +18,13 @@ from hybrid._base import modes
 from hybrid._base.context import current_context
 from hybrid._base.errors import MXNetError
 from hybrid._exec import backends, rng
+from hybrid._exec.versions import describe
 from hybrid_ir import Array
 
 _modes = modes.current
+_STATIC_STAND_INS = 64
+
+Part = TypeVar("Part")
 
 
 class _Recordable(NamedTuple):
@@ -41,6 +47,8 @@ class Program(Generic[AnyArray]):
     """Call it on arrays of exactly the graph's input types, less the random key. The last `weights` seldom change.
 
     `kind` is NDArray, whose own methods run programs.
+    A graph with named sizes is called with their values, which must pass the guards. It comes with `graph_at`, which
+    builds it for fixed values: the guards are closed by the time that it is differentiated or compiled.
     Executors are built on first use and without a lock, which a fork could leave held: threads that race build twins.
     """
 
@@ -52,6 +60,7 @@ class Program(Generic[AnyArray]):
         weights: int = 0,
         compiled: bool | backends.Backend = True,
         name: str = "a hybridized block",
+        graph_at: Callable[[Sequence[int]], ir.Graph] | None = None,
     ) -> None:
         self.kind, self.graph, self.draws, self.name = kind, graph, draws, name
         if isinstance(compiled, bool):
@@ -65,52 +74,85 @@ class Program(Generic[AnyArray]):
         self._plain: tuple[Any, Sequence[Array]] | None = None
         self._joints: dict[tuple[int, ...], _Recordable] = {}
         self._gradients: dict[tuple[int, ...], _Gradient] = {}
+        self._varies = graph_at is not None and ir.sizes_of(graph) is not None
+        self._refused: set[Hashable] = set()  # the parts that could not be built for every size
+
+        def static(sizes: tuple[int, ...]) -> Program[AnyArray]:
+            assert graph_at
+            return Program(kind, graph_at(sizes), draws, weights, compiled, name)
+
+        self._static = functools.lru_cache(_STATIC_STAND_INS)(static) if self._varies else static
 
     @property
     def executor(self) -> Any:
         """What runs the graph when nothing is recorded."""
         return (self._plain or self._build())[0]
 
-    def __call__(self, inputs: Sequence[AnyArray]) -> list[AnyArray]:
+    def __call__(self, inputs: Sequence[AnyArray], sizes: Sequence[int] = ()) -> list[AnyArray]:
+        if sizes and not self._varies:
+            sizes = ()
         if _modes.recording and self.graph.outputs:
             wanted = tuple([at for at, array in enumerate(inputs) if array._port[0].alive])
             if wanted:
-                return self._record(inputs, wanted)
-        run, leading = self._plain or self._build()
+                return self._record(inputs, wanted, sizes)
+        if not (plain := self._plain or self._attempt(Program._build, sizes)):
+            return self._static(tuple(sizes))(inputs)
+        run, leading = plain
         context = inputs[0]._context if inputs else current_context()
         if self._weights:
             run, inputs = self._bound(inputs[-self._weights :]), inputs[: -self._weights]
         if self.draws:
             leading = [*leading, rng.reserve(self.draws)]
         if self._updated:
-            results = self._update(run, leading, inputs)
+            results = self._update(run, leading, inputs, sizes)
         else:
-            results = run([*leading, *[array._data for array in inputs]])
+            values = [*leading, *[array._data for array in inputs]]
+            results = run(values, sizes) if sizes else run(values)
         return [self.kind(result, context) for result in results]
 
-    def with_weights(self, weights: Sequence[AnyArray]) -> Callable[[Sequence[AnyArray]], list[AnyArray]]:
-        """A function of the other inputs. While no weight changes, its cost does not depend on how many there are."""
+    def with_weights(self, weights: Sequence[AnyArray]) -> Callable[..., list[AnyArray]]:
+        """A function of the other inputs and the sizes. While no weight changes, their number costs it nothing."""
         weights = list(weights)
         if self._updated or len(weights) != self._weights or self._backend is backends.COMPILED_FOR_ANY_SCALARS:
-            return lambda inputs: self([*inputs, *weights])
-        make, draws = self.kind, self.draws
+            return lambda inputs, sizes=(): self([*inputs, *weights], sizes)
+        make, draws, varies = self.kind, self.draws, self._varies
         binding = Binding()
 
-        def call(inputs: Sequence[AnyArray]) -> list[AnyArray]:
+        def call(inputs: Sequence[AnyArray], sizes: Sequence[int] = ()) -> list[AnyArray]:
             nonlocal binding
             if _modes.recording or not inputs:
-                return self([*inputs, *weights])
+                return self([*inputs, *weights], sizes)
             run = binding.run
             if run is None:
+                if not (self._plain or self._attempt(Program._build, sizes)):
+                    return self([*inputs, *weights], sizes)
                 binding, run = Binding.of(self.executor, weights)
             first = inputs[0]
             values = [first._data] if len(inputs) == 1 else [array._data for array in inputs]
-            results = run([rng.reserve(draws), *values] if draws else values)
+            if draws:
+                values = [rng.reserve(draws), *values]
+            results = run(values, sizes) if varies else run(values)
             if len(results) == 1:
                 return [make(results[0], first._context)]
             return [make(result, first._context) for result in results]
 
         return call
+
+    def _attempt(self, build: Callable[..., Part], sizes: Sequence[int], *arguments: Hashable) -> Part | None:
+        """`build(self, *arguments)`, or None if that works only for fixed sizes, so that `_static` must serve."""
+        if not self._varies:
+            return build(self, *arguments)
+        if (build, arguments) in self._refused:
+            return None
+        try:
+            return build(self, *arguments)
+        except Exception as error:
+            reason = describe(error)
+        build(self._static(tuple(sizes)), *arguments)  # which raises if the sizes were not at fault
+        self._refused.add((build, arguments))
+        message = f"{self.name} is compiled for each shape, as building it for every size raised {reason}"
+        warnings.warn(message, stacklevel=1)
+        return None
 
     def _build(self) -> tuple[Any, Sequence[Array]]:
         self._plain = self._backend.plain(self.graph, self._weights)
@@ -125,7 +167,7 @@ class Program(Generic[AnyArray]):
         return run
 
     def _update(
-        self, run: Callable[[list[Array]], Any], leading: Sequence[Array], inputs: Sequence[NDArrayBase]
+        self, run: Callable[..., Any], leading: Sequence[Array], inputs: Sequence[NDArrayBase], sizes: Sequence[int]
     ) -> Any:
         """Run a graph that writes some of its inputs."""
         values = [array._data for array in inputs]
@@ -135,7 +177,7 @@ class Program(Generic[AnyArray]):
         for position in self._updated:
             storages[position].before_write()
         try:
-            return run([*leading, *values])
+            return run([*leading, *values], sizes) if sizes else run([*leading, *values])
         finally:
             for position in self._updated:
                 storages[position].after_write()
@@ -152,21 +194,25 @@ class Program(Generic[AnyArray]):
                 if other != written and np.may_share_memory(values[written], values[other]):
                     values[other] = values[other].copy()
 
-    def _record(self, inputs: Sequence[AnyArray], wanted: tuple[int, ...]) -> list[AnyArray]:
-        if wanted not in self._joints:
-            both = ir.differentiate(self.graph, [at + self._keys for at in wanted])
-            read = [at - self._keys for at in both.inputs_read() if at >= self._keys]
-            self._joints[wanted] = _Recordable(*self._backend.joint(both), read)
-        joint, leading, read = self._joints[wanted]
+    def _build_joint(self, wanted: tuple[int, ...]) -> _Recordable:
+        both = ir.differentiate(self.graph, [at + self._keys for at in wanted])
+        read = [at - self._keys for at in both.inputs_read() if at >= self._keys]
+        self._joints[wanted] = _Recordable(*self._backend.joint(both), read)
+        return self._joints[wanted]
+
+    def _record(self, inputs: Sequence[AnyArray], wanted: tuple[int, ...], sizes: Sequence[int]) -> list[AnyArray]:
+        if not (recordable := self._joints.get(wanted) or self._attempt(Program._build_joint, sizes, wanted)):
+            return self._static(tuple(sizes))(inputs)
+        joint, leading, read = recordable
         if self.draws:
             leading = [*leading, rng.reserve(self.draws)]
         kept = tape.keep(inputs, read)
         if self._updated:
-            results, saved = self._update(joint.forward, leading, inputs)
+            results, saved = self._update(joint.forward, leading, inputs, sizes)
         else:
-            results, saved = joint.forward([*leading, *kept.values])
+            results, saved = joint.forward([*leading, *kept.values], sizes)
         outputs = [self.kind(result, inputs[0]._context) for result in results]
-        _ProgramEntry(self, wanted, leading, [array._port for array in inputs], kept, outputs, saved)
+        _ProgramEntry(self, wanted, leading, [array._port for array in inputs], kept, outputs, saved, sizes)
         return outputs
 
     def _gradient(self, wanted: tuple[int, ...]) -> _Gradient:
@@ -175,7 +221,8 @@ class Program(Generic[AnyArray]):
             inputs, grads = joint.graph.inputs, joint.graph.outputs[joint.outputs :]
             used = joint.inputs_read()
             graph = ir.Graph([*(inputs[at] for at in used), *inputs[joint.inputs :]], grads)
-            program = Program(self.kind, graph, compiled=self._backend, name=f"{self.name}'s gradient")
+            graph_at = functools.partial(ir.specialize, graph) if self._varies else None
+            program = Program(self.kind, graph, 0, 0, self._backend, f"{self.name}'s gradient", graph_at)
             self._gradients[wanted] = _Gradient(program, used, joint.presence)
         return self._gradients[wanted]
 
@@ -190,10 +237,11 @@ class _ProgramEntry(tape.Entry):
         inputs: Kept,
         outputs: Sequence[NDArrayBase],
         saved: Any,
+        sizes: Sequence[int],
     ) -> None:
         """`leading` is what the executor took before the inputs: lifted scalars, and then the key."""
         self.program, self.wanted, self.joint = program, wanted, program._joints[wanted].joint
-        self.leading, self.ports, self.inputs, self.saved = leading, ports, inputs, saved
+        self.leading, self.ports, self.inputs, self.saved, self.sizes = leading, ports, inputs, saved, sizes
         needed = [outputs[at] for at in self.joint.needed_outputs]
         self.results = tape.keep(needed) if needed else None
         super().__init__(program.name, [ports[at] for at in wanted], outputs)
@@ -204,17 +252,18 @@ class _ProgramEntry(tape.Entry):
             for at, value in zip(self.joint.needed_outputs, self.results.values, strict=True):
                 results[at] = value
         inputs = [*self.leading, *self.inputs.values]
-        grads: list[Array | None] = self.joint.backward(self.saved, inputs, results, seeds, into)
+        grads: list[Array | None] = self.joint.backward(self.saved, inputs, results, seeds, into, self.sizes)
         return grads
 
     def recorded_backward(self, seeds: list[NDArrayBase | None]) -> Sequence[NDArrayBase | None]:
-        program, used, presence = self.program._gradient(self.wanted)
+        gradient = self.program._attempt(Program._gradient, self.sizes, self.wanted)
+        program, used, presence = gradient or self.program._static(tuple(self.sizes))._gradient(self.wanted)
         key = [self.kind(self.leading[-1], self.context)] if self.program.draws else []
         inputs = [*key, *tape.restore(self.kind, self.inputs, self.ports, self.context)]
         values = [None if seed is None else seed._data for seed in seeds]
-        filled = [self.kind(value, self.context) for value in presence.seeds(values)]
+        filled = [self.kind(value, self.context) for value in presence.seeds(values, self.sizes)]
         filled[: len(seeds)] = [zeros if seed is None else seed for seed, zeros in zip(seeds, filled, strict=False)]
-        results = program([*(inputs[at] for at in used), *filled])
+        results = program([*(inputs[at] for at in used), *filled], self.sizes)
         if not results[0]._port[0].alive:
             # The gradient of a linear function is constant, and differentiating it must give zeros, not an error.
             _ConstantEntry(program.name, self.sources, results)

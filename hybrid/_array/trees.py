@@ -98,18 +98,19 @@ def write(path: PathLike, tree: dict[str, Any]) -> None:
         file.writelines(chunks)
 
 
-def _parse(file: BinaryIO) -> dict[str, Any]:
-    tree = _decode(*archive.parse(file))
+def _parse(file: BinaryIO) -> tuple[dict[str, Any], int]:
+    content, arrays, version = archive.parse(file)
+    tree = _decode(content, arrays)
     if not isinstance(tree, dict):
         raise ValueError("its index is damaged")
-    return tree
+    return tree, version
 
 
 def refusal(source: PathLike, reason: object) -> MXNetError:
     return MXNetError(printable(f"cannot load {os.fspath(source)}: {reason!s:.1000}"))
 
 
-def _load(file: BinaryIO, source: PathLike) -> dict[str, Any]:
+def _load(file: BinaryIO, source: PathLike) -> tuple[dict[str, Any], int]:
     try:
         return _parse(file)
     except (TypeError, ValueError) as error:
@@ -117,12 +118,12 @@ def _load(file: BinaryIO, source: PathLike) -> dict[str, Any]:
 
 
 def loads(data: bytes, source: str) -> dict[str, Any]:
-    return _load(io.BytesIO(data), source)
+    return _load(io.BytesIO(data), source)[0]
 
 
 def read(path: PathLike) -> dict[str, Any]:
     with open(path, "rb") as file:
-        return _load(file, path)
+        return _load(file, path)[0]
 
 
 class Contents(NamedTuple):
@@ -145,8 +146,11 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def contents(path: PathLike) -> Contents:
     """What a person wants to see of a file, under flat names such as `net/0.weight`."""
-    tree, found = read(path), Contents(archive.VERSION, {}, {})
+    with open(path, "rb") as file:
+        tree, version = _load(file, path)
+    found = Contents(version, {}, {})
     tree.pop("random", None)
+    tree.pop("versions", None)
     if isinstance(trainer := tree.get("trainer"), dict):
         trainer.pop("parameters", None)
     for name, value in _flatten("", tree):

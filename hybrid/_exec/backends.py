@@ -2,12 +2,15 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import hybrid_ir as ir
 from hybrid_ir import Array, forks
+
+T = TypeVar("T")
 
 # Multiply-adds from which BLAS may start threads, which would then spin against ours.
 _PRODUCTS = 1 << 16
@@ -39,6 +42,7 @@ class _Structure:
 
     key: Hashable
     graph: ir.Graph = field(compare=False)
+    presence: ir.Presence | None = field(default=None, compare=False)
 
 
 def _lift_scalars(graph: ir.Graph) -> tuple[_Structure, list[Array]]:
@@ -56,7 +60,20 @@ def _lift_scalars(graph: ir.Graph) -> tuple[_Structure, list[Array]]:
     number = {tensor: at for at, tensor in enumerate(tensors)}.__getitem__
     steps = tuple((node.primitive, *map(number, node.operands)) for node in lifted.nodes)
     key = (tuple(x.type for x in inputs), steps, tuple(map(number, lifted.results)), tuple(updates))
-    return _Structure(key, lifted), [node.primitive.evaluate().copy() for node in scalars]
+    return _Structure(_comparable(key), lifted), [node.primitive.evaluate().copy() for node in scalars]
+
+
+_first_sizes: weakref.WeakValueDictionary[Hashable, ir.Sizes] = weakref.WeakValueDictionary()
+
+
+def _comparable(value: T) -> T:
+    """With extents that equal those of any other graph that has the same sizes, hints and guards."""
+
+    def shared(extent: ir.Extent) -> int:
+        sizes = extent.sizes
+        return _first_sizes.setdefault((sizes.declared, sizes.digest), sizes).extent(extent.polynomial)
+
+    return ir.replace_extents(value, shared)
 
 
 @functools.lru_cache(maxsize=256)
@@ -65,8 +82,9 @@ def _shared_plain(structure: _Structure, weights: int) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _shared_joint(structure: _Structure, inputs: int, outputs: int, presence: ir.Presence) -> Any:
-    return _codegen().CompiledJoint(ir.Joint(structure.graph, inputs, outputs, presence))
+def _shared_joint(structure: _Structure, inputs: int, outputs: int) -> Any:
+    assert structure.presence
+    return _codegen().CompiledJoint(ir.Joint(structure.graph, inputs, outputs, structure.presence))
 
 
 def _lifted_plain(graph: ir.Graph, weights: int) -> tuple[Any, Sequence[Array]]:
@@ -76,7 +94,8 @@ def _lifted_plain(graph: ir.Graph, weights: int) -> tuple[Any, Sequence[Array]]:
 
 def _lifted_joint(joint: ir.Joint) -> tuple[Any, Sequence[Array]]:
     structure, scalars = _lift_scalars(joint.graph)
-    return _shared_joint(structure, len(scalars) + joint.inputs, joint.outputs, joint.presence), scalars
+    structure = _Structure((structure.key, _comparable(joint.presence)), structure.graph, joint.presence)
+    return _shared_joint(structure, len(scalars) + joint.inputs, joint.outputs), scalars
 
 
 INTERPRETED = Backend(

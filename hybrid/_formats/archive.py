@@ -15,7 +15,7 @@ from hybrid._formats.files import identify
 from hybrid_ir import Array
 
 MAGIC = b"HYBRIDCK"
-VERSION = 1
+VERSION = 2
 MAX_RANK = 32
 MAX_INDEX_BYTES = 64 << 20
 
@@ -42,8 +42,8 @@ def _array_type(entry: Any) -> tuple[list[int], np.dtype[Any]]:
     raise ValueError("an array has an impossible dtype or shape")
 
 
-def parse(file: BinaryIO) -> tuple[Any, dict[int, Array]]:
-    """The content, and the arrays by number. A ValueError says what is wrong with the file."""
+def parse(file: BinaryIO) -> tuple[Any, dict[int, Array], int]:
+    """The content, the arrays by number, and the format's number. A ValueError says what is wrong with the file."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     start = file.read(512)
@@ -53,8 +53,8 @@ def parse(file: BinaryIO) -> tuple[Any, dict[int, Array]]:
     if size < _HEADER.size:
         raise ValueError("it is cut short")
     _, version, checksum, length = _HEADER.unpack_from(start)
-    if version != VERSION:
-        raise ValueError(f"it has format {version}, but this release reads format {VERSION}; upgrade hybrid")
+    if not 1 <= version <= VERSION:
+        raise ValueError(f"it has format {version}, but this release reads up to format {VERSION}; upgrade hybrid")
     if length > min(size - _HEADER.size, MAX_INDEX_BYTES):
         raise ValueError(f"it is cut short or damaged: its index claims {length} bytes, of {size} in the file")
     file.seek(_HEADER.size)
@@ -75,4 +75,4 @@ def parse(file: BinaryIO) -> tuple[Any, dict[int, Array]]:
         found = zlib.crc32(raw, found)
     if found != checksum:
         raise ValueError("it is damaged: its checksum does not match")
-    return content, arrays
+    return content, arrays, version

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError, printable
+from hybrid._graph import formulas
 from hybrid._graph.annotations import declared_dtype, declared_shape
 from hybrid._graph.dtypes import input_dtype, output_dtypes, propagate
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, variables
-from hybrid._graph.origin import locate
+from hybrid._graph.origin import applying, locate
 from hybrid._ops import OpContext
 from hybrid._ops.creation import FLOAT32 as FLOAT32
 from hybrid_ir import DType, Shape, TensorType
@@ -24,12 +25,20 @@ def apply(
 ) -> list[ir.Tensor]:
     """Trace one node. `shape` is what inference found for a source whose own shape is open."""
     assert node.op
+    outer, applying.origin = applying.origin, node.origin
     try:
         if shape and open_shape(node):
             return node.op.apply_in_shape(shape, node.attrs, context)
-        return node.op.apply(operands, node.attrs, context)
+        return formulas.apply(node.op, operands, node.attrs, context)
     except MXNetError as error:
         raise _located(error, node) from None
+    finally:
+        applying.origin = outer
+
+
+def _is_known(extent: int) -> bool:
+    """One that varies is, and asking must not keep it from being 0."""
+    return not ir.same(extent, 0)
 
 
 def open_shape(node: SymbolNode) -> bool:
@@ -61,10 +70,10 @@ class Solver:
         self._queued: set[SymbolNode] = set()
 
     def give(self, types: Mapping[SymbolNode, TensorType]) -> None:
-        """Fix the types of variables, before the first `solve`."""
+        """Fix the types of variables."""
         for node, (shape, dtype) in types.items():
-            self.shapes[NodeEntry(node)], self.dtypes[NodeEntry(node)] = shape, dtype
-            self.complete.add(NodeEntry(node))
+            self.dtypes[NodeEntry(node)] = dtype
+            self._finish(NodeEntry(node), shape)
 
     def type_of(self, entry: NodeEntry) -> TensorType | None:
         return TensorType(self.shapes[entry], self.dtypes.get(entry, FLOAT32)) if entry in self.complete else None
@@ -124,10 +133,11 @@ class Solver:
         known = self.shapes.get(entry)
         if not shape or entry in self.complete or (known and len(known) != len(shape)):
             return
-        shape = tuple(old or max(new, 0) for old, new in zip(known or [0] * len(shape), shape, strict=True))
-        if all(shape) and not entry.node.inputs:
+        pairs = zip(known or [0] * len(shape), shape, strict=True)
+        shape = tuple(old if _is_known(old) else ir.larger(new, 0) for old, new in pairs)
+        if all(map(_is_known, shape)) and not entry.node.inputs:
             self._finish(entry, shape)
-        elif shape != known:
+        elif not ir.same(shape, known):
             self.shapes[entry] = shape
             for node in (entry.node, *self._consumers[entry.node]):
                 self._stall(node)
@@ -195,7 +205,8 @@ class Solver:
         inputs = [self.shapes[entry] for entry in node.inputs]
         try:
             first, second = (
-                self._trace(node, [tuple(extent or trial for extent in shape) for shape in inputs]) for trial in _TRIALS
+                self._trace(node, [tuple(x if _is_known(x) else trial for x in shape) for shape in inputs])
+                for trial in _TRIALS
             )
         except MXNetError:
             return
@@ -204,9 +215,9 @@ class Solver:
                 continue
             pairs = list(zip(one.shape, other.shape, strict=True))
             self.dtypes[entry] = one.dtype
-            self._refine(entry, tuple(a if a == b else 0 for a, b in pairs))
-            found = {extent for pair, extent in zip(pairs, self.shapes[entry], strict=False) if pair == _TRIALS}
-            if len(found) == 1 and all(shape.count(0) <= 1 for shape in inputs):
+            self._refine(entry, tuple(a if ir.same(a, b) else 0 for a, b in pairs))
+            found = {x for pair, x in zip(pairs, self.shapes[entry], strict=False) if ir.same(pair, _TRIALS)}
+            if len(found) == 1 and all(sum(not _is_known(x) for x in shape) <= 1 for shape in inputs):
                 for source, shape in zip(node.inputs, inputs, strict=True):
                     self._refine(source, (*found,) * len(shape))
 

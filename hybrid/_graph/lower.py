@@ -1,12 +1,16 @@
 """From a symbolic graph to IR, for given input types."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import hybrid_ir as ir
 from hybrid._graph.annotations import check_fixed_shape
+from hybrid._graph.formulas import Substitution
 from hybrid._graph.infer import Solver, apply, open_shape
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._ops import OpContext
+
+# For each input of a graph, the variables that stand for it, and its type.
+Inputs = Sequence[tuple[Sequence[SymbolNode], ir.TensorType]]
 
 
 def lower(heads: Sequence[NodeEntry], inputs: Mapping[SymbolNode, ir.Tensor], context: OpContext) -> list[ir.Tensor]:
@@ -32,11 +36,30 @@ def lower(heads: Sequence[NodeEntry], inputs: Mapping[SymbolNode, ir.Tensor], co
 
 
 def lower_graph(
-    heads: Sequence[NodeEntry], inputs: Sequence[tuple[Sequence[SymbolNode], ir.TensorType]], training: bool
+    heads: Sequence[NodeEntry], inputs: Inputs, training: bool, sizes: ir.Sizes | None = None
 ) -> tuple[ir.Graph, int]:
-    """A graph with one input for each group of variables, and the number of random draws that it makes."""
+    """A graph with one input for each group of variables, and the number of random draws that it makes.
+
+    The types may hold extents of `sizes`, which gain the guards that the graph needs, and are closed.
+    """
+    if sizes:
+        return sizes.settle(lambda: _lower_with(sizes, sizes.refreshed, heads, inputs, training))
     context = OpContext(training)
     tensors = [ir.placeholder(*tensor_type) for _, tensor_type in inputs]
     bound = {node: tensor for (nodes, _), tensor in zip(inputs, tensors, strict=True) for node in nodes}
     outputs = lower(heads, bound, context)
     return context.graph(tensors, outputs), context.draws
+
+
+def static_graph(
+    heads: Sequence[NodeEntry], inputs: Inputs, training: bool, sizes: ir.Sizes, values: Sequence[int]
+) -> ir.Graph:
+    """What `lower_graph` would have given if the sizes had been these numbers. They must pass the guards."""
+    return _lower_with(sizes, lambda extent: extent.at(values), heads, inputs, training)[0]
+
+
+def _lower_with(
+    sizes: ir.Sizes, replace: Callable[[ir.Extent], int], heads: Sequence[NodeEntry], inputs: Inputs, training: bool
+) -> tuple[ir.Graph, int]:
+    inputs = [(nodes, ir.replace_extents(tensor_type, replace)) for nodes, tensor_type in inputs]
+    return lower_graph(Substitution(sizes, replace)(heads), inputs, training)

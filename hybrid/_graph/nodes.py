@@ -16,7 +16,9 @@ _serials = itertools.count()
 class SymbolNode:
     """An operator with checked attributes, or a variable if `op` is None. Serial numbers rise with time."""
 
-    __slots__ = ("annotations", "attrs", "inputs", "like", "name", "op", "origin", "owner", "serial", "width")
+    __slots__ = (
+        "annotations", "attrs", "formulas", "inputs", "like", "name", "op", "origin", "owner", "serial", "width"
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -39,6 +41,8 @@ class SymbolNode:
         self.owner: Callable[[], Any] | None = None
         # For a variable of a loop's body: the value whose type it has, and how many leading axes it lacks.
         self.like: tuple[NodeEntry, int] | None = None
+        # If any attribute followed from a size that varies: all of them, in terms of the sizes.
+        self.formulas: Attrs | None = None
 
     @property
     def outputs(self) -> list[NodeEntry]:
@@ -54,7 +58,9 @@ class SymbolNode:
         return self.attrs.get("subgraphs") or ()
 
     def copy(self, inputs: Iterable[NodeEntry]) -> SymbolNode:
-        return SymbolNode(self.op, self.name, inputs, self.attrs, self.annotations, self.origin)
+        copy = SymbolNode(self.op, self.name, inputs, self.attrs, self.annotations, self.origin)
+        copy.formulas = self.formulas
+        return copy
 
 
 class NodeEntry(NamedTuple):

@@ -3,6 +3,7 @@
 import linecache
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Iterable
 from types import FrameType
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from hybrid._base.errors import printable
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = {"hybrid_ir", "numpy", *sys.stdlib_module_names}
 Line = tuple[str, int]
 
 
@@ -26,11 +28,19 @@ class Origin(NamedTuple):
         return text
 
 
+class _Applying(threading.local):
+    origin: Origin | None = None  # of the node whose operator is running on tensors
+
+
+applying = _Applying()
+
+
 def user_line(until: FrameType | None = None) -> Line | None:
-    """The innermost running line outside this package, looking no further out than the frame `until`."""
+    """The innermost running line outside this package and its libraries, no further out than the frame `until`."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not until:
-        if not frame.f_code.co_filename.startswith(_PACKAGE):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if not frame.f_code.co_filename.startswith(_PACKAGE) and package not in _LIBRARIES:
             return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None

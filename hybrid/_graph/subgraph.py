@@ -7,14 +7,14 @@ from hybrid._graph.infer import solved
 from hybrid._graph.lower import lower
 from hybrid._graph.nodes import Body, Flat, NodeEntry, flatten, unflatten
 from hybrid._ops import OpContext
-from hybrid_ir import Shape, Tensor
+from hybrid_ir import Shape, Tensor, present, replace_extents
 
 
 class Subgraph(Body):
     """The body of a loop or a branch. Its operator calls it on one tensor for each of its `variables`."""
 
     def __call__(self, inputs: Sequence[Tensor], context: OpContext) -> list[Tensor]:
-        self.types = {node: tensor.type for node, tensor in zip(self.variables, inputs, strict=True)}
+        self.types = {node: replace_extents(x.type, present) for node, x in zip(self.variables, inputs, strict=True)}
         return lower(self.heads, dict(zip(self.variables, inputs, strict=True)), context)
 
     def __reduce__(self) -> tuple[Any, ...]:

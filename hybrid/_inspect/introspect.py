@@ -9,8 +9,10 @@ import numpy as np
 
 from hybrid._inspect.estimate import Estimate, estimate_kernel
 from hybrid._inspect.tables import table
-from hybrid._jit.inference import Inference, trace_block
-from hybrid_ir import Array, forks
+from hybrid._jit import reasons
+from hybrid._jit.inference import Inference, as_arguments
+from hybrid._jit.recording import trace_as_called
+from hybrid_ir import Array, forks, sizes_of
 
 View = Literal["ir", "fusion", "llvm", "asm"]
 
@@ -55,8 +57,14 @@ class Profile:
 
 
 def explain(net: Callable[..., Any], *inputs: Any, view: View = "fusion") -> str:
-    """How `net(*inputs)` compiles for inference: its `ir`, its `fusion` into kernels, or those as `llvm` or `asm`."""
-    return explain_inference(trace_block(net, inputs)[0], view)
+    """How `net(*inputs)` compiles for inference: its `ir`, its `fusion` into kernels, or those as `llvm` or `asm`.
+
+    For a hybridized block it is the version that this call would run, and the first two views start with its named
+    sizes and its guards.
+    """
+    choice = trace_as_called(net, as_arguments(inputs)[0], False)
+    version = reasons.for_version(choice.version.sizes, choice.values, choice.recipe.refusal)
+    return (version if view in ("ir", "fusion") else "") + explain_inference(Inference.of(choice), view)
 
 
 def profile(net: Callable[..., Any], *inputs: Any, repeats: int = 20, threads: int | None = None) -> Profile:
@@ -64,7 +72,9 @@ def profile(net: Callable[..., Any], *inputs: Any, repeats: int = 20, threads: i
 
     With `threads`, also run it on one thread, and from that estimate its time on that many.
     """
-    return profile_inference(*trace_block(net, inputs), repeats, threads)
+    arguments, arrays = as_arguments(inputs)
+    inference = Inference.of(trace_as_called(net, arguments, False))
+    return profile_inference(inference, [array._data for array in arrays], repeats, threads)
 
 
 def explain_inference(inference: Inference, view: str, target: str | None = None) -> str:
@@ -91,9 +101,11 @@ def profile_inference(
     arrays = [*key, *inputs, *inference.weights]
     arrays = [array.copy() if at in inference.graph.updates else array for at, array in enumerate(arrays)]
     compiled = Compiled(inference.graph, len(inference.weights))
-    kernels = tuple(KernelTime(x.name, x.layers, x.seconds, x.flops) for x in compiled.profile(arrays, repeats))
+    sizes = [inputs[at].shape[axis] for at, axis in inference.size_sources] if sizes_of(inference.graph) else []
+    timed = compiled.profile(arrays, repeats, False, sizes)
+    kernels = tuple(KernelTime(x.name, x.layers, x.seconds, x.flops) for x in timed)
     if threads is None:
         return Profile(kernels)
-    alone, barrier = compiled.profile(arrays, repeats, alone=True), hybrid_runtime.barrier_seconds()
+    alone, barrier = compiled.profile(arrays, repeats, True, sizes), hybrid_runtime.barrier_seconds()
     estimates = tuple(estimate_kernel(x.name, x.layers, x.seconds, x.shared, threads, barrier) for x in alone)
     return Profile(kernels, Estimate(threads, barrier, estimates))

@@ -6,26 +6,33 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
+import hybrid_ir as ir
 from hybrid._array.ndarray import NDArray
+from hybrid._exec.versions import Choice, Declared, Family, History, Recipe
 from hybrid._graph.origin import user_stacklevel
+from hybrid._jit import reasons
+from hybrid._jit.dynamic import Dynamic
+from hybrid._jit.histories import Histories, Identity
 from hybrid._jit.revision import Snapshot, clock
-from hybrid._jit.signature import CallSignature
+from hybrid._jit.signature import CallSignature, Key
 
 MAX_PROGRAMS = 512
+MAX_CALLS = 1024
 WARN_AFTER = 24
 
-FlatCall = Callable[[Sequence[NDArray]], list[NDArray]]
-calls = itertools.count()
+# It takes the arrays, and the values of the program's named sizes.
+FlatCall = Callable[[Sequence[NDArray], Sequence[int]], list[NDArray]]
+ticket = itertools.count()
 
 
 class Specialization:
-    """What an owner has compiled for one signature. It is stale once one of `snapshots` is."""
+    """What an owner has built from one recipe. It is stale once one of `snapshots` is."""
 
-    __slots__ = ("called", "signature", "snapshots")
+    __slots__ = ("called", "has_run", "sizes", "snapshots")
 
-    def __init__(self, signature: CallSignature, snapshots: Sequence[Snapshot] = ()) -> None:
-        self.signature, self.snapshots = signature, snapshots
-        self.called = next(calls)
+    def __init__(self, sizes: ir.Sizes | None, snapshots: Sequence[Snapshot] = ()) -> None:
+        self.sizes, self.snapshots = sizes, snapshots
+        self.called, self.has_run = next(ticket), False
 
     def is_current(self) -> bool:
         return all(snapshot.is_current() for snapshot in self.snapshots)
@@ -34,7 +41,10 @@ class Specialization:
 class _Reusable(Protocol):
     """A trace. The class itself is built on Symbol, whose executors use this cache."""
 
-    def fits(self, signature: CallSignature) -> bool: ...
+    @property
+    def is_tied(self) -> bool: ...
+
+    def fits(self, signature: CallSignature, varies: bool) -> bool: ...
 
     def is_current(self) -> bool: ...
 
@@ -43,69 +53,144 @@ Built = TypeVar("Built", bound=Specialization)
 Recorded = TypeVar("Recorded", bound=_Reusable)
 
 
-class Cache(Generic[Built]):
-    """The most recently used programs, by their signature and whatever else of the owner's they depend on.
+class Call(Generic[Built]):
+    """The program for one signature, and the values of its sizes there."""
 
-    `programs` can be read without a check or a lock while `ticks` is that of the clock.
+    __slots__ = ("called", "key", "program", "sizes")
+
+    def __init__(self, key: Key, program: Built, sizes: Sequence[int]) -> None:
+        self.key, self.program, self.sizes, self.called = key, program, sizes, next(ticket)
+
+
+class Builder(Generic[Built]):
+    """What a cache needs of its owner for a call that it does not know."""
+
+    label: str  # for warnings
+    dynamic: Dynamic = None
+
+    def identity(self) -> Identity:
+        raise NotImplementedError
+
+    def naming(self, signature: CallSignature) -> tuple[Sequence[str], Declared]:
+        """The names of the inputs, and the sizes that were declared for them."""
+        raise NotImplementedError
+
+    def build(self, signature: CallSignature, recipe: Recipe) -> Built:
+        """`signature` has the shapes of `recipe`."""
+        raise NotImplementedError
+
+
+class Cache(Generic[Built]):
+    """The most recently used programs. `histories` say which of them serves a call, and outlast them all.
+
+    `calls` can be read without a check or a lock while `ticks` is that of the clock. Its keys are those of signatures,
+    each paired with its `variant` if there is one: whatever else of the owner's a program depends on.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, histories: Histories | None = None) -> None:
+        self.histories = histories or Histories()
         self.ticks = -1
+        self.calls: dict[Hashable, Call[Built]] = {}
         self.programs: dict[Hashable, Built] = {}
+        self._families: dict[Hashable, History] = {}
         self._recordings: deque[Any] = deque(maxlen=MAX_PROGRAMS)
-        self._dropped: CallSignature | None = None
-        self._builds = 0
+        self._latest: Key | None = None
+        self._compiles = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy of the owner compiles again, as native code cannot be copied."""
-        return Cache, ()
+        """A copy of the owner compiles the same versions again, as native code cannot be copied."""
+        return Cache, (self.histories,)
 
-    def get(self, key: Hashable) -> Built | None:
+    def get(self, key: Key, variant: Hashable = None) -> Call[Built] | None:
         if self.ticks != clock.ticks:
             self._refresh()
-        if program := self.programs.get(key):
-            program.called = next(calls)
-        return program
+        if call := self.calls.get(key if variant is None else (key, variant)):
+            call.called = next(ticket)
+        return call
 
-    def obtain(self, key: Hashable, build: Callable[[], Built], owner: str) -> Built:
-        """The program for `key`, built once even if several threads ask. A warning calls its owner `owner`."""
+    def obtain(self, key: Key, builder: Builder[Built], variant: Hashable = None) -> Call[Built]:
+        """What a call runs, built once even if several threads ask."""
         with clock.lock:
-            if program := self.get(key):
-                return program
-            program = build()
-            while len(self.programs) >= MAX_PROGRAMS:
-                del self.programs[min(self.programs, key=lambda key: self.programs[key].called)]
-            self.programs[key] = program
-            self._builds += 1
-            if self._builds == WARN_AFTER:
-                warnings.warn(
-                    f"{owner} has been compiled {WARN_AFTER} times, once for each new input shape, dtype or plain "
-                    "argument. Pad inputs to a few shapes and pass changing numbers as arrays, or run the code eagerly",
-                    stacklevel=user_stacklevel(),
-                )
+            if call := self.get(key, variant):
+                return call
+            choice = self._choose(key, builder, variant, History.choose)
+            if len(self.calls) >= MAX_CALLS:
+                self._forget_calls()
+            call = self.calls[key if variant is None else (key, variant)] = Call(key, choice.version, choice.values)
+            if not call.program.has_run:
+                call.program.has_run = True
+                self._compiles += 1
+                if self._compiles == WARN_AFTER:
+                    advice = reasons.for_compiling_again(choice, builder.dynamic)
+                    message = f"{builder.label} has been compiled {WARN_AFTER} times{advice}"
+                    warnings.warn(message, stacklevel=user_stacklevel())
+            return call
+
+    def preview(self, key: Key, builder: Builder[Built]) -> Choice[Built]:
+        """The version that a call would run. Looking changes what no later call runs."""
+        with clock.lock:
+            self._refresh()
+            return self._choose(key, builder, None, History.preview)
+
+    def _choose(
+        self, key: Key, builder: Builder[Built], variant: Hashable, choose: Callable[..., Choice[Built]]
+    ) -> Choice[Built]:
+        shapes, others = CallSignature.split(key)
+
+        def build(recipe: Recipe) -> Built:
+            if (program := self.programs.get((others, variant, recipe))) is None:
+                program = builder.build(CallSignature.from_key(key).with_shapes(recipe.shapes), recipe)
+                self._make_room()
+                self.programs[others, variant, recipe] = program
+                self.histories.identity = builder.identity()  # deferred parameters now have their shapes
             return program
 
-    def recording(self, signature: CallSignature, record: Callable[[], Recorded]) -> Recorded:
+        if builder.dynamic is False:
+            return Choice(Recipe(shapes), build(Recipe(shapes)))
+        family = others, *map(len, shapes)
+        if (history := self._families.get(family)) is None:
+            name = Family.of((others, builder.dynamic), shapes)
+            history = self._families[family] = self.histories.of(name, builder.identity())
+        return choose(history, shapes, build, lambda: builder.naming(CallSignature.from_key(key)))
+
+    def recording(self, signature: CallSignature, varies: bool, record: Callable[[], Recorded]) -> Recorded:
         """A kept trace that fits, or else a new one. Hold the clock's lock until it has been lowered."""
         self._refresh()
-        kept: Recorded | None = next((x for x in self._recordings if x.fits(signature)), None)
+        kept: Recorded | None = next((x for x in self._recordings if x.fits(signature, varies)), None)
         if kept is None:
             kept = record()
-            self._recordings.append(kept)
+            if not kept.is_tied:
+                self._recordings.append(kept)
         return kept
 
     def latest(self) -> CallSignature | None:
         """The signature of the latest call, even if its program has gone stale."""
         with clock.lock:
-            newest = max(self.programs.values(), key=lambda program: program.called, default=None)
-            return newest.signature if newest else self._dropped
+            self._note_calls()
+            return None if self._latest is None else CallSignature.from_key(self._latest)
+
+    def _note_calls(self) -> None:
+        """A call stamps its own entry only, so what follows from the stamps is worked out when it is needed."""
+        for call in sorted(self.calls.values(), key=lambda call: call.called):
+            call.program.called, self._latest = call.called, call.key
+
+    def _forget_calls(self) -> None:
+        self._note_calls()
+        self.calls, self._families = {}, {}
+
+    def _make_room(self) -> None:
+        if len(self.programs) >= MAX_PROGRAMS:
+            self._note_calls()
+            oldest = self.programs.pop(min(self.programs, key=lambda key: self.programs[key].called))
+            self.calls = {key: call for key, call in self.calls.items() if call.program is not oldest}
 
     def _refresh(self) -> None:
         """Drop whatever was built from something that has since changed. The programs of one owner go together."""
         with clock.lock:
             if self.ticks == clock.ticks:
                 return
+            self._forget_calls()  # a checkpoint may have brought other histories
             if not all(program.is_current() for program in self.programs.values()):
-                self._dropped, self.programs = self.latest(), {}
+                self.programs = {}
             self._recordings = deque((x for x in self._recordings if x.is_current()), MAX_PROGRAMS)
             self.ticks = clock.ticks

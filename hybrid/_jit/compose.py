@@ -3,14 +3,15 @@
 import itertools
 from collections.abc import Sequence
 
+import hybrid_ir as ir
 from hybrid._array import calls
 from hybrid._base import attribute, names
 from hybrid._base.errors import MXNetError
-from hybrid._graph import annotations, spelling
+from hybrid._graph import annotations, formulas, spelling
 from hybrid._graph.nodes import SymbolNode
 from hybrid._graph.origin import locate
 from hybrid._graph.symbol_base import SymbolBase
-from hybrid._jit import in_place, tracing
+from hybrid._jit import in_place, numbers, tracing
 from hybrid._ops import Attrs, Operator
 
 
@@ -29,7 +30,7 @@ def new_node(
     notes = annotations.spelled({key: value for key, value in notes.items() if value is not None})
     origin = tracing.origin()
     try:
-        checked = operator.check(given)
+        checked, varying = _checked(operator, given)
     except MXNetError as error:
         if tracing.means_arrays():
             locate(error, origin)
@@ -49,6 +50,20 @@ def new_node(
     if hint is None and operator.same_shape_twin:
         notes[annotations.BROADCASTS] = "1"
     node = SymbolNode(operator, name, entries, checked, notes, origin)
+    node.formulas = varying
     if tracing.current.trace:
         tracing.current.trace.nodes.append(node)
     return node
+
+
+def _checked(operator: Operator, given: Attrs) -> tuple[Attrs, Attrs | None]:
+    """The attributes in this call and, if any follows from a size that varies, their formulas."""
+    given = {name: numbers.unwrapped(value, formulas.takes_real(operator, name)) for name, value in given.items()}
+    if not (tracing.current.trace and tracing.current.trace.sizes):
+        return operator.check(given), None
+    reals = {name: value for name, value in given.items() if isinstance(value, formulas.Real)}
+    checked = operator.check({**given, **formulas.at_present(reals)}) | reals
+    if ir.sizes_of(*checked.values()) is None:
+        return checked, None
+    int(operator.output_count(checked))  # which pins any size that the number of outputs follows from
+    return operator.check(formulas.at_present(checked)), checked

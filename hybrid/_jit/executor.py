@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,14 +17,17 @@ from hybrid._array.storage import Kept
 from hybrid._base.context import Context
 from hybrid._base.errors import MXNetError, printable
 from hybrid._exec import rng
+from hybrid._exec.versions import Declared, Recipe, digest
 from hybrid._graph import infer
 from hybrid._graph.annotations import checked_shape
-from hybrid._graph.lower import lower_graph
+from hybrid._graph.lower import lower_graph, static_graph
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, variables
 from hybrid._graph.symbol_base import SymbolBase
-from hybrid._jit.cache import Cache, Specialization
+from hybrid._jit.cache import Builder, Cache, Call, Specialization
+from hybrid._jit.histories import Identity
 from hybrid._jit.signature import CallSignature, type_of
-from hybrid_ir import Shape
+from hybrid._jit.tracing import Varying
+from hybrid_ir import Shape, Sizes, replace_extents
 
 Arrays = Sequence[NDArray] | Mapping[str, NDArray]
 Requests = str | Sequence[str] | Mapping[str, str]
@@ -33,9 +37,35 @@ Named = dict[str, NDArray]
 class _BoundProgram(Specialization):
     """`program` takes the inputs and then the weights. `run` takes the inputs alone."""
 
-    def __init__(self, signature: CallSignature, program: Program[NDArray], weights: Sequence[NDArray]) -> None:
-        super().__init__(signature)
+    def __init__(self, sizes: Sizes | None, program: Program[NDArray], weights: Sequence[NDArray]) -> None:
+        super().__init__(sizes)
         self.program, self.run = program, program.with_weights(weights)
+
+
+class _Builder(Builder[_BoundProgram]):
+    label = "an executor"
+
+    def __init__(self, executor: Executor) -> None:
+        self._heads, self._weights = executor._symbol._heads, executor._arrays[len(executor._inputs) :]
+        self._input_names, self._weight_names = executor._input_names, executor._weight_names
+
+    def identity(self) -> Identity:
+        operators = [node.op.name for node in depth_first(self._heads) if node.op]
+        return Identity(f"Executor {digest(operators)}", shapes=[weight.shape for weight in self._weights])
+
+    def naming(self, signature: CallSignature) -> tuple[Sequence[str], Declared]:
+        return self._input_names, {}
+
+    def build(self, signature: CallSignature, recipe: Recipe) -> _BoundProgram:
+        groups: dict[str, list[SymbolNode]] = {name: [] for name in (*self._input_names, *self._weight_names)}
+        for node in variables(self._heads):
+            groups[node.name].append(node)
+        sizes, types = Varying.of(recipe, signature.types) or (None, signature.types)
+        inputs = list(zip(groups.values(), [*types, *map(type_of, self._weights)], strict=True))
+        graph, draws = lower_graph(self._heads, inputs, signature.training, sizes)
+        graph_at = functools.partial(static_graph, self._heads, inputs, signature.training, sizes) if sizes else None
+        program = Program(NDArray, graph, draws, len(self._weights), name=self.label, graph_at=graph_at)
+        return _BoundProgram(sizes, program, self._weights)
 
 
 class Executor:
@@ -79,10 +109,12 @@ class Executor:
         self._recorded: list[NDArray] | None = None
         # For a forward pass that was not recorded: what it read, and the random state before it.
         self._unrecorded: tuple[Kept, tuple[int, int]] | None = None
-        graph = self._program(training=False).program.graph
+        call = self._call(training=False)
+        graph = call.program.program.graph
         # Python code in the graph might not do the same when `backward` runs it again.
         self._repeatable = graph.repeatable
-        self.outputs = [creation.zeros(output.shape, dtype=output.dtype) for output in graph.outputs]
+        types = replace_extents(tuple(output.type for output in graph.outputs), lambda x: x.at(call.sizes))
+        self.outputs = [creation.zeros(shape, dtype=dtype) for shape, dtype in types]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is bound anew, since views of arrays would not stay views."""
@@ -99,19 +131,9 @@ class Executor:
             return False
         return all(map(operator.is_, self._bound_weights, other._bound_weights))
 
-    def _program(self, training: bool) -> _BoundProgram:
+    def _call(self, training: bool) -> Call[_BoundProgram]:
         key = self._keys[training]
-        return self._cache.get(key) or self._cache.obtain(key, lambda: self._build(training), "an executor")
-
-    def _build(self, training: bool) -> _BoundProgram:
-        signature = CallSignature.of(self._inputs).in_mode(training)
-        groups: dict[str, list[SymbolNode]] = {name: [] for name in (*self._input_names, *self._weight_names)}
-        for node in variables(self._symbol._heads):
-            groups[node.name].append(node)
-        inputs = list(zip(groups.values(), map(type_of, self._arrays), strict=True))
-        graph, draws = lower_graph(self._symbol._heads, inputs, training)
-        weights = self._arrays[len(self._inputs) :]
-        return _BoundProgram(signature, Program(NDArray, graph, draws, len(weights), name="an executor"), weights)
+        return self._cache.get(key) or self._cache.obtain(key, _Builder(self))
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy `kwargs` into the arguments of those names, compute `outputs`, and return them."""
@@ -119,12 +141,12 @@ class Executor:
         # Only now, so that a refused call leaves the last pass whole, and before the writes, which would copy for it.
         self._recorded = self._unrecorded = None
         copy_arguments()
-        run = self._program(bool(is_train)).run
+        call = self._call(bool(is_train))
         recording = bool(self._requests and (is_train or not self._repeatable))
         if self._requests and not recording:
             self._unrecorded = tape.keep(self._arrays), rng.get_state()
         with autograd.record(bool(is_train)) if recording else autograd.pause():
-            results = run(self._inputs)
+            results = call.program.run(self._inputs, call.sizes)
         self._recorded = results if recording else None
         with autograd.pause():
             for output, result in zip(self.outputs, results, strict=True):
@@ -145,8 +167,9 @@ class Executor:
         """Record the last forward pass, with the same arguments and the same random numbers."""
         kept, state = self._unrecorded or (tape.keep(self._arrays), rng.get_state())
         inputs = tape.restore(NDArray, kept, [array._port for array in self._arrays], self._arrays[0].context)
+        call = self._call(training=False)
         with autograd.record(train_mode=False), rng.Stream(*state):
-            return self._program(training=False).program(inputs)
+            return call.program.program(inputs, call.sizes)
 
     def copy_params_from(
         self,

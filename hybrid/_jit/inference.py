@@ -1,4 +1,4 @@
-"""A network's forward pass for fixed input types: what gets deployed, explained and profiled."""
+"""A network's forward pass for given input types: what gets deployed, explained and profiled."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -7,8 +7,9 @@ import numpy as np
 
 from hybrid._array.creation import array
 from hybrid._array.ndarray import NDArray
-from hybrid._jit.recording import trace
-from hybrid_ir import Array, Graph, Tensor
+from hybrid._exec.versions import Axis, Choice
+from hybrid._jit.recording import Traced, trace
+from hybrid_ir import Array, Graph, Sizes, Tensor
 
 
 class Inference(NamedTuple):
@@ -19,19 +20,28 @@ class Inference(NamedTuple):
     weights: Sequence[Array]
     input_names: Sequence[str]
     output_names: Sequence[str]
+    sizes: Sizes | None = None
+    size_sources: Sequence[Axis] = ()  # for each size, the position among the named inputs and the axis that gives it
+
+    @classmethod
+    def of(cls, choice: Choice[Traced]) -> "Inference":
+        traced = choice.version
+        weights = [parameter.data()._data for parameter in traced.parameters]
+        names = traced.input_names, traced.output_names
+        return cls(traced.graph, traced.draws, weights, *names, traced.sizes, choice.recipe.sources)
 
     @property
     def inputs(self) -> Sequence[Tensor]:
         return self.graph.inputs[bool(self.draws) :][: len(self.input_names)]
 
 
-def trace_block(net: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Inference, list[Array]]:
-    """`net(*inputs)` outside training, and the arrays among `inputs`, which may be nested and may be NumPy's."""
+def trace_block(net: Callable[..., Any], inputs: Sequence[Any], dynamic: Any = None) -> tuple[Inference, list[Array]]:
+    """`net(*inputs)` outside training, and the arrays among `inputs`, which may be nested and may be NumPy's.
+
+    The axes that `dynamic` names vary, as far as the guards of `sizes` let them.
+    """
     arguments, arrays = as_arguments(inputs)
-    _, traced = trace(net, arguments, False)
-    weights = [parameter.data()._data for parameter in traced.parameters]
-    inference = Inference(traced.graph, traced.draws, weights, traced.input_names, traced.output_names)
-    return inference, [given._data for given in arrays]
+    return Inference.of(trace(net, arguments, False, dynamic)), [given._data for given in arrays]
 
 
 def as_arguments(inputs: Sequence[Any]) -> tuple[list[Any], list[NDArray]]:

@@ -8,7 +8,7 @@ import numpy as np
 from hybrid._array.ndarray import NDArray
 from hybrid._base.context import Context
 from hybrid._graph.symbol_base import SymbolBase
-from hybrid._jit import tracing
+from hybrid._jit import numbers, tracing
 
 
 class Fixed(NamedTuple):
@@ -33,13 +33,18 @@ def flatten(value: Any, leaves: list[Any]) -> Pattern:
         parts = tuple([flatten(item, leaves) for item in value])
         # A tuple of plain values must stay one, since x[(0, 1)] is not x[[0, 1]].
         is_plain = isinstance(value, tuple) and parts and all(isinstance(part, Fixed) for part in parts)
-        return Fixed(value, repr(value)) if is_plain else parts
+        return _fixed(value) if is_plain else parts
     if value is None or isinstance(value, bool | int | float | str | np.generic | np.dtype | type | Context):
-        return Fixed(value, repr(value))
+        return _fixed(value)
     raise tracing.untraceable(
         f"an argument or a result of type {type(value).__name__}",
         "Use NDArrays, None, numbers, strings, and lists or tuples of them",
     )
+
+
+def _fixed(value: Any) -> Fixed:
+    value = numbers.plain(value)
+    return Fixed(value, repr(value))
 
 
 def unflatten(pattern: Pattern, leaves: Iterator[Any]) -> Any:
@@ -47,6 +52,10 @@ def unflatten(pattern: Pattern, leaves: Iterator[Any]) -> Any:
     if pattern is None:
         return next(leaves)
     return pattern.value if isinstance(pattern, Fixed) else [unflatten(part, leaves) for part in pattern]
+
+
+def count_leaves(pattern: Pattern) -> int:
+    return 1 if pattern is None else 0 if isinstance(pattern, Fixed) else sum(map(count_leaves, pattern))
 
 
 def holds_symbols(value: Any) -> bool:

@@ -40,8 +40,8 @@ class OpHook(NamedTuple):
         """From `run`, which computes the widened graph, a function that gives the outputs of `recording` alone."""
         count, labels = len(recording.heads), [(name, operator) for name, operator, _ in self._watched(recording)]
 
-        def reporting(inputs: Sequence[NDArray]) -> list[NDArray]:
-            outputs = run(inputs)
+        def reporting(inputs: Sequence[NDArray], sizes: Sequence[int]) -> list[NDArray]:
+            outputs = run(inputs, sizes)
             with modes.Scope(False, None):
                 for label, array in zip(labels, outputs[count:], strict=True):
                     self.callback(*label, array.detach())

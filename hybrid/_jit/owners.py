@@ -1,6 +1,6 @@
 """What tracing needs of Gluon's blocks and parameters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from hybrid._array.ndarray import NDArray
@@ -51,3 +51,7 @@ class BlockBase:
     def _input_names(self, count: int) -> Sequence[str] | None:
         """The names of the graph's inputs, if they are not the automatic ones."""
         return None
+
+    def _input_aliases(self, pattern: Any) -> Mapping[str, Sequence[int]]:
+        """For the name of each argument, the positions of its arrays among the graph's inputs."""
+        return {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
@@ -10,30 +11,42 @@ from typing import Any, Protocol, runtime_checkable
 import hybrid_ir as ir
 from hybrid._base import modes
 from hybrid._base.errors import MXNetError
+from hybrid._exec.versions import Choice, Recipe
 from hybrid._graph.infer import Solver
-from hybrid._graph.lower import lower_graph
+from hybrid._graph.lower import lower_graph, static_graph
 from hybrid._graph.nodes import NodeEntry, SymbolNode, variables
 from hybrid._graph.spelling import output_name
 from hybrid._jit import in_place, nesting, tracing
+from hybrid._jit.dynamic import declared_recipe
 from hybrid._jit.owners import BlockBase, Weight
 from hybrid._jit.revision import Snapshot, clock
 from hybrid._jit.signature import CallSignature, type_of
 from hybrid._jit.symbol import Symbol
+from hybrid._jit.tracing import Varying as Varying
 
 
 def _parameters(nodes: Iterable[SymbolNode]) -> dict[SymbolNode, Weight]:
     return {node: parameter for node in nodes if node.owner and (parameter := node.owner())}
 
 
+def input_names(function: object, count: int) -> Sequence[str]:
+    names = function._input_names(count) if isinstance(function, BlockBase) else None
+    return names or (["data"] if count == 1 else [f"data{number}" for number in range(count)])
+
+
 class Recording:
     """The graph that `function` made from symbols. It serves every signature that `fits`."""
 
-    def __init__(self, signature: CallSignature, names: Sequence[str] | None = None, hooks: bool = True) -> None:
-        count = len(signature.types)
-        names = names or (["data"] if count == 1 else [f"data{number}" for number in range(count)])
+    def __init__(
+        self,
+        signature: CallSignature,
+        names: Sequence[str] | None = None,
+        varying: Varying | None = None,
+        hooks: bool = True,
+    ) -> None:
         self.signature = signature
-        self.inputs = [SymbolNode(None, name) for name in names]
-        self._trace = tracing.Trace(dict(zip(self.inputs, signature.types, strict=True)), hooks)
+        self.inputs = [SymbolNode(None, name) for name in names or input_names(None, len(signature.types))]
+        self._trace = tracing.Trace(dict(zip(self.inputs, signature.types, strict=True)), hooks, varying)
         self.asked = self._trace.asked
         self.heads: list[NodeEntry] = []
 
@@ -72,7 +85,14 @@ class Recording:
     def is_current(self) -> bool:
         return self._blocks.is_current() and self._read.is_current()
 
-    def fits(self, signature: CallSignature) -> bool:
+    @property
+    def is_tied(self) -> bool:
+        """Whether it serves just the version whose sizes its code read."""
+        return self._trace.sizes is not None and "shape" in self.asked
+
+    def fits(self, signature: CallSignature, varies: bool) -> bool:
+        if varies and "shape" in self.asked:
+            return False
         return signature.seen_by(self.asked) == self.signature.seen_by(self.asked)
 
     def types(self, signature: CallSignature) -> dict[SymbolNode, ir.TensorType]:
@@ -96,7 +116,7 @@ class Recording:
                     parameter.shape = found.shape
         return list(met.values())
 
-    def lower(self, signature: CallSignature) -> Traced:
+    def lower(self, signature: CallSignature, varying: Varying | None = None) -> Traced:
         """Settle deferred parameters, and build the IR."""
         needed = set(self.parameters.values())
         for parameter in self.infer_shapes(signature):
@@ -105,12 +125,20 @@ class Recording:
         self._read.renew()  # settling a parameter changes nothing that the code has read of it
         if not self._arrays.is_current():
             self._arrays = Snapshot([parameter._revision for parameter in self.parameters.values()])
-        inputs = [([node], tensor_type) for node, tensor_type in self.types(signature).items()]
-        graph, draws = lower_graph(self.heads, inputs, signature.training)
-        input_names, output_names = [node.name for node in self.inputs], list(map(output_name, self.heads))
-        parameters = list(self.parameters.values())
-        snapshots = self._blocks, self._arrays, copy.copy(self._read)
-        return Traced(graph, draws, parameters, input_names, output_names, self.pattern, snapshots)
+        types = self.types(signature._replace(types=tuple(varying.types)) if varying else signature)
+        inputs, sizes = [([node], tensor_type) for node, tensor_type in types.items()], varying and varying.sizes
+        graph, draws = lower_graph(self.heads, inputs, signature.training, sizes)
+        return Traced(
+            graph,
+            draws,
+            list(self.parameters.values()),
+            [node.name for node in self.inputs],
+            self.heads,
+            self.pattern,
+            (self._blocks, self._arrays, copy.copy(self._read)),
+            sizes,
+            functools.partial(static_graph, self.heads, inputs, signature.training, sizes) if sizes else None,
+        )
 
 
 @dataclass
@@ -121,9 +149,16 @@ class Traced:
     draws: int
     parameters: list[Weight]
     input_names: list[str]
-    output_names: list[str]
+    heads: Sequence[NodeEntry]
     pattern: nesting.Pattern
     snapshots: Sequence[Snapshot]
+    sizes: ir.Sizes | None
+    # If there are sizes: the graph, lowered afresh for values of them.
+    graph_at: Callable[[Sequence[int]], ir.Graph] | None
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(map(output_name, self.heads))
 
     def unflatten(self, outputs: Iterable[Any]) -> Any:
         """The graph's outputs, nested as the function returned them."""
@@ -136,16 +171,37 @@ class Traced:
 
 @runtime_checkable
 class KeepsRecordings(Protocol):
-    def _kept_recording(self, signature: CallSignature, arguments: Sequence[Any]) -> Recording | None:
+    def _kept_recording(
+        self, signature: CallSignature, varying: Varying | None, arguments: Sequence[Any]
+    ) -> Recording | None:
         """The graph that a call would run, if a call is just that."""
 
+    def _kept_version(self, signature: CallSignature, arguments: Sequence[Any]) -> Choice[Traced] | None:
+        """The version that a call would run, if a call is just that."""
 
-def trace(function: Callable[..., Any], arguments: Sequence[Any], training: bool) -> tuple[Recording, Traced]:
-    """`function(*arguments)` for the types of these nested arrays, with the blocks that it calls inlined."""
+
+def trace(
+    function: Callable[..., Any], arguments: Sequence[Any], training: bool, dynamic: Any = None
+) -> Choice[Traced]:
+    """`function(*arguments)` for the types of these nested arrays, with the blocks that it calls inlined.
+
+    The axes that `dynamic` names vary, and no others.
+    """
     signature = CallSignature.of(arguments).in_mode(training)
+    names, recipe = input_names(function, len(signature.types)), Recipe(signature.shapes)
+    if dynamic is not None:
+        aliases = function._input_aliases(signature.pattern) if isinstance(function, BlockBase) else None
+        recipe = declared_recipe(dynamic, names, signature.shapes, aliases)
+    varying = Varying.of(recipe, signature.types)
     with clock.lock:
-        recording = function._kept_recording(signature, arguments) if isinstance(function, KeepsRecordings) else None
-        if recording is None:
-            names = function._input_names(len(signature.types)) if isinstance(function, BlockBase) else None
-            recording = Recording(signature, names).run(function)
-        return recording, recording.lower(signature)
+        keeps = isinstance(function, KeepsRecordings)
+        kept = function._kept_recording(signature, varying, arguments) if keeps else None  # type: ignore[attr-defined]
+        recording = kept or Recording(signature, names, varying).run(function)
+        return Choice(recipe, recording.lower(signature, varying), recipe.values(signature.shapes) or ())
+
+
+def trace_as_called(function: Callable[..., Any], arguments: Sequence[Any], training: bool) -> Choice[Traced]:
+    """As `trace`, but for a hybridized block it is the version that this call would run."""
+    signature = CallSignature.of(arguments).in_mode(training)
+    kept = function._kept_version(signature, arguments) if isinstance(function, KeepsRecordings) else None
+    return kept or trace(function, arguments, training)

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 
 from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
+from hybrid._exec.versions import Shapes
 from hybrid._jit import nesting
 from hybrid_ir import TensorType
+
+Key = tuple[Any, ...]
 
 
 class CallSignature(NamedTuple):
@@ -27,9 +30,25 @@ class CallSignature(NamedTuple):
         return cls(pattern, tuple(map(type_of, arrays)), modes.current.training, modes.current.recording)
 
     @property
-    def key(self) -> tuple[Any, ...]:
+    def key(self) -> Key:
         """The same as one flat tuple, which a call can make and look up in less time than the signature."""
         return _brief(self.pattern), self.training, self.recording, *itertools.chain(*self.types)
+
+    @classmethod
+    def from_key(cls, key: Key) -> CallSignature:
+        return cls((None,) if key[0] is None else key[0], tuple(map(TensorType, key[3::2], key[4::2])), *key[1:3])
+
+    @staticmethod
+    def split(key: Key) -> tuple[Shapes, Key]:
+        """The shapes in a key, and all the rest."""
+        return key[3::2], key[:3] + key[4::2]
+
+    @property
+    def shapes(self) -> Shapes:
+        return tuple(shape for shape, _ in self.types)
+
+    def with_shapes(self, shapes: Shapes) -> CallSignature:
+        return self._replace(types=tuple(map(TensorType, shapes, (dtype for _, dtype in self.types))))
 
     def in_mode(self, training: bool) -> CallSignature:
         """The same arguments in a recorded training pass, or in plain inference."""
@@ -37,12 +56,12 @@ class CallSignature(NamedTuple):
 
     def seen_by(self, asked: set[str]) -> tuple[Any, ...]:
         """The part that matters to code that has read what `asked` names."""
-        shapes = [shape for shape, _ in self.types] if "shape" in asked else None
+        shapes = self.shapes if "shape" in asked else None
         dtypes = [dtype for _, dtype in self.types] if "dtype" in asked else None
         return self.pattern, shapes, dtypes, (self.training, self.recording) if "mode" in asked else None
 
 
-def key_of(pattern: nesting.Pattern, arrays: Sequence[NDArray], training: bool, recording: bool) -> tuple[Any, ...]:
+def key_of(pattern: nesting.Pattern, arrays: Sequence[NDArray], training: bool, recording: bool) -> Key:
     """The `key` of a call's signature."""
     key: list[Any] = [_brief(pattern), training, recording]
     for array in arrays:

@@ -21,7 +21,7 @@ from hybrid._graph.annotations import for_variable, is_annotation, spelled
 from hybrid._graph.nodes import SymbolNode, flatten, unflatten
 from hybrid._graph.spelling import output_name
 from hybrid._graph.symbol_base import SymbolBase, listed
-from hybrid._jit import compose, in_place, tracing
+from hybrid._jit import compose, in_place, numbers, tracing
 from hybrid._jit.executor import Arrays, Executor, Requests, allocate
 from hybrid._ops import Operator
 from hybrid._ops.getitem import encode_key
@@ -54,8 +54,8 @@ class Symbol(SymbolBase):
 
     @property
     def shape(self) -> Shape:
-        """Known while a block is traced. Reading it makes the block trace again for each new input shape."""
-        return tracing.type_of(self._entry, "shape").shape
+        """Known while a block is traced. An extent that varies acts as an `int`, and keeps varying in arithmetic."""
+        return numbers.traced_shape(tracing.type_of(self._entry, "shape").shape)
 
     @property
     def ndim(self) -> int:
@@ -125,9 +125,9 @@ class Symbol(SymbolBase):
             )
         if any(isinstance(entry, NDArray) for entry in (key if isinstance(key, tuple) else [key])):
             raise tracing.captured_array()
-        entries, arrays = encode_key(key, Symbol)
+        entries, arrays = encode_key(numbers.unwrapped(key), Symbol)
         indexed: Symbol = self._frontend.call("_index", self, *arrays, key=entries)
-        return indexed if arrays else self._viewed(indexed, lambda array: array[key])
+        return indexed if arrays else self._viewed(indexed, lambda array: array[numbers.at_present(key)])
 
     def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
         if isinstance(other, NDArray | np.ndarray) and tracing.means_arrays():

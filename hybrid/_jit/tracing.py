@@ -3,7 +3,7 @@
 import re
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from traceback import walk_tb
 from types import TracebackType
 from typing import Any, NamedTuple
@@ -13,11 +13,13 @@ from hybrid._array.namespace import EagerOnlyError
 from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
 from hybrid._base.errors import MXNetError
-from hybrid._graph.infer import Solver
+from hybrid._exec.versions import Recipe
+from hybrid._graph.formulas import Substitution
+from hybrid._graph.infer import FLOAT32, Solver
 from hybrid._graph.nodes import NodeEntry, SymbolNode
-from hybrid._graph.origin import Origin, locate, user_line
+from hybrid._graph.origin import Origin, applying, locate, user_line
 from hybrid._graph.symbol_base import SymbolBase
-from hybrid_ir import TensorType
+from hybrid_ir import Sizes, TensorType
 
 KEEP_FIXED_VALUES = "Keep fixed values in a parameter (self.params.get_constant), or build them from F's operators"
 # The modules that take NDArrays only.
@@ -43,14 +45,51 @@ class View(NamedTuple):
     take: Callable[[NDArray], NDArray]
 
 
+class Varying(NamedTuple):
+    """The sizes of a version that is being built, and the types of its inputs in terms of them."""
+
+    sizes: Sizes
+    types: Sequence[TensorType]
+
+    @classmethod
+    def of(cls, recipe: Recipe, types: Sequence[TensorType]) -> "Varying | None":
+        """None for a static recipe."""
+        if not recipe.named:
+            return None
+        sizes, shapes = recipe.open(lambda: applying.origin or (origin() if current.trace else None))
+        return cls(sizes, [TensorType(shape, dtype) for shape, (_, dtype) in zip(shapes, types, strict=True)])
+
+
+class _VaryingShapes:
+    """Solves a trace in terms of its sizes. Only a read of a shape comes here, so that nothing else leaves a guard."""
+
+    def __init__(self, sizes: Sizes, inputs: Mapping[SymbolNode, TensorType]) -> None:
+        self._substitute, self._solver = Substitution(sizes, sizes.refreshed), Solver()
+        self._solver.give(inputs)
+        self._solved = 0
+
+    def type_of(self, entry: NodeEntry, nodes: Sequence[SymbolNode], plain: Solver) -> TensorType | None:
+        solver = self._solver
+        if entry not in solver.complete:
+            # The shape of a deferred parameter is that of this call, whatever sizes it followed from.
+            variables = [x for x in plain.complete - solver.complete if x.node.op is None and not x.node.like]
+            solver.give({x.node: TensorType(plain.shapes[x], plain.dtypes.get(x, FLOAT32)) for x in variables})
+            *heads, entry = self._substitute([*map(NodeEntry, nodes[self._solved :]), entry])
+            self._solved = len(nodes)
+            solver.solve([*heads, entry])
+        return solver.type_of(entry)
+
+
 class Trace:
     """A run of user code on symbols that stand for arrays of known types. Use it in a `with` block.
 
     `asked` holds what the code read, of "shape", "dtype", "mode" and "parameter". The graph is right only for those.
     """
 
-    def __init__(self, inputs: Mapping[SymbolNode, TensorType], hooks: bool) -> None:
+    def __init__(self, inputs: Mapping[SymbolNode, TensorType], hooks: bool, varying: Varying | None = None) -> None:
         self.hooks = hooks
+        self.sizes = varying.sizes if varying else None
+        self._varying = varying and _VaryingShapes(varying.sizes, dict(zip(inputs, varying.types, strict=True)))
         self.asked: set[str] = set()
         self.nodes: list[SymbolNode] = []
         self.blocks: dict[int, Any] = {}  # those that ran, by identity
@@ -67,13 +106,17 @@ class Trace:
         current.trace, current.block, modes.current.asked = self._outer
         del self.frame, self._outer
         self.views.clear()
+        self._varying = None
 
     def type_of(self, entry: NodeEntry, what: str) -> TensorType | None:
         self.asked.add("parameter" if entry.node.owner else what)
-        return self.peek(entry)
+        found = self.peek(entry)
+        if found and self._varying and what == "shape" and not entry.node.owner:
+            return self._varying.type_of(entry, self.nodes, self._solver)
+        return found
 
     def peek(self, entry: NodeEntry) -> TensorType | None:
-        """The type of a value, for a check that does not tie the graph to it."""
+        """The type of a value in the call that is traced, for a check that does not tie the graph to it."""
         self._solver.solve([*map(NodeEntry, self.nodes[self._solved :]), entry])
         self._solved = len(self.nodes)
         return self._solver.type_of(entry)

@@ -14,7 +14,7 @@ from hybrid import ndarray
 from hybrid._base import names
 from hybrid._formats.files import PathLike
 from hybrid._graph.origin import Origin, locate
-from hybrid._jit import tracing
+from hybrid._jit import dynamic, tracing
 from hybrid._jit.owners import BlockBase
 from hybrid._jit.revision import Revision
 from hybrid.base import MXNetError
@@ -106,6 +106,7 @@ class Block(BlockBase):
     # For `summary`: whether it has a row of its own, and whether it can run without being compiled.
     _is_layer = True
     _runs_as_python = True
+    _dynamic_axes: dynamic.Dynamic = None
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         parent = _scopes.blocks[-1] if _scopes.blocks else None
@@ -347,7 +348,8 @@ class Block(BlockBase):
         self.collect_params().initialize(init, ctx, verbose, force_reinit)
 
     def hybridize(self, active: bool = True, **kwargs: Any) -> None:
-        """Hybridize every HybridBlock below this one."""
+        """Hybridize every HybridBlock below this one, each with these arguments."""
+        self._dynamic_axes = dynamic.checked(kwargs.get("dynamic"))
         for child in self._children.values():
             child.hybridize(active, **kwargs)
 

@@ -1,11 +1,12 @@
 """Forward pass, loss, backward pass and update as one compiled plan."""
 
+import functools
 import inspect
 import math
 import warnings
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,12 @@ import hybrid_ir as ir
 from hybrid import autograd
 from hybrid._array.program import Program
 from hybrid._base import modes
+from hybrid._exec.versions import Declared, Recipe, axis_name
 from hybrid._jit import nesting
-from hybrid._jit.cache import Cache, Specialization
-from hybrid._jit.recording import Recording, Traced
+from hybrid._jit.cache import Builder, Cache, Specialization
+from hybrid._jit.dynamic import declared_sizes
+from hybrid._jit.histories import Identity
+from hybrid._jit.recording import Recording, Traced, Varying, input_names
 from hybrid._jit.signature import CallSignature, key_of
 from hybrid._ops import OpContext
 from hybrid.gluon.block import Block, HybridBlock
@@ -57,14 +61,67 @@ def _takes(loss: Callable[..., Any], count: int) -> bool:
     return True
 
 
-class _Plan(Specialization):
-    """The step for one signature, with or without a loss scale, and for one `grad_req` of each parameter."""
+class _Backward(NamedTuple):
+    """A forward pass, and the gradients of its first output."""
 
-    def __init__(
-        self, traced: Traced, signature: CallSignature, trainer: Trainer, scaled: bool, gives_gradients: bool
-    ) -> None:
-        super().__init__(signature, traced.snapshots)
-        self.traced, self.scaled, self.gives_gradients = traced, scaled, gives_gradients
+    graph: ir.Graph
+    scale: list[ir.Tensor]  # the input that holds the loss scale, if there is one
+    weights: list[ir.Tensor]
+    grads: list[ir.Tensor]
+
+    @classmethod
+    def of(cls, graph: ir.Graph, places: Sequence[int], scaled: bool) -> "_Backward":
+        given = [ir.placeholder((1,), "float64")] if scaled else []
+        scale = given[0][0] if scaled else ir.constant(1.0)
+        loss, weights = graph.outputs[0], [graph.inputs[at] for at in places]
+        seed = scale.astype(loss.dtype).broadcast_to(loss.shape) if scaled else ir.full(loss.shape, 1, loss.dtype)
+        grads = []
+        for weight, grad in zip(weights, ir.gradients([loss], [seed], weights), strict=True):
+            grad = (ir.zeros_like(weight) if grad is None else grad).astype(working_dtype(weight.dtype))
+            grads.append(grad / scale.astype(grad.dtype) if scaled else grad)
+        return cls(graph, given, weights, grads)
+
+
+class _Step(NamedTuple):
+    """What makes a step's graph of a forward pass. Programs keep it, so it must not refer to them."""
+
+    traced: Traced
+    places: list[int]  # of the trained weights among the graph's inputs
+    adds: list[bool]  # for each, whether its gradient accumulates
+    scaled: bool
+    gives_gradients: bool
+
+    def graph(self, backward: _Backward, layout: Layout | None) -> tuple[ir.Graph, int]:
+        """With a layout, it updates the weights. Without, it writes their gradients, which are its last inputs."""
+        graph, scale, weights, grads = backward
+        context, inputs, outputs = OpContext(training=True), [*graph.inputs, *scale], list(graph.outputs)
+        if self.traced.draws:
+            context.key, context.draws = inputs.pop(0), self.traced.draws
+        context.updates = {graph.inputs[at]: value for at, value in graph.updates.items()}
+        if layout:
+            inputs += layout.trace(context, weights, grads)
+            inputs.append(steps := ir.placeholder((1,), "int64"))
+            context.updates[steps] = steps + 1
+            if self.gives_gradients:
+                outputs += [grad.astype(weight.dtype) for grad, weight in zip(grads, weights, strict=True)]
+        else:
+            for adds, weight, grad in zip(self.adds, weights, grads, strict=True):
+                inputs.append(stored := ir.placeholder(*weight.type))
+                grad = grad.astype(weight.dtype)
+                context.updates[stored] = stored + grad if adds else grad
+        return context.graph(inputs, outputs), context.draws
+
+    def graph_at(self, layout: Layout | None, sizes: Sequence[int]) -> ir.Graph:
+        assert self.traced.graph_at
+        return self.graph(_Backward.of(self.traced.graph_at(sizes), self.places, self.scaled), layout)[0]
+
+
+class _Plan(Specialization):
+    """One version of the step, with or without a loss scale, and for one `grad_req` of each parameter."""
+
+    def __init__(self, traced: Traced, trainer: Trainer, scaled: bool, gives_gradients: bool) -> None:
+        super().__init__(traced.sizes, traced.snapshots)
+        self.traced, self.scaled = traced, scaled
         self.arrays = [parameter.data() for parameter in traced.parameters]
         places = {parameter: at for at, parameter in enumerate(traced.parameters, -len(traced.parameters))}
         wanted = [parameter for parameter in trainer._params if parameter.grad_req != "null"]
@@ -73,7 +130,9 @@ class _Plan(Specialization):
         self.indices = tuple(trainer._indices[parameter] for parameter in self.trained)
         self.weights = [parameter.data() for parameter in self.trained]
         self.fusable = bool(self.trained) and "add" not in map(_grad_req, wanted)
-        self._inputs = [traced.graph.inputs[places[parameter]] for parameter in self.trained]
+        adds = [parameter.grad_req == "add" for parameter in self.trained]
+        self._step = _Step(traced, [places[parameter] for parameter in self.trained], adds, scaled, gives_gradients)
+        self._backward = _Backward.of(traced.graph, self._step.places, scaled)
         # The program counts its runs here. After Ctrl-C nothing else tells whether it had updated the weights.
         self.steps = wrap(np.zeros(1, "int64"))
         self._layout: Layout | None = None
@@ -81,42 +140,53 @@ class _Plan(Specialization):
         self._program: Program[NDArray] | None = None
 
     def program(self, layout: Layout | None) -> Program[NDArray]:
-        """With a layout, it updates the weights. Without, it writes their gradients, which are its last inputs."""
         if layout is not self._layout or self._program is None:
             if layout not in self._programs:
-                self._programs[layout] = self._build(layout)
+                graph, draws = self._step.graph(self._backward, layout)
+                graph_at = functools.partial(self._step.graph_at, layout) if self.sizes else None
+                self._programs[layout] = Program(NDArray, graph, draws, name="TrainStep", graph_at=graph_at)
             self._layout, self._program = layout, self._programs[layout]
         return self._program
 
-    def _build(self, layout: Layout | None) -> Program[NDArray]:
-        graph, context = self.traced.graph, OpContext(training=True)
-        inputs = list(graph.inputs)
-        if self.traced.draws:
-            context.key, context.draws = inputs.pop(0), self.traced.draws
-        context.updates = {graph.inputs[at]: value for at, value in graph.updates.items()}
-        scale = ir.constant(1.0)
-        if self.scaled:
-            inputs.append(ir.placeholder((1,), "float64"))
-            scale = inputs[-1][0]
-        loss = graph.outputs[0]
-        seed = scale.astype(loss.dtype).broadcast_to(loss.shape) if self.scaled else ir.full(loss.shape, 1, loss.dtype)
-        grads = []
-        for weight, grad in zip(self._inputs, ir.gradients([loss], [seed], self._inputs), strict=True):
-            grad = (ir.zeros_like(weight) if grad is None else grad).astype(working_dtype(weight.dtype))
-            grads.append(grad / scale.astype(grad.dtype) if self.scaled else grad)
-        outputs = list(graph.outputs)
-        if layout:
-            inputs += layout.trace(context, self._inputs, grads)
-            inputs.append(steps := ir.placeholder((1,), "int64"))
-            context.updates[steps] = steps + 1
-            if self.gives_gradients:
-                outputs += [grad.astype(weight.dtype) for grad, weight in zip(grads, self._inputs, strict=True)]
-        else:
-            for parameter, weight, grad in zip(self.trained, self._inputs, grads, strict=True):
-                inputs.append(stored := ir.placeholder(*weight.type))
-                grad = grad.astype(weight.dtype)
-                context.updates[stored] = stored + grad if parameter.grad_req == "add" else grad
-        return Program(NDArray, context.graph(inputs, outputs), context.draws, name="TrainStep")
+
+class _Builder(Builder[_Plan]):
+    label = "TrainStep"
+
+    def __init__(self, step: "TrainStep") -> None:
+        self._step = step
+        self.dynamic = step._net._dynamic_axes if isinstance(step._net, Block) else None
+
+    def identity(self) -> Identity:
+        return Identity.of(self.label, "", None, self._step._trainer._given)
+
+    def naming(self, signature: CallSignature) -> tuple[Sequence[str], Declared]:
+        net, shapes, (data, labels) = self._step._net, signature.shapes, signature.pattern
+        pattern = _parts(data) + (_parts(labels) if self._step._loss is None else ())
+        count = nesting.count_leaves(pattern)
+        names = [*input_names(net, count), *(f"label{number}" for number in range(len(shapes) - count))]
+        aliases = net._input_aliases(pattern) if self.dynamic and isinstance(net, Block) else None
+        declared = dict(declared_sizes(self.dynamic, names[:count], shapes, aliases))
+        # The net's setting cannot name the labels' axes, and a fixed one would pin the size that it has to equal.
+        values = {shapes[position][axis] for (position, axis), *_ in declared.values()}
+        for position in range(count, len(shapes)):
+            for axis, extent in enumerate(shapes[position]):
+                if extent in values:
+                    declared[axis_name(names[position], (position, axis), declared)] = [(position, axis)]
+        return names, declared
+
+    def build(self, signature: CallSignature, recipe: Recipe) -> _Plan:
+        step, varying = self._step, Varying.of(recipe, signature.types)
+        recording = step._cache.recording(
+            signature, varying is not None, lambda: Recording(signature, None, varying).run(step._forward)
+        )
+        plan = _Plan(recording.lower(signature, varying), step._trainer, step._scaled, step._gives_gradients)
+        if plan.unused and not step._ignore_stale:
+            raise _stale_gradient(plan.unused[0])
+        return plan
+
+
+def _parts(pattern: nesting.Pattern) -> tuple[nesting.Pattern, ...]:
+    return () if isinstance(pattern, nesting.Fixed) else tuple(pattern)
 
 
 class TrainStep:
@@ -149,13 +219,14 @@ class TrainStep:
         self.loss_scale = loss_scale
         self._gives_outputs, self._gives_gradients = return_outputs, return_gradients
         self._ignore_stale = ignore_stale_grad
-        self._cache: Cache[_Plan] = Cache()
+        # With the trainer's histories, a resumed run's numbers do not depend on when its steps are made.
+        self._cache: Cache[_Plan] = Cache(trainer._histories)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_cache"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _cache=Cache())
+        vars(self).update(state, _cache=Cache(getattr(state["_trainer"], "_histories", None)))
 
     @property
     def loss_scale(self) -> float:
@@ -179,11 +250,12 @@ class TrainStep:
             raise TypeError("TrainStep needs at least one NDArray as data")
         batch_size = len(arrays[0]._data) if batch_size is None else batch_size
         trainer = self._trainer
-        key = key_of(pattern, arrays, True, True), self._scaled, tuple(map(_grad_req, trainer._params))
-        if (plan := self._cache.get(key)) is None:
+        key, variant = key_of(pattern, arrays, True, True), (self._scaled, tuple(map(_grad_req, trainer._params)))
+        if (call := self._cache.get(key, variant)) is None:
             if not (_is_traceable(self._net) and _is_traceable(self._loss)):
                 return self._run_loop(arguments, batch_size)
-            plan = self._cache.obtain(key, lambda: self._new_plan(arguments), "TrainStep")
+            call = self._cache.obtain(key, _Builder(self), variant)
+        plan = call.program
         arrays += plan.arrays
         if plan.scaled:
             arrays.append(self._scale)
@@ -192,13 +264,13 @@ class TrainStep:
             update = trainer._updaters[0]._fused(plan.indices, plan.weights)
             layout, steps = update.advance(), plan.steps._data[0]
             try:
-                outputs = plan.program(layout)([*arrays, *update.arrays, plan.steps])
+                outputs = plan.program(layout)([*arrays, *update.arrays, plan.steps], call.sizes)
             finally:
                 if plan.steps._data[0] == steps:
                     update.retreat()
             grads = outputs[len(plan.traced.graph.outputs) :]
             return self._result(plan.traced.unflatten(outputs), plan.trained, grads)
-        outputs = plan.program(None)(arrays + [parameter.grad() for parameter in plan.trained])
+        outputs = plan.program(None)(arrays + [parameter.grad() for parameter in plan.trained], call.sizes)
         for weight in plan.weights:
             weight._fresh_grad = True
         return self._finish(plan.traced.unflatten(outputs), batch_size)
@@ -214,14 +286,6 @@ class TrainStep:
         if not _leaves(loss):
             raise TypeError(f"the loss must be an array, not {loss!r:.100}")
         return [loss, outputs] if self._gives_outputs else [loss]
-
-    def _new_plan(self, arguments: Sequence[Any]) -> _Plan:
-        signature = CallSignature.of(arguments).in_mode(training=True)
-        traced = self._cache.recording(signature, lambda: Recording(signature).run(self._forward)).lower(signature)
-        plan = _Plan(traced, signature, self._trainer, self._scaled, self._gives_gradients)
-        if plan.unused and not self._ignore_stale:
-            raise _stale_gradient(plan.unused[0])
-        return plan
 
     def _run_loop(self, arguments: Sequence[Any], batch_size: float) -> Any:
         warnings.warn("TrainStep compiles HybridBlocks only, so this Block runs as an ordinary loop", stacklevel=3)

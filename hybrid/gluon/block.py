@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from hybrid import ndarray, symbol
 from hybrid._base import modes
 from hybrid._base.errors import printable
 from hybrid._base.publishing import publish
+from hybrid._exec.versions import Choice, Declared, Recipe, digest
 from hybrid._formats.files import PathLike
 from hybrid._graph import infer
 from hybrid._graph.annotations import FIXED_SHAPE, check_fixed_shape, declared_dtype, declared_shape
@@ -19,9 +23,11 @@ from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild
 from hybrid._graph.origin import Origin
 from hybrid._jit import nesting, tracing
 from hybrid._jit.block_program import BlockProgram
-from hybrid._jit.cache import Cache, calls
+from hybrid._jit.cache import Builder, Cache, ticket
+from hybrid._jit.dynamic import Dynamic, checked, declared_sizes
+from hybrid._jit.histories import Identity
 from hybrid._jit.op_hook import OpHook
-from hybrid._jit.recording import Recording
+from hybrid._jit.recording import Recording, Traced, Varying, input_names
 from hybrid._jit.revision import clock
 from hybrid._jit.signature import CallSignature, key_of
 from hybrid.base import MXNetError
@@ -41,6 +47,28 @@ _modes = modes.current
 _ENGINE_HINTS = ("static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size")
 
 
+class _Builder(Builder[BlockProgram]):
+    def __init__(self, block: HybridBlock, arguments: Sequence[Any]) -> None:
+        self._block, self._arguments = block, arguments
+        self.label, self.dynamic = block._label, block._dynamic_axes
+
+    def identity(self) -> Identity:
+        blocks = list(self._block._descendants())
+        parameters = [parameter for block in blocks for parameter in block._reg_params.values()]
+        kind = f"{type(self._block).__name__} {digest([type(block).__name__ for block in blocks])}"
+        return Identity.of(kind, self._block.name, self._block._revision, parameters)
+
+    def naming(self, signature: CallSignature) -> tuple[Sequence[str], Declared]:
+        names = input_names(self._block, len(signature.types))
+        aliases = self._block._input_aliases(signature.pattern) if self.dynamic else None
+        return names, declared_sizes(self.dynamic, names, signature.shapes, aliases)
+
+    def build(self, signature: CallSignature, recipe: Recipe) -> BlockProgram:
+        block, varying = self._block, Varying.of(recipe, signature.types)
+        block._apply_own_shape_rule(self._arguments)
+        return BlockProgram(block._recording(signature, varying), signature, varying, block._op_hook, self.label)
+
+
 class HybridBlock(Block):
     """A block that can be compiled. Define `hybrid_forward(F, x, ...)`, where `F` is `nd` or, while tracing, `sym`.
 
@@ -55,7 +83,7 @@ class HybridBlock(Block):
 
     def __copy__(self) -> HybridBlock:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _cache=Cache())
+        vars(twin).update(vars(self), _cache=Cache(copy.copy(self._cache.histories)))
         return twin
 
     def register_child(self, block: Block, name: str | None = None) -> None:
@@ -66,8 +94,20 @@ class HybridBlock(Block):
             )
         super().register_child(block, name)
 
-    def hybridize(self, active: bool = True, backend: str | None = None, clear: bool = True, **kwargs: Any) -> None:
+    def hybridize(
+        self,
+        active: bool = True,
+        backend: str | None = None,
+        clear: bool = True,
+        *,
+        dynamic: Dynamic = None,
+        **kwargs: Any,
+    ) -> None:
         """Compile the block from its next call on or, if not `active`, run it as Python again.
+
+        The first shape gets a program of its own. Once an axis has changed, one more serves every size of it.
+        `dynamic={"data": {0: "batch"}}` says so from the start, by the names that `export` gives the inputs or by those
+        of `hybrid_forward`'s arguments. `dynamic=False` keeps one program for each shape.
 
         The old trace is dropped, so changed attributes take effect. `static_alloc`, `static_shape`, the bulk sizes,
         `inline_limit` and `backend="MKLDNN"` are hints for MXNet's engine, with no effect here.
@@ -75,16 +115,20 @@ class HybridBlock(Block):
         if backend not in (None, "MKLDNN"):
             raise MXNetError(f"there is no backend {backend!r}; hybrid has its own compiler")
         if unknown := kwargs.keys() - {*_ENGINE_HINTS, "backend_opts"}:
-            raise TypeError(f"hybridize has no argument {min(unknown)!r}; it takes active, {', '.join(_ENGINE_HINTS)}")
-        if clear or bool(active) != self._active:
+            known = ", ".join(["active", "dynamic", *_ENGINE_HINTS])
+            raise TypeError(f"hybridize has no argument {min(unknown)!r}; it takes {known}")
+        dynamic = checked(dynamic)
+        if clear or bool(active) != self._active or dynamic != self._dynamic_axes:
             self._clear_cached_op()
         self._active = bool(active)
-        super().hybridize(active, **kwargs)
+        # The names are those of this block's inputs, and mean nothing to its children.
+        super().hybridize(active, **kwargs, **({"dynamic": False} if dynamic is False else {}))
+        self._dynamic_axes = dynamic
 
     def optimize_for(self, x: Any, *args: Any, backend: str | None = None, clear: bool = False, **kwargs: Any) -> None:
         """Hybridize, and trace for these inputs, so that `export` can follow."""
-        self.hybridize(True, backend=backend, clear=clear, **kwargs)
-        self._program((x, *args))
+        self.hybridize(True, backend=backend, clear=clear, **{"dynamic": self._dynamic_axes, **kwargs})
+        self._cache.obtain(CallSignature.of((x, *args)).key, _Builder(self, (x, *args)))
 
     def register_op_hook(self, callback: Hook | None, monitor_all: bool = False) -> None:
         if callback is not None and not callable(callback):
@@ -94,7 +138,8 @@ class HybridBlock(Block):
         super().register_op_hook(callback, monitor_all)
 
     def _clear_cached_op(self) -> None:
-        self._cache = Cache()
+        # The histories stay, or a resumed run's numbers would depend on whether this came before its load.
+        self._cache = Cache(self._cache.histories)
         self._revision.advance()
 
     def cast(self, dtype: Any) -> None:
@@ -141,7 +186,10 @@ class HybridBlock(Block):
             if signature is None:
                 raise RuntimeError("there is no graph to export yet: call hybridize(), and then the block on an input")
             signature = signature.in_mode(training=False)
-            return _export.export(self._recording(signature), signature, os.fspath(path), epoch, remove_amp_cast)
+            recording = self._recording(signature)
+            if any(node.subgraphs for node in depth_first(recording.heads)):
+                recording.lower(signature)  # which tells each body the types of this call
+            return _export.export(recording, signature, os.fspath(path), epoch, remove_amp_cast)
 
     def forward(self, *args: Any) -> Any:
         """Runs `hybrid_forward`: on arrays, as a compiled program, or on symbols."""
@@ -159,32 +207,44 @@ class HybridBlock(Block):
             return self._forward_arrays(args)
         # `Cache.get` is written out, as is `key_of` for one array: a call of either shows in the time of a small block.
         cache = self._cache
-        if cache.ticks != clock.ticks or (program := cache.programs.get(key)) is None:
-            program = self._program(args)
-        program.called = next(calls)
-        outputs = program.run(arrays)
+        if cache.ticks != clock.ticks or (call := cache.calls.get(key)) is None:
+            call = cache.obtain(key, _Builder(self, args))
+        call.called, program = next(ticket), call.program
+        outputs = program.run(arrays, call.sizes)
         return outputs[0] if program.pattern is None else nesting.unflatten(program.pattern, iter(outputs))
 
-    def _program(self, args: Sequence[Any]) -> BlockProgram:
-        signature = CallSignature.of(args)
-
-        def build() -> BlockProgram:
-            self._apply_own_shape_rule(args)
-            return BlockProgram(self._recording(signature), signature, self._op_hook, self._label)
-
-        return self._cache.obtain(signature.key, build, self._label)
-
-    def _recording(self, signature: CallSignature) -> Recording:
+    def _recording(self, signature: CallSignature, varying: Varying | None = None) -> Recording:
         names = self._input_names(len(signature.types))
-        return self._cache.recording(signature, lambda: Recording(signature, names).run(self._forward_symbols))
+        return self._cache.recording(
+            signature, varying is not None, lambda: Recording(signature, names, varying).run(self._forward_symbols)
+        )
 
-    def _kept_recording(self, signature: CallSignature, arguments: Sequence[Any]) -> Recording | None:
-        """None if the block runs as Python, or if a subclass does more in a call than run its program."""
+    def _call_is_program(self) -> bool:
+        """False if the block runs as Python, or if a subclass does more in a call than run its program."""
         overridden = type(self).__call__ is not Block.__call__ or type(self).forward is not HybridBlock.forward
-        if not self._active or overridden or "forward" in vars(self):
+        return self._active and not overridden and "forward" not in vars(self)
+
+    def _kept_recording(
+        self, signature: CallSignature, varying: Varying | None, arguments: Sequence[Any]
+    ) -> Recording | None:
+        if not self._call_is_program():
             return None
         self._apply_own_shape_rule(arguments)
-        return self._recording(signature)
+        return self._recording(signature, varying)
+
+    def _kept_version(self, signature: CallSignature, arguments: Sequence[Any]) -> Choice[Traced] | None:
+        if not self._call_is_program():
+            return None
+        recipe, program, values, missed = self._cache.preview(signature.key, _Builder(self, arguments))
+        return Choice(recipe, program.traced, values, missed)
+
+    def _input_aliases(self, pattern: Any) -> Mapping[str, Sequence[int]]:
+        parameters = list(inspect.signature(self.hybrid_forward).parameters.values())[1:]
+        names = [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+        positions, aliases = itertools.count(), {}
+        for name, part in zip(names, pattern, strict=False):
+            aliases[name] = [next(positions) for _ in range(nesting.count_leaves(part))]
+        return aliases
 
     def _forward_arrays(self, args: Sequence[Any]) -> Any:
         try:
@@ -300,6 +360,9 @@ class SymbolBlock(HybridBlock):
             return super().export(path, epoch, remove_amp_cast)
         arrays = {name: parameter.data() for name, parameter in self.params.items()}
         return _export.write_pair(self._graph, self._graph.tojson(remove_amp_cast), arrays, os.fspath(path), epoch)
+
+    def _input_aliases(self, pattern: Any) -> Mapping[str, Sequence[int]]:
+        return {}
 
     def _input_names(self, count: int) -> Sequence[str]:
         if count != len(self._inputs):

@@ -6,6 +6,8 @@ from typing import Any
 
 from hybrid._array import trees
 from hybrid._formats.files import PathLike
+from hybrid._jit import histories
+from hybrid._jit.revision import Revision
 from hybrid.gluon import _mpi
 from hybrid.gluon.parameter import Parameter, ParameterDict
 from hybrid.ndarray.ndarray import NDArray
@@ -69,6 +71,7 @@ class Trainer:
         self._scale = optimizer.rescale_grad
         self._ranks = _mpi.join() if kvstore in _MPI_STORES else None
         self._has_stepped = False
+        self._histories = histories.start_run()  # of its TrainSteps
         if self._ranks:
             for parameter in self._given:
                 parameter._on_initialized = self._ranks.share
@@ -123,12 +126,23 @@ class Trainer:
             weight._fresh_grad = False
 
     def save_states(self, fname: PathLike) -> None:
-        """Write the optimizer's state, settings and schedule. `hybrid.checkpoint` saves the weights with them."""
-        trees.write(fname, {"trainer": self._snapshot()})
+        """Write the optimizer's state, settings and schedule, and which versions of programs the run has used.
+
+        `hybrid.checkpoint` saves the weights with them.
+        """
+        versions = histories.snapshot({"trainer": self._places()}, self._histories)
+        trees.write(fname, {"trainer": self._snapshot(), "versions": versions})
 
     def load_states(self, fname: PathLike) -> None:
         """Restore what `save_states` wrote, into a trainer with the same kind of optimizer."""
-        self._plan_restore(trees.read(fname).get("trainer"), fname)()
+        tree = trees.read(fname)
+        restore = self._plan_restore(tree.get("trainer"), fname)
+        restore_versions = histories.plan_restore(tree, {"trainer": self._places()}, self._histories, fname)
+        restore()
+        restore_versions()
+
+    def _places(self) -> dict[Revision, str]:
+        return {parameter._revision: str(position) for position, parameter in enumerate(self._given)}
 
     def _rescale(self, batch_size: float) -> None:
         self._optimizer.rescale_grad = self._scale / float(batch_size)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hybrid import ndarray
+from hybrid._array.methods import rank_of
 from hybrid._jit import tracing
 from hybrid._jit.symbol import frontend
 from hybrid.context import Context
@@ -41,7 +42,7 @@ def full(shape: _creation.ShapeLike, val: Any, dtype: Any = None, **kwargs: Any)
     """As `zeros`, with `val`: a number, or a symbol that is broadcast."""
     if isinstance(val, Symbol):
         blank = zeros(shape, dtype, **kwargs)
-        return val.astype("float32" if dtype is None else dtype)._with_rank(np.size(shape)).broadcast_like(blank)
+        return val.astype("float32" if dtype is None else dtype)._with_rank(rank_of(shape)).broadcast_like(blank)
     _require_no_table(val)
     return _creation.full(shape, val, dtype, **kwargs)
 

@@ -54,7 +54,7 @@ def lowered(name, training, target, expect=None):
     make, shape = NETWORKS[name]
     net = make()
     net.initialize()
-    _, traced = trace(net, [nd.zeros(shape)], training)
+    traced = trace(net, [nd.zeros(shape)], training).version
     graph, weights = traced.graph, traced.parameters
     if not training:
         return graph, Module(graph, find_target(target), len(weights), expect=expect)

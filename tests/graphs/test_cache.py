@@ -8,22 +8,8 @@ import pytest
 
 import hybrid as mx
 from hybrid import gluon, nd, sym
-from hybrid._exec import backends
 from hybrid._jit import cache
 from hybrid.gluon import nn
-
-
-@pytest.fixture
-def compiles(monkeypatch):
-    """The graphs that reach the compiler. They are interpreted, so that hundreds take no time."""
-    graphs, interpreted = [], backends.INTERPRETED
-
-    def plain(graph, *arguments):
-        graphs.append(graph)
-        return interpreted.plain(graph, *arguments)
-
-    monkeypatch.setattr(backends, "COMPILED", interpreted._replace(plain=plain))
-    return graphs
 
 
 class Scaled(nn.Dense):
@@ -37,14 +23,15 @@ class Scaled(nn.Dense):
         return super().hybrid_forward(F, x, **weights) * self.scale
 
 
-def block():
+def block(dynamic=None):
     net = Scaled()
-    net.hybridize()
+    net.hybridize(dynamic=dynamic)
     return lambda rows: net(nd.ones((rows, 3)))
 
 
-def train_step(net=None):
+def train_step(net=None, dynamic=None):
     net = net or Scaled()
+    net.hybridize(dynamic=dynamic)
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0})
     step = gluon.TrainStep(net, None, trainer)
     return lambda rows: step(nd.ones((rows, 3)))
@@ -76,8 +63,17 @@ OWNERS = pytest.mark.parametrize("make", [block, train_step, executor, module])
 
 
 @OWNERS
-def test_each_of_300_lengths_is_compiled_once_with_one_warning(make, compiles):
+@pytest.mark.filterwarnings("error")
+def test_300_lengths_take_two_compiles(make, compiles):
     run = make()
+    for rows in [*range(1, 301)] * 2:
+        assert run(rows).asnumpy().tolist() == [[3, 3]] * rows
+    assert len(compiles) == 2
+
+
+@pytest.mark.parametrize("make", [block, train_step])
+def test_without_dynamic_each_length_is_compiled_once_with_one_warning(make, compiles):
+    run = make(dynamic=False)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for rows in [*range(1, 301)] * 2:
@@ -86,10 +82,10 @@ def test_each_of_300_lengths_is_compiled_once_with_one_warning(make, compiles):
     assert [("compiled 24 times" in str(warning.message), warning.filename) for warning in caught] == [(True, __file__)]
 
 
-@pytest.mark.parametrize("make", [block, train_step, executor])
+@pytest.mark.parametrize("make", [block, train_step])
 def test_the_least_recently_used_program_goes_first(make, compiles, monkeypatch):
     monkeypatch.setattr(cache, "MAX_PROGRAMS", 3)
-    run = make()
+    run = make(dynamic=False)
     for rows in 1, 2, 3, 1, 4, 1, 3:
         run(rows)
     assert len(compiles) == 4

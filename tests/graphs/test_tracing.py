@@ -33,8 +33,8 @@ class Holder(gluon.HybridBlock):
     [
         (lambda F, x: x[0] * (x > x[:, :1]) + x[-1, ::-1], 1),
         (lambda F, x: F.split(x, 2, axis=0)[1] - x.detach()[0], 1),
-        (lambda F, x: x / F.concat(x, x).shape[1], 4 - 2),
-        (lambda F, x: F.add_n(*x) / len(x), 2),
+        (lambda F, x: x / F.concat(x, x).shape[1], 3),
+        (lambda F, x: F.add_n(*x) / len(x), 3),
         (lambda F, x: x + F.ones(1, dtype=x.dtype), 1),
         (lambda F, x: x * (2 if autograd.is_training() else 3), 2),
     ],
@@ -136,7 +136,7 @@ def test_every_change_reaches_the_next_call():
 def test_a_traced_function_knows_when_it_is_stale():
     net, x = nn.Dense(3), sample(2, 4)
     net.initialize()
-    _, traced = trace(lambda x: {0: net(x)}[0].sum(), [x], training=True)
+    traced = trace(lambda x: {0: net(x)}[0].sum(), [x], training=True).version
     assert traced.parameters == [net.weight, net.bias]
     assert any(node.label == f"{net.prefix}fwd" for node in traced.graph.nodes)
     net.weight.set_data(sample(3, 4))
@@ -149,12 +149,12 @@ def test_a_traced_function_knows_when_it_is_stale():
 def test_the_cache_is_bounded_and_warns_once(monkeypatch):
     monkeypatch.setattr(cache, "MAX_PROGRAMS", 4)
     monkeypatch.setattr(cache, "WARN_AFTER", 5)
-    net = Function(lambda F, x: x + 1)
+    net = Function(lambda F, x: x + len(x))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for size in range(1, 12):
             net(nd.ones(size))
-    assert [("Pad inputs" in str(warning.message), warning.filename) for warning in caught] == [(True, __file__)]
+    assert [("pad inputs" in str(warning.message), warning.filename) for warning in caught] == [(True, __file__)]
     assert len(net._cache.programs) == 4
 
 
@@ -208,4 +208,4 @@ def test_thirty_thousand_operators_trace_and_lower():
             x = x.sin() * x.shape[0]
         return x
 
-    assert len(trace(deep, [sample(2)], training=False)[1].graph.nodes) >= 30_000
+    assert len(trace(deep, [sample(2)], training=False).version.graph.nodes) >= 30_000

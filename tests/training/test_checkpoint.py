@@ -124,7 +124,7 @@ def test_a_failed_load_changes_nothing():
         (lambda data: b"", "empty"),
         (lambda data: data[:-1], "cut short"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
-        (lambda data: data[:8] + b"\2" + data[9:], "format 2"),
+        (lambda data: data[:8] + b"\3" + data[9:], "format 3"),
         (lambda data: b"<!DOCTYPE html>", "HTML"),
         (lambda data: pickle.dumps({}), "pickle"),
     ],

@@ -9,7 +9,7 @@ from hybrid._inspect.verify.rounding import Tolerance
 from hybrid._inspect.verify.search import first_difference
 from hybrid._inspect.verify.trial import Trial, Variable
 from hybrid._jit.inference import as_arguments
-from hybrid._jit.recording import trace
+from hybrid._jit.recording import trace_as_called
 
 __all__ = ["Tolerance", "Trial", "Variable", "checked_tolerance", "first_difference", "verify"]
 
@@ -42,7 +42,7 @@ def checked_tolerance(rtol: float | None, atol: float) -> Tolerance:
 def _trials(
     net: Callable[..., Any], arguments: Sequence[Any], arrays: Sequence[NDArray], training: bool
 ) -> Iterator[Trial]:
-    recording, traced = trace(net, arguments, training)
+    _, traced, sizes, _ = trace_as_called(net, arguments, training)
     inputs = [Variable(name, x._data, x.grad is not None) for name, x in zip(traced.input_names, arrays, strict=True)]
     weights = [Variable(x.name, x.data()._data, x.grad_req != "null") for x in traced.parameters]
-    return Trial.each(traced.graph, recording.heads, inputs, weights, training)
+    return Trial.each(traced.graph, traced.heads, inputs, weights, training, sizes)

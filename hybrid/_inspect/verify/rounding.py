@@ -117,7 +117,7 @@ def worth_witnessing(graph: Graph) -> list[Tensor]:
             found.update(dict.fromkeys(node.operands))
         elif isinstance(node.primitive, _PRODUCTS):
             found.update(dict.fromkeys(map(_under_views, node.operands)))
-    return [x for x in found if x.dtype.kind == "f" and x.size and x.node.operands]
+    return [x for x in found if x.dtype.kind == "f" and x.node.operands]
 
 
 def _under_views(tensor: Tensor) -> Tensor:

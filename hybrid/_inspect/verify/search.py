@@ -137,7 +137,7 @@ def _last_gradients(trial: Trial, layers: Sequence[Layer], count: int) -> Trial:
     return replace(
         trial,
         graph=Graph([*graph.inputs, *probes.values()], outputs, updates),
-        variables=[*trial.variables, *(Variable(names[x], np.zeros(x.shape, x.dtype)) for x in probes)],
+        variables=[*trial.variables, *(Variable(names[x], np.zeros(trial.shape_of(x), x.dtype)) for x in probes)],
         weights=0,
         wanted=range(len(graph.inputs), len(graph.inputs) + len(probes)),
     )

@@ -54,6 +54,7 @@ class Trial:
     weights: int
     training: bool
     wanted: Sequence[int] = ()
+    sizes: Sequence[int] = ()  # the values of the graph's named sizes
 
     @classmethod
     def each(
@@ -63,13 +64,14 @@ class Trial:
         inputs: Sequence[Variable],
         weights: Sequence[Variable],
         training: bool,
+        sizes: Sequence[int] = (),
     ) -> Iterator[Trial]:
         """The programs of one mode. In training, asking for the inputs' gradients as well makes a second one."""
         draws = len(graph.inputs) > len(inputs) + len(weights)
         key = [Variable("the random key", np.array(rng.get_state(), np.int64))] if draws else []
         variables = [*key, *inputs, *weights]
         names = [f"output {number}" for number in range(len(graph.outputs))]
-        trial = cls(graph, heads, variables, names, len(weights), training)
+        trial = cls(graph, heads, variables, names, len(weights), training, sizes=sizes)
         if not training:
             yield trial
             return
@@ -88,15 +90,21 @@ class Trial:
         if self._compare(compiled, plain) is None:
             return None
         graph, arrays = self._as_one_graph(), [*(variable.array for variable in self.variables), *seeds]
-        witness = self._witness(graph, seeds, compiled)
+        graph, witness = self._witness(graph, seeds, compiled)
         with _scratch_stream():
             return self._compare(compiled, expect(graph, arrays, witness, tolerance))
+
+    def shape_of(self, tensor: ir.Tensor) -> ir.Shape:
+        return ir.replace_extents(tensor.shape, lambda extent: extent.at(self.sizes))
+
+    def _sizes_for(self, graph: Graph) -> Sequence[int]:
+        return self.sizes if self.sizes and ir.sizes_of(graph) else ()
 
     def _seeds(self) -> list[Array]:
         """Random, since ones would hide a misplaced element, and give a softmax no gradient at all."""
         random = np.random.default_rng(0)
         return [
-            (random.standard_normal(output.shape) * (output.dtype.kind == "f")).astype(output.dtype)
+            (random.standard_normal(self.shape_of(output)) * (output.dtype.kind == "f")).astype(output.dtype)
             for output in (self.graph.outputs if self.wanted else ())
         ]
 
@@ -105,17 +113,17 @@ class Trial:
 
     def _run(self, backend: backends.Backend, seeds: Sequence[Array]) -> list[Array]:
         """The outputs, the gradients, and then the updated inputs."""
-        inputs, grads = self._copies(), []
+        inputs, grads, sizes = self._copies(), [], self._sizes_for(self.graph)
         with _scratch_stream():
             if self.wanted:
                 joint, _ = backend.joint(ir.differentiate(self.graph, self.wanted))
-                outputs, saved = joint.forward(inputs)
+                outputs, saved = joint.forward(inputs, sizes)
                 # The backward pass reads a statistic as it was before the forward pass moved it.
-                found = joint.backward(saved, self._copies(), outputs, seeds)
+                found = joint.backward(saved, self._copies(), outputs, seeds, None, sizes)
                 pairs = zip(found, self.wanted, strict=True)
                 grads = [np.zeros_like(inputs[at]) if grad is None else grad for grad, at in pairs]
             else:
-                outputs = Program(NDArray, self.graph, weights=self.weights, compiled=backend).executor(inputs)
+                outputs = Program(NDArray, self.graph, weights=self.weights, compiled=backend).executor(inputs, sizes)
         return [*outputs, *grads, *(inputs[at] for at in self.graph.updates)]
 
     def _as_one_graph(self) -> Graph:
@@ -129,19 +137,23 @@ class Trial:
         grads = [ir.zeros_like(source) if grad is None else grad for grad, source in found]
         return ir.simplify(Graph([*graph.inputs, *seeds], [*graph.outputs, *grads], graph.updates))
 
-    def _witness(self, graph: Graph, seeds: Sequence[Array], compiled: Sequence[Array]) -> Witness:
-        if not (tensors := worth_witnessing(graph)):
-            return Witness({}, False)
+    def _witness(self, graph: Graph, seeds: Sequence[Array], compiled: Sequence[Array]) -> tuple[Graph, Witness]:
+        """The graph for the present sizes, and what compiled code makes of its delicate values."""
+        sizes, tensors = self._sizes_for(graph), [x for x in worth_witnessing(graph) if all(self.shape_of(x))]
+        edge, fixed = len(graph.outputs), Graph(graph.inputs, [*graph.outputs, *tensors], graph.updates)
+        fixed = ir.specialize(fixed, sizes) if sizes else fixed
+        reference = Graph(fixed.inputs, fixed.outputs[:edge], fixed.updates)
+        if not tensors:
+            return reference, Witness({}, False)
         # An output has a fixed layout, which would change the kernels and their rounding. A callback's operand has not.
         shown = ir.Callback(lambda *arrays: arrays, tuple(x.type for x in tensors)).apply(*tensors)
         showing = Graph(graph.inputs, [*graph.outputs, *shown], graph.updates)
         with _scratch_stream():
             results = Program(NDArray, showing, weights=0 if self.wanted else self.weights).executor(
-                [*self._copies(), *seeds]
+                [*self._copies(), *seeds], sizes
             )
-        edge = len(graph.outputs)
         is_exact = all(np.array_equal(a, b, equal_nan=True) for a, b in zip(results[:edge], compiled, strict=False))
-        return Witness(dict(zip(tensors, results[edge:], strict=True)), is_exact)
+        return reference, Witness(dict(zip(fixed.outputs[edge:], results[edge:], strict=True)), is_exact)
 
     def _compare(self, compiled: Sequence[Array], expected: Sequence[Expected]) -> Mismatch | None:
         results = [
