@@ -77,7 +77,8 @@ def arange(
     if not step or not math.isfinite((ir.present(stop) - ir.present(start)) / step):
         raise ir.ShapeError(f"no steps of {step} lead from {start} to {stop}")
     if scalars.are_whole(start, stop, step):
-        count = -((scalars.whole(start) - scalars.whole(stop)) // int(step))
+        distance = scalars.whole(stop) - scalars.whole(start)
+        count = ir.ceil_divide(distance if step > 0 else -distance, abs(int(step)))
     else:
         count = math.ceil((stop - start) / step)
     return _steps(ir.larger(count, 0) * repeat, start, step, repeat, dtype)

@@ -19,7 +19,7 @@ def _extended(geometry: Window, extents: Shape, convention: str) -> Window:
     high = []
     axes = zip(geometry.padded(extents), geometry.size, geometry.stride, geometry.high, strict=True)
     for padded, size, stride, margin in axes:
-        count = -(-(padded - size) // stride) + 1 if convention == "full" else -(-padded // stride)
+        count = ir.ceil_divide(padded - size + stride if convention == "full" else padded, stride)
         high.append(margin + ir.larger((count - 1) * stride + size - padded, 0))
     return dataclasses.replace(geometry, high=tuple(high))
 

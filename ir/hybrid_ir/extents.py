@@ -131,7 +131,7 @@ class Sizes:
 
     def proves(self, extent: int) -> bool:
         """Whether `extent >= 0` for all sizes that pass the guards."""
-        polynomial = _polynomial(extent)
+        polynomial = polynomials.lowest_terms(_polynomial(extent))
         if self._prover.is_never_negative(polynomial) or _key(polynomial, ">=") in self._guards:
             return True
         bound = _as_lower_bound(polynomial)
@@ -142,7 +142,9 @@ class Sizes:
         holds = extent.value >= 0
         claim = extent if holds else -1 - extent
         if not self.proves(claim):
-            self._assume(_polynomial(claim), ">=")
+            for part in _simplest_claims(_polynomial(claim)):
+                if not self.proves(self.extent(part)):
+                    self._assume(part, ">=")
         return holds
 
     def decide_zero(self, extent: Extent) -> bool:
@@ -212,6 +214,15 @@ class Sizes:
 
 def _key(polynomial: Polynomial, relation: Relation) -> object:
     return frozenset(polynomial.items()), relation
+
+
+def _simplest_claims(polynomial: Polynomial) -> list[Polynomial]:
+    """What `polynomial >= 0` comes to. A product that is at least 1 gives each factor a bound, which proofs can use."""
+    polynomial = polynomials.lowest_terms(polynomial)
+    product = max(polynomial, key=len)
+    if polynomial == {product: 1, (): -1}:
+        return [{(atom,): 1, (): -1} for atom in product]
+    return [polynomial]
 
 
 def _as_lower_bound(polynomial: Polynomial) -> tuple[Atom, int] | None:

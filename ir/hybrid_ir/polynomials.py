@@ -114,6 +114,12 @@ def floor_divide(dividend: Polynomial, divisor: int) -> Polynomial:
     return add(whole, quotient(rest, constant(divisor)))
 
 
+def lowest_terms(polynomial: Polynomial) -> Polynomial:
+    """Without the factor that its coefficients share. It is negative for the same sizes as before."""
+    common = math.gcd(*(count for factors, count in polynomial.items() if factors))
+    return floor_divide(polynomial, common) if common > 1 else polynomial
+
+
 def fixed_divisor(atom: Atom) -> int | None:
     return as_constant(atom.operands[1]) if atom.kind is Kind.QUOTIENT else None
 
@@ -183,8 +189,7 @@ class Prover:
     def is_never_negative(self, polynomial: Polynomial) -> bool:
         if all(count >= 0 for count in polynomial.values()):
             return True
-        if (common := math.gcd(*(count for factors, count in polynomial.items() if factors))) > 1:
-            return self.is_never_negative(floor_divide(polynomial, common))
+        polynomial = lowest_terms(polynomial)
         key = frozenset(polynomial.items())
         if key not in self._known:
             self._known[key] = evaluate(polynomial, self._example) >= 0 and self._prove(polynomial)

@@ -148,3 +148,9 @@ def test_a_gather_may_take_nothing_from_nothing():
     sizes, rows, count = named(rows=5, count=3)
     ir.take(ir.placeholder((rows, 4), "float32"), ir.placeholder((count,), "int64"), 0)
     assert [values for values in GRID if sizes.failed_guard(values)] == [(0, n) for n in range(1, 14)]
+
+
+def test_a_product_that_is_not_empty_bounds_each_factor():
+    sizes, rows, columns = named(rows=5, columns=3)
+    assert 2 * rows * columns > 0
+    assert list(map(str, sizes.guards)) == ["columns >= 1", "rows >= 1"]

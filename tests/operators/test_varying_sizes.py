@@ -225,3 +225,8 @@ def test_rules_for_deferred_shapes_take_an_extent_that_varies_as_known():
     assert ir.same(OPERATORS["Concat"].input_shapes({"dim": 0}, [(rows, 4), (0, 4)], [(rows + 2, 0)])[1], (2, 4))
     assert not OPERATORS["_zeros"].leaves_shape_open({"shape": (rows, 4)})
     assert not sizes.guards
+
+
+def test_pools_that_round_up_leave_only_a_least_size():
+    call = "F.Pooling({}, kernel=3, stride=2, pooling_convention='full')".format
+    assert guards(call(call(call("a[None]"))), (3, 40)) == ["a1 >= 8"]
