@@ -109,9 +109,7 @@ def main() -> None:
     args = parser.parse_args()
 
     peak, ratios = peak_gflops() * args.threads, {}
-    print(
-        f"Milliseconds per call, or per pass of a stream, on {args.threads} threads, whose measured peak is {peak:.0f} GFLOP/s."
-    )
+    print(f"Milliseconds per call or pass of a stream, on {args.threads} threads with a peak of {peak:.0f} GFLOP/s.")
     for trains, usual, last in (False, INFERENCE, "share of peak"), (True, TRAINING, "peak MB"):
         names = [name for name in args.cases if cases.find(name).trains == trains]
         found = {engine: interpreter(engine, [sys.executable, *args.python]) for engine in args.engines or usual}

@@ -81,7 +81,7 @@ def choose_tile(problem: TileProblem, costs: Costs) -> TileChoice:
 
 
 def _risk(spread: Spread, needed: int, costs: Costs) -> float:
-    """What it costs that some calls have fewer positions than any tile needs. This favours axes that are never short."""
+    """What it costs that some calls have fewer positions than any tile needs. It favours axes that are long."""
     return 1 + costs.smallest_share * max(needed / spread.smallest - 1, 0)
 
 
