@@ -13,6 +13,7 @@ from hybrid.gluon import nn
 from hybrid_tools.cli import main
 
 SAMPLE = Path(__file__).with_name("deploy") / "format1.model"
+VARYING_SAMPLE = SAMPLE.with_name("format2.model")
 
 
 class Result(NamedTuple):

@@ -64,8 +64,8 @@ struct LinkedPlan {
 
 enum class Role { kInput, kBound, kOutput, kArena };
 
-// The address of a C-contiguous array of `bytes` bytes. An arena may be larger.
-void* address_of(py::handle object, size_t bytes, Role role, size_t index) {
+// The address of a C-contiguous array of the wanted size, if one is given. An arena may be larger.
+void* address_of(py::handle object, std::optional<size_t> wanted_bytes, Role role, size_t index) {
   const auto subject = [&] {
     constexpr const char* kNames[] = {"input ", "bound array ", "output "};
     return role == Role::kArena ? "the arena" : kNames[static_cast<int>(role)] + std::to_string(index);
@@ -74,7 +74,7 @@ void* address_of(py::handle object, size_t bytes, Role role, size_t index) {
     throw py::type_error(subject() + " must be a NumPy array, not " + Py_TYPE(object.ptr())->tp_name);
   }
   const auto array = py::reinterpret_borrow<py::array>(object);
-  const size_t found = array.nbytes();
+  const size_t found = array.nbytes(), bytes = wanted_bytes.value_or(found);
   if (!(array.flags() & py::array::c_style)) throw py::value_error(subject() + " is not C-contiguous");
   if (role == Role::kArena ? found < bytes : found != bytes) {
     throw py::value_error(subject() + " has " + std::to_string(found) + " bytes, not " + std::to_string(bytes));
@@ -107,6 +107,8 @@ int64_t read_size(py::handle size, const std::string& name) {
   return value;
 }
 
+using Input = std::pair<int64_t, std::optional<Amount>>;  // slot and bytes
+
 struct Output {
   int64_t slot;
   std::vector<Amount> shape;
@@ -122,14 +124,14 @@ struct Output {
 
 class Call {
  public:
-  Call(std::shared_ptr<LinkedPlan> linked, Amount arena_bytes, std::vector<std::pair<int64_t, Amount>> inputs,
+  Call(std::shared_ptr<LinkedPlan> linked, Amount arena_bytes, std::vector<Input> inputs,
        const std::vector<std::tuple<int64_t, std::vector<Amount>, py::object>>& outputs,
        const std::vector<std::pair<int64_t, py::object>>& bound)
       : linked_(std::move(linked)), arena_bytes_(arena_bytes), inputs_(std::move(inputs)), slots_(linked_->plan.slots()) {
     admit(arena_bytes, "the arena's size");
     std::vector<int64_t> filled;
     for (const auto& [slot, bytes] : inputs_) {
-      admit(bytes, "an input's size");
+      if (bytes) admit(*bytes, "an input's size");
       if (slot != kUnusedSlot) filled.push_back(slot);
     }
     for (const auto& [slot, shape, dtype] : outputs) {
@@ -142,8 +144,7 @@ class Call {
     for (const auto& [slot, array] : bound) filled.push_back(slot);
     linked_->plan.require_slots(filled);
     for (const auto& [slot, array] : bound) {
-      const size_t bytes = py::isinstance<py::array>(array) ? py::array(array).nbytes() : 0;
-      slots_[slot] = address_of(array, bytes, Role::kBound, bound_.size());
+      slots_[slot] = address_of(array, std::nullopt, Role::kBound, bound_.size());
       bound_.push_back(array);
     }
   }
@@ -194,9 +195,10 @@ class Call {
 
     const py::tuple given = snapshot(inputs, inputs_.size(), " inputs");
     for (size_t index = 0; index < inputs_.size(); ++index) {
-      const auto [slot, bytes] = inputs_[index];
+      const auto& [slot, amount] = inputs_[index];
       if (slot == kUnusedSlot) continue;
-      table[slot] = address_of(PyTuple_GET_ITEM(given.ptr(), index), bytes.at(values), Role::kInput, index);
+      const auto bytes = amount ? std::optional<size_t>(amount->at(values)) : std::nullopt;
+      table[slot] = address_of(PyTuple_GET_ITEM(given.ptr(), index), bytes, Role::kInput, index);
     }
 
     const py::object targets = into.is_none() ? py::object() : snapshot(into, outputs_.size(), " items in `into`");
@@ -225,7 +227,7 @@ class Call {
 
   std::shared_ptr<LinkedPlan> linked_;
   Amount arena_bytes_;
-  std::vector<std::pair<int64_t, Amount>> inputs_;
+  std::vector<Input> inputs_;
   std::vector<Output> outputs_;
   std::map<int64_t, const char*> counts_;  // the values that those use, and for what
   std::vector<void*> slots_;  // with the bound arrays filled in
@@ -240,7 +242,7 @@ void bind_calls(py::module_& module) {
                     py::object, size_t>(),
            "words"_a, "kernels"_a, "callbacks"_a, "keep"_a, "committed_steps"_a = 0);
   py::class_<Call>(module, "Call")
-      .def(py::init<std::shared_ptr<LinkedPlan>, Amount, std::vector<std::pair<int64_t, Amount>>,
+      .def(py::init<std::shared_ptr<LinkedPlan>, Amount, std::vector<Input>,
                     const std::vector<std::tuple<int64_t, std::vector<Amount>, py::object>>&,
                     const std::vector<std::pair<int64_t, py::object>>&>(),
            "plan"_a.none(false), "arena_bytes"_a, "inputs"_a, "outputs"_a, "bound"_a)

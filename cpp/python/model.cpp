@@ -3,6 +3,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
+#include "amounts.h"
 #include "cpu.h"
 #include "failure.h"
 #include "model_file.h"
@@ -16,6 +17,42 @@ using namespace runtime;
 
 // Paths and names need not be valid UTF-8.
 py::object decode(const std::string& text) { return py::bytes(text).attr("decode")("utf-8", "backslashreplace"); }
+
+py::list decode_all(const std::vector<std::string>& texts) {
+  py::list decoded;
+  for (const std::string& text : texts) decoded.append(decode(text));
+  return decoded;
+}
+
+py::tuple named_shape(const TensorSpec& spec) {
+  py::list shape;
+  for (const Axis& axis : spec.axes) shape.append(axis.extent.is_computed ? decode(axis.name) : py::cast(axis.extent));
+  return shape;
+}
+
+std::vector<Amount> extents(const TensorSpec& spec) {
+  std::vector<Amount> amounts;
+  for (const Axis& axis : spec.axes) amounts.push_back(axis.extent);
+  return amounts;
+}
+
+py::list example_sizes(const Signature& signature) {
+  py::list sizes;
+  for (size_t size = 0; size < signature.sizes.size(); ++size) {
+    sizes.append(py::make_tuple(decode(signature.plan.formulas().names()[size]), signature.sizes[size].example));
+  }
+  return sizes;
+}
+
+std::optional<std::vector<int64_t>> sizes_for(const LoadedModel& model, size_t number, const std::vector<Shape>& shapes) {
+  const std::vector<Signature>& signatures = model.info().descriptor.signatures;
+  GivenShapes given;
+  for (const Shape& shape : shapes) given.push_back(&shape);
+  if (!may_fit(signatures.at(number), given)) return std::nullopt;
+  std::vector<int64_t> values = select_shapes(signatures, number, given).values;
+  values.resize(signatures[number].sizes.size());
+  return values;
+}
 
 void translate(std::exception_ptr thrown) {
   try {
@@ -37,8 +74,8 @@ void bind_models(py::module_& module) {
   py::class_<TensorSpec>(module, "TensorSpec")
       .def_property_readonly("name", [](const TensorSpec& spec) { return decode(spec.name); })
       .def_property_readonly("dtype", [](const TensorSpec& spec) { return kDTypes[spec.dtype].name; })
-      .def_property_readonly("shape", [](const TensorSpec& spec) { return py::tuple(py::cast(spec.shape)); })
-      .def_readonly("nbytes", &TensorSpec::bytes)
+      .def_property_readonly("shape", &named_shape)
+      .def_property_readonly("extents", &extents)
       .def_readonly("slot", &TensorSpec::slot);
   py::class_<Signature>(module, "Signature")
       .def_property_readonly("inputs", [](const Signature& signature) { return signature.tensors[HYBRID_INPUT]; })
@@ -48,23 +85,24 @@ void bind_models(py::module_& module) {
       .def_readonly("draws", &Signature::draws)
       .def_readonly("blocks", &Signature::blocks)
       .def_readonly("kernels", &Signature::kernels)
-      .def_readonly("plan", &Signature::plan_words);
+      .def_readonly("plan", &Signature::plan_words)
+      .def_property_readonly("sizes", &example_sizes)
+      .def_property_readonly("requirements",
+                             [](const Signature& signature) { return decode_all(signature.plan.formulas().requirements()); });
+  py::class_<Selection>(module, "Selection").def_readonly("arena_bytes", &Selection::arena_bytes);
   py::class_<ModelInfo>(module, "ModelInfo")
       .def_readonly("format", &ModelInfo::format)
       .def_property_readonly("architecture", [](const ModelInfo& info) { return architecture_name(info.machine); })
       .def_property_readonly("target", [](const ModelInfo& info) { return decode(info.descriptor.target); })
-      .def_property_readonly("features",
-                             [](const ModelInfo& info) {
-                               py::list names;
-                               for (const std::string& name : info.descriptor.features) names.append(decode(name));
-                               return names;
-                             })
+      .def_property_readonly("features", [](const ModelInfo& info) { return decode_all(info.descriptor.features); })
       .def_property_readonly("kernel_count", [](const ModelInfo& info) { return info.descriptor.kernel_count; })
       .def_property_readonly("block_bytes", [](const ModelInfo& info) { return info.descriptor.block_bytes; })
-      .def_property_readonly("signatures", [](const ModelInfo& info) { return info.descriptor.signatures; });
+      .def_property_readonly("signatures", [](const ModelInfo& info) { return info.descriptor.signatures; })
+      .def_property_readonly("examples", [](const ModelInfo& info) { return info.descriptor.examples; });
   py::class_<LoadedModel>(module, "LoadedModel")
       .def(py::init<const std::string&>(), "path"_a)
       .def_property_readonly("info", &LoadedModel::info)
+      .def("sizes_for", &sizes_for, "signature"_a, "shapes"_a)
       .def("kernel",
            [](const LoadedModel& model, size_t number) {
              if (number >= static_cast<size_t>(model.info().descriptor.kernel_count)) throw py::index_error();

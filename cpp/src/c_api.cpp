@@ -5,17 +5,21 @@
 
 #include "context.h"
 #include "failure.h"
+#include "numbering.h"
 
 using namespace hybrid::runtime;
 
 struct hybrid_model {
   std::shared_ptr<const LoadedModel> loaded;
+  std::shared_ptr<Numbering> numbering = std::make_shared<Numbering>(descriptor());
 
   const Descriptor& descriptor() const { return loaded->info().descriptor; }
 };
 
 struct hybrid_context : Context {
-  using Context::Context;
+  hybrid_context(const hybrid_model& model, int threads) : Context(model.loaded, threads), numbering(model.numbering) {}
+
+  std::shared_ptr<const Numbering> numbering;
 };
 
 namespace {
@@ -56,13 +60,6 @@ const T& item(const std::vector<T>& items, size_t index, const char* kind) {
                               std::to_string(items.size()));
 }
 
-template <class Iterator, class Format>
-std::string join(Iterator first, Iterator last, const char* separator, Format format) {
-  std::string text;
-  for (Iterator next = first; next != last; ++next) text += (next == first ? "" : separator) + format(*next);
-  return text;
-}
-
 const char* side_name(hybrid_side side) { return side == HYBRID_INPUT ? "input" : "output"; }
 
 size_t find_tensor(const Descriptor& descriptor, hybrid_side side, const char* name) {
@@ -72,37 +69,30 @@ size_t find_tensor(const Descriptor& descriptor, hybrid_side side, const char* n
     if (tensors[index].name == name) return index;
   }
   throw std::invalid_argument(std::string("there is no ") + side_name(side) + " named " + quote(name) +
-                              "; the model has " +
-                              join(tensors.begin(), tensors.end(), ", ", [](auto& spec) { return quote(spec.name); }));
+                              "; the model has " + join(tensors, ", ", [](auto& spec) { return quote(spec.name); }));
 }
 
-hybrid_tensor view(const TensorSpec& spec) {
-  const size_t bytes = spec.bytes, size = bytes / kDTypes[spec.dtype].bytes;
-  return {spec.name.c_str(), spec.dtype, spec.shape.size(), spec.shape.data(), size, bytes, nullptr};
+hybrid_tensor view(const TensorSpec& spec, const Selection::Tensor& tensor, void* data) {
+  const size_t bytes = tensor.bytes, size = bytes / kDTypes[spec.dtype].bytes;
+  return {spec.name.c_str(), spec.dtype, tensor.shape.size(), tensor.shape.data(), size, bytes, data};
 }
 
-std::string name_and_shape(const hybrid_tensor& tensor) {
-  const auto number = [](int64_t extent) { return std::to_string(extent); };
-  return quote(tensor.name) + " (" + join(tensor.shape, tensor.shape + tensor.rank, ", ", number) + ")";
+const TensorSpec& spec_of(const Signature& signature, hybrid_side side, size_t index) {
+  return item(signature.tensors.at(side), index, side_name(side));
 }
 
-size_t find_signature(const Descriptor& descriptor, const hybrid_tensor* inputs, size_t count) {
-  const std::vector<Signature>& signatures = descriptor.signatures;
-  for (size_t number = 0; number < signatures.size(); ++number) {
-    size_t matches = 0;
-    for (const hybrid_tensor* input = inputs; input != inputs + count; ++input) {
-      const auto& shape = signatures[number].tensors[HYBRID_INPUT][find_tensor(descriptor, HYBRID_INPUT, input->name)].shape;
-      if (input->rank) required(input->shape, "an input's shape");
-      matches += std::equal(shape.begin(), shape.end(), input->shape, input->shape + input->rank);
-    }
-    if (matches == count) return number;
+Selection find_selection(const Descriptor& descriptor, const hybrid_tensor* inputs, size_t count) {
+  if (count) required(inputs, "the list of inputs");
+  std::vector<Shape> shapes(count);
+  GivenShapes given(descriptor.signatures[0].tensors[HYBRID_INPUT].size());
+  for (size_t index = 0; index < count; ++index) {
+    const hybrid_tensor& input = inputs[index];
+    const Shape*& entry = given[find_tensor(descriptor, HYBRID_INPUT, input.name)];
+    if (input.rank) shapes[index].assign(required(input.shape, "an input's shape"), input.shape + input.rank);
+    if (entry && *entry != shapes[index]) throw std::invalid_argument("two shapes are given for " + quote(input.name));
+    entry = &shapes[index];
   }
-  const std::string known = join(signatures.begin(), signatures.end(), " or ", [](const Signature& signature) {
-    const auto& specs = signature.tensors[HYBRID_INPUT];
-    return join(specs.begin(), specs.end(), ", ", [](auto& spec) { return name_and_shape(view(spec)); });
-  });
-  throw std::invalid_argument("the model was not compiled for the shape " +
-                              join(inputs, inputs + count, ", ", name_and_shape) + ", only for " + known);
+  return select_shapes(descriptor.signatures, given);
 }
 
 }  // namespace
@@ -140,24 +130,35 @@ hybrid_status hybrid_model_find_tensor(const hybrid_model* model, hybrid_side si
 hybrid_status hybrid_model_tensor(const hybrid_model* model, size_t signature, hybrid_side side, size_t index,
                                   hybrid_tensor* tensor) {
   return guarded([&] {
-    const Signature& chosen = item(required(model, "the model")->descriptor().signatures, signature, "signature");
-    *required(tensor, "the tensor") = view(item(chosen.tensors.at(side), index, side_name(side)));
+    const Selection& selection = required(model, "the model")->numbering->at(signature);
+    const TensorSpec& spec = spec_of(model->descriptor().signatures[selection.signature], side, index);
+    *required(tensor, "the tensor") = view(spec, selection.tensors[side][index], nullptr);
+  });
+}
+
+hybrid_status hybrid_model_axis_name(const hybrid_model* model, size_t signature, hybrid_side side, size_t index,
+                                     size_t axis, const char** name) {
+  return guarded([&] {
+    const Selection& selection = required(model, "the model")->numbering->at(signature);
+    const TensorSpec& spec = spec_of(model->descriptor().signatures[selection.signature], side, index);
+    if (axis >= spec.axes.size()) throw std::invalid_argument(quote(spec.name) + " has no axis " + std::to_string(axis));
+    *required(name, "the name's address") = spec.axes[axis].name.c_str();
   });
 }
 
 hybrid_status hybrid_model_find_signature(const hybrid_model* model, const hybrid_tensor* inputs, size_t count,
                                           size_t* signature) {
   return guarded([&] {
-    if (count) required(inputs, "the list of inputs");
-    *required(signature, "the signature's address") =
-        find_signature(required(model, "the model")->descriptor(), inputs, count);
+    required(model, "the model");
+    required(signature, "the signature's address");
+    *signature = model->numbering->number_of(find_selection(model->descriptor(), inputs, count));
   });
 }
 
 hybrid_status hybrid_context_create(const hybrid_model* model, int threads, hybrid_context** context) {
   return guarded([&] {
     *required(context, "the context's address") = nullptr;
-    *context = new hybrid_context(required(model, "the model")->loaded, threads);
+    *context = new hybrid_context(*required(model, "the model"), threads);
   });
 }
 
@@ -173,16 +174,23 @@ hybrid_status hybrid_context_seed(hybrid_context* context, uint64_t seed) {
 
 hybrid_status hybrid_context_select(hybrid_context* context, size_t signature) {
   return guarded([&] {
+    const Selection& known = required(context, "the context")->numbering->at(signature);
+    if (signature == known.signature) return context->select(known);
+    context->select(select_sizes(context->descriptor().signatures, known.signature, known.values));
+  });
+}
+
+hybrid_status hybrid_context_select_shapes(hybrid_context* context, const hybrid_tensor* inputs, size_t count) {
+  return guarded([&] {
     required(context, "the context");
-    context->select(item(context->descriptor().signatures, signature, "signature"));
+    context->select(find_selection(context->descriptor(), inputs, count));
   });
 }
 
 hybrid_status hybrid_context_tensor(hybrid_context* context, hybrid_side side, size_t index, hybrid_tensor* tensor) {
   return guarded([&] {
-    const Signature& signature = required(context, "the context")->signature();
-    *required(tensor, "the tensor") = view(item(signature.tensors.at(side), index, side_name(side)));
-    tensor->data = context->buffer(side, index);
+    const TensorSpec& spec = spec_of(required(context, "the context")->signature(), side, index);
+    *required(tensor, "the tensor") = view(spec, context->tensor(side, index), context->buffer(side, index));
   });
 }
 

@@ -1,63 +1,83 @@
 #include "context.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 namespace hybrid::runtime {
 namespace {
 
-size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
+template <class Items, class Measure>
+size_t largest(const Items& items, Measure measure) {
+  size_t most = 0;
+  for (const auto& item : items) most = std::max<size_t>(most, measure(item));
+  return most;
+}
+
+// Doubling makes growth rare, and keeps all that a tensor has outgrown smaller than its present buffer.
+Buffer successor(const Buffer& buffer, size_t bytes) { return Buffer(std::max(bytes, 2 * buffer.bytes())); }
 
 }  // namespace
 
-Context::Context(std::shared_ptr<const LoadedModel> model, int threads) : model_(std::move(model)) {
-  const std::vector<Signature>& signatures = descriptor().signatures;
-  const auto largest = [&](auto measure) {
-    size_t most = 0;
-    for (const Signature& signature : signatures) most = std::max<size_t>(most, measure(signature));
-    return most;
-  };
-  size_t bytes = round_up(largest([](auto& signature) { return signature.arena_bytes; }), kAlignment);
+Context::Context(std::shared_ptr<const LoadedModel> model, int threads)
+    : model_(std::move(model)),
+      selections_(descriptor().examples),
+      arena_(largest(selections_, [](auto& example) { return example.arena_bytes; })),
+      table_(largest(descriptor().signatures, [](auto& signature) { return signature.plan.table_size(); })),
+      kernels_(largest(descriptor().signatures, [](auto& signature) { return signature.kernels.size(); })) {
   for (hybrid_side side : {HYBRID_INPUT, HYBRID_OUTPUT}) {
-    for (size_t index = 0; index < signatures[0].tensors[side].size(); ++index) {
-      offsets_[side].push_back(bytes);
-      bytes += round_up(largest([&](auto& signature) { return signature.tensors[side][index].bytes; }), kAlignment);
-      if (bytes > SIZE_MAX / 4) throw std::bad_alloc();
+    for (size_t index = 0; index < signature().tensors[side].size(); ++index) {
+      buffers_[side].emplace_back(largest(selections_, [&](auto& example) { return example.tensors[side][index].bytes; }));
     }
   }
-  const size_t alignment = bytes < kHugePage ? kAlignment : kHugePage;
-  memory_.reset(std::calloc(bytes + alignment, 1));
-  if (!memory_) throw std::bad_alloc();
-  start_ = static_cast<char*>(memory_.get()) + -reinterpret_cast<uintptr_t>(memory_.get()) % alignment;
-  if (alignment == kHugePage) madvise(start_, bytes, MADV_HUGEPAGE);
-
-  table_.resize(largest([](auto& signature) { return signature.plan.table_size(); }));
-  kernels_.resize(largest([](auto& signature) { return signature.kernels.size(); }));
-  select(signatures[0]);
+  select(descriptor().examples[0]);
   set_threads(threads);
 }
 
 void Context::set_threads(int threads) { reservation_.set_threads(threads == 0 ? default_thread_count() : threads); }
 
-void Context::select(const Signature& signature) {
-  signature_ = &signature;
-  table_[0] = start_;
-  if (signature.key_slot != kNoSlot) table_[signature.key_slot] = &key_;
+void Context::make_room(const Selection& selection) {
+  // All is allocated before anything is replaced, since any of it may fail.
+  std::vector<std::pair<Buffer*, Buffer>> replacements;
   for (hybrid_side side : {HYBRID_INPUT, HYBRID_OUTPUT}) {
-    for (size_t index = 0; index < offsets_[side].size(); ++index) {
-      if (const int64_t slot = signature.tensors[side][index].slot; slot != kNoSlot) table_[slot] = buffer(side, index);
+    for (size_t index = 0; index < buffers_[side].size(); ++index) {
+      Buffer& buffer = buffers_[side][index];
+      const size_t bytes = selection.tensors[side][index].bytes;
+      if (bytes <= buffer.bytes()) continue;
+      replacements.emplace_back(&buffer, successor(buffer, bytes));
+      // What the caller has written stays, whether or not the tensor moves.
+      if (side == HYBRID_INPUT) std::memcpy(replacements.back().second.data(), buffer.data(), tensor(side, index).bytes);
     }
   }
-  for (const auto& [slot, block] : signature.blocks) table_[slot] = model_->block(block);
-  std::transform(signature.kernels.begin(), signature.kernels.end(), kernels_.begin(),
+  outgrown_.reserve(outgrown_.size() + replacements.size());
+  if (const size_t bytes = selection.arena_bytes; bytes > arena_.bytes()) arena_ = successor(arena_, bytes);
+  for (auto& [buffer, larger] : replacements) outgrown_.push_back(std::exchange(*buffer, std::move(larger)));
+}
+
+void Context::select(const Selection& selection) {
+  make_room(selection);
+  selected_ = selection.signature;
+  // Each vector is assigned one of its own length, so none allocates or moves.
+  selections_[selected_] = selection;
+
+  const Signature& chosen = signature();
+  threads_worth_ = chosen.plan.threads(selection.values.data());
+  table_[0] = arena_.data();
+  if (chosen.key_slot != kNoSlot) table_[chosen.key_slot] = &key_;
+  for (hybrid_side side : {HYBRID_INPUT, HYBRID_OUTPUT}) {
+    for (size_t index = 0; index < buffers_[side].size(); ++index) {
+      if (const int64_t slot = chosen.tensors[side][index].slot; slot != kNoSlot) table_[slot] = buffer(side, index);
+    }
+  }
+  for (const auto& [slot, block] : chosen.blocks) table_[slot] = model_->block(block);
+  std::transform(chosen.kernels.begin(), chosen.kernels.end(), kernels_.begin(),
                  [&](int64_t number) { return model_->kernel(number); });
 }
 
 void Context::run() {
-  Team team(reservation_.pool(), std::min<int64_t>(reservation_.threads(), signature_->plan.threads(nullptr)));
-  signature_->plan.run({table_.data(), nullptr, kernels_.data(), nullptr, team});
-  key_.counter += signature_->draws;
+  Team team(reservation_.pool(), std::min<int64_t>(reservation_.threads(), threads_worth_));
+  signature().plan.run({table_.data(), selections_[selected_].values.data(), kernels_.data(), nullptr, team});
+  key_.counter += signature().draws;
 }
 
 }  // namespace hybrid::runtime

@@ -1,33 +1,41 @@
 #pragma once
 
-#include <cstdlib>
 #include <memory>
 
+#include "buffer.h"
 #include "model_file.h"
 #include "shared_pool.h"
 
 namespace hybrid::runtime {
 
-// All that one run of a model writes to. It is sized for every signature at once, so nothing later allocates.
+// All that one run of a model writes to. It starts with room for every signature's example, and only larger sizes make
+// it grow.
 class Context {
  public:
   Context(std::shared_ptr<const LoadedModel> model, int threads);
 
   void set_threads(int threads);
   void seed(uint64_t value) { key_ = {value, 0}; }
-  void select(const Signature& signature);
+  // If it throws, nothing has changed.
+  void select(const Selection& selection);
   void run();
 
   const Descriptor& descriptor() const { return model_->info().descriptor; }
-  const Signature& signature() const { return *signature_; }
-  void* buffer(hybrid_side side, size_t index) const { return start_ + offsets_[side][index]; }
+  const Signature& signature() const { return descriptor().signatures[selected_]; }
+  // Its shape keeps its address as long as the context lasts.
+  const Selection::Tensor& tensor(hybrid_side side, size_t index) const { return selections_[selected_].tensors[side][index]; }
+  void* buffer(hybrid_side side, size_t index) const { return buffers_[side][index].data(); }
 
  private:
+  void make_room(const Selection& selection);
+
   std::shared_ptr<const LoadedModel> model_;
-  const Signature* signature_ = nullptr;
-  std::unique_ptr<void, void (*)(void*)> memory_{nullptr, std::free};
-  char* start_ = nullptr;  // the arena, then the inputs and outputs
-  std::array<std::vector<size_t>, 2> offsets_;
+  std::vector<Selection> selections_;  // the latest of each signature
+  size_t selected_ = 0;
+  int64_t threads_worth_ = 1;
+  Buffer arena_;
+  std::array<std::vector<Buffer>, 2> buffers_;  // by hybrid_side
+  std::vector<Buffer> outgrown_;                // callers may still point into these
   std::vector<void*> table_;
   std::vector<Kernel> kernels_;
   struct alignas(kAlignment) {

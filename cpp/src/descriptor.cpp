@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "failure.h"
+
 namespace hybrid::runtime {
 namespace {
 
-constexpr int64_t kMaxBytes = int64_t{1} << 46;
 constexpr int64_t kMaxRank = 64;
 constexpr int64_t kMaxSignatures = 1024;
 
@@ -16,15 +17,42 @@ auto read_list(Words& words, const char* what, Read read) {
   return items;
 }
 
+// A negative word is the complement of a value's number, which `check_amounts` bounds once the plan is known.
+Amount read_amount(Words& words, const char* what, int64_t highest) {
+  const int64_t word = words.take(what, INT64_MIN, highest);
+  return {word < 0 ? ~word : word, word < 0};
+}
+
 TensorSpec read_tensor(Words& words, int64_t lowest_slot) {
-  TensorSpec tensor{words.text(), static_cast<hybrid_dtype>(words.take("a dtype", 0, HYBRID_BOOL)), {}, 0, 0};
-  tensor.bytes = kDTypes[tensor.dtype].bytes;
+  TensorSpec tensor{words.text(), static_cast<hybrid_dtype>(words.take("a dtype", 0, HYBRID_BOOL)), {}, 0};
+  int64_t bytes = kDTypes[tensor.dtype].bytes;
   for (int64_t left = words.take("a rank", 0, kMaxRank); left > 0; --left) {
-    tensor.shape.push_back(words.take("an extent", 0, kMaxBytes / std::max<int64_t>(tensor.bytes, 1)));
-    tensor.bytes *= tensor.shape.back();
+    const Amount extent = read_amount(words, "an extent", kMaxBytes / std::max<int64_t>(bytes, 1));
+    tensor.axes.push_back({extent, extent.is_computed ? words.text() : ""});
+    if (!extent.is_computed) bytes *= extent.number;
   }
   tensor.slot = words.take("a tensor's slot", lowest_slot);
   return tensor;
+}
+
+SizeSource read_size_source(Words& words, const std::vector<TensorSpec>& inputs) {
+  const int64_t input = words.take("a size's input", 0, static_cast<int64_t>(inputs.size()) - 1);
+  const int64_t axis = words.take("a size's axis", 0, static_cast<int64_t>(inputs[input].axes.size()) - 1);
+  return {input, axis, words.take("a size's example")};
+}
+
+void check_amounts(const Signature& signature) {
+  const auto check = [&](Amount amount) {
+    if (amount.is_computed && amount.number >= signature.plan.formulas().results()) {
+      throw std::invalid_argument("a size is a value that the plan lacks: " + std::to_string(amount.number));
+    }
+  };
+  check(signature.arena_bytes);
+  for (const auto& side : signature.tensors) {
+    for (const TensorSpec& tensor : side) {
+      for (const Axis& axis : tensor.axes) check(axis.extent);
+    }
+  }
 }
 
 void check_slots(const Signature& signature) {
@@ -45,7 +73,7 @@ Signature read_signature(Words& words, const Descriptor& file) {
   const int64_t last_block = static_cast<int64_t>(file.block_bytes.size()) - 1;
   auto inputs = read_list(words, "the input count", [&] { return read_tensor(words, kNoSlot); });
   auto outputs = read_list(words, "the output count", [&] { return read_tensor(words, 1); });
-  const int64_t arena_bytes = words.take("the arena's size", 0, kMaxBytes);
+  const Amount arena_bytes = read_amount(words, "the arena's size", kMaxBytes);
   const int64_t key_slot = words.take("the key's slot", kNoSlot);
   const int64_t draws = words.take("the number of draws");
   auto blocks = read_list(words, "a block count", [&] {
@@ -54,11 +82,23 @@ Signature read_signature(Words& words, const Descriptor& file) {
   auto kernels = read_list(words, "a kernel count", [&] { return words.take("a kernel", 0, file.kernel_count - 1); });
   auto plan_words = read_list(words, "the plan's length", [&] { return words.take("the plan", INT64_MIN); });
   Plan plan({plan_words.data(), plan_words.size()}, kernels.size(), 0);
-  if (plan.formulas().sizes_vary()) throw std::invalid_argument("a plan of format 1 cannot have sizes");
+  std::vector<SizeSource> sizes(plan.formulas().names().size());
+  for (SizeSource& size : sizes) size = read_size_source(words, inputs);
   Signature signature{{std::move(inputs), std::move(outputs)}, arena_bytes, key_slot, draws, std::move(blocks),
-                      std::move(kernels), std::move(plan_words), std::move(plan)};
+                      std::move(kernels), std::move(plan_words), std::move(plan), std::move(sizes)};
+  check_amounts(signature);
   check_slots(signature);
   return signature;
+}
+
+Selection example_of(const std::vector<Signature>& signatures, size_t number) {
+  std::vector<int64_t> sizes;
+  for (const SizeSource& size : signatures[number].sizes) sizes.push_back(size.example);
+  try {
+    return select_sizes(signatures, number, sizes);
+  } catch (const Failure& failure) {
+    throw std::invalid_argument(std::string("it refuses its own example, since ") + failure.what());
+  }
 }
 
 bool same_names(const std::vector<TensorSpec>& a, const std::vector<TensorSpec>& b) {
@@ -67,7 +107,7 @@ bool same_names(const std::vector<TensorSpec>& a, const std::vector<TensorSpec>&
 
 }  // namespace
 
-Descriptor read_descriptor(Words words) {
+Descriptor read_descriptor(Words words, int64_t format) {
   Descriptor file;
   file.target = words.text();
   file.features = read_list(words, "the feature count", [&] { return words.text(); });
@@ -79,6 +119,8 @@ Descriptor read_descriptor(Words words) {
     if (!std::equal(first.begin(), first.end(), last.begin(), same_names)) {
       throw std::invalid_argument("its signatures have different names");
     }
+    if (format == 1 && !file.signatures.back().sizes.empty()) throw std::invalid_argument("format 1 has no sizes");
+    file.examples.push_back(example_of(file.signatures, file.examples.size()));
   }
   words.finish();
   return file;

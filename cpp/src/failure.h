@@ -30,4 +30,11 @@ inline std::string printable(const std::string& text) {
 
 inline std::string quote(const std::string& text) { return "'" + printable(text) + "'"; }
 
+template <class Items, class Format>
+std::string join(const Items& items, const char* separator, Format format) {
+  std::string text;
+  for (const auto& item : items) text += (&item == &items.front() ? "" : separator) + format(item);
+  return text;
+}
+
 }  // namespace hybrid::runtime

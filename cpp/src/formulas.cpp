@@ -49,6 +49,12 @@ Formulas::Formulas(Words& words) {
   }
 }
 
+std::vector<std::string> Formulas::requirements() const {
+  std::vector<std::string> texts;
+  for (const Requirement& requirement : requirements_) texts.push_back(requirement.text);
+  return texts;
+}
+
 Amount Formulas::read_amount(Words& words, const char* what, int64_t lowest, int64_t highest) {
   if (!sizes_vary() || words.take("an amount's kind", 0, 1) == 0) return {words.take(what, lowest, highest)};
   const int64_t number = words.take("a value's number", 0, results() - 1);

@@ -27,6 +27,7 @@ class Formulas {
 
   bool sizes_vary() const { return !names_.empty(); }
   const std::vector<std::string>& names() const { return names_; }
+  std::vector<std::string> requirements() const;
   // How many values an amount may name: the sizes, and then one for each formula.
   int64_t results() const { return names_.size() + formulas_.size(); }
   // The room that `evaluate` needs.

@@ -188,7 +188,7 @@ ModelInfo describe(const File& file) {
   std::vector<int64_t> words(layout.descriptor_bytes / 8);
   file.read(words.data(), layout.descriptor_at, layout.descriptor_bytes);
   try {
-    return {layout.format, layout.machine, read_descriptor({words.data() + 2, words.size() - 2})};
+    return {layout.format, layout.machine, read_descriptor({words.data() + 2, words.size() - 2}, layout.format)};
   } catch (const std::invalid_argument& error) {
     file.refuse(std::string("is damaged: ") + error.what());
   }

@@ -9,7 +9,7 @@
 
 namespace hybrid::runtime {
 
-constexpr int64_t kModelFormat = 1;
+constexpr int64_t kModelFormat = 2;
 
 struct ModelInfo {
   int64_t format;

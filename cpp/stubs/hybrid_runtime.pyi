@@ -26,14 +26,15 @@ class Plan:
 class Call:
     """A plan and what fills its slots: inputs `(slot, bytes)`, outputs `(slot, shape, dtype)` and fixed arrays.
 
-    An input whose slot is -1 is unused, and may be None. Several threads may call at once.
+    An input whose slot is -1 is unused, and may be None. For its bytes, None says that the caller checks them.
+    Several threads may call at once.
     """
 
     def __init__(
         self,
         plan: Plan,
         arena_bytes: _Amount,
-        inputs: Sequence[tuple[int, _Amount]],
+        inputs: Sequence[tuple[int, _Amount | None]],
         outputs: Sequence[tuple[int, Sequence[_Amount], DTypeLike]],
         bound: Sequence[tuple[int, NDArray[Any]]],
     ) -> None: ...
@@ -86,19 +87,26 @@ MODEL_FORMAT: int
 class TensorSpec:
     name: str
     dtype: str
-    shape: tuple[int, ...]
-    nbytes: int
+    shape: tuple[int | str, ...]  # with a name or a formula for each extent that varies
+    extents: list[_Amount]
     slot: int
 
 class Signature:
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
-    arena_bytes: int
+    arena_bytes: _Amount
     key_slot: int  # -1 if it draws no random numbers
     draws: int
     blocks: list[tuple[int, int]]  # slot and block number
     kernels: list[int]
     plan: list[int]
+    sizes: list[tuple[str, int]]  # the name and the example of each that varies
+    requirements: list[str]  # what it needs of those
+
+class Selection:
+    """A signature at particular sizes."""
+
+    arena_bytes: int
 
 class ModelInfo:
     format: int
@@ -108,12 +116,16 @@ class ModelInfo:
     kernel_count: int
     block_bytes: list[int]
     signatures: list[Signature]
+    examples: list[Selection]
 
 class LoadedModel:
     """A compiled model, checked and mapped. A bad file raises OSError or ValueError."""
 
     info: ModelInfo
     def __init__(self, path: bytes) -> None: ...
+    def sizes_for(self, signature: int, shapes: Sequence[Sequence[int]]) -> list[int] | None:
+        """Its sizes for inputs of these shapes, or ValueError. None if a rank or a fixed extent differs."""
+
     def kernel(self, number: int) -> int:
         """A kernel's address."""
 

@@ -1,4 +1,4 @@
-// <hybrid/model.h> on tests/deploy/format1.model, which tests/deploy/make_sample.py describes.
+// <hybrid/model.h> on tests/deploy/format1.model or format2.model, which tests/deploy/make_sample.py describes.
 #include <hybrid/model.h>
 #include <unistd.h>
 
@@ -120,10 +120,68 @@ void mistakes_are_explained() {
   CHECK(throws(wrong, "no output 3", [&] { model.output(3); }));
   CHECK(throws(wrong, "'shift' has dtype int32, not float32", [&] { model.input(1).data<float>(); }));
   CHECK(throws(wrong, "'data' has shape (1, 3), not (4)", [&] { model.input(0).copy_from(row, {4}); }));
-  CHECK(throws(wrong, "not compiled for the shape 'data' (2, 3)", [&] { model.select({{"data", {2, 3}}}); }));
+  CHECK(throws(wrong, "not compiled for the shape 'data' (2, 4)", [&] { model.select({{"data", {2, 4}}}); }));
   CHECK(throws(wrong, "no signature 2", [&] { model.select(2); }));
   CHECK(throws(wrong, "number of threads", [&] { model.set_threads(-1); }));
   run_and_check(model, 1);
+}
+
+void any_size_is_selected_and_runs_without_allocating() {
+  hybrid::Model model(sample_path, 3);
+  CHECK(model.output_axes(0) == std::vector<std::string>{"rows", ""} && model.input_axes(0, 1)[0].empty());
+  for (int64_t rows : {5, 0, 1, 4096, 4097, 100000, 17}) {
+    model.select({{"data", {rows, 3}}});
+    CHECK(model.output("order").shape() == hybrid::Shape{rows, 3});
+    const size_t before = allocations;
+    model.run();
+    CHECK(allocations == before);
+    run_and_check(model, static_cast<float>(rows % 9));
+  }
+  model.select(0);
+  CHECK(model.input(0).shape() == hybrid::Shape{1, 3});
+}
+
+void a_tensor_moves_only_to_grow_and_an_old_one_stays_valid() {
+  hybrid::Model model(sample_path);
+  const hybrid::Tensor old = model.input("data"), shift = model.input("shift");
+  old.data<float>()[2] = 5;
+  model.select({{"data", {9000, 3}}});
+  float* moved = model.input("data").data<float>();
+  CHECK(moved != old.data<float>() && moved[2] == 5 && moved[3 * 9000 - 1] == 0);
+  CHECK(old.data<float>()[2] == 5 && old.size() == 3 && model.input("shift").raw_data() == shift.raw_data());
+  for (int64_t rows : {2, 4096, 9000}) {
+    model.select({{"data", {rows, 3}}});
+    CHECK(model.input("data").data<float>() == moved);
+  }
+}
+
+void refused_sizes_change_nothing() {
+  hybrid::Model model(sample_path);
+  model.select({{"data", {6, 3}}});
+  const auto refuses = [&](const std::vector<std::pair<std::string, hybrid::Shape>>& shapes, const char* text) {
+    return throws(HYBRID_BAD_ARGUMENT, text, [&] { model.select(shapes); });
+  };
+  CHECK(refuses({{"data", {100001, 3}}}, "cannot take rows=100001: it needs rows <= 100000"));
+  CHECK(refuses({{"data", {INT64_MAX, 3}}}, "it needs rows <= 100000"));
+  CHECK(refuses({{"data", {-1, 3}}}, "it needs rows >= 0"));
+  CHECK(refuses({{"data", {6}}}, "only for 'data' (rows, 3), 'shift' (1) or 'data' (4096, 3)"));
+  CHECK(refuses({{"data", {6, 3}}, {"data", {7, 3}}}, "two shapes are given for 'data'"));
+  CHECK(model.output(0).shape() == hybrid::Shape{6, 2});
+  run_and_check(model, 2);
+}
+
+void threads_select_sizes_of_their_own() {
+  const hybrid::Model model(sample_path, 1);
+  std::vector<std::thread> threads;
+  for (int number = 1; number <= 3; ++number) {
+    threads.emplace_back([number, context = model.context(number)]() mutable {
+      for (int round = 0; round < 20; ++round) {
+        context.select({{"data", {number * round * 101, 3}}});
+        run_and_check(context, static_cast<float>(round));
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
 }
 
 void bad_files_are_refused() {
@@ -136,8 +194,8 @@ void bad_files_are_refused() {
     CHECK(refused(saved(sample.substr(0, size)), HYBRID_BAD_MODEL, "cut short"));
   }
   std::string changed = sample;
-  changed[descriptor_offset()] = 2;
-  CHECK(refused(saved(changed), HYBRID_UNSUPPORTED, "format 2, which is newer"));
+  changed[descriptor_offset()] = 3;
+  CHECK(refused(saved(changed), HYBRID_UNSUPPORTED, "format 3, which is newer"));
   changed = sample;
   changed.replace(changed.find("popcnt"), 6, "future");
   CHECK(refused(saved(changed), HYBRID_BAD_MODEL, "checksum"));
@@ -214,6 +272,12 @@ int main(int argc, char** argv) {
   threads_share_a_model_that_they_outlive();
   contexts_share_workers();
   mistakes_are_explained();
+  if (sample[descriptor_offset()] >= 2) {
+    any_size_is_selected_and_runs_without_allocating();
+    a_tensor_moves_only_to_grow_and_an_old_one_stays_valid();
+    refused_sizes_change_nothing();
+    threads_select_sizes_of_their_own();
+  }
   bad_files_are_refused();
   a_loaded_model_survives_its_file();
   damage_never_goes_unnoticed();

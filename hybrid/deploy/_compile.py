@@ -1,15 +1,22 @@
 """From a block to a compiled model."""
 
+import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hybrid._formats.files import PathLike
-from hybrid._jit.inference import Inference, trace_block
+from hybrid._graph.origin import user_stacklevel
+from hybrid._jit import recording
+from hybrid._jit.dynamic import checked, declared_sizes
+from hybrid._jit.inference import Inference, as_arguments, trace_block
 from hybrid.base import MXNetError
+from hybrid.deploy._guards import limits, refuse_pinned
 from hybrid_ir import forks
 
 MAX_SIGNATURES = 1024
+
+Axes = Mapping[str, Mapping[int, str]]
 
 
 def compile(
@@ -21,19 +28,27 @@ def compile(
     cc: str | None = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
+    dynamic: Axes | Sequence[Axes | None] | None = None,
 ) -> None:
     """Write `net`'s inference pass, with its present weights, to `path`.
 
     `example_inputs` gives the shapes and dtypes: an array, or a tuple of `net`'s arguments. A list of such tuples puts
     one signature for each into the file. `target` is `native`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or
     `aarch64-linux-gnu`, and `cc` is the C compiler that links for it. The names are by default those of `export`.
+
+    `dynamic` names the axes that may have any size, as in `{"data": {0: "batch"}}`, and the code is tuned for the
+    example's. A list gives one such dict, or None, for each signature.
     """
     if not isinstance(example_inputs, list | tuple):
         example_inputs = (example_inputs,)
     several = isinstance(example_inputs, list) and example_inputs and all(type(x) is tuple for x in example_inputs)
+    examples = example_inputs if several else [example_inputs]
+    settings: Sequence[Any] = dynamic if isinstance(dynamic, list | tuple) else [dynamic] * len(examples)
+    if len(settings) != len(examples):
+        raise ValueError(f"dynamic must have one item for each of the {len(examples)} signatures, not {len(settings)}")
     inferences = []
-    for arguments in example_inputs if several else [example_inputs]:
-        inference, _ = trace_block(net, arguments)
+    for arguments, axes in zip(examples, settings, strict=True):
+        inference, _ = trace_block(net, arguments, _by_traced_names(axes, net, arguments, input_names))
         inferences.append(
             inference._replace(
                 input_names=_renamed(inference.input_names, input_names, "input"),
@@ -41,6 +56,8 @@ def compile(
             )
         )
     write_model(inferences, path, target, cc)
+    for limit in limits(inferences):
+        warnings.warn(f"{path} takes only sizes for which {limit}", stacklevel=user_stacklevel())
 
 
 def write_model(inferences: Sequence[Inference], path: PathLike, target_name: str, cc: str | None) -> None:
@@ -67,6 +84,26 @@ def write_model(inferences: Sequence[Inference], path: PathLike, target_name: st
     link(contents, compiler, path)
 
 
+def _by_traced_names(
+    dynamic: Any, net: Callable[..., Any], arguments: Sequence[Any], input_names: Sequence[str] | None
+) -> Axes | None:
+    """`dynamic`, whose keys may be among `input_names`, with those that a trace gives the inputs."""
+    if dynamic is True:
+        raise TypeError('dynamic must name the axes that vary, as in {"data": {0: "batch"}}; True names none')
+    if not isinstance(axes := checked(dynamic), Mapping):
+        return None
+    if input_names is None:
+        return axes
+    shapes = tuple(array.shape for array in as_arguments(arguments)[1])
+    traced = recording.input_names(net, len(shapes))
+    aliases = {name: [position] for position, name in enumerate(traced)}
+    translated: dict[str, dict[int, str]] = {}
+    for size, places in declared_sizes(axes, _renamed(traced, input_names, "input"), shapes, aliases).items():
+        for position, axis in places:
+            translated.setdefault(traced[position], {})[axis] = size
+    return translated
+
+
 def _renamed(names: Sequence[str], given: Sequence[str] | None, side: str) -> Sequence[str]:
     if given is None:
         return names
@@ -85,6 +122,8 @@ def _check_signatures(inferences: Sequence[Inference]) -> None:
     for name in (*inferences[0].input_names, *inferences[0].output_names):
         if "\0" in name:
             raise MXNetError(f"the name {name!r:.100} holds a NUL character, which a C program cannot spell")
-    types = Counter(", ".join(str(tensor.type) for tensor in inference.inputs) for inference in inferences)
-    if repeated := [inputs for inputs, count in types.items() if count > 1]:
+    for inference in inferences:
+        refuse_pinned(inference)
+    types = Counter((", ".join(str(x.type) for x in y.inputs), y.sizes and y.sizes.digest) for y in inferences)
+    if repeated := [inputs for (inputs, _), count in types.items() if count > 1]:
         raise MXNetError(f"the signature {repeated[0]} is given twice")

@@ -4,15 +4,17 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from hybrid_runtime import MODEL_FORMAT
 
 from hybrid._formats import dtype_codes
 from hybrid._jit.inference import Inference
+from hybrid_codegen.formulas import Amount, Computed
 from hybrid_codegen.plan import Frozen, encode_text
 from hybrid_ir import Array, Tensor
 
 _DTYPE_CODES = dtype_codes.writable("model")
 _NO_SLOT = -1
+# A model gets the oldest format that can hold it, so that as many runtimes as possible load it.
+_FIXED_FORMAT, _VARYING_FORMAT = 1, 2
 
 
 class Contents:
@@ -24,26 +26,35 @@ class Contents:
         self._kernel_numbers: dict[str, int] = {}
         self._block_numbers: dict[bytes, int] = {}
         self._machine = [*encode_text(target), *_listed(map(encode_text, features))]
+        self._format = _FIXED_FORMAT
         self._signatures: list[list[int]] = []
 
     def add(self, inference: Inference, frozen: Frozen) -> None:
         key_slot, *input_slots = frozen.inputs if inference.draws else (_NO_SLOT, *frozen.inputs)
+        sizes = inference.sizes.declared if inference.sizes else ()
+        sources = list(zip(inference.size_sources, sizes, strict=True))
+        if sizes:
+            self._format = _VARYING_FORMAT
+        input_shapes = frozen.input_shapes[bool(inference.draws) :]
+        inputs = map(_tensor, inference.input_names, inference.inputs, input_shapes, input_slots)
+        outputs = map(_tensor, inference.output_names, inference.graph.outputs, frozen.output_shapes, frozen.outputs)
         self._signatures.append(
             [
-                *_listed(map(_tensor, inference.input_names, inference.inputs, input_slots)),
-                *_listed(map(_tensor, inference.output_names, inference.graph.outputs, frozen.outputs)),
-                frozen.arena_bytes,
+                *_listed(inputs),
+                *_listed(outputs),
+                _amount(frozen.arena_bytes),
                 key_slot,
                 inference.draws,
                 *_listed((slot, self._block(array)) for slot, array in frozen.data),
                 *_counted([self._kernel(symbol, code) for symbol, code in frozen.kernels]),
                 *_counted(frozen.words),
+                *(word for (position, axis), size in sources for word in (position, axis, size.value)),
             ]
         )
 
     def descriptor(self) -> bytes:
         """The second word is left for the checksum."""
-        words = [MODEL_FORMAT, 0, *self._machine, len(self.kernels)]
+        words = [self._format, 0, *self._machine, len(self.kernels)]
         words += [*_counted([block.nbytes for block in self.blocks]), *_listed(self._signatures)]
         return np.array(words, "<i8").tobytes()
 
@@ -71,5 +82,13 @@ def _listed(items: Iterable[Iterable[int]]) -> Iterator[int]:
         yield from item
 
 
-def _tensor(name: str, tensor: Tensor, slot: int) -> list[int]:
-    return [*encode_text(name), _DTYPE_CODES[tensor.dtype], *_counted(tensor.shape), slot]
+def _amount(amount: Amount) -> int:
+    return ~amount.number if isinstance(amount, Computed) else amount
+
+
+def _tensor(name: str, tensor: Tensor, shape: Sequence[Amount], slot: int) -> list[int]:
+    axes = (
+        [_amount(amount), *(encode_text(str(extent)) if isinstance(amount, Computed) else ())]
+        for amount, extent in zip(shape, tensor.shape, strict=True)
+    )
+    return [*encode_text(name), _DTYPE_CODES[tensor.dtype], *_listed(axes), slot]

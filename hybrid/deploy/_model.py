@@ -16,11 +16,14 @@ from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array, DType, Shape, TensorType
 
 Result = TypeVar("Result")
+Types = tuple[tuple[Shape, DType], ...]
+# A function of the inputs and the sizes.
+Run = Callable[[Sequence[Array], Sequence[int]], list[Array]]
 
 
 class TensorSpec(NamedTuple):
     name: str
-    shape: Shape
+    shape: tuple[int | str, ...]  # an extent that varies is a size's name, or a formula in those
     dtype: DType
 
 
@@ -35,15 +38,15 @@ class Model:
     """A loaded model. Several threads may call it at once."""
 
     def __init__(self, path: PathLike) -> None:
-        loaded = read_model(hybrid_runtime.LoadedModel, path)
+        self._loaded = loaded = read_model(hybrid_runtime.LoadedModel, path)
         signatures = loaded.info.signatures
         self.target = loaded.info.target
         self.signatures = tuple(Signature(_specs(entry.inputs), _specs(entry.outputs)) for entry in signatures)
         self._names = [spec.name for spec in self.signatures[0].inputs]
-        self._calls = {
-            tuple((spec.shape, spec.dtype) for spec in signature.inputs): _bind(loaded, entry)
-            for signature, entry in zip(self.signatures, signatures, strict=True)
-        }
+        self._runs = [_bind(loaded, entry) for entry in signatures]
+        self._types = [tuple((spec.shape, spec.dtype) for spec in signature.inputs) for signature in self.signatures]
+        self._fixed = {self._types[at]: self._runs[at] for at, entry in enumerate(signatures) if not entry.sizes}
+        self._varying = [number for number, entry in enumerate(signatures) if entry.sizes]
 
     def __call__(self, /, *inputs: NDArray | Array, **named: NDArray | Array) -> Any:
         """Run on arrays given by position or name. It returns an NDArray, or a list if there are several outputs."""
@@ -52,17 +55,34 @@ class Model:
             raise MXNetError(f"the model takes the inputs {self._names}, not {len(inputs)} by position and {[*named]}")
         arrays = list(map(_contiguous, self._names, (*inputs, *(named[name] for name in rest))))
         types = tuple((array.shape, array.dtype) for array in arrays)
-        if types not in self._calls:
-            known = " or ".join(map(self._spell, self._calls))
-            raise MXNetError(f"the model was not compiled for {self._spell(types)}, only for {known}")
-        outputs = [wrap(array) for array in self._calls[types](arrays)]
+        run, sizes = (self._fixed[types], ()) if types in self._fixed else self._find_varying(types)
+        outputs = [wrap(array) for array in run(arrays, sizes)]
         return outputs[0] if len(outputs) == 1 else outputs
 
     def __repr__(self) -> str:
-        return f"<Model for {printable(self.target)}: {' or '.join(map(self._spell, self._calls))}>"
+        return f"<Model for {printable(self.target)}: {self._spell_all()}>"
 
-    def _spell(self, types: Iterable[tuple[Shape, DType]]) -> str:
-        return ", ".join(f"{name!r} {TensorType(*kind)}" for name, kind in zip(self._names, types, strict=True))
+    def _find_varying(self, types: Types) -> tuple[Run, Sequence[int]]:
+        shapes, dtypes = [shape for shape, _ in types], [dtype for _, dtype in types]
+        refusals = []
+        for number in self._varying:
+            if dtypes != [dtype for _, dtype in self._types[number]]:
+                continue
+            try:
+                if (sizes := self._loaded.sizes_for(number, shapes)) is not None:
+                    return self._runs[number], sizes
+            except ValueError as error:
+                refusals.append(printable(str(error)))
+        if refusals:
+            raise MXNetError(refusals[0])
+        raise MXNetError(f"the model was not compiled for {self._spell(types)}, only for {self._spell_all()}")
+
+    def _spell_all(self) -> str:
+        return " or ".join(map(self._spell, self._types))
+
+    def _spell(self, types: Iterable[tuple[Any, DType]]) -> str:
+        pairs = zip(self._names, types, strict=True)
+        return ", ".join(f"{name!r} {printable(str(TensorType(*kind)))}" for name, kind in pairs)
 
 
 def load(path: PathLike) -> Model:
@@ -95,16 +115,14 @@ def _contiguous(name: str, value: object) -> Array:
     return np.require(value, requirements=("C", "A"))
 
 
-def _bind(
-    model: hybrid_runtime.LoadedModel, signature: hybrid_runtime.Signature
-) -> Callable[[Sequence[Array]], list[Array]]:
+def _bind(model: hybrid_runtime.LoadedModel, signature: hybrid_runtime.Signature) -> Run:
     draws = signature.draws
     key = [(signature.key_slot, rng.reserve(0).nbytes)] if draws else []
     call = hybrid_runtime.Call(
         hybrid_runtime.Plan(signature.plan, list(map(model.kernel, signature.kernels)), [], model),
         signature.arena_bytes,
-        key + [(tensor.slot, tensor.nbytes) for tensor in signature.inputs],
-        [(tensor.slot, tensor.shape, tensor.dtype) for tensor in signature.outputs],
+        [*key, *((tensor.slot, None) for tensor in signature.inputs)],
+        [(tensor.slot, tensor.extents, tensor.dtype) for tensor in signature.outputs],
         [(slot, model.block(number)) for slot, number in signature.blocks],
     )
-    return (lambda arrays: call([rng.reserve(draws), *arrays])) if draws else call
+    return (lambda arrays, sizes: call([rng.reserve(draws), *arrays], sizes)) if draws else call

@@ -26,5 +26,12 @@ def sample(rows):
     return Inference(graph, context.draws, [np.float32([[1, 4], [2, 5], [3, 6]])], ["data", "shift"], list(outputs))
 
 
+def varying_sample():
+    sizes = ir.Sizes([ir.Size("rows", 1, 64)])
+    assert sizes["rows"] <= 100_000  # asking makes it a guard
+    return sizes.settle(lambda: sample(sizes["rows"]))._replace(sizes=sizes, size_sources=[(0, 0)])
+
+
 if __name__ == "__main__":
-    write_model([sample(1), sample(4096)], sys.argv[1], "x86-64-v2", None)
+    # The first signature of format 1 is sample(1).
+    write_model([varying_sample(), sample(4096)], sys.argv[1], "x86-64-v2", None)

@@ -52,7 +52,7 @@ def check(runner, model, net, inputs, signature=0, threads=2, tolerance=1e-4):
     outputs = net(*inputs)
     wanted = [output.asnumpy() for output in (outputs if isinstance(outputs, list | tuple) else [outputs])]
     content = b"".join(array.asnumpy().tobytes() for array in inputs)
-    command = [*runner, model, str(threads), str(signature)]
+    command = [*runner, model, str(threads), *str(signature).split()]
     reply = subprocess.run(command, input=content, stdout=subprocess.PIPE, check=True).stdout
     parts = np.split(np.frombuffer(reply, "uint8"), np.cumsum([array.nbytes for array in wanted])[:-1])
     assert_same([part.view(x.dtype).reshape(x.shape) for part, x in zip(parts, wanted, strict=True)], wanted, tolerance)
@@ -112,6 +112,30 @@ def test_several_signatures_inputs_outputs_and_dtypes(runner, model):
         check(runner, model, net, inputs, signature)
 
 
+def test_one_model_serves_pictures_of_every_size(runner, model, tmp_path):
+    net = vision.ResNetV1(vision.BasicBlockV1, [1, 1], [16, 16, 32], classes=7)
+    data = sample(2, 3, 24, 24)
+    files = exported(randomised(net, data), tmp_path / "resnet", data)
+    assert succeeds("compile", *files, "--input", "data:batch,3,height,width", "-o", model) == ""
+    for shape in (5, 3, 50, 80), (1, 3, 1, 1), (1, 3, 300, 231):
+        check(runner, model, net, [sample(*shape)], f"data {','.join(map(str, shape))}")
+
+
+def test_inputs_share_their_sizes(runner, model):
+    net = Function(lambda F, x, mask, scale: F.softmax(x * mask) * scale.sum(), hybridized=False)
+    dynamic = {"x": {0: "batch", 1: "length"}, "mask": {1: "length"}, "scale": {0: "batch"}}
+    mx.deploy.compile(net, (sample(2, 3), sample(1, 3), sample(2)), model, input_names=[*dynamic], dynamic=dynamic)
+    for shapes in "x 5,7", "mask 1,7 scale 5", "scale 5 x 5,7 mask 1,7":
+        check(runner, model, net, [sample(5, 7), sample(1, 7), sample(5)], shapes)
+    for shapes, text in {
+        "x 5,7 mask 1,6": "batch=5, length=7: it needs 'mask' (1, length) to be (1, 7), not (1, 6)",
+        "mask 1,7": "the size 'batch' is unknown; give the shape of 'x' (batch, length) too",
+        f"x {2**40},{2**40}": "too large",
+        f"x {2**23},{2**23}": "'x' cannot have the shape",
+    }.items():
+        assert text in subprocess.run([*runner, model, "1", *shapes.split()], capture_output=True, text=True).stderr
+
+
 def test_neither_program_nor_model_needs_python_or_llvm(runner, model):
     mx.deploy.compile(lenet(), sample(1, 1, 32, 32), model)
     lines = subprocess.run(["ldd", *runner, model], capture_output=True, text=True, check=True).stdout.splitlines()
@@ -125,10 +149,13 @@ def test_neither_program_nor_model_needs_python_or_llvm(runner, model):
 @needs("aarch64-linux-gnu-g++", "qemu-aarch64")
 def test_lenet_on_aarch64(runner, model, tmp_path):
     net, data = lenet(), sample(1, 1, 32, 32)
-    options = ["--input", "data:1,1,32,32", "--target", "aarch64-linux-gnu", "--cc", "aarch64-linux-gnu-gcc"]
+    options = ["--input", "data:1,1,32,32", "--input", "data:batch,1,32,32"]
+    options += ["--target", "aarch64-linux-gnu", "--cc", "aarch64-linux-gnu-gcc"]
     succeeds("compile", *exported(net, tmp_path / "lenet", data), *options, "-o", model)
     program = build("aarch64-linux-gnu-g++", "--sources", tmp_path / "runner")
-    check(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", *program], model, net, [data])
+    emulated = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", *program]
+    check(emulated, model, net, [data])
+    check(emulated, model, net, [sample(11, 1, 32, 32)], "data 11,1,32,32")
 
     assert "target: aarch64-linux-gnu" in succeeds("inspect", model)
     result = subprocess.run([*runner, model, "1", "0"], capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""The file format, on the stored sample that make_sample.py describes. cpp/tests has the same under sanitizers."""
+"""The file format, on the stored samples that make_sample.py describes. cpp/tests has the same under sanitizers."""
 
 import platform
 import struct
@@ -12,12 +12,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import hybrid as mx
-from deploying import SAMPLE, every_kind_of_step, succeeds, tools
+from deploying import SAMPLE, VARYING_SAMPLE, every_kind_of_step, succeeds, tools
 from graph_helpers import assert_same, sample
 
 CONTENT = SAMPLE.read_bytes()
-DESCRIPTOR = CONTENT.index(b"hybrid\0\0") + 8
-WORDS = struct.unpack_from("<I", CONTENT, DESCRIPTOR - 16)[0] // 8
+CONTENTS = [CONTENT, VARYING_SAMPLE.read_bytes()]
+each_format = pytest.mark.parametrize("original", CONTENTS, ids=["format1", "format2"])
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the sample holds x86-64 code")
 fuzz = settings(
@@ -34,24 +34,44 @@ def path(tmp_path):
     return tmp_path / "model.so"
 
 
-def check_sample(model):
+def check_sample(model, sizes=(1, 4096)):
     data = np.tile(np.float32([5, -1, 2]), (4096, 1))
-    for rows in 1, 4096:
+    for rows in sizes:
         scores, order, noise = model(data=data[:rows], shift=np.int32([7]))
         assert scores.asnumpy().tolist() == [[16, 34]] * rows
         assert order.asnumpy().tolist() == [[1, 2, 0]] * rows
         assert 0 <= noise.asscalar() < 1
 
 
+def descriptor_at(content):
+    return content.index(b"hybrid\0\0") + 8
+
+
+def count_words(content):
+    return struct.unpack_from("<I", content, descriptor_at(content) - 16)[0] // 8
+
+
 def with_word(content, number, value):
-    at = DESCRIPTOR + 8 * number
+    at = descriptor_at(content) + 8 * number
     return content[:at] + struct.pack("<q", value) + content[at + 8 :]
 
 
 @on_x86
 def test_format_1_still_runs():
-    assert hybrid_runtime.MODEL_FORMAT == 1, "keep this sample, and add one of the new format"
     check_sample(mx.deploy.load(SAMPLE))
+
+
+@on_x86
+def test_format_2_still_runs():
+    assert hybrid_runtime.MODEL_FORMAT == 2, "keep this sample, and add one of the new format"
+    check_sample(mx.deploy.load(VARYING_SAMPLE), (1, 4096, 0, 77))
+
+
+def test_format_1_cannot_have_sizes(path):
+    path.write_bytes(with_word(CONTENTS[1], 0, 1))
+    hybrid_runtime.seal_model(bytes(path))
+    with pytest.raises(mx.MXNetError, match="is damaged: format 1 has no sizes"):
+        mx.deploy.load(path)
 
 
 @on_x86
@@ -67,7 +87,7 @@ def test_a_stripped_model_still_runs(path):
         (b'{"nodes": []}', "is not a compiled model"),
         (CONTENT[:30], "is cut short"),
         (CONTENT[:-1], "is cut short"),
-        (with_word(CONTENT, 0, 2), "has format 2, which is newer"),
+        (with_word(CONTENT, 0, 3), "has format 3, which is newer"),
         (with_word(CONTENT, 5, 1), "is damaged: its checksum does not match"),
     ],
     ids=["empty", "json", "header", "cut", "newer", "damaged"],
@@ -98,11 +118,13 @@ def test_a_model_that_this_cpu_cannot_run_can_be_inspected(path):
 
 
 @on_x86
+@each_format
 @fuzz
-@given(st.dictionaries(st.integers(0, len(CONTENT) - 1), st.integers(1, 255), min_size=1, max_size=3))
-def test_a_damaged_model_is_refused_or_still_right(path, flips):
-    content = bytearray(CONTENT)
-    for at, bits in flips.items():
+@given(data=st.data())
+def test_a_damaged_model_is_refused_or_still_right(path, original, data):
+    content = bytearray(original)
+    flips = st.dictionaries(st.integers(0, len(content) - 1), st.integers(1, 255), min_size=1, max_size=3)
+    for at, bits in data.draw(flips).items():
         content[at] ^= bits
     path.write_bytes(content)
     try:
@@ -112,16 +134,14 @@ def test_a_damaged_model_is_refused_or_still_right(path, flips):
     check_sample(model)
 
 
+@each_format
 @fuzz
-@given(
-    st.dictionaries(
-        st.integers(2, WORDS - 1), st.integers(-2, 12) | st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=2
-    )
-)
-def test_any_descriptor_is_read_or_refused(path, words):
+@given(data=st.data())
+def test_any_descriptor_is_read_or_refused(path, original, data):
     """With the checksum made right again, the C++ parser meets the damage, and Python meets what that lets by."""
-    content = CONTENT
-    for number, value in words.items():
+    content, values = original, st.integers(-12, 12) | st.integers(-(2**63), 2**63 - 1)
+    words = st.dictionaries(st.integers(2, count_words(content) - 1), values, min_size=1, max_size=2)
+    for number, value in data.draw(words).items():
         content = with_word(content, number, value)
     path.write_bytes(content)
     hybrid_runtime.seal_model(bytes(path))

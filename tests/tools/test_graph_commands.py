@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import hybrid as mx
-from deploying import SAMPLE, exported, lenet, refusal, succeeds
+from deploying import SAMPLE, VARYING_SAMPLE, exported, lenet, refusal, succeeds
 from graph_helpers import assert_same, sample
+from hybrid_tools.inputs import parse_one_signature
 
 INPUT = "--input", "data:1,1,32,32"
 FILES = GRAPH, WEIGHTS = "lenet-symbol.json", "lenet-0000.params"
@@ -52,6 +53,49 @@ def test_inspect_describes_a_compiled_model():
     assert ["output", "order", "1x3", "int64"] in [line.split() for line in succeeds("inspect", SAMPLE).splitlines()]
 
 
+def test_inspect_shows_the_names_of_sizes():
+    report = json.loads(succeeds("inspect", VARYING_SAMPLE, "--json"))
+    varying, fixed = report["signatures"]
+    assert (report["format"], varying["sizes"], fixed["sizes"]) == (2, {"rows": 1}, {})
+    assert varying["outputs"][0]["shape"] == ["rows", 2]
+    assert re.search(r"at rows=1\n.*data +rows, 3 .*needs rows <= 100000", succeeds("inspect", VARYING_SAMPLE), re.S)
+
+
+def test_compile_takes_names_and_says_what_limits_them(net):
+    said = succeeds("compile", *FILES, "--input", "data:batch=40,1,height,32", "-o", "lenet.so")
+    assert re.fullmatch(r"lenet.so takes only sizes for which .*height.*, at dense0_fwd\n", said)
+    [signature] = json.loads(succeeds("inspect", "lenet.so", "--json"))["signatures"]
+    assert signature["sizes"] == {"batch": 40, "height": 32}
+    model = mx.deploy.load("lenet.so")
+    for data in sample(1, 1, 32, 32), sample(7, 1, 35, 32):
+        assert_same(model(data), net(data))
+    with pytest.raises(mx.MXNetError, match="cannot take batch=1, height=36: it needs"):
+        model(sample(1, 1, 36, 32))
+
+
+def test_explain_and_profile_take_names():
+    text = succeeds("explain", GRAPH, "--input", "data:batch=20,1,32,32", "--view", "ir")
+    assert "batch = 20" in text and "float32[batch, 6, 28, 28]" in text
+    report = json.loads(succeeds("profile", GRAPH, "--input", "data:batch,1,32,32", "--repeats", "1", "--json"))
+    assert sum(kernel["flops"] for kernel in report["kernels"]) > 8 * 800_000
+    for command in "inspect", "verify":
+        assert "take names of sizes" in refusal(command, GRAPH, "--input", "data:batch,1,32,32")
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "shape", "names"),
+    [
+        ("a:b:1x3x2:int32", "a:b", (1, 3, 2), ()),
+        ("x:0:(5,)", "x:0", (5,), ()),
+        ("x:max:int32", "x", (0,), ((0, "max"),)),
+        ("x:(x1x2, 3, h=7)", "x", (0, 3, 7), ((0, "x1x2"), (2, "h"))),
+    ],
+)
+def test_the_spellings_of_an_input(option, name, shape, names):
+    [(found, given)] = parse_one_signature([option]).items()
+    assert (found, given.shape, given.names) == (name, shape, names)
+
+
 def test_compile_takes_several_shapes_and_weights_in_any_format(net):
     succeeds("convert", WEIGHTS, "lenet.safetensors")
     succeeds("compile", GRAPH, "lenet.safetensors", *INPUT, "--input", "data:3x1x32x32", "-o", "lenet.so")
@@ -79,6 +123,11 @@ def test_compile_takes_integer_inputs_and_needs_no_label():
         ([*FILES, "--input", "data:1,1,32,32:text"], "the dtype must be one of"),
         ([*FILES, "--input", "data:0,1,32,32"], "none is 0"),
         ([*FILES, "--input", "data"], "--input must be like"),
+        ([*FILES, "--input", "data:float32"], "a dtype goes after the shape"),
+        ([*FILES, "--input", "data:n=0,1,32,32"], "none is 0"),
+        ([*FILES, "--input", "data:1,1,side=32,side=33"], "side is one size, but it is 32"),
+        ([*FILES, "--input", "data:1,colours=1,32,32"], "only for colours == 1. Give that axis a number"),
+        ([*FILES, "--input", "data:batch,3,32,32"], "at node conv0_fwd (taking batch=8;"),
         ([*FILES, *INPUT, *INPUT], "given twice"),
         ([*FILES, *INPUT, "--target", "sparc"], "unknown target 'sparc'"),
         ([*FILES, *INPUT, "--cc", "no-such-compiler"], "needs the C compiler"),

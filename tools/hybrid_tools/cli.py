@@ -14,6 +14,12 @@ from hybrid.base import MXNetError
 FAILED = 2  # 1 is how `diff` and `verify` say that they found a difference
 
 _TARGET_HELP = "native, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64-linux-gnu"
+_SIZES_HELP = "; a name in place of a number varies, as in data:batch,3,height=224,width, where 224 is what to tune for"
+_MORE_INPUT_HELP = {
+    "compile": f"{_SIZES_HELP}; repeat an input for more signatures",
+    "explain": _SIZES_HELP,
+    "profile": _SIZES_HELP,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         parser = command(name, f"{module}:{name}_graph", summary)
         parser.add_argument("graph", type=Path, help="a -symbol.json")
         parser.add_argument("params", type=Path, nargs="?", help="its weights: .params, .safetensors or .npz")
-        _add_inputs(parser, "; repeat a name for more signatures" if name == "compile" else "")
+        _add_inputs(parser, _MORE_INPUT_HELP.get(name, ""))
         return parser
 
     parser = command("inspect", "inspection:inspect", "describe weights, a checkpoint, a graph or a compiled model")

@@ -11,12 +11,15 @@ import numpy as np
 from hybrid._base.errors import printable
 from hybrid._inspect.estimate import IGNORED
 from hybrid._inspect.introspect import explain_inference, profile_inference
+from hybrid._jit import reasons
 from hybrid._jit.inference import Inference
 from hybrid.base import MXNetError
 from hybrid.deploy._compile import write_model
-from hybrid_ir import Array, TensorType
+from hybrid.deploy._guards import limits
+from hybrid_ir import Array, TensorType, present, replace_extents
 from hybrid_tools.array_files import read_named
-from hybrid_tools.graphs import GraphFile, Input, Lowered, parse_inputs, parse_one_signature, some
+from hybrid_tools.graphs import GraphFile, Lowered, some
+from hybrid_tools.inputs import Input, parse_inputs, parse_one_signature
 from hybrid_tools.report import Report
 
 
@@ -27,16 +30,22 @@ def compile_graph(arguments: Namespace) -> None:
     file, weights = GraphFile(arguments.graph), read_weights(arguments.params)
     inferences = [_inference(file, inputs, weights) for inputs in signatures]
     write_model(inferences, arguments.output, arguments.target, arguments.cc)
+    for limit in limits(inferences):
+        print(printable(f"{arguments.output} takes only sizes for which {limit}"))
 
 
 def explain_graph(arguments: Namespace) -> None:
-    for line in explain_inference(_example(arguments), arguments.view, arguments.target).split("\n"):
+    inference = _example(arguments)
+    text = explain_inference(inference, arguments.view, arguments.target)
+    if inference.sizes and arguments.view in ("ir", "fusion"):
+        text = reasons.for_version(inference.sizes, [size.value for size in inference.sizes.declared], "") + text
+    for line in text.split("\n"):
         print(printable(line.expandtabs()))
 
 
 def profile_graph(arguments: Namespace) -> None:
     inference = _example(arguments)
-    inputs = [_made_up(tensor.type) for tensor in inference.inputs]
+    inputs = [_made_up(replace_extents(tensor.type, present)) for tensor in inference.inputs]
     profile = profile_inference(inference, inputs, arguments.repeats, arguments.threads)
     kernels = [{**kernel._asdict(), "gflops": kernel.gflops} for kernel in profile.kernels]
     data: dict[str, Any] = {"kernels": kernels, "seconds": profile.seconds}
@@ -65,7 +74,8 @@ def _inference(file: GraphFile, inputs: Mapping[str, Input], weights: Mapping[st
         weights = {name: _made_up(kind) for name, kind in lowered.weights.items()}
     require_weights(file, lowered, weights)
     arrays = [weights[name] for name in lowered.weights]
-    return Inference(lowered.graph, lowered.draws, arrays, list(inputs), file.output_names)
+    names = list(inputs), file.output_names
+    return Inference(lowered.graph, lowered.draws, arrays, *names, lowered.sizes, lowered.size_sources)
 
 
 def require_weights(file: GraphFile, lowered: Lowered, weights: Mapping[str, Array]) -> None:

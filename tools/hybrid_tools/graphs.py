@@ -7,47 +7,16 @@ from typing import NamedTuple
 
 import hybrid_ir as ir
 from hybrid import symbol
-from hybrid._graph.annotations import MAX_RANK
+from hybrid._exec.versions import Axis
 from hybrid._graph.infer import Solver, infer
 from hybrid._graph.lower import lower_graph
-from hybrid._graph.nodes import NodeEntry, SymbolNode, variables
+from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, variables
+from hybrid._graph.origin import Origin
+from hybrid._jit.dynamic import declared_recipe
+from hybrid._jit.tracing import Varying
 from hybrid.base import MXNetError
-from hybrid_ir import DType, Shape, TensorType
-
-_INPUT = re.compile(r"(.+):\(?(\d{1,18}(?:(?:, ?|x)\d{1,18})*),?\)?(?::([a-z]\w*))?", re.DOTALL | re.ASCII)
-
-
-class Input(NamedTuple):
-    shape: Shape
-    dtype: DType | None  # None leaves it to the graph
-
-
-def parse_inputs(options: Sequence[str]) -> list[dict[str, Input]]:
-    """The inputs of each signature. A name's n-th mention is for the n-th signature, and a single one is for all."""
-    dtypes = {dtype.name: dtype for dtype in ir.DTYPES}
-    mentions: dict[str, list[Input]] = {}
-    for option in options:
-        if not (match := _INPUT.fullmatch(option)):
-            raise MXNetError(f"--input must be like data:1,3,224,224 or tokens:35,8:int32, not {option!r:.200}")
-        name, extents, dtype = match.groups()
-        shape = tuple(map(int, re.findall(r"\d+", extents)))
-        if dtype and dtype not in dtypes:
-            raise MXNetError(f"--input {option}: the dtype must be one of {', '.join(dtypes)}")
-        if 0 in shape or len(shape) > MAX_RANK:
-            raise MXNetError(f"--input {option}: a shape has at most {MAX_RANK} extents, and none is 0")
-        mentions.setdefault(name, []).append(Input(shape, dtypes.get(dtype)))
-    count = max(map(len, mentions.values()), default=1)
-    for name, given in mentions.items():
-        if len(given) not in (1, count):
-            raise MXNetError(f"--input {name} must be given once, or once for each of the {count} signatures")
-    return [{name: given[number % len(given)] for name, given in mentions.items()} for number in range(count)]
-
-
-def parse_one_signature(options: Sequence[str]) -> dict[str, Input]:
-    inputs, *more = parse_inputs(options)
-    if more:
-        raise MXNetError("only `compile` takes several shapes for one input")
-    return inputs
+from hybrid_ir import TensorType
+from hybrid_tools.inputs import Input, examples
 
 
 class Lowered(NamedTuple):
@@ -55,6 +24,8 @@ class Lowered(NamedTuple):
     draws: int
     weights: dict[str, TensorType]  # the other variables that the graph reads; only training reads a loss's label
     solver: Solver
+    sizes: ir.Sizes | None
+    size_sources: Sequence[Axis]
 
 
 class GraphFile:
@@ -73,6 +44,20 @@ class GraphFile:
             if name not in self.variables:
                 free = [known for known in self.variables if known not in weights]
                 raise MXNetError(f"{self.path} has no input {name!r:.100}; it has {some(free)}")
+        refusals = []
+        for guessed, completed in examples(inputs):
+            try:
+                return self._lower(completed, weights, training)
+            except MXNetError as error:
+                values = ", ".join(f"{size}={value}" for size, value in guessed.items())
+                refusals.append(
+                    f"{error} (taking {values}; write other values so in --input)" if guessed else str(error)
+                )
+        raise MXNetError(refusals[0])
+
+    def _lower(self, inputs: Mapping[str, Input], weights: Mapping[str, TensorType], training: bool) -> Lowered:
+        dynamic = {name: dict(given.names) for name, given in inputs.items()}
+        recipe = declared_recipe(dynamic, list(inputs), tuple(given.shape for given in inputs.values()))
         kinds: dict[str, Input | TensorType] = {**weights, **inputs}
         given = {node: kind for name, kind in kinds.items() for node in self.variables.get(name, ())}
         try:
@@ -86,10 +71,16 @@ class GraphFile:
             types = {name: kind for name, kind in found.items() if kind}
             if unknown := [name for name in found if name not in types]:
                 raise MXNetError(f"the shape of {some(unknown)} is unknown; give --input {unknown[0]}:SHAPE")
-            graph, draws = lower_graph(self.heads, [(self.variables[name], types[name]) for name in types], training)
+            sizes = None
+            if varying := Varying.of(recipe, [types[name] for name in inputs]):
+                sizes, types = varying.sizes, types | dict(zip(inputs, varying.types, strict=True))
+                # A guard keeps the origin of its node, and a file gives none.
+                for node in as_created(self.heads):
+                    node.origin = Origin(node.name)
+            graph, draws = lower_graph(self.heads, [(self.variables[x], types[x]) for x in types], training, sizes)
         except (MXNetError, ir.ShapeError) as error:
             # The "user's line" that ends the message would be this one.
-            reason = str(error).partition("\n  File ")[0].replace("\n  at node", ", at node")
+            reason = re.split("\n  (?:in block|File) ", str(error))[0].replace("\n  at node", ", at node")
             raise MXNetError(f"{self.path}: {reason}") from None
         if not training:  # simplifying drops the gradients that operators give by hand
             graph = ir.simplify(graph)
@@ -100,7 +91,8 @@ class GraphFile:
         read = {name: tensor for name, tensor in others if tensor in used}
         kept = [*graph.inputs[:edge], *read.values()]
         updates = {kept.index(graph.inputs[at]): value for at, value in graph.updates.items()}
-        return Lowered(ir.Graph(kept, graph.outputs, updates), draws, {name: types[name] for name in read}, solver)
+        graph = ir.Graph(kept, graph.outputs, updates)
+        return Lowered(graph, draws, {name: types[name] for name in read}, solver, sizes, recipe.sources)
 
 
 def some(names: Sequence[str]) -> str:

@@ -87,15 +87,19 @@ def describe_model(path: Path) -> Report:
         f"{counted(info.kernel_count, 'kernel')}, {quantity(weight_bytes, 'B')} of packed weights",
     ]
     signatures = []
-    for number, signature in enumerate(info.signatures):
+    for number, (signature, example) in enumerate(zip(info.signatures, info.examples, strict=True)):
         sides = {"input": signature.inputs, "output": signature.outputs}
         rows = ((side, x.name, spell_shape(x.shape), x.dtype) for side, tensors in sides.items() for x in tensors)
-        lines += ["", f"signature {number}, with {quantity(signature.arena_bytes, 'B')} of working memory"]
+        sizes = ", ".join(f"{name}={value}" for name, value in signature.sizes)
+        memory = f"{quantity(example.arena_bytes, 'B')} of working memory" + (f" at {sizes}" if sizes else "")
+        lines += ["", printable(f"signature {number}, with {memory}")]
         lines.append(table(("side", "name", "shape", "dtype"), rows, "<<<<"))
+        lines += (printable(f"needs {requirement}") for requirement in signature.requirements)
         specs = {
             f"{side}s": [{"name": x.name, "shape": x.shape, "dtype": x.dtype} for x in sides[side]] for side in sides
         }
-        signatures.append({**specs, "arena_bytes": signature.arena_bytes})
+        varying = {"sizes": dict(signature.sizes), "requirements": signature.requirements}
+        signatures.append({**specs, "arena_bytes": example.arena_bytes, **varying})
     data = {key: getattr(info, key) for key in ("format", "architecture", "target", "features")}
     data |= {"kernels": info.kernel_count, "weight_bytes": weight_bytes, "signatures": signatures}
     return Report(data, "\n".join(lines))

@@ -10,7 +10,8 @@ from hybrid._graph.infer import apply
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._inspect.tables import quantity, table
 from hybrid._ops import OpContext
-from hybrid_tools.graphs import GraphFile, Lowered, parse_one_signature
+from hybrid_tools.graphs import GraphFile, Lowered
+from hybrid_tools.inputs import parse_fixed_signature
 from hybrid_tools.report import Report, counted, spell_shape
 
 
@@ -28,7 +29,7 @@ def describe_graph(path: Path, input_options: Sequence[str]) -> Report:
         summary += f", {counted(len(file.variables), 'variable')}; --input adds shapes, FLOPs and memory"
         return Report(data, f"{table(('layer', 'operator', 'inputs'), rows, '<<<')}\n{summary}")
 
-    lowered = file.lower(parse_one_signature(input_options), {})
+    lowered = file.lower(parse_fixed_signature(input_options), {})
     uncounted = dict(lowered.weights)
     for layer, (node, _) in zip(layers, operators, strict=True):
         layer |= _measure(node, lowered)
@@ -84,4 +85,6 @@ def _arena_bytes(lowered: Lowered) -> int:
     from hybrid_codegen import current_target
     from hybrid_codegen.module import Module
 
-    return Module(lowered.graph, current_target(), len(lowered.weights)).forward.arena_bytes
+    arena_bytes = Module(lowered.graph, current_target(), len(lowered.weights)).forward.arena_bytes
+    assert isinstance(arena_bytes, int), "no size varies here"
+    return arena_bytes

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +28,9 @@ def _strict(value: Any) -> Any:
     return str(value) if foreign else value
 
 
-def spell_shape(shape: Iterable[int]) -> str:
-    return "x".join(map(str, shape)) or "scalar"
+def spell_shape(shape: Sequence[int | str]) -> str:
+    has_names = any(isinstance(extent, str) for extent in shape)
+    return (", " if has_names else "x").join(map(str, shape)) or "scalar"
 
 
 def spell_number(value: float | None) -> str:

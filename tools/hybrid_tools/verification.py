@@ -13,7 +13,8 @@ from hybrid.base import MXNetError
 from hybrid_ir import DTYPES, Array, TensorType
 from hybrid_tools.array_files import read_contents
 from hybrid_tools.compiling import read_weights, require_weights
-from hybrid_tools.graphs import GraphFile, Input, parse_one_signature
+from hybrid_tools.graphs import GraphFile
+from hybrid_tools.inputs import Input, parse_fixed_signature
 from hybrid_tools.report import Report
 
 
@@ -41,7 +42,7 @@ def verify_graph(arguments: Namespace) -> int:
 
 
 def _trials(arguments: Namespace) -> Iterator[Trial]:
-    file, inputs = GraphFile(arguments.graph), parse_one_signature(arguments.input)
+    file, inputs = GraphFile(arguments.graph), parse_fixed_signature(arguments.input)
     data = _read_data(arguments.data, inputs) if arguments.data else {}
     inputs |= {name: Input(array.shape, array.dtype) for name, array in data.items()}
     weights = read_weights(arguments.params)

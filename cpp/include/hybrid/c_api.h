@@ -59,13 +59,18 @@ hybrid_status hybrid_model_load(const char* path, hybrid_model** model);
 void hybrid_model_free(hybrid_model* model);
 const char* hybrid_model_target(const hybrid_model* model);
 
-/* A signature is one set of input shapes that the model was compiled for. All have the same names. */
+/* A signature is one set of input shapes that the model was compiled for. All have the same names. Where sizes vary, its
+ * number stands for the sizes of the example that it was compiled from. */
 size_t hybrid_model_signature_count(const hybrid_model* model);
 size_t hybrid_model_tensor_count(const hybrid_model* model, hybrid_side side);
 hybrid_status hybrid_model_find_tensor(const hybrid_model* model, hybrid_side side, const char* name, size_t* index);
 hybrid_status hybrid_model_tensor(const hybrid_model* model, size_t signature, hybrid_side side, size_t index,
                                   hybrid_tensor* tensor);
-/* The first signature with these input shapes. Only the name, rank and shape of each of `inputs` are read. */
+/* "" for an axis of fixed extent. For one that varies, a size's name or a formula in those, such as "height // 2". */
+hybrid_status hybrid_model_axis_name(const hybrid_model* model, size_t signature, hybrid_side side, size_t index,
+                                     size_t axis, const char** name);
+/* A number that stands for these input shapes, which are matched as by hybrid_context_select_shapes. Sizes other than
+ * an example's get a number beyond the signatures, for which the model keeps some hundred bytes until it is freed. */
 hybrid_status hybrid_model_find_signature(const hybrid_model* model, const hybrid_tensor* inputs, size_t count,
                                           size_t* signature);
 
@@ -77,8 +82,12 @@ void hybrid_context_free(hybrid_context* context);
 hybrid_status hybrid_context_set_threads(hybrid_context* context, int threads);
 /* Restarts the random numbers of a model that draws any. A new context has seed 0. */
 hybrid_status hybrid_context_seed(hybrid_context* context, uint64_t seed);
-/* Changes the tensors' shapes, but not their addresses. */
+/* Changes the tensors' shapes, or nothing if it fails. Their addresses stay, unless sizes vary and a tensor needs more
+ * room than it has had: then it moves, and its old memory is valid but no longer used. So take the tensors again. */
 hybrid_status hybrid_context_select(hybrid_context* context, size_t signature);
+/* The same for the first signature of fixed shapes that has these, or else the first of varying sizes that takes them.
+ * Only the name, rank and shape of each of `inputs` are read. An input may be left out if others give its sizes. */
+hybrid_status hybrid_context_select_shapes(hybrid_context* context, const hybrid_tensor* inputs, size_t count);
 hybrid_status hybrid_context_tensor(hybrid_context* context, hybrid_side side, size_t index, hybrid_tensor* tensor);
 /* Computes the outputs from the inputs, which it leaves as they are. It allocates nothing. */
 hybrid_status hybrid_context_run(hybrid_context* context);

@@ -66,7 +66,8 @@ constexpr hybrid_dtype dtype_of() {
 
 }  // namespace detail
 
-// A view of one of a context's dense row-major buffers, which it keeps alive. Take it again after `select`.
+// A view of one of a context's dense row-major buffers, which it keeps alive. Take it again after `select`:
+// an old one stays safe to touch, but has the old shape, and a run may no longer use its memory.
 class Tensor {
  public:
   std::string name() const { return view_.name; }
@@ -126,18 +127,25 @@ class Context {
   void run() { detail::check(hybrid_context_run(context_.get())); }
 
   // A signature is one set of input shapes that the model was compiled for. The first is selected at the start.
+  // Where sizes vary, its number selects those of the example that it was compiled from.
   size_t num_signatures() const { return hybrid_model_signature_count(model_.get()); }
   void select(size_t signature) { detail::check(hybrid_context_select(context_.get(), signature)); }
 
-  // Selects the first signature with these input shapes: `select({{"data", {8, 3, 224, 224}}})`.
+  // Selects these input shapes: `select({{"data", {8, 3, 224, 224}}})`. It changes nothing if it throws.
   void select(const std::vector<std::pair<std::string, Shape>>& shapes) {
     std::vector<hybrid_tensor> inputs;
     for (const auto& [name, shape] : shapes) {
       inputs.push_back({name.c_str(), HYBRID_FLOAT32, shape.size(), shape.data(), 0, 0, nullptr});
     }
-    size_t signature = 0;
-    detail::check(hybrid_model_find_signature(model_.get(), inputs.data(), inputs.size(), &signature));
-    select(signature);
+    detail::check(hybrid_context_select_shapes(context_.get(), inputs.data(), inputs.size()));
+  }
+
+  // For each axis, "" if its extent is fixed. Otherwise a size's name or a formula in those, such as "height // 2".
+  std::vector<std::string> input_axes(size_t index, size_t signature = 0) const {
+    return axes(signature, HYBRID_INPUT, index);
+  }
+  std::vector<std::string> output_axes(size_t index, size_t signature = 0) const {
+    return axes(signature, HYBRID_OUTPUT, index);
   }
 
   // The count includes the caller. 0 means HYBRID_NUM_THREADS, else OMP_NUM_THREADS, else the usable CPUs.
@@ -166,6 +174,16 @@ class Context {
     hybrid_tensor view{};
     detail::check(hybrid_context_tensor(context_.get(), side, index, &view));
     return {view, context_};
+  }
+
+  std::vector<std::string> axes(size_t signature, hybrid_side side, size_t index) const {
+    hybrid_tensor view{};
+    detail::check(hybrid_model_tensor(model_.get(), signature, side, index, &view));
+    std::vector<const char*> names(view.rank);
+    for (size_t axis = 0; axis < view.rank; ++axis) {
+      detail::check(hybrid_model_axis_name(model_.get(), signature, side, index, axis, &names[axis]));
+    }
+    return {names.begin(), names.end()};
   }
 
   std::shared_ptr<hybrid_model> model_;

@@ -1,0 +1,39 @@
+// From the shapes of a model's inputs to a signature, and to all that follows from its sizes.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "signature.h"
+
+namespace hybrid::runtime {
+
+using Shape = std::vector<int64_t>;
+// By input: its shape, or null if the caller has left it open.
+using GivenShapes = std::vector<const Shape*>;
+
+// A signature at particular sizes.
+struct Selection {
+  struct Tensor {
+    Shape shape;
+    int64_t bytes;
+  };
+
+  size_t signature;
+  std::vector<int64_t> values;                 // the plan's, which start with the sizes
+  std::array<std::vector<Tensor>, 2> tensors;  // by hybrid_side
+  int64_t arena_bytes;
+};
+
+// These throw Failure for what the model cannot take.
+Selection select_sizes(const std::vector<Signature>& signatures, size_t number, const std::vector<int64_t>& sizes);
+// For shapes that `may_fit` that signature.
+Selection select_shapes(const std::vector<Signature>& signatures, size_t number, const GivenShapes& shapes);
+// The first signature of fixed shapes that fits, or else the first whose sizes vary.
+Selection select_shapes(const std::vector<Signature>& signatures, const GivenShapes& shapes);
+
+// Whether the ranks and the fixed extents agree.
+bool may_fit(const Signature& signature, const GivenShapes& shapes);
+
+}  // namespace hybrid::runtime
