@@ -53,3 +53,11 @@ def test_float64_is_rounded_to_float16_once():
     values = np.concatenate([between, np.nextafter(between, 0), -np.nextafter(between, 1e9), [65519.999, 65520, 1e300]])
     with np.errstate(over="ignore"):
         check(lambda x: x.astype("float16"), values, gradients=False, tolerance=0)
+
+
+@pytest.mark.parametrize(("width", "before"), [(4, 0), (1, 4), (8, 4), (8, 0), (3, 8)])
+def test_half_a_vector_of_int64_that_lies_in_a_border_is_not_read(width, before):
+    def padded(x):
+        return ir.pad(ir.pad(x, [(0, 0), (0, 0), (1, 1), (before, 1)]), [(0, 1), (1, 1), (2, 2), (0, 2)], 2)
+
+    check(padded, np.arange(5, 5 + 60 * width).reshape(1, 4, 15, width))

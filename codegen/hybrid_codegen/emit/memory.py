@@ -136,10 +136,18 @@ class Memory:
     def _mask(self, access: Access) -> Value | None:
         lanes = width_for(access.active)
         guard = access.guard and self._builder.splat(access.guard, lanes)
+        if guard and access.scalar == "i64" and lanes == self._target.lanes:
+            guard = self._hidden(guard)
         if access.active == lanes:
             return guard
         tail = lane_mask(access.active, lanes)
         return self._builder.binary("and", guard, tail) if guard else tail
+
+    def _hidden(self, mask: Value) -> Value:
+        """For a vector of two registers. Where LLVM 22 finds that one's mask is all false, it loads it whole."""
+        builder = self._builder
+        bits = self._settled(builder.convert("bitcast", builder.convert("sext", mask, "i32"), "float"))
+        return builder.binary("icmp slt", builder.convert("bitcast", bits, "i32"), integers([0] * mask.lanes, "i32"))
 
     def _masked_load(self, kind: str, pointer: Value, mask: Value, fill: Value) -> Value:
         function = f"llvm.masked.{kind}.{fill.mangled}.{pointer.mangled}"
