@@ -57,14 +57,16 @@ def test_reductions(op, axes, hint):
     check_sizes(function, [("n", 5, "m")], {"n": hint, "m": hint}, calls, gradients=op != "max", tolerance=1e-4)
 
 
-@pytest.mark.parametrize("function", [lambda x: x.sum(0), lambda x: x.sum(), lambda x: x.mT @ x])
-def test_a_sum_far_longer_than_its_hint_stays_accurate(function):
+@pytest.mark.parametrize(
+    ("function", "limit"), [(lambda x: x.sum(0), 1e-5), (lambda x: x.sum(), 1e-5), (lambda x: x.mT @ x, 1e-4)]
+)
+def test_a_sum_far_longer_than_its_hint_stays_accurate(function, limit):
     sizes = ir.Sizes([ir.Size("n", 8, 8)])
     x = ir.placeholder((sizes["n"], 8), "float32")
     graph = sizes.settle(lambda: ir.Graph([x], [function(x)]))
-    data = np.full((1 << 20, 8), 1.1, "float32")
+    data = np.full((1 << 22, 8), 0.1, "float32")
     (got,), (wanted,) = Compiled(graph)([data], data.shape[:1]), function(data.astype("float64")).reshape(1, -1)
-    np.testing.assert_allclose(got.ravel(), wanted, rtol=1e-4)
+    np.testing.assert_allclose(got.ravel(), wanted, rtol=limit)
 
 
 @pytest.mark.parametrize("shape", [("n", 203), (7, "n", "n"), (301, "n")])

@@ -216,19 +216,29 @@ class Builder:
         if exact:
             carry[:] = [value._replace(depth=len(self._scopes) - 1) for value in carry]
         else:
-            carry[:] = [
-                self.here(f"phi {x.type} [{x.text}, %{label}.entry], [{last.text}, %{label}.latch]", x.scalar, x.lanes)
-                for x, last in zip(initial, carry, strict=True)
-            ]
+            self._merge(label, initial, carry)
 
     @contextlib.contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        label = f"when{next(self._names)}"
+    def when(self, condition: Value, carry: list[Value] | None = None) -> Iterator[None]:
+        """The body may replace entries of `carry`, as a loop's does."""
+        carry = [] if carry is None else carry
+        label, initial = f"when{next(self._names)}", list(carry)
         self._scopes.append(_Scope())
         yield
         body = self._scopes.pop().lines
         head = f"br {condition}, label %{label}, label %{label}.exit\n{label}:"
+        if carry:
+            head = f"br label %{label}.entry\n{label}.entry:\n{head}"
+            body.append(f"br label %{label}.latch\n{label}.latch:")
         self._scopes[-1].lines += [head, *body, f"br label %{label}.exit\n{label}.exit:"]
+        self._merge(label, initial, carry)
+
+    def _merge(self, label: str, initial: Sequence[Value], carry: list[Value]) -> None:
+        """After a body that may not have run."""
+        carry[:] = [
+            self.here(f"phi {x.type} [{x.text}, %{label}.entry], [{last.text}, %{label}.latch]", x.scalar, x.lanes)
+            for x, last in zip(initial, carry, strict=True)
+        ]
 
     def module(self, signature: str, attributes: str) -> str:
         body = "\n".join(self._scopes[0].lines)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from hybrid_codegen.emit import arithmetic
-from hybrid_codegen.emit.builder import Value, integer, literal
+from hybrid_codegen.emit.builder import Builder, Value, integer, literal, vector_type
 from hybrid_codegen.emit.memory import width_for
 from hybrid_codegen.emit.tile import START, Frame, Point, Span, Spans, Tile
 from hybrid_codegen.kernel.expr import Apply, Total
@@ -18,6 +18,13 @@ class EmitLoop(Protocol):
     def __call__(
         self, loop: Loop, spans: Spans, body: Callable[[Spans], None], *, carry: list[Value], origin: Span
     ) -> None: ...
+
+
+def _converted(builder: Builder, value: Value, scalar: str) -> Value:
+    if value.scalar == scalar:
+        return value
+    operation = "fpext" if scalar == "double" else "fptrunc"
+    return builder.here(f"{operation} {value} to {vector_type(scalar, value.lanes)}", scalar, value.lanes)
 
 
 class Sums:
@@ -46,13 +53,14 @@ class Sums:
     def run(self, spans: Spans) -> None:
         builder, carry, ways = self._builder, self._carry, self._ways
         if self._in_blocks:
-            self._set_aside = [builder.stack(zero.type, 1) for zero in self._zeros]
-            for place, zero in zip(self._set_aside, self._zeros, strict=True):
-                builder.effect(f"store {zero}, {place}")
-            carry.append(integer(0))
+            self._set_aside = [builder.stack(vector_type("double", zero.lanes), 1) for zero in self._zeros]
+            carry += [integer(0), integer(0, "i1")]
         self._descend(self._schedule.reduction, spans)
         if self._in_blocks:
-            carry[:] = self._with_set_aside()
+            _, has_set_aside = carry.pop(-2), carry.pop()
+            with builder.when(has_set_aside, carry):
+                wide = self._with_set_aside(integer(1, "i1"))
+                carry[:] = [_converted(builder, x, zero.scalar) for x, zero in zip(wide, self._zeros, strict=True)]
         for number, (total, point) in enumerate(self._sums):
             parts = carry[number * ways : (number + 1) * ways]
             self._tile.define(total, point, self._collapse(total, parts) if self._along else parts[0])
@@ -68,9 +76,9 @@ class Sums:
             )
 
     def _blocks(self, loops: Sequence[Loop], spans: Spans) -> None:
-        """Rounding errors grow with a sum's length, which may be any. So a sum that has become long is set aside.
+        """Rounding errors grow with a sum's length, which may be any. So a long sum is set aside, in float64.
 
-        The last of the carried values counts the steps since then.
+        The last two carried values count the steps since then, and say whether it has happened yet.
         """
         builder, carry, (loop, *inner) = self._builder, self._carry, loops
         steps = math.prod(x.extent if x is not self._along else x.trips for x in inner)
@@ -79,20 +87,22 @@ class Sums:
         with builder.loop(integer(0), length, size, carry, exact=False) as start:
             count = builder.intrinsic("umin", builder.binary("sub", length, start), integer(size))
             origin = Span(start, 0, size, length=count, unit=loop.extent)
-            taken = builder.binary("add", carry.pop(), count)
+            taken, has_set_aside = builder.binary("add", carry.pop(-2), count), carry.pop()
             self._emit_loop(loop, spans, functools.partial(self._descend, inner), carry=carry, origin=origin)
-            is_long = builder.binary("icmp uge", taken, integer(size))
-            with builder.when(is_long):
-                for place, total in zip(self._set_aside, self._with_set_aside(), strict=True):
+            carry += [taken, has_set_aside]
+            with builder.when(builder.binary("icmp uge", taken, integer(size)), carry):
+                for place, total in zip(self._set_aside, self._with_set_aside(has_set_aside), strict=True):
                     builder.effect(f"store {total}, {place}")
-            carry[:] = map(functools.partial(builder.select, is_long), [*self._zeros, integer(0)], [*carry, taken])
+                carry[:] = [*self._zeros, integer(0), integer(1, "i1")]
 
-    def _with_set_aside(self) -> list[Value]:
-        builder = self._builder
-        return [
-            builder.binary("fadd", builder.here(f"load {part.type}, {place}", part.scalar, part.lanes), part)
-            for place, part in zip(self._set_aside, self._carry, strict=False)
-        ]
+    def _with_set_aside(self, exists: Value) -> list[Value]:
+        """For inside a branch, which nothing here leaves."""
+        builder, totals = self._builder, []
+        for place, part in zip(self._set_aside, self._carry, strict=False):
+            earlier = builder.here(f"load {vector_type('double', part.lanes)}, {place}", "double", part.lanes)
+            earlier = builder.select(exists, earlier, earlier._replace(text="zeroinitializer", depth=0))
+            totals.append(builder.binary("fadd", earlier, _converted(builder, part, "double")))
+        return totals
 
     def _step(self, spans: Spans) -> None:
         schedule, along, carry = self._schedule, self._along, self._carry
