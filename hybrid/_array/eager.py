@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, TypeGuard
 
 import hybrid_ir as ir
 from hybrid._array.base import AnyArray, NDArrayBase
 from hybrid._array.program import Program
 from hybrid._base import modes
 from hybrid._exec import backends
-from hybrid._exec.versions import Family, History, Recipe, history_in
+from hybrid._exec.versions import Choice, Family, History, Recipe, digest, history_in
 from hybrid._ops import Attrs, OpContext, Operator
 
 _modes = modes.current
@@ -31,7 +31,9 @@ class _Form(NamedTuple):
 
 class _Version(NamedTuple):
     program: Program[Any]
-    sizes: ir.Sizes | None = None
+    sizes: ir.Sizes | None
+    # If the operator does the same work here as for fixed sizes, a new size is weighed without being traced.
+    workload: backends.Workload | None
 
 
 def invoke(kind: type[AnyArray], operator: Operator, inputs: Sequence[AnyArray], attrs: Attrs) -> list[AnyArray]:
@@ -47,6 +49,7 @@ def output_shape(operator: Operator, data: NDArrayBase, attrs: Attrs) -> ir.Shap
 
 def forget_traces() -> None:
     _kept_choice.cache_clear()
+    _kept_facts.cache_clear()
     _kept_version.cache_clear()
 
 
@@ -88,37 +91,63 @@ def _choose(
     """The program for a call, and the values of its sizes."""
     shapes = tuple([shape for shape, _ in types])
     form = _Form(kind, operator, items, training, tuple([dtype for _, dtype in types]))
-    attrs = operator.check(dict(items))
+    may_be_heavy = not (operator.takes_images and all(len(shape) <= 3 for shape in shapes))
+    has_versions = may_be_heavy and bool(types) and _hashable(items)
+    attrs, facts, weights = (_kept_facts if has_versions else _facts)(form)
+    family = _family(facts, tuple([shapes[at : at + 1] for at in weights]), tuple(map(len, shapes)))
+    build = functools.partial(_kept_version, form)
+    if has_versions and (history := histories.get(family)) and _is_heavy(found := history.find(shapes, build)):
+        history.note(shapes)
+        return found.version.program, found.values
     graph, draws = _trace(form, attrs, shapes)
-    single_image = operator.takes_images and all(len(shape) <= 3 for shape in shapes)
-    if single_image or not backends.is_heavy(graph):
+    if not (may_be_heavy and backends.Workload.of(graph).is_heavy()):
         return Program(kind, graph, draws, compiled=False, name=operator.name), ()
-    if not types or not _hashable(items):
+    if not has_versions:
         return _compiled(form, attrs, graph, draws), ()
-    history = history_in(histories, _family(form, attrs, shapes))
     names = [f"input{position}" for position in range(len(shapes))]
-    choice = history.choose(shapes, functools.partial(_kept_version, form), lambda: (names, {}))
+    choice = history_in(histories, family).choose(shapes, build, lambda: (names, {}))
     return choice.version.program, choice.values
 
 
-def _family(form: _Form, attrs: Attrs, shapes: tuple[ir.Shape, ...]) -> Family:
-    """Each layer has its own, by the shapes of its weights. Numbers that a program takes as inputs do not count."""
+@functools.lru_cache(maxsize=1024)
+def _family(facts: str, weights: Hashable, ranks: tuple[int, ...]) -> Family:
+    """Each layer is one, by the shapes of its weights."""
+    return Family(digest((facts, weights)), ranks)
+
+
+def _is_heavy(found: object) -> TypeGuard[Choice[_Version]]:
+    """Whether a version shows that the call is. It does not show the shortcuts that operators take for 0 and 1."""
+    if not isinstance(found, Choice) or min(found.values, default=2) < 2:
+        return False
+    return found.version.workload is not None and found.version.workload.is_heavy(found.values)
+
+
+def _facts(form: _Form) -> tuple[Attrs, str, list[int]]:
+    """The checked attributes, what all calls of the family share, and the positions of the weights.
+
+    Numbers that a program takes as inputs do not count.
+    """
     operator = form.operator
+    attrs = operator.check(dict(form.items))
     fixed = sorted(item for item in attrs.items() if not _is_scalar(operator, *item))
-    weights = [shapes[at] for at in operator.weight_positions(attrs)]
-    return Family.of((operator.name, fixed, form.training, form.dtypes, weights), shapes)
+    facts = operator.name, fixed, form.training, [dtype.str for dtype in form.dtypes]
+    return attrs, repr(facts), operator.weight_positions(attrs)
 
 
 def _version(form: _Form, recipe: Recipe) -> _Version:
-    attrs = form.operator.check(dict(form.items))
+    attrs = _kept_facts(form)[0]
+    graph, draws = _trace(form, attrs, recipe.shapes)
+    static = backends.Workload.of(graph)
     if not recipe.named:
-        return _Version(_compiled(form, attrs, *_trace(form, attrs, recipe.shapes)))
+        return _Version(_compiled(form, attrs, graph, draws), None, static)
     sizes, shapes = recipe.open()
     graph, draws = sizes.settle(lambda: _trace(form, attrs, ir.replace_extents(shapes, sizes.refreshed)))
     if ir.sizes_of(graph) is None:
         # A static recipe says as much, and later calls need not build that to find that it does not serve them.
         raise ir.UndecidedError(f"{form.operator.name} depends on the value of every size")
-    return _Version(_compiled(form, attrs, graph, draws, recipe), sizes)
+    workload = backends.Workload.of(graph)
+    agrees = workload.measure([size.value for size in sizes.declared]) == static.measure()
+    return _Version(_compiled(form, attrs, graph, draws, recipe), sizes, workload if agrees else None)
 
 
 def _trace(form: _Form, attrs: Attrs, shapes: Sequence[ir.Shape]) -> tuple[ir.Graph, int]:
@@ -145,4 +174,5 @@ def _is_real(value: object) -> bool:
 
 
 _kept_choice = functools.lru_cache(maxsize=1024)(_choose)
+_kept_facts = functools.lru_cache(maxsize=1024)(_facts)
 _kept_version = functools.lru_cache(maxsize=1024)(_version)

@@ -37,6 +37,8 @@ def arguments(value: Any) -> list[Any]:
 
 
 def iteration_limit(max_iterations: SupportsInt | None) -> int:
-    if max_iterations is None or int(max_iterations) < 1:
+    # In a trace, `int()` would pin a size that varies.
+    limit = max_iterations if isinstance(max_iterations, int | None) else int(max_iterations)
+    if limit is None or limit < 1:
         raise ValueError(f"while_loop needs a positive max_iterations, not {max_iterations}")
-    return int(max_iterations)
+    return limit

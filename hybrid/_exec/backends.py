@@ -3,7 +3,7 @@
 import functools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ _PRODUCTS = 1 << 16
 _FUSED_WORK, _PLAIN_WORK = 1 << 18, 1 << 20
 # How many elementwise passes NumPy needs for one element of these.
 _WINDOW_COST, _PYTHON_COST = 64, 256
+_IN_PYTHON = (ir.Elementwise("erf"), ir.Elementwise("lgamma"))
 # No work, or a plain copy whose offsets or fill may change at each call.
 _FREE = (ir.Reshape, ir.Broadcast, ir.Constant, ir.WithGradient, ir.Slice, ir.Pad)
 
@@ -109,24 +110,57 @@ COMPILED = Backend(
 COMPILED_FOR_ANY_SCALARS = Backend(_lifted_plain, _lifted_joint)
 
 
-def is_heavy(graph: ir.Graph) -> bool:
-    """Whether to compile. Only the graph counts, never how often it ran, so that runs repeat bit for bit."""
-    passes = []
-    for node in graph.nodes:
-        primitive = node.primitive
-        if isinstance(primitive, ir.Scan) or _products(node) >= _PRODUCTS:
-            return True
-        if isinstance(primitive, _FREE):
-            continue
-        moved = node.results if isinstance(primitive, ir.Gather) else (*node.results, *node.operands)
-        size = max((tensor.size for tensor in moved), default=0)
-        if isinstance(primitive, ir.Unfold | ir.Fold):
-            size *= _WINDOW_COST
-        elif isinstance(primitive, ir.Suppress) or primitive in (ir.Elementwise("erf"), ir.Elementwise("lgamma")):
-            size *= _PYTHON_COST
-        passes.append(size)
-    work = sum(passes)
-    return work >= (_FUSED_WORK if work >= 2 * max(passes, default=0) else _PLAIN_WORK)
+class Workload(NamedTuple):
+    """What decides whether a graph is worth compiling. Its numbers are extents if the graph's sizes vary."""
+
+    has_loop: bool
+    products: Sequence[int]  # the multiply-adds of each
+    # How many passes there are of each kind: the sizes of the arrays that it moves, and its cost for an element.
+    passes: Mapping[tuple[tuple[int, ...], int], int]
+
+    @classmethod
+    def of(cls, graph: ir.Graph) -> "Workload":
+        has_loop, products = False, []
+        passes: dict[tuple[tuple[int, ...], int], int] = {}
+        for node in graph.nodes:
+            if not isinstance(node.primitive, _FREE):
+                kind = _moved(node), _cost(node.primitive)
+                passes[kind] = passes.get(kind, 0) + 1
+                has_loop |= isinstance(node.primitive, ir.Scan)
+                if count := _products(node):
+                    products.append(count)
+        return cls(has_loop, products, passes)
+
+    def measure(self, sizes: Sequence[int] = ()) -> tuple[int, int, int]:
+        """The largest product, the work of all passes, and that of the largest."""
+        known: dict[int, int] = {}
+
+        def number(extent: int) -> int:
+            if isinstance(extent, ir.Extent):
+                return known.get(id(extent)) or known.setdefault(id(extent), extent.at(sizes))
+            return extent
+
+        work = largest = 0
+        for (moved, cost), count in self.passes.items():
+            one = max(map(number, moved)) * cost
+            work, largest = work + one * count, max(largest, one)
+        return max(map(number, self.products), default=0), work, largest
+
+    def is_heavy(self, sizes: Sequence[int] = ()) -> bool:
+        """Whether to compile. Only the graph counts, never how often it ran, so that runs repeat bit for bit."""
+        product, work, largest = self.measure(sizes)
+        return self.has_loop or product >= _PRODUCTS or work >= (_FUSED_WORK if work >= 2 * largest else _PLAIN_WORK)
+
+
+def _moved(node: ir.Node) -> tuple[int, ...]:
+    tensors = node.results if isinstance(node.primitive, ir.Gather) else (*node.results, *node.operands)
+    return tuple(map(math.prod, {tensor.shape: None for tensor in tensors})) or (0,)
+
+
+def _cost(primitive: ir.Primitive) -> int:
+    if isinstance(primitive, ir.Unfold | ir.Fold):
+        return _WINDOW_COST
+    return _PYTHON_COST if isinstance(primitive, ir.Suppress) or primitive in _IN_PYTHON else 1
 
 
 def _products(node: ir.Node) -> int:

@@ -47,7 +47,7 @@ class Recipe:
     # Of a static recipe that stands in for one with names: why that could not be built.
     refusal: str = field(default="", compare=False)
 
-    @property
+    @forks.cached_property
     def sources(self) -> list[Axis]:
         """Where a call gives the value of each size."""
         return [size.axes[0] for size in self.named]
@@ -120,21 +120,33 @@ class History:
         """The version for a call. `build` is asked for any whose guards decide, so it should keep what it builds."""
         return self._choose(shapes, build, naming)[0]
 
-    def _choose(self, shapes: Shapes, build: Callable[[Recipe], Built], naming: Naming) -> tuple[Choice[Built], bool]:
+    def find(self, shapes: Shapes, build: Callable[[Recipe], Built]) -> Choice[Built] | ir.Guard | None:
+        """The first version that admits a call or else, if there is one, the last guard that kept one from it."""
         missed = None
         for recipe in self.recipes:
             if (values := recipe.values(shapes)) is None:
                 continue
             if not recipe.named:
-                return Choice(recipe, build(recipe)), False
+                return Choice(recipe, build(recipe))
             try:
                 version = build(recipe)
             except Exception:
-                continue  # the code has changed since; an error that this call has too is raised below
+                continue  # the code has changed since; if this call has the error too, its own version raises it
             assert version.sizes
             if (guard := version.sizes.failed_guard(values)) is None:
-                return Choice(recipe, version, values, missed), False
+                return Choice(recipe, version, values, missed)
             missed = guard
+        return missed
+
+    def note(self, shapes: Shapes) -> None:
+        """Count a call as made that runs what `find` gave."""
+        with _lock:
+            self.largest = self._largest_with(shapes)
+
+    def _choose(self, shapes: Shapes, build: Callable[[Recipe], Built], naming: Naming) -> tuple[Choice[Built], bool]:
+        """The choice, and whether it is new."""
+        if isinstance(missed := self.find(shapes, build), Choice):
+            return missed, False
         recipe = self.next_recipe(shapes, *naming()) if len(self.recipes) < MAX_VERSIONS else Recipe(shapes)
         if recipe.named:
             try:
@@ -178,10 +190,6 @@ class Family(NamedTuple):
 
     digest: str
     ranks: tuple[int, ...]
-
-    @classmethod
-    def of(cls, facts: object, shapes: Shapes) -> Family:
-        return cls(digest(facts), tuple(map(len, shapes)))
 
 
 def digest(facts: object) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import hybrid_ir as ir
 from hybrid._array.ndarray import NDArray
-from hybrid._exec.versions import Choice, Declared, Family, History, Recipe
+from hybrid._exec.versions import Choice, Declared, Family, History, Recipe, digest
 from hybrid._graph.origin import user_stacklevel
 from hybrid._jit import reasons
 from hybrid._jit.dynamic import Dynamic
@@ -139,7 +139,10 @@ class Cache(Generic[Built]):
 
         def build(recipe: Recipe) -> Built:
             if (program := self.programs.get((others, variant, recipe))) is None:
-                program = builder.build(CallSignature.from_key(key).with_shapes(recipe.shapes), recipe)
+                signature = CallSignature.from_key(key)
+                if recipe.shapes != shapes and builder.identity().shapes is None:
+                    builder.build(signature, Recipe(shapes))  # deferred parameters take their shapes from this call
+                program = builder.build(signature.with_shapes(recipe.shapes), recipe)
                 self._make_room()
                 self.programs[others, variant, recipe] = program
                 self.histories.identity = builder.identity()  # deferred parameters now have their shapes
@@ -149,7 +152,7 @@ class Cache(Generic[Built]):
             return Choice(Recipe(shapes), build(Recipe(shapes)))
         family = others, *map(len, shapes)
         if (history := self._families.get(family)) is None:
-            name = Family.of((others, builder.dynamic), shapes)
+            name = Family(digest((others, builder.dynamic)), tuple(map(len, shapes)))
             history = self._families[family] = self.histories.of(name, builder.identity())
         return choose(history, shapes, build, lambda: builder.naming(CallSignature.from_key(key)))
 

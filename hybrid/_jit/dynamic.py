@@ -27,7 +27,7 @@ def checked(dynamic: Any) -> Dynamic:
                 raise TypeError(f"dynamic: an axis of {name!r} must be an integer, not {axis!r:.50}")
             if not (isinstance(size, str) and size.isidentifier()):
                 raise ValueError(f"dynamic: the name of a size must be an identifier such as 'batch', not {size!r:.50}")
-    return {name: {int(axis): size for axis, size in axes.items()} for name, axes in dynamic.items()} or None
+    return {name: {int(axis): axes[axis] for axis in sorted(axes)} for name, axes in sorted(dynamic.items())} or None
 
 
 def declared_sizes(

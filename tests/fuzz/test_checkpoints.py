@@ -11,7 +11,7 @@ from hybrid._array import trees
 from hybrid.optimizer._builtin import _leaves
 from training_helpers import batch, make_net, weights
 
-SAMPLE = (Path(__file__).parents[1] / "training" / "format1.checkpoint").read_bytes()
+SAMPLE = (Path(__file__).parents[1] / "training" / "format2.checkpoint").read_bytes()
 END = 24 + struct.unpack_from("<Q", SAMPLE, 16)[0]
 WORDS = ["dict", "tuple", "ndarray", "numpy", "scalar", "bytes", "update", "float32", "int32", "lr", "PolyScheduler"]
 

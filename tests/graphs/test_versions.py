@@ -84,6 +84,16 @@ def test_a_deferred_shape_that_follows_from_a_named_size_is_a_number(compiles):
     assert repr(net.weight.shape) == "(2, 12)" and len(compiles) == 1
 
 
+def test_a_new_layer_takes_its_deferred_shape_from_the_call_and_not_from_an_older_version(compiles):
+    net = nn.HybridSequential()
+    net.add(nn.Activation("relu"))
+    net.hybridize()
+    net(sample(2, 3)), net(sample(2, 4))
+    net.add(nn.Dense(1))
+    net.initialize()
+    assert (net(sample(2, 9)).shape, net[1].weight.shape) == ((2, 1), (1, 9))
+
+
 def test_one_name_on_several_axes_is_one_size(compiles):
     net = Pair()
     net.hybridize(dynamic={"left": {0: "rows"}, "right": {0: "rows"}})
@@ -113,7 +123,7 @@ def test_axes_that_only_broadcast_get_a_version_of_their_own(compiles):
         ({"data": {0: "a b"}}, ValueError, "must be an identifier"),
         ({"image": {0: "batch"}}, mx.MXNetError, "no input 'image'; there are x, data"),
         ({"data": {2: "batch"}}, mx.MXNetError, "no axis 2"),
-        ({"data": {0: "batch", -2: "rows"}}, mx.MXNetError, "named both batch and rows"),
+        ({"data": {0: "batch", -2: "rows"}}, mx.MXNetError, "named both rows and batch"),
     ],
 )
 def test_a_bad_declaration_is_refused(dynamic, error, message):

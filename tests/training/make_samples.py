@@ -14,6 +14,9 @@ if __name__ == "__main__":
     schedule = mx.lr_scheduler.FactorScheduler(2, 0.5, base_lr=0.001)
     trainer = mx.gluon.Trainer(net.collect_params(), "adam", {"lr_scheduler": schedule})
     train(net, trainer, range(3))
+    net.hybridize()
+    for size in 6, 11:
+        net(batch(0, size)[0])
     trainer.save_states(stem.with_suffix(".states"))
     outputs = net(batch(0)[0]).asnumpy()
     # The weights after one more step, which need all of the saved state, the random one included.

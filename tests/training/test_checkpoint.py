@@ -14,6 +14,7 @@ from hybrid._array import trees
 from training_helpers import assert_close, batch, make_net, train, weights
 
 SAMPLE = Path(__file__).with_name("format1.checkpoint")
+EVERY_FORMAT = pytest.mark.parametrize("sample", [SAMPLE, SAMPLE.with_stem("format2")], ids=["1", "2"])
 
 
 def start(seed=0, name="adam", schedule=True):
@@ -93,20 +94,30 @@ def test_extra_values_keep_their_types(tmp_path):
     assert "a" in checkpoint.load(tmp_path / "c")
 
 
-def test_format_1_still_loads():
+@EVERY_FORMAT
+def test_every_format_still_loads(sample):
     net, trainer = start(seed=5, schedule=False)
-    extra = checkpoint.load(SAMPLE, net=net, trainer=trainer)
+    extra = checkpoint.load(sample, net=net, trainer=trainer)
+    assert f"format{trees.contents(sample).version}" == sample.stem
     assert (extra["epoch"], trainer.learning_rate) == (3, 0.0005)
     assert_close(net(batch(0)[0]).asnumpy(), extra["outputs"])
-    assert trees.contents(SAMPLE).arrays["net/0.weight"].shape == (4, 5)
+    assert trees.contents(sample).arrays["net/0.weight"].shape == (4, 5)
     assert_close(train(net, trainer, [3]), extra["resumed"])
 
 
-def test_trainer_states_of_format_1_still_load():
+@EVERY_FORMAT
+def test_trainer_states_of_every_format_still_load(sample):
     net, trainer = start(seed=5, schedule=False)
-    extra = checkpoint.load(SAMPLE, net=net)
-    trainer.load_states(SAMPLE.with_suffix(".states"))
+    extra = checkpoint.load(sample, net=net)
+    trainer.load_states(sample.with_suffix(".states"))
     assert_close(train(net, trainer, [3]), extra["resumed"])
+
+
+def test_the_versions_in_a_file_of_format_2_still_find_their_owner():
+    net, trainer = start()
+    checkpoint.load(SAMPLE.with_stem("format2"), net=net, trainer=trainer)
+    net.hybridize()
+    assert "data_0 = 2 (tuned for 11)" in mx.explain(net, batch(0, 2)[0], view="ir")
 
 
 def test_a_failed_load_changes_nothing():
