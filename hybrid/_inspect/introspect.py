@@ -7,11 +7,12 @@ from typing import Any, Literal, NamedTuple
 import hybrid_runtime
 import numpy as np
 
+from hybrid._exec.versions import Choice
 from hybrid._inspect.estimate import Estimate, estimate_kernel
 from hybrid._inspect.tables import table
 from hybrid._jit import reasons
 from hybrid._jit.inference import Inference, as_arguments
-from hybrid._jit.recording import trace_as_called
+from hybrid._jit.recording import Traced, inspect_call
 from hybrid_ir import Array, forks, sizes_of
 
 View = Literal["ir", "fusion", "llvm", "asm"]
@@ -62,9 +63,12 @@ def explain(net: Callable[..., Any], *inputs: Any, view: View = "fusion") -> str
     For a hybridized block it is the version that this call would run, and the first two views start with its named
     sizes and its guards.
     """
-    choice = trace_as_called(net, as_arguments(inputs)[0], False)
-    version = reasons.for_version(choice.version.sizes, choice.values, choice.recipe.refusal)
-    return (version if view in ("ir", "fusion") else "") + explain_inference(Inference.of(choice), view)
+
+    def explained(choice: Choice[Traced]) -> str:
+        version = reasons.for_version(choice.version.sizes, choice.values, choice.recipe.refusal)
+        return (version if view in ("ir", "fusion") else "") + explain_inference(Inference.of(choice), view)
+
+    return inspect_call(net, as_arguments(inputs)[0], False, explained)
 
 
 def profile(net: Callable[..., Any], *inputs: Any, repeats: int = 20, threads: int | None = None) -> Profile:
@@ -73,8 +77,8 @@ def profile(net: Callable[..., Any], *inputs: Any, repeats: int = 20, threads: i
     With `threads`, also run it on one thread, and from that estimate its time on that many.
     """
     arguments, arrays = as_arguments(inputs)
-    inference = Inference.of(trace_as_called(net, arguments, False))
-    return profile_inference(inference, [array._data for array in arrays], repeats, threads)
+    given = [array._data for array in arrays]
+    return inspect_call(net, arguments, False, lambda x: profile_inference(Inference.of(x), given, repeats, threads))
 
 
 def explain_inference(inference: Inference, view: str, target: str | None = None) -> str:

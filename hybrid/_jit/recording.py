@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import copy
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import hybrid_ir as ir
 from hybrid._base import modes
 from hybrid._base.errors import MXNetError
-from hybrid._exec.versions import Choice, Recipe
+from hybrid._exec.versions import Choice, Recipe, describe
 from hybrid._graph.infer import Solver
 from hybrid._graph.lower import lower_graph, static_graph
 from hybrid._graph.nodes import NodeEntry, SymbolNode, variables
+from hybrid._graph.origin import user_stacklevel
 from hybrid._graph.spelling import output_name
 from hybrid._jit import in_place, nesting, tracing
 from hybrid._jit.dynamic import declared_recipe
@@ -23,6 +25,8 @@ from hybrid._jit.revision import Snapshot, clock
 from hybrid._jit.signature import CallSignature, type_of
 from hybrid._jit.symbol import Symbol
 from hybrid._jit.tracing import Varying as Varying
+
+Found = TypeVar("Found")
 
 
 def _parameters(nodes: Iterable[SymbolNode]) -> dict[SymbolNode, Weight]:
@@ -200,8 +204,21 @@ def trace(
         return Choice(recipe, recording.lower(signature, varying), recipe.values(signature.shapes) or ())
 
 
-def trace_as_called(function: Callable[..., Any], arguments: Sequence[Any], training: bool) -> Choice[Traced]:
-    """As `trace`, but for a hybridized block it is the version that this call would run."""
+def inspect_call(
+    function: Callable[..., Any], arguments: Sequence[Any], training: bool, inspect: Callable[[Choice[Traced]], Found]
+) -> Found:
+    """`inspect` what `trace` gives or, for a hybridized block, the version that this call would run."""
     signature = CallSignature.of(arguments).in_mode(training)
     kept = function._kept_version(signature, arguments) if isinstance(function, KeepsRecordings) else None
-    return kept or trace(function, arguments, training)
+    if kept is None or kept.version.sizes is None:
+        return inspect(kept or trace(function, arguments, training))
+    try:
+        return inspect(kept)
+    except AssertionError:
+        raise  # a finding
+    except Exception as error:  # from the compiler, so the call too would get a static program
+        recipe = Recipe(signature.shapes, refusal=describe(error))
+    found = inspect(trace(function, arguments, training)._replace(recipe=recipe))
+    message = f"this is the program for one shape, as building it for every size raised {recipe.refusal}"
+    warnings.warn(message, stacklevel=user_stacklevel())
+    return found

@@ -82,6 +82,9 @@ FREE = {
     "checks": lambda F, x, n, t: x if n > 0 and t and x.shape == (x * 2).shape and n != None else -x,  # noqa: E711
     "copy": lambda F, x, n, t: x.reshape(copy.deepcopy(n), -1),
     "a loop": in_a_loop,
+    "a loop's limit": lambda F, x, n, t: F.contrib.while_loop(
+        lambda i, y: i < t, lambda i, y: (y, [i + 1, y + x[0, 0]]), [F.zeros(1), F.zeros(3)], max_iterations=t
+    )[0],
     "a branch": lambda F, x, n, t: F.contrib.cond(
         x.sum() > 0, lambda: x.reshape(n * t, 3) / n, lambda: F.ones((n * t, 3))
     ),

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 import hybrid as mx
-import hybrid_ir as ir
 from graph_helpers import assert_same, sample
 from hybrid import autograd, gluon, nd
+from hybrid._array import eager
 from hybrid._exec import backends, versions
 from hybrid._jit import cache
 from hybrid._jit.inference import trace_block
+from hybrid._ops import OPERATORS
 from hybrid.gluon import nn
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -302,8 +303,16 @@ def test_each_layer_of_eager_code_has_its_own_first_program(compiles):
             found = nd.FullyConnected(x, weight, no_bias=True, num_hidden=units)
             assert_same(found, nd.array(x.asnumpy() @ weight.asnumpy().T))
     assert shapes_of(compiles) == ["(40, 64)"] * 2 + ["(input0_0, 64)"] * 2
-    nd.FullyConnected(sample(2, 64), sample(64, 64), no_bias=True, num_hidden=64)
-    assert len(compiles) == 4 and ir.sizes_of(compiles[-1])
+
+
+def test_whether_an_eager_call_is_compiled_does_not_depend_on_earlier_calls(compiles):
+    def is_compiled(rows):
+        inputs, attrs = [sample(rows, 64), sample(64, 64)], {"no_bias": True, "num_hidden": 64}
+        program, sizes = eager._program(nd.NDArray, OPERATORS["FullyConnected"], inputs, attrs)
+        program(inputs, sizes)
+        return program.graph in compiles
+
+    assert [is_compiled(rows) for rows in (14, 40, 50, 16, 15, 2)] == [False, True, True, True, False, False]
 
 
 def test_an_eager_operator_compiles_twice_when_its_shape_and_its_number_both_change(compiles):

@@ -64,6 +64,7 @@ def by_numpy(x):
 @apart
 def test_memory_levels_off_over_a_thousand_shapes():
     net = Function(lambda F, x: x + 1)
+    net.hybridize(dynamic=False)
 
     def run(sizes):
         for size in sizes:
@@ -75,7 +76,20 @@ def test_memory_levels_off_over_a_thousand_shapes():
         before, code = run(range(1100, 550, -1)), code_megabytes()  # which fills the block's cache
         # The arrays come to 1.2 GB, and the pool may keep 64 MB of them for reuse.
         assert run(range(550, 0, -1)) - before < 70 and code_megabytes() < code + 1
-    assert ["Pad inputs" in str(warning.message) for warning in caught] == [True]
+    assert ["once for each shape" in str(warning.message) for warning in caught] == [True]
+
+
+@apart
+def test_memory_levels_off_over_a_hundred_thousand_sizes_of_one_version():
+    net = Function(lambda F, x: x + 1)
+
+    def run(sizes):
+        for size in sizes:
+            net(nd.from_numpy(np.empty((0, size), "float32")))
+        return resident_megabytes()
+
+    before = run(range(5000))
+    assert run(range(5000, 100_000)) - before < 2
 
 
 @apart

@@ -188,6 +188,29 @@ def test_gradients_are_searched_from_the_last_layer(miscompile):
     assert mx.verify(net, data, training=False)
 
 
+@pytest.mark.parametrize(("primitive", "kind"), [(ir.Conv, "values of inference"), (ir.ConvDataGrad, "gradients")])
+def test_a_fault_is_found_in_the_version_that_runs(miscompile, primitive, kind):
+    miscompile(
+        lambda node: node_of("conv1_fwd", primitive)(node) and ir.sizes_of(node.results[0].type), lambda x: x + 1
+    )
+    net = initialized(convolutions())
+    net.hybridize()
+    net(sample(2, 3, 8, 8))
+    assert mx.verify(net, sample(2, 3, 8, 8))
+    with mx.autograd.record():
+        net(sample(2, 3, 8, 8))
+    assert f"layer conv1_fwd (Convolution), in the {kind}" in difference(net, sample(3, 3, 8, 8))
+
+
+def test_a_version_that_does_not_compile_is_inspected_as_the_static_program_that_stands_in(miscompile):
+    miscompile(operation("exp"), lambda x: x + 0 * int(x.shape[0]))
+    net = Function(lambda F, x: F.exp(x))
+    net.hybridize(dynamic={"data": {0: "rows"}})
+    with pytest.warns(UserWarning, match="program for one shape"):
+        assert "building it for every size raised\n  UndecidedError" in mx.explain(net, sample(3))
+        assert mx.verify(net, sample(3)) and mx.profile(net, sample(3), repeats=1).kernels
+
+
 def test_the_gradient_of_an_input_is_checked(miscompile):
     miscompile(node_of("conv0_fwd", ir.ConvDataGrad), one_element(70, lambda x: x + 1))
     assert "the gradient of data, of shape (2, 3, 8, 8)" in difference(initialized(convolutions()), sample(2, 3, 8, 8))

@@ -1,15 +1,17 @@
 """`verify`: compiled code beside the interpreter, and the first layer at which they part."""
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from hybrid._array.ndarray import NDArray
+from hybrid._exec.versions import Choice
 from hybrid._inspect.verify.rounding import Tolerance
 from hybrid._inspect.verify.search import first_difference
 from hybrid._inspect.verify.trial import Trial, Variable
 from hybrid._jit.inference import as_arguments
-from hybrid._jit.recording import trace_as_called
+from hybrid._jit.recording import Traced, inspect_call
 
 __all__ = ["Tolerance", "Trial", "Variable", "checked_tolerance", "first_difference", "verify"]
 
@@ -26,9 +28,7 @@ def verify(
     tolerance = checked_tolerance(rtol, atol)
     arguments, arrays = as_arguments(inputs)
     for mode in (False, True) if training else (False,):
-        for trial in _trials(net, arguments, arrays, mode):
-            if difference := first_difference(trial, tolerance):
-                raise AssertionError(str(difference))
+        inspect_call(net, arguments, mode, functools.partial(_check, arrays, mode, tolerance))
     return True
 
 
@@ -39,10 +39,10 @@ def checked_tolerance(rtol: float | None, atol: float) -> Tolerance:
     return Tolerance(rtol, atol)
 
 
-def _trials(
-    net: Callable[..., Any], arguments: Sequence[Any], arrays: Sequence[NDArray], training: bool
-) -> Iterator[Trial]:
-    _, traced, sizes, _ = trace_as_called(net, arguments, training)
+def _check(arrays: Sequence[NDArray], training: bool, tolerance: Tolerance, choice: Choice[Traced]) -> None:
+    traced = choice.version
     inputs = [Variable(name, x._data, x.grad is not None) for name, x in zip(traced.input_names, arrays, strict=True)]
     weights = [Variable(x.name, x.data()._data, x.grad_req != "null") for x in traced.parameters]
-    return Trial.each(traced.graph, traced.heads, inputs, weights, training, sizes)
+    for trial in Trial.each(traced.graph, traced.heads, inputs, weights, training, choice.values):
+        if difference := first_difference(trial, tolerance):
+            raise AssertionError(str(difference))

@@ -145,8 +145,9 @@ class Trial:
         reference = Graph(fixed.inputs, fixed.outputs[:edge], fixed.updates)
         if not tensors:
             return reference, Witness({}, False)
-        # An output has a fixed layout, which would change the kernels and their rounding. A callback's operand has not.
-        shown = ir.Callback(lambda *arrays: arrays, tuple(x.type for x in tensors)).apply(*tensors)
+        # An output has a fixed layout, which would change the kernels and their rounding. A callback's operand has not,
+        # but its shape must be fixed.
+        shown = tensors if sizes else ir.Callback(lambda *x: x, tuple(x.type for x in tensors)).apply(*tensors)
         showing = Graph(graph.inputs, [*graph.outputs, *shown], graph.updates)
         with _scratch_stream():
             results = Program(NDArray, showing, weights=0 if self.wanted else self.weights).executor(
