@@ -1,7 +1,7 @@
 """The `__key__` strings that MXNet attaches to nodes."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,10 @@ from hybrid_ir import DType, Shape
 BARE = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
 # On an input of an exported graph whose code read shapes: the only shape for which the graph is right.
 FIXED_SHAPE = "__fixed_shape__"
+# Beside it: the axes that may differ after all. A release that does not know this key holds the graph to the one shape.
+FREE_AXES = "__free_axes__"
+# On an input: a number for each axis. Axes with the same number, 0 aside, must be equally long, and may not broadcast.
+MATCHED_AXES = "__matched_axes__"
 # On a same-shape operator that stands for Python arithmetic, which broadcasts here.
 BROADCASTS = "__broadcasts__"
 MAX_RANK = 32
@@ -70,8 +74,33 @@ def for_variable(name: str, shape: Any, dtype: Any, lr_mult: Any, wd_mult: Any, 
 
 
 def check_fixed_shape(node: SymbolNode, shape: Shape) -> None:
-    if FIXED_SHAPE in node.annotations and shape != (fixed := declared_shape(node, FIXED_SHAPE)):
+    if FIXED_SHAPE not in node.annotations:
+        return
+    fixed, free = declared_shape(node, FIXED_SHAPE) or (), declared_shape(node, FREE_AXES) or ()
+    if len(shape) != len(fixed) or any(shape[axis] != fixed[axis] for axis in range(len(fixed)) if axis not in free):
         raise MXNetError(
-            f"this graph was exported for {printable(node.name)} of shape {fixed}, not {shape}, because its "
-            "hybrid_forward read shapes; call the block on the new shape and export it again"
+            f"this graph was exported for {printable(node.name)} of shape {spell_shape(fixed, free)}, not {shape}, "
+            "because its hybrid_forward read shapes; call the block on the new shape and export it again"
         )
+
+
+def check_matched_axes(shapes: Mapping[SymbolNode, Shape]) -> None:
+    first: dict[int, tuple[SymbolNode, int]] = {}
+    for node, shape in shapes.items():
+        for axis, group in enumerate((declared_shape(node, MATCHED_AXES) or ())[: len(shape)]):
+            other, other_axis = first.setdefault(group, (node, axis))
+            if group and shapes[other][other_axis] != shape[axis]:
+                raise MXNetError(
+                    f"this graph was exported for inputs that match, but axis {axis} of {printable(node.name)} is "
+                    f"{shape[axis]} long, and axis {other_axis} of {printable(other.name)} {shapes[other][other_axis]}"
+                )
+
+
+def spell_shape(shape: Shape, free: Sequence[int]) -> str:
+    return str(tuple("any" if axis in free else extent for axis, extent in enumerate(shape))).replace("'", "")
+
+
+def for_fixed_axes(shape: Shape, free: Sequence[int]) -> dict[str, str]:
+    """What an input says of itself, if the graph is right only for its present extents along the other axes."""
+    declared = tuple(0 if axis in free else extent for axis, extent in enumerate(shape))
+    return {"__shape__": str(declared), FIXED_SHAPE: str(shape)} | ({FREE_AXES: str(tuple(free))} if free else {})

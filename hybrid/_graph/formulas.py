@@ -16,8 +16,8 @@ from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._ops import OPERATORS, Attrs, OpContext, Operator
 
 # For each operator on an array and a number: the one on two arrays, and whether the number goes first.
-_ON_ARRAYS = {OPERATORS[x.reflected]: (OPERATORS[x.arrays], True) for x in BINARY.values()}
-_ON_ARRAYS |= {OPERATORS[x.scalar]: (OPERATORS[x.arrays], False) for x in BINARY.values()}
+ON_ARRAYS = {OPERATORS[x.reflected]: (OPERATORS[x.arrays], True) for x in BINARY.values()}
+ON_ARRAYS |= {OPERATORS[x.scalar]: (OPERATORS[x.arrays], False) for x in BINARY.values()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ def pinned(value: Any) -> Any:
 
 
 def takes_real(op: Operator, attribute: str) -> bool:
-    return attribute == "scalar" and op in _ON_ARRAYS
+    return attribute == "scalar" and op in ON_ARRAYS
 
 
 def at_present(attrs: Attrs) -> Attrs:
@@ -53,7 +53,7 @@ def apply(op: Operator, operands: Sequence[ir.Tensor], attrs: Attrs, context: Op
     """`op.apply`, where the number beside an array may be a `Real`."""
     if not isinstance(real := attrs.get("scalar"), Real):
         return op.apply(operands, attrs, context)
-    (data,), (on_arrays, reflected) = operands, _ON_ARRAYS[op]
+    (data,), (on_arrays, reflected) = operands, ON_ARRAYS[op]
     # What a number does to other dtypes depends on its value, and float16 may not hold it.
     widens = data.dtype == "float16" and on_arrays.serves_for_numbers
     if ir.sizes_of(real) is None or not (widens or data.dtype.char in "fd"):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import hybrid_ir as ir
-from hybrid._graph.annotations import check_fixed_shape
+from hybrid._graph.annotations import check_fixed_shape, check_matched_axes
 from hybrid._graph.formulas import Substitution
 from hybrid._graph.infer import Solver, apply, open_shape
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
@@ -16,6 +16,7 @@ Inputs = Sequence[tuple[Sequence[SymbolNode], ir.TensorType]]
 def lower(heads: Sequence[NodeEntry], inputs: Mapping[SymbolNode, ir.Tensor], context: OpContext) -> list[ir.Tensor]:
     """The tensors of `heads`, given one for each variable. Operators run as they were created, as do eager draws."""
     nodes = as_created(heads)
+    check_matched_axes({node: tensor.shape for node, tensor in inputs.items() if node.annotations})
     solver = Solver()
     if any(map(open_shape, nodes)):
         solver.give({node: tensor.type for node, tensor in inputs.items()})

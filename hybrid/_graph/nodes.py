@@ -124,6 +124,8 @@ class Body:
         self.variables = variables(self.heads)
         # Those of the latest call, which let the writer spell what depends on ranks.
         self.types: dict[SymbolNode, TensorType] = {}
+        # The same, with the extents that vary.
+        self.varying_types: dict[SymbolNode, TensorType] = {}
 
 
 Record = tuple[str | None, str, list[tuple[int, int]], dict[str, Any], dict[str, str]]

@@ -14,7 +14,8 @@ class Subgraph(Body):
     """The body of a loop or a branch. Its operator calls it on one tensor for each of its `variables`."""
 
     def __call__(self, inputs: Sequence[Tensor], context: OpContext) -> list[Tensor]:
-        self.types = {node: replace_extents(x.type, present) for node, x in zip(self.variables, inputs, strict=True)}
+        self.varying_types = {node: x.type for node, x in zip(self.variables, inputs, strict=True)}
+        self.types = {node: replace_extents(found, present) for node, found in self.varying_types.items()}
         return lower(self.heads, dict(zip(self.variables, inputs, strict=True)), context)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -30,7 +30,7 @@ def attribute_texts(node: SymbolNode) -> dict[str, str]:
     texts = {
         key: attributes.to_text(value)
         for key, value in node.attrs.items()
-        if key != "subgraphs" and not (value is None and defaults.get(key) is None)
+        if key != "subgraphs" and not (value is None and key in defaults and defaults[key] is None)
     }
     return texts | node.annotations
 

@@ -104,6 +104,13 @@ def _foreach_inputs(attrs: Attrs) -> Sequence[Ints]:
     return [tuple(sorted(range(len(variables)), key=variables.__getitem__))]
 
 
+def _foreach_fed(attrs: Attrs, feeding: Sequence[Sequence[int]]) -> Attrs:
+    places = tuple(map(feeding[0].index, range(len(feeding[0]))))
+    sliced = len(attrs["in_data_locs"])
+    edge = sliced + len(attrs["in_state_locs"])
+    return {"in_data_locs": places[:sliced], "in_state_locs": places[sliced:edge], "remain_locs": places[edge:]}
+
+
 def _foreach_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     places, sliced = attrs["in_data_locs"] + attrs["in_state_locs"] + attrs["remain_locs"], len(attrs["in_data_locs"])
     if sorted(places) != list(range(len(attrs["subgraphs"][0].variables))):
@@ -115,7 +122,11 @@ def _foreach_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
 
 
 @operator(
-    "_foreach", outputs=lambda attrs: attrs["num_outputs"], body_inputs=_foreach_inputs, input_shapes=_foreach_shapes
+    "_foreach",
+    outputs=lambda attrs: attrs["num_outputs"],
+    body_inputs=_foreach_inputs,
+    with_body_inputs=_foreach_fed,
+    input_shapes=_foreach_shapes,
 )
 def foreach(
     *inputs: Tensor,
@@ -149,10 +160,16 @@ def _while_inputs(attrs: Attrs) -> Sequence[Ints]:
     return attrs["cond_input_locs"], attrs["func_input_locs"]
 
 
+def _while_fed(attrs: Attrs, feeding: Sequence[Sequence[int]]) -> Attrs:
+    looping = tuple(feeding[1].index(attrs["func_input_locs"][at]) for at in attrs["func_var_locs"])
+    return {"cond_input_locs": feeding[0], "func_input_locs": feeding[1], "func_var_locs": looping}
+
+
 @operator(
     "_while_loop",
     outputs=lambda attrs: attrs["num_outputs"],
     body_inputs=_while_inputs,
+    with_body_inputs=_while_fed,
     input_shapes=_through_bodies(_while_inputs),
     takes_extents=["max_iterations"],
 )
@@ -201,10 +218,15 @@ def _cond_inputs(attrs: Attrs) -> Sequence[Ints]:
     return attrs["cond_input_locs"], attrs["then_input_locs"], attrs["else_input_locs"]
 
 
+def _cond_fed(attrs: Attrs, feeding: Sequence[Sequence[int]]) -> Attrs:
+    return dict(zip(("cond_input_locs", "then_input_locs", "else_input_locs"), feeding, strict=True))
+
+
 @operator(
     "_cond",
     outputs=lambda attrs: attrs["num_outputs"],
     body_inputs=_cond_inputs,
+    with_body_inputs=_cond_fed,
     input_shapes=_through_bodies(_cond_inputs),
 )
 def cond(

@@ -8,7 +8,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._formats import dtype_codes
-from hybrid._ops import integers, scalars
+from hybrid._ops import any_shape, integers, scalars
 from hybrid._ops.attributes import Count, Range
 from hybrid._ops.registry import Attrs, operator
 from hybrid._ops.shape_rules import all_alike
@@ -19,25 +19,25 @@ Extent = Annotated[int, Range(0)]
 Extents = Annotated[tuple[int, ...], Range(0)]
 
 
-@operator("_zeros", takes_extents=["shape"])
+@operator("_zeros", takes_extents=["shape"], for_any_shape=any_shape.filled(0))
 def zeros(*, shape: Extents = (), dtype: DType = FLOAT32) -> Tensor:
     """Zeros."""
     return ir.full(shape or (1,), 0, dtype)
 
 
-@operator("_zeros_without_dtype", takes_extents=["shape"])
+@operator("_zeros_without_dtype", takes_extents=["shape"], for_any_shape=any_shape.filled(0))
 def zeros_without_dtype(*, shape: Extents = (), dtype: Literal[-1, 0, 1, 2, 3, 4, 5, 6] = -1) -> Tensor:
     """Zeros. `dtype` is MXNet's number for a type, and -1 gives float32."""
     return zeros(shape=shape, dtype=FLOAT32 if dtype < 0 else np.dtype(dtype_codes.readable("symbol")[dtype].name))
 
 
-@operator("_ones", takes_extents=["shape"])
+@operator("_ones", takes_extents=["shape"], for_any_shape=any_shape.filled(1))
 def ones(*, shape: Extents = (), dtype: DType = FLOAT32) -> Tensor:
     """Ones."""
     return ir.full(shape or (1,), 1, dtype)
 
 
-@operator("_full", takes_extents=["shape", "value"])
+@operator("_full", takes_extents=["shape", "value"], for_any_shape=any_shape.filled())
 def full(*, shape: Extents = (), dtype: DType = FLOAT32, value: float) -> Tensor:
     """`value` everywhere."""
     return ir.full(shape or (1,), value, dtype)
@@ -57,7 +57,7 @@ def _open_range(attrs: Attrs) -> Callable[[Shape], Tensor] | None:
     return in_shape if attrs["infer_range"] and attrs["stop"] is None else None
 
 
-@operator("_arange", open_source=_open_range, takes_extents=["start", "stop", "repeat"])
+@operator("_arange", open_source=_open_range, takes_extents=["start", "stop", "repeat"], for_any_shape=any_shape.arange)
 def arange(
     *,
     start: float,
@@ -117,7 +117,7 @@ def arange_like(
     return _steps(length, start, step, repeat, dtype).reshape(shape)
 
 
-@operator("_linspace", takes_extents=["start", "stop", "num"])
+@operator("_linspace", takes_extents=["start", "stop", "num"], for_any_shape=any_shape.linspace)
 def linspace(*, start: float, stop: float, num: Extent, endpoint: bool = True, dtype: DType = FLOAT32) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`."""
     gaps = ir.larger(num - endpoint, 1)
@@ -131,7 +131,7 @@ def linspace(*, start: float, stop: float, num: Extent, endpoint: bool = True, d
     return ir.where((below < 0) & ir.not_equal(count * rest % gaps, 0), below + 1, below).astype(dtype)
 
 
-@operator("_eye", takes_extents=["N", "M", "k"])
+@operator("_eye", takes_extents=["N", "M", "k"], for_any_shape=any_shape.eye)
 def eye(*, N: Extent, M: Extent = 0, k: int = 0, dtype: DType = FLOAT32) -> Tensor:
     """A matrix with ones on the diagonal `k` places above the main one. It is square if `M` is 0."""
     return ir.equal(ir.iota((N, 1)) + k, ir.iota((1, scalars.unless_zero(M, N)))).astype(dtype)

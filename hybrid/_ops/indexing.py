@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import hybrid_ir as ir
+from hybrid._ops import any_shape
 from hybrid._ops.getitem import WHOLE, Listed, Selection, Span, checked_index, is_position, select, select_at_any_rank
 from hybrid._ops.registry import Attrs, Make, operator
 from hybrid_ir import Tensor
@@ -24,7 +25,7 @@ def _in_mxnets_operators(make: Make, inputs: Sequence[Any], attrs: Attrs, ranks:
     return _spell_gather(make, data, indices, selection, ranks[-1]) if selection.picks and ranks[-1] else data
 
 
-@operator("_index", written_as=_in_mxnets_operators, takes_extents=["key"])
+@operator("_index", written_as=_in_mxnets_operators, takes_extents=["key"], for_any_shape=any_shape.index)
 def index(data: Tensor, *indices: Tensor, key: Any) -> Tensor:
     """`data[key]`, for a key from `encode_key`. An index input raises IndexError when it runs out of range."""
     try:

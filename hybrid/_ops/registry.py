@@ -4,7 +4,9 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
+
+import numpy.typing as npt
 
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError
@@ -23,6 +25,39 @@ Rewrite = Callable[[Make, Sequence[Any], Attrs, Sequence[int | None]], Any]
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 OPERATORS: dict[str, "Operator"] = {}
+
+
+class UnsayableError(Exception):
+    """MXNet's operators cannot say this for all sizes."""
+
+
+class Writer(Protocol):
+    """Adds nodes to a graph that is being written for all sizes. Any method may raise UnsayableError."""
+
+    shapes: Sequence[Shape]  # of the inputs of the node that is being replaced
+    result: ir.TensorType
+
+    def make(self, kind: str, /, *inputs: Any, **attrs: Any) -> Any:
+        """The output of a new node, whose attributes are fixed."""
+
+    def stretch(self, data: Any, extents: Mapping[int, int]) -> Any:
+        """`data` with these axes, of length 1, repeated to their extents."""
+
+    def full(self, shape: Shape, value: float, dtype: npt.DTypeLike) -> Any:
+        """`value` everywhere."""
+
+    def like(self, shape: Shape) -> Any:
+        """Any array of this shape."""
+
+    def along(self, axis: int, extent: int) -> Any:
+        """Any array whose `axis` has this extent."""
+
+    def number(self, formula: Any, dtype: npt.DTypeLike) -> Any:
+        """An array of one element."""
+
+
+# Given a writer, the inputs and the attributes, return the output of operators that do the same for all sizes.
+AnyShapeRule = Callable[[Writer, Sequence[Any], Attrs], Any]
 
 
 class OpContext:
@@ -79,6 +114,8 @@ class Operator:
     shape_only: Sequence[str] = ()
     # For a loop or a branch: for each body, the input that feeds each of its variables.
     body_inputs: Callable[[Attrs], Sequence[Sequence[int]]] | None = None
+    # The reverse: given the old attributes and new such inputs, the attributes that say so.
+    with_body_inputs: Callable[[Attrs, Sequence[Sequence[int]]], Attrs] | None = None
     # Whether it cuts its input into parts, which MXNet's graphs treat as a list even if there is one.
     splits: bool = False
     # Whether a call on symbols may say `inplace`, with which an array's method of this name gives a view.
@@ -134,6 +171,8 @@ class Operator:
     is_amp_cast: bool = False
     # For an operator that MXNet lacks: what a file holds in its place.
     written_as: Rewrite | None = None
+    # What a file holds in its place if its attributes hold extents that vary. Without a rule, they are pinned.
+    for_any_shape: AnyShapeRule | None = None
 
     def __post_init__(self) -> None:
         self.node_stem = self.node_stem or self.name.lower()

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops import formulas, scalars
+from hybrid._ops import any_shape, formulas, scalars
 from hybrid._ops.attributes import Count, Hint, Ints, Range
 from hybrid._ops.convolution import deconvolution
 from hybrid._ops.registry import Attrs, operator
@@ -114,6 +114,7 @@ def _new_extent(mode: ResizeMode, extent: int, wanted: int, scale: float | None)
     "_contrib_BilinearResize2D",
     used_inputs=lambda attrs: ("data", "like") if attrs["mode"] == "like" else ("data",),
     takes_extents=["height", "width"],
+    for_any_shape=any_shape.resize,
 )
 def bilinear_resize(
     data: Tensor,

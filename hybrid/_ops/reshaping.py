@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import hybrid_ir as ir
-from hybrid._ops import formulas, scalars
+from hybrid._ops import any_shape, formulas, scalars
 from hybrid._ops.attributes import Count, Ints
 from hybrid._ops.registry import Attrs, operator
 from hybrid._ops.shape_rules import Found, Known, is_known
@@ -50,7 +50,9 @@ def _same_size(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {0: tuple(extent if is_known(extent) else missing for extent in data)}
 
 
-@operator("Reshape", aliases=["reshape"], input_shapes=_same_size, takes_extents=["shape"])
+@operator(
+    "Reshape", aliases=["reshape"], input_shapes=_same_size, takes_extents=["shape"], for_any_shape=any_shape.reshape
+)
 def reshape(
     data: Tensor, *, shape: Ints = (), reverse: bool = False, target_shape: Ints = (), keep_highest: bool = False
 ) -> Tensor:
@@ -169,14 +171,16 @@ def space_to_depth(data: Tensor, *, block_size: Count) -> Tensor:
     return blocks.transpose((0, 3, 5, 1, 2, 4)).reshape(shape)
 
 
-@operator(takes_extents=["shape"])
+@operator(takes_extents=["shape"], for_any_shape=any_shape.broadcast)
 def broadcast_to(data: Tensor, *, shape: Ints = ()) -> Tensor:
     """Repeat axes of length 1 to reach `shape`, where 0 keeps an extent."""
     formulas.require_rank("data", data, len(shape), len(shape) or None)
     return data.broadcast_to(list(map(scalars.unless_zero, shape, data.shape)) or data.shape)
 
 
-@operator(aliases=["broadcast_axes"], node_stem="broadcast_axes", takes_extents=["size"])
+@operator(
+    aliases=["broadcast_axes"], node_stem="broadcast_axes", takes_extents=["size"], for_any_shape=any_shape.broadcast
+)
 def broadcast_axis(data: Tensor, *, axis: Ints = (), size: Ints = ()) -> Tensor:
     """Repeat each `axis`, of length 1, to its `size`."""
     if len(axis) != len(size):
@@ -196,7 +200,7 @@ def broadcast_like(lhs: Tensor, rhs: Tensor, *, lhs_axes: Ints | None = None, rh
     return broadcast_axis(lhs, axis=lhs_axes or (), size=sizes)
 
 
-@operator(takes_extents=["reps"])
+@operator(takes_extents=["reps"], for_any_shape=any_shape.tile)
 def tile(data: Tensor, *, reps: Ints) -> Tensor:
     """Repeat the whole array `reps` times along each axis, counted from the last."""
     rank = max(data.ndim, len(reps))
@@ -205,7 +209,7 @@ def tile(data: Tensor, *, reps: Ints) -> Tensor:
     return spread.broadcast_to(n for pair in pairs for n in pair).reshape(map(math.prod, pairs))
 
 
-@operator(takes_extents=["repeats"])
+@operator(takes_extents=["repeats"], for_any_shape=any_shape.repeat)
 def repeat(data: Tensor, *, repeats: int, axis: int | None = None) -> Tensor:
     """Repeat each element along `axis`, or each element of the flattened array."""
     data, axis = (data.reshape((data.size,)), 0) if axis is None else (data, ir.normalize_axis(axis, data.ndim))

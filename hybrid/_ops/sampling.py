@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops import formulas, integers
+from hybrid._ops import any_shape, formulas, integers
 from hybrid._ops.attributes import Range
 from hybrid._ops.creation import FLOAT32, Extents
 from hybrid._ops.registry import OpContext, operator
@@ -125,7 +125,13 @@ def _distribution(
     result = {"shape": (Extents, ()), "dtype": (DType | None, None)}
     aliases = [f"random_{name}", *([name] if name in ("uniform", "normal") else [])]
     _declare(from_numbers, [], {**numbers, **result}, f"{summary}.")
-    operator(f"_random_{name}", aliases=aliases, numbers_vary=True, takes_extents=["shape", *numbers])(from_numbers)
+    operator(
+        f"_random_{name}",
+        aliases=aliases,
+        numbers_vary=True,
+        takes_extents=["shape", *numbers],
+        for_any_shape=any_shape.drawn_like(f"_random_{name}_like"),
+    )(from_numbers)
     _declare(like, ["data"], numbers, f"{summary}, in the shape of `data`.")
     operator(f"_random_{name}_like", shape_only=["data"], numbers_vary=True, takes_extents=list(numbers))(like)
     _declare(from_arrays, arrays, result, f"{summary}: `shape` of them for each element of the parameters.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import any_shape, formulas
 from hybrid._ops.attributes import Count, Ints, Range
 from hybrid._ops.registry import Attrs, operator
 from hybrid._ops.shape_rules import Found, Known, first_like_result, is_known, merged
@@ -17,7 +17,7 @@ Parts = Annotated[int, Range(1, 1 << 20)]
 _BOUNDS = ("begin", "end")
 
 
-@operator("slice", aliases=["crop"], takes_extents=_BOUNDS)
+@operator("slice", aliases=["crop"], takes_extents=_BOUNDS, for_any_shape=any_shape.slice_)
 def slice_(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
     """`begin:end:step` along each leading axis, as in Python."""
     step = step or (None,) * len(begin)
@@ -55,7 +55,7 @@ def slice_assign_scalar(data: Tensor, *, scalar: float = 0, begin: Bounds, end: 
     return slice_assign(data, filling, begin=begin, end=end, step=step)
 
 
-@operator(takes_extents=_BOUNDS)
+@operator(takes_extents=_BOUNDS, for_any_shape=any_shape.slice_axis)
 def slice_axis(data: Tensor, *, axis: int, begin: int = 0, end: int | None) -> Tensor:
     """`begin:end` along one axis."""
     extent = data.shape[ir.normalize_axis(axis, data.ndim)]

@@ -18,8 +18,15 @@ from hybrid._base.publishing import publish
 from hybrid._exec.versions import Choice, Declared, Recipe, digest
 from hybrid._formats.files import PathLike
 from hybrid._graph import infer
-from hybrid._graph.annotations import FIXED_SHAPE, check_fixed_shape, declared_dtype, declared_shape
-from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild
+from hybrid._graph.annotations import (
+    FIXED_SHAPE,
+    MATCHED_AXES,
+    check_fixed_shape,
+    check_matched_axes,
+    declared_dtype,
+    declared_shape,
+)
+from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild, variables
 from hybrid._graph.origin import Origin
 from hybrid._jit import nesting, tracing
 from hybrid._jit.block_program import BlockProgram
@@ -186,10 +193,14 @@ class HybridBlock(Block):
             if signature is None:
                 raise RuntimeError("there is no graph to export yet: call hybridize(), and then the block on an input")
             signature = signature.in_mode(training=False)
-            recording = self._recording(signature)
-            if any(node.subgraphs for node in depth_first(recording.heads)):
-                recording.lower(signature)  # which tells each body the types of this call
-            return _export.export(recording, signature, os.fspath(path), epoch, remove_amp_cast)
+            names = self._input_names(len(signature.types))
+
+            def record(at: CallSignature, varying: Varying | None) -> Recording:
+                if at is signature and varying is None:
+                    return self._recording(signature)
+                return Recording(at, names, varying).run(self._forward_symbols)
+
+            return _export.export(record, signature, os.fspath(path), epoch, remove_amp_cast)
 
     def forward(self, *args: Any) -> Any:
         """Runs `hybrid_forward`: on arrays, as a compiled program, or on symbols."""
@@ -377,6 +388,9 @@ class SymbolBlock(HybridBlock):
         given = {name: parameter.var() for name, parameter in self.params.items()}
         given.update(zip(self._input_names(len(leaves)), leaves, strict=True))
         trace, origin = tracing.current.trace, Origin(self._label)
+        if trace:
+            marked = (node for node in variables(self._graph._heads) if MATCHED_AXES in node.annotations)
+            check_matched_axes({node: given[node.name].shape for node in marked})
 
         def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
             if node.op is None:

@@ -209,8 +209,8 @@ def test_a_guard_of_an_operator_names_the_line_that_called_it(compiles):
     assert "x + F.ones((1, 2))" in text
 
 
-def test_export_is_for_the_shapes_of_the_latest_call(compiles, tmp_path):
-    net = Reader(lambda F, x, n, t: x.reshape(t, n) / n)
+def test_export_of_pinned_sizes_is_for_the_shapes_of_the_latest_call(compiles, tmp_path):
+    net = Reader(lambda F, x, n, t: x.reshape(int(t), n) / int(n))
     for shape in (2, 3), (4, 5):
         net(nd.ones(shape))
     with pytest.warns(UserWarning, match=r"only for data of shape \(4, 5\)"):

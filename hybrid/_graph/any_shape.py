@@ -1,0 +1,129 @@
+"""Rewriting a graph whose nodes have formulas into one that has none, and is right for all sizes."""
+
+from collections.abc import Mapping, Sequence
+
+import hybrid_ir as ir
+from hybrid._graph import formulas
+from hybrid._graph.infer import Solver
+from hybrid._graph.nodes import NodeEntry, SymbolNode, rebuild
+from hybrid._graph.origin import Origin
+from hybrid._graph.subgraph import Subgraph
+from hybrid._graph.writer import GraphWriter
+from hybrid._ops.registry import UnsayableError
+from hybrid_ir import TensorType, polynomials
+
+Types = Mapping[SymbolNode, TensorType]
+
+
+def without_formulas(
+    heads: Sequence[NodeEntry], types: Types, sizes: ir.Sizes
+) -> tuple[list[NodeEntry], dict[str, Origin]]:
+    """The new graph, and the sizes that had to be pinned because MXNet cannot say what a node does with them."""
+    pinned: dict[str, Origin] = {}
+
+    def build() -> list[NodeEntry]:
+        fresh = {node: ir.replace_extents(x, sizes.refreshed) for node, x in types.items()}
+        return _rewrite(formulas.Substitution(sizes, sizes.refreshed)(heads), fresh, GraphWriter(sizes), pinned)
+
+    return sizes.settle(build), pinned
+
+
+def _rewrite(
+    heads: Sequence[NodeEntry], types: Types, writer: GraphWriter, pinned: dict[str, Origin]
+) -> list[NodeEntry]:
+    solver = Solver()
+    solver.give(types)
+    solver.solve(heads)
+    solver.close()
+    for variable, (shape, _) in types.items():
+        if not variable.owner:
+            writer.offer(NodeEntry(variable), shape)
+
+    def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
+        if node.op is None:
+            return node.outputs
+        result = solver.type_of(NodeEntry(node))
+        assert result
+        writer.begin(node, [solver.shapes[entry] for entry in node.inputs], result)
+        try:
+            outputs = _said(node, inputs, writer, pinned)
+        except UnsayableError:
+            _pin(node, pinned)
+            outputs = _plain(node, inputs).outputs
+        for new, old in zip(outputs, node.outputs, strict=True):
+            writer.offer(new, solver.shapes[old])
+        return outputs
+
+    return rebuild(heads, replace)
+
+
+def _pin(node: SymbolNode, pinned: dict[str, Origin]) -> None:
+    def pin(extent: ir.Extent) -> int:
+        for name in sorted(polynomials.sizes_in(extent.polynomial)):
+            pinned.setdefault(name, node.origin)
+            int(extent.sizes[name])
+        return extent
+
+    ir.replace_extents(tuple(node.attrs.values()), pin)
+
+
+def _plain(node: SymbolNode, inputs: Sequence[NodeEntry]) -> SymbolNode:
+    copy = node.copy(inputs)
+    if node.formulas:
+        assert node.op
+        copy.attrs, copy.formulas = node.op.check(formulas.at_present(node.attrs)), None
+    return copy
+
+
+def _said(
+    node: SymbolNode, inputs: list[NodeEntry], writer: GraphWriter, pinned: dict[str, Origin]
+) -> Sequence[NodeEntry]:
+    assert node.op
+    varies = ir.sizes_of(*node.attrs.values()) is not None
+    if node.subgraphs and not varies:
+        return _with_bodies(node, inputs, writer, pinned).outputs
+    if not varies:
+        return _plain(node, inputs).outputs
+    if formulas.takes_real(node.op, "scalar"):
+        result = _beside_number(node, inputs[0], writer)
+    elif node.op.for_any_shape:
+        result = node.op.for_any_shape(writer, inputs, {**node.op.defaults, **node.attrs})
+    else:
+        raise UnsayableError
+    result.node.name = node.name
+    result.node.annotations |= node.annotations
+    return [result]
+
+
+def _beside_number(node: SymbolNode, data: NodeEntry, writer: GraphWriter) -> NodeEntry:
+    assert node.op
+    on_arrays, reflected = formulas.ON_ARRAYS[node.op]
+    dtype, number = writer.result.dtype, node.attrs["scalar"]
+    if dtype.kind != "f" and (dtype.kind == "b" or isinstance(number, formulas.Real)):
+        raise UnsayableError
+    # A narrow dtype may not hold the number.
+    wide = dtype if dtype.itemsize >= 4 else "float32" if dtype.kind == "f" else "int64"
+    operands = [data if wide is dtype else writer.make("Cast", data, dtype=wide), writer.number(number, wide)]
+    result = writer.make(on_arrays.name, *(operands[::-1] if reflected else operands))
+    return result if wide is dtype else writer.make("Cast", result, dtype=dtype)
+
+
+def _with_bodies(
+    node: SymbolNode, inputs: list[NodeEntry], writer: GraphWriter, pinned: dict[str, Origin]
+) -> SymbolNode:
+    """A body's variables are ordered by their use, so the attributes that say what feeds them change with it."""
+    assert node.op and node.op.body_inputs and node.op.with_body_inputs
+    bodies, feeding = [], []
+    for body, places in zip(node.subgraphs, node.op.body_inputs(node.attrs), strict=True):
+        inner = GraphWriter(writer.sizes, writer)
+        bodies.append(Subgraph(_rewrite(body.heads, body.varying_types, inner, pinned)))
+        fed = dict(zip(body.variables, places, strict=True))
+        for variable, source in inner.borrowed.items():
+            fed[variable] = len(inputs)
+            inputs = [*inputs, source]
+        feeding.append(tuple(fed[variable] for variable in bodies[-1].variables))
+    copy = _plain(node, inputs)
+    count = node.attrs["num_args"] + len(inputs) - len(node.inputs)
+    rewired = node.op.with_body_inputs(node.attrs, feeding)
+    copy.attrs = {**copy.attrs, **rewired, "num_args": count, "subgraphs": tuple(bodies)}
+    return copy
