@@ -21,20 +21,31 @@ def without_formulas(
     """The new graph, and the sizes that had to be pinned because MXNet cannot say what a node does with them."""
     pinned: dict[str, Origin] = {}
 
+    def equalities() -> int:
+        return sum(guard.relation == "==" for guard in sizes.guards)
+
     def build() -> list[NodeEntry]:
         fresh = {node: ir.replace_extents(x, sizes.refreshed) for node, x in types.items()}
-        return _rewrite(formulas.Substitution(sizes, sizes.refreshed)(heads), fresh, GraphWriter(sizes), pinned)
+        fresh_heads, known = formulas.Substitution(sizes, sizes.refreshed)(heads), equalities()
+        solved_for(fresh_heads, fresh)
+        # Until equal extents have one spelling, a size may seem to be in no array, and would be pinned for nothing.
+        return _rewrite(fresh_heads, fresh, GraphWriter(sizes), pinned) if equalities() == known else build()
 
     return sizes.settle(build), pinned
+
+
+def solved_for(heads: Sequence[NodeEntry], types: Types) -> Solver:
+    solver = Solver()
+    solver.give(types)
+    solver.solve(heads)
+    solver.close()
+    return solver
 
 
 def _rewrite(
     heads: Sequence[NodeEntry], types: Types, writer: GraphWriter, pinned: dict[str, Origin]
 ) -> list[NodeEntry]:
-    solver = Solver()
-    solver.give(types)
-    solver.solve(heads)
-    solver.close()
+    solver = solved_for(heads, types)
     for variable, (shape, _) in types.items():
         if not variable.owner:
             writer.offer(NodeEntry(variable), shape)
@@ -90,6 +101,8 @@ def _said(
         result = node.op.for_any_shape(writer, inputs, {**node.op.defaults, **node.attrs})
     else:
         raise UnsayableError
+    if result in inputs:
+        result = writer.make("identity", result)  # to bear the name
     result.node.name = node.name
     result.node.annotations |= node.annotations
     return [result]

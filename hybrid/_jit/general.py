@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 import hybrid_ir as ir
 from hybrid._exec.versions import Axis, NamedSize, Recipe, Shapes, hint
 from hybrid._graph import formulas
-from hybrid._graph.any_shape import without_formulas
-from hybrid._graph.infer import Solver
-from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first
+from hybrid._graph.any_shape import solved_for, without_formulas
+from hybrid._graph.nodes import NodeEntry, depth_first
 from hybrid._graph.origin import Origin, applying
 from hybrid._jit import tracing
 from hybrid._jit.recording import Recording
 from hybrid._jit.signature import CallSignature
-from hybrid_ir import Shape, TensorType, polynomials
+from hybrid_ir import Shape, polynomials
 
 Record = Callable[[CallSignature, tracing.Varying | None], Recording]
 Values = tuple[int, ...]
@@ -92,8 +91,8 @@ class _Draft:
             if not guard.origin.is_operator and not _is_small_bound(guard):
                 for name in polynomials.sizes_in(guard.polynomial):
                     self.fixed.setdefault(name, guard.origin.origin)
-        for name in sorted(self.fixed):
-            int(self.sizes[name])
+        for pinned_name in sorted(self.fixed):
+            int(self.sizes[pinned_name])
         self.heads, pinned = without_formulas(self.recording.heads, self.recording.types(typed), self.sizes)
         self.fixed = pinned | self.fixed
 
@@ -132,7 +131,7 @@ class _Draft:
                     others += [edge - 1, edge, edge + 1, *range(2, min(edge, _SMALL))]
                 alike = [x for x in free if now[x] == now[name]]
                 tied = [x for x in free if free[x] == free[name]]
-                groups = [name], tied, [x for x in tied if x != name], alike
+                groups: list[list[str]] = [[name], tied, [x for x in tied if x != name], alike]
                 for group, value in itertools.product(groups, others):
                     if value > 0:
                         yield tuple((now | dict.fromkeys(group, value)).values())
@@ -157,11 +156,7 @@ class _Draft:
             return False
 
     def output_shapes(self, recording: Recording, heads: Sequence[NodeEntry], shapes: Shapes) -> list[Shape]:
-        types: dict[SymbolNode, TensorType] = recording.types(self._signature.with_shapes(shapes))
-        solver = Solver()
-        solver.give(types)
-        solver.solve(heads)
-        solver.close()
+        solver = solved_for(heads, recording.types(self._signature.with_shapes(shapes)))
         return [solver.shapes[head] for head in heads]
 
     def fixed_by_weights(self) -> set[str]:

@@ -63,6 +63,7 @@ CASES = {
     "copies": lambda F, x, b, t, c: x[:, :1].broadcast_to((b, t, c)) + x[:1].tile((b, 1, 1)) + x[:, :1].repeat(t, 1),
     "random": lambda F, x, b, t, c: x + (F.random.uniform(shape=(b, t, 1)) > 2),
     "resize": lambda F, x, b, t, c: F.contrib.BilinearResize2D(x[:, None, ::2], height=t, width=c * 2),
+    "nothing to do": lambda F, x, b, t, c: x.broadcast_to((b, t, c)),
     "loop": loop,
     "branches": branches,
 }
@@ -91,6 +92,13 @@ def test_one_file_serves_every_shape(case, tmp_path):
         imported = exported(net, tmp_path, SHAPES[0])
     for shape in SHAPES:
         assert_same(net, imported, shape)
+
+
+def test_an_axis_that_must_be_even_stays_free(tmp_path):
+    net = Reader(lambda F, x, b, c, h, w: x.reshape(b, c, h // 2, 2, w // 2, 2).sum((3, 5)).reshape(b, -1, w // 2) / h)
+    with warnings.catch_warnings(action="error"):
+        imported = exported(net, tmp_path, (1, 2, 2, 2))
+    assert_same(net, imported, (2, 3, 4, 10))
 
 
 def test_inputs_that_are_alike_by_chance_stay_apart(tmp_path):
@@ -125,3 +133,11 @@ def test_only_the_axes_concerned_are_fixed(function, tmp_path):
     assert_same(net, imported, (5, 3))
     with pytest.raises(mx.MXNetError, match=r"exported for data of shape \(any, 3\)"):
         imported(nd.ones((2, 4)))
+
+
+def test_a_mark_without_free_axes_holds_for_the_whole_shape():
+    data = mx.sym.var("data", attr={"__fixed_shape__": "(2, 3)"})
+    block = gluon.SymbolBlock(data * 2, data)
+    assert block(nd.ones((2, 3))).shape == (2, 3)
+    with pytest.raises(mx.MXNetError, match=r"exported for data of shape \(2, 3\)"):
+        block(nd.ones((4, 3)))

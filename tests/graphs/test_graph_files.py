@@ -109,15 +109,15 @@ def test_only_arithmetic_that_may_broadcast_is_exported_so(tmp_path):
         assert {"elemwise_add", "broadcast_mul"} <= {node["op"] for node in json.load(file)["nodes"]}
 
 
-def test_a_graph_that_read_shapes_says_which_it_is_for(tmp_path):
-    net = Function(lambda F, x: x / x.shape[1] * (5 if autograd.is_training() else 1))
+def test_a_graph_that_pinned_a_size_says_which_it_is_for(tmp_path):
+    net = Function(lambda F, x: x / int(x.shape[1]) * (5 if autograd.is_training() else 1))
     net(sample(2, 3))
     with autograd.train_mode():
         net(sample(2, 4))
-    with pytest.warns(UserWarning, match=r"\(2, 4\)"):
+    with pytest.warns(UserWarning, match=r"\(any, 4\)"):
         imported, _ = reimported(net, tmp_path)
     assert_same(imported(sample(2, 4)), sample(2, 4) / 4)
-    with pytest.raises(mx.MXNetError, match=r"exported for data of shape \(2, 4\)"):
+    with pytest.raises(mx.MXNetError, match=r"exported for data of shape \(any, 4\)"):
         imported(sample(2, 3))
 
 
