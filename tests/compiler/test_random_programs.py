@@ -55,6 +55,9 @@ def test_the_reference_loads_nothing_of_the_product():
         r"(v\d+) = F.pad.*\n.* = F.pad\(\1,",
         r"(v\d+) = F.pad.*\n.* = F.Pooling\(\1,",
         r"(v\d+) = F.broadcast_to.*\n.* = F.Embedding\(\1,",
+        *(rf"varying=\('{way}'" for way in ("inference", "recorded", "train_step")),
+        r"F.reshape\(\w+, \([0, ]*-3",
+        r"F.broadcast_to\(\w+, \(\w+\.shape",
         *(rf"\n {{8}}\S.*F.contrib.{name}" for name in ("foreach", "while_loop", "cond")),
     ],
 )
@@ -87,7 +90,8 @@ def test_a_program_shrinks_to_the_statement_that_fails(programs):
 
     flat = (x for x in programs if fails(x) and "contrib" not in x.source)
     smallest = shrink(max(flat, key=lambda program: len(program.statements)), fails)
-    assert len(smallest.statements) == len(smallest.inputs) == len(smallest.settings.ways) == 1
+    ways = smallest.settings.ways + smallest.settings.varying
+    assert len(smallest.statements) == len(smallest.inputs) == len(ways) == 1
 
 
 def test_a_crash_fails_one_program_alone(worker, programs):

@@ -22,7 +22,7 @@ class Expected:
             self.inputs[name].tracked = True
         self.outputs = program.function()(operators, *self.inputs.values())
         self.seeds = {
-            at: _seed(int(name[1:]), output)
+            at: seed_for(int(name[1:]), output)
             for at, (name, output) in enumerate(zip(program.outputs, self.outputs, strict=True))
             if name in program.seeded and output.tracked
         }
@@ -34,7 +34,7 @@ class Expected:
         return dict(zip(self.varying, found, strict=True))
 
 
-def _seed(number, output):
+def seed_for(number, output):
     """Each element is far from 0, so that none can be lost unseen."""
     numbers = np.random.default_rng(number)
     return (numbers.integers(8, 25, output.shape) / 16 * numbers.choice((-1, 1), output.shape)).astype(output.dtype)

@@ -9,7 +9,7 @@ from random_programs.scope import DTYPES, EXTENTS, Draft, Scope
 from random_programs.steps import control_flow, elements, layers, lookups, views
 
 _FAMILIES = elements, views, lookups, layers, control_flow
-_SMALL, _LARGE = 6_000, 250_000
+_SMALL, _MEDIUM, _LARGE = 6_000, 20_000, 250_000
 # Large enough for threads, strips, cache blocks and Winograd's method.
 _WIDTHS = (3, 16, 24, 35, 64, 80, 130)
 _LARGE_SHAPES = ((2, 32, 28, 30), (1, 67, 17, 33), (5, 48, 15, 16), (301, 259), (33, 7, 513), (70_001,))
@@ -32,6 +32,10 @@ def generate(seed):
     if seed % 16 == 15:
         s.draft.steps = _NETWORK_STEPS
         first = s.fresh(_image_shape(s), s.pick(*["float32"] * 8, "float64", "float16"))
+    elif seed % 16 == 11:
+        # Hints make a small image count as a large one, so this reaches Winograd's method at little cost.
+        s.draft.steps, s.draft.max_size, s.draft.extents = {layers.convolve: 9, views.pool: 1}, _MEDIUM, _WIDTHS[1:5]
+        first = s.fresh((s.pick(1, 2), s.extent(), s.random.randint(2, 9), s.random.randint(2, 9)), "float32")
     else:
         # A program that dwells on one family reaches longer chains of it.
         favourite = s.pick(*_FAMILIES)
@@ -80,4 +84,7 @@ def _settings(s, large):
     ways += ("eager",) if not large or s.chance(0.15) else ()
     threads = s.pick(1, 2, 2, 3, 4) if large else 1
     target, cache_bytes = s.random.randrange(12), s.pick(32, 256, 1024) << 10
-    return Settings(ways, s.draft.training, target, threads, cache_bytes, s.chance(0.7), costs=s.pick(0, 1, 2))
+    machine = target, threads, cache_bytes, s.chance(0.7), s.pick(0, 1, 2)
+    has_weights = any(given.role == "weight" for given in s.draft.inputs.values())
+    varying = (s.pick("inference", "recorded", "train_step" if has_weights else "recorded"),)
+    return Settings(ways, s.draft.training, *machine, varying, s.random.randrange(1 << 16))

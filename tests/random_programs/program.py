@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -10,9 +11,12 @@ _NAME = re.compile(r"\b[xv]\d+\b")
 
 @dataclass(frozen=True)
 class Input:
+    """`role` says how to fill it at another size, and whether it stays a parameter while sizes vary."""
+
     array: np.ndarray
     is_parameter: bool
     has_gradient: bool
+    role: Literal["data", "index", "weight", "statistic"] = "index"
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,10 @@ class Statement:
 
 @dataclass(frozen=True)
 class Settings:
-    """`ways` are keys of `check.WAYS`. `target` counts among those that the processor runs."""
+    """`ways` are keys of `check.WAYS`. `target` counts among those that the processor runs.
+
+    The `varying` ways compile once for every size. `sizes_seed` draws their hints and the sizes that they run.
+    """
 
     ways: tuple[str, ...]
     training: bool
@@ -53,6 +60,8 @@ class Settings:
     cache_bytes: int
     guard_at_end: bool
     costs: int = 0  # counts among `check.COSTS`
+    varying: tuple[str, ...] = ()
+    sizes_seed: int = 0
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,16 @@ class Scope:
     def extent(self):
         return self.pick(*self.draft.extents)
 
+    def spell(self, shape, *models):
+        """`shape` as source. Most extents are read from `models` or from other values, so that they can vary."""
+
+        def spelled(extent):
+            sources = [*models, *reversed(self.visible)]
+            reads = (f"{x}.shape[{axis}]" for x in sources for axis in range(x.ndim) if x.shape[axis] == extent)
+            return next(reads, str(extent)) if extent > 1 and self.chance(0.9) else str(extent)
+
+        return f"({', '.join(map(spelled, shape))}{',' * (len(shape) == 1)})"
+
     def name(self, letter="v"):
         return f"{letter}{next(self.draft.serials)}"
 
@@ -92,11 +102,11 @@ class Scope:
         self.values[name] = value
         return Variable(name, value.shape, value.dtype.name)
 
-    def given(self, array, differentiable=True):
+    def given(self, array, differentiable=True, role="index"):
         """A new input that holds `array`."""
         require(array.size <= 2 * self.draft.max_size)
         name, has_gradient = self.name("x"), differentiable and array.dtype.kind == "f" and self.chance(0.8)
-        self.draft.inputs[name] = Input(array, self.chance(0.6), has_gradient)
+        self.draft.inputs[name] = Input(array, self.chance(0.6), has_gradient, role)
         return self.bind(name, Bounded(array, array.dtype))
 
     def fresh(self, shape, dtype):
@@ -112,12 +122,12 @@ class Scope:
             array = numbers.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         else:
             array = numbers.integers(0 if dtype == "uint8" else -9, 10, shape)
-        return self.given(array.astype(dtype))
+        return self.given(array.astype(dtype), role="data")
 
     def weight(self, shape, dtype, terms=1):
         """A new input of random signs, which keeps a sum of so many `terms` near 1."""
         require(math.prod(shape) <= 2 * self.draft.max_size)
-        return self.given((self.draft.numbers.standard_normal(shape) / math.sqrt(terms)).astype(dtype))
+        return self.given((self.draft.numbers.standard_normal(shape) / math.sqrt(terms)).astype(dtype), role="weight")
 
     def partner(self, shape, dtype):
         """An earlier value of that type, a constant or a new input."""
@@ -125,7 +135,7 @@ class Scope:
         if alike and self.chance(0.6):
             return self.pick(*alike)
         if self.chance(0.1):
-            return self.let(f"F.full({shape}, {self.number(dtype)}, dtype={dtype!r})")
+            return self.let(f"F.full({self.spell(shape)}, {self.number(dtype)}, dtype={dtype!r})")
         return self.fresh(shape, dtype)
 
     def number(self, dtype):
@@ -184,7 +194,8 @@ class Scope:
 
     def conform(self, x, shape, dtype):
         """`x`, repeated or cut to `shape`, in `dtype`."""
-        size = math.prod(shape)
+        size, spelled = math.prod(shape), self.spell(shape)
         if x.size != size:
-            x = self.let(f"F.tile(F.reshape({x}, (-1,)), ({-(-size // x.size)},))[:{size}]")
-        return self.cast(x if x.shape == shape else self.let(f"F.reshape({x}, {shape})"), dtype)
+            product = spelled.strip("(,)").replace(",", " *")
+            x = self.let(f"F.tile(F.reshape({x}, (-1,)), ({-(-size // x.size)},))[:{product}]")
+        return self.cast(x if x.shape == shape else self.let(f"F.reshape({x}, {spelled})"), dtype)

@@ -24,7 +24,9 @@ def shrink(program, still_fails):
 
 def _simplifications(program):
     for way in program.settings.ways:
-        yield replace(program, settings=replace(program.settings, ways=(way,)))
+        yield replace(program, settings=replace(program.settings, ways=(way,), varying=()))
+    for way in program.settings.varying:
+        yield replace(program, settings=replace(program.settings, ways=(), varying=(way,)))
     for name in dict.fromkeys(name for statement in program.statements for name in statement.targets):
         if program.outputs == (name,):
             break

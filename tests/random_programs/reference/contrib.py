@@ -30,6 +30,8 @@ def while_loop(condition, body, states, limit):
     while len(steps) < limit and _holds(condition(*states)):
         outputs, states = body(*states)
         steps.append(outputs)
+    if not steps:
+        return [bounded.Bounded(np.zeros((limit, *x.shape)), x.dtype) for x in body(*states)[0]], states
     return _stacked(steps, limit), states
 
 

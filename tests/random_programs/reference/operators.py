@@ -172,7 +172,24 @@ def where(condition, a, b):
 
 # Views, pads and joins
 
-reshape, transpose = Bounded.reshape, Bounded.transpose
+transpose = Bounded.transpose
+
+
+def reshape(x, shape):
+    """The codes are 0 to keep an axis, -2 to keep the rest, -3 to merge two, and -4 to split one."""
+    codes, left, extents = list(shape), list(x.shape), []
+    while codes:
+        code = codes.pop(0)
+        if code == -2:
+            extents, left = extents + left, []
+        elif code == -3:
+            extents.append(left.pop(0) * left.pop(0))
+        elif code == -4:
+            extents += np.empty(left.pop(0)).reshape(codes.pop(0), codes.pop(0)).shape
+        else:
+            extents.append(code or left[0])
+            left = left[1:]
+    return x.reshape(tuple(extents))
 
 
 def flip(x, axis):

@@ -74,14 +74,14 @@ def normalize(s, x):
     options = "eps=0.125" + f", axis={axis}" * (kind != "InstanceNorm")
     if kind == "BatchNorm":
         statistics = s.draft.numbers.uniform(0.5, 1.5, (2, x.shape[axis])).astype(x.dtype)
-        operands += [s.given(row, differentiable=False) for row in statistics]
+        operands += [s.given(row, differentiable=False, role="statistic") for row in statistics]
         options += f", fix_gamma={s.chance(0.2)}, use_global_stats={not s.draft.training or s.chance(0.1)}"
     return s.let(f"F.{kind}({', '.join(map(str, operands))}, {options})")
 
 
 def rnn(s, x):
     require(x.is_float and x.ndim >= 3 and x.shape[0] <= 17)
-    x = x if x.ndim == 3 else s.let(f"F.reshape({x}, {(x.shape[0], -1, x.shape[1])})")
+    x = x if x.ndim == 3 else s.let(f"F.reshape({x}, (0, -1, {x.shape[1]}))")
     (mode, gates), size, directions = s.pick(("rnn_tanh", 1), ("gru", 3), ("lstm", 4)), s.extent(), s.pick(1, 2)
     require(x.size // x.shape[2] * size * gates * directions <= s.draft.max_size)
     terms = x.shape[2] + size + 2

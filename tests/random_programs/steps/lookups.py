@@ -11,6 +11,8 @@ def index(s, shape, extent, margin):
     low, high = 0 if dtype == "uint8" else -margin, min(extent + margin, s.pick(2, 127, 127))
     high = extent + margin if dtype in ("float32", "int32", "int64") and high > 2 else high
 
+    spelled = s.spell(shape)
+
     def drawn(shape):
         return s.given(s.draft.numbers.integers(low, high, shape).astype(dtype), differentiable=s.chance(0.1))
 
@@ -19,7 +21,7 @@ def index(s, shape, extent, margin):
         return s.let(f"{s.conform(s.pick(*sources), shape, 'int64')} % {extent}")
 
     def uniform():
-        return s.let(f"F.broadcast_to({drawn((1,) * len(shape))}, {shape})")
+        return s.let(f"F.broadcast_to({drawn((1,) * len(shape))}, {spelled})")
 
     forms = (
         lambda: drawn(shape),
@@ -28,13 +30,13 @@ def index(s, shape, extent, margin):
         uniform,
         uniform,
         uniform,
-        lambda: s.let(f"F.broadcast_to({drawn((*shape[:-1], 1))}, {shape})"),
-        lambda: s.let(f"F.broadcast_to({drawn(shape)}[:1], {shape})"),
+        lambda: s.let(f"F.broadcast_to({drawn((*shape[:-1], 1))}, {spelled})"),
+        lambda: s.let(f"F.broadcast_to({drawn(shape)}[:1], {spelled})"),
         lambda: s.let(f"{drawn((2 * shape[0], *shape[1:]))}[{s.pick('::2', '::-2', f'{shape[0]}:')}]"),
         lambda: s.let(f"F.transpose({drawn(shape[::-1])}, {tuple(range(len(shape)))[::-1]})"),
         lambda: s.let(f"F.pad({drawn(shape)}, 'constant', {(1, *[0] * (2 * len(shape) - 1))}, {high - 1})[:-1]"),
         lambda: s.let(f"F.zeros_like({drawn(shape)})"),
-        lambda: s.let(f"F.full({shape}, {s.random.randrange(low, high)}, dtype={dtype!r})"),
+        lambda: s.let(f"F.full({spelled}, {s.random.randrange(low, high)}, dtype={dtype!r})"),
         lambda: s.let(f"F.reshape(F.arange({math.prod(shape)}, dtype='int32') % {extent}, {shape})"),
     )
     require(math.prod(shape) <= s.draft.max_size)

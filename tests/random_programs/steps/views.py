@@ -32,7 +32,9 @@ def pool(s, x):
 def cut(s, x):
     def entry(extent):
         start, step = s.random.randrange(extent), s.pick(1, 2, 3, -1, -2)
-        return s.pick(":", ":", ":", f"{start}::{step}", f":{start + 1}", f"::{step}", f"{min(1, start)}:", f"{start}")
+        from_end = f"{start - extent}::{step}", ":-1" if start else ":", f":({x}.shape[{s.axis(x)}] + 1) // 2"
+        from_start = f"{start}::{step}", f":{start + 1}", f"::{step}", f"{min(1, start)}:", f"{start}"
+        return s.pick(":", ":", ":", *from_start, s.pick(*from_end))
 
     return s.let(f"{x}[{', '.join(map(entry, x.shape))}]")
 
@@ -40,8 +42,9 @@ def cut(s, x):
 def broadcast(s, x):
     if 1 not in x.shape:
         axis = s.random.randint(0, x.ndim)
-        x = s.let(f"F.reshape({x}, {(*x.shape[:axis], 1, *x.shape[axis:])})")
-    return s.let(f"F.broadcast_to({x}, {tuple(s.pick(2, 3, s.extent()) if n == 1 else n for n in x.shape)})")
+        x = s.let(f"F.reshape({x}, (*{x}.shape[:{axis}], 1, *{x}.shape[{axis}:]))")
+    shape = [s.pick(2, 3, s.extent(), s.pick(*x.shape)) if n == 1 else n for n in x.shape]
+    return s.let(f"F.broadcast_to({x}, {s.spell(shape, x)})")
 
 
 def transpose(s, x):
@@ -50,13 +53,26 @@ def transpose(s, x):
     return s.let(f"F.transpose({x}, {tuple(s.random.sample(range(x.ndim), x.ndim))})")
 
 
+def regroup(s, x):
+    """Merge or split axes by MXNet's codes, which fix no size."""
+    axis = s.axis(x)
+    if axis < x.ndim - 1 and s.chance(0.6):
+        codes = s.pick((-3, -2), (-1,))
+    else:
+        factor = s.pick(*(n for n in range(1, 5) if x.shape[axis] % n == 0))
+        codes = (-4, *s.pick((factor, -1), (-1, factor)), -2)
+    return s.let(f"F.reshape({x}, {(*[0] * axis, *codes)})")
+
+
 def reshape(s, x):
+    if s.chance(0.6):
+        return regroup(s, x)
     size, extents = x.size, []
     for _ in range(s.random.randint(0, 3)):
         extents.append(s.pick(*(n for n in range(1, 70) if size % n == 0)))
         size //= extents[-1]
-    extents.insert(s.random.randint(0, len(extents)), size)
-    return s.let(f"F.reshape({x}, {tuple(extents)})")
+    extents.insert(s.random.randint(0, len(extents)), s.pick(size, -1, -1))
+    return s.let(f"F.reshape({x}, {s.spell(extents, x)})")
 
 
 def repeat(s, x):
