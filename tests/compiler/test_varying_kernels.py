@@ -7,6 +7,8 @@ import pytest
 
 import hybrid_ir as ir
 from compiling import check_sizes
+from graph_helpers import Function
+from hybrid import nd
 from hybrid_codegen.compiled import Compiled
 
 pytestmark = pytest.mark.usefixtures("every_width")
@@ -153,3 +155,12 @@ def test_sizes_whose_products_overflow_are_refused(size):
     assert compiled([np.ones(1, "float32")], [5]) == [125]
     with pytest.raises(ValueError, match=f"n={size}"):
         compiled([np.ones(1, "float32")], [size])
+
+
+@pytest.mark.parametrize("size", [1 << 31, 1 << 32, 1 << 40])
+def test_a_block_refuses_an_empty_input_whose_other_axis_overflows_a_product(size):
+    block = Function(lambda F, x: F.broadcast_mul(x.sum(0).expand_dims(0), x.sum(0).expand_dims(1)).sum())
+    block.hybridize(dynamic={"data": {0: "n", 1: "m"}})
+    assert block(nd.ones((2, 3))).asscalar() == 36
+    with pytest.raises(ValueError, match=f"m={size}"):
+        block(nd.zeros((0, size)))
