@@ -234,6 +234,23 @@ class Call {
   std::vector<py::object> bound_;
 };
 
+// The type's own slot, since pybind11's dispatch would be a large part of a small call.
+PyObject* call_slot(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  static const char* names[] = {"inputs", "sizes", "arena", "into", nullptr};
+  PyObject *inputs = nullptr, *sizes = nullptr, *arena = Py_None, *into = Py_None;
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|OOO:Call", const_cast<char**>(names), &inputs, &sizes, &arena,
+                                   &into)) {
+    return nullptr;
+  }
+  try {
+    const py::tuple no_sizes;
+    return py::handle(self).cast<const Call&>()(inputs, sizes ? sizes : no_sizes.ptr(), arena, into).release().ptr();
+  } catch (const std::exception&) {
+    // pybind11 turns an exception into Python's only as it leaves one of its own functions.
+    return PyObject_CallNoArgs(py::cpp_function([thrown = std::current_exception()] { std::rethrow_exception(thrown); }).ptr());
+  }
+}
+
 }  // namespace
 
 void bind_calls(py::module_& module) {
@@ -241,13 +258,11 @@ void bind_calls(py::module_& module) {
       .def(py::init<const std::vector<int64_t>&, const std::vector<uintptr_t>&, const std::vector<py::object>&,
                     py::object, size_t>(),
            "words"_a, "kernels"_a, "callbacks"_a, "keep"_a, "committed_steps"_a = 0);
-  py::class_<Call>(module, "Call")
+  py::class_<Call>(module, "Call", py::custom_type_setup([](PyHeapTypeObject* type) { type->ht_type.tp_call = call_slot; }))
       .def(py::init<std::shared_ptr<LinkedPlan>, Amount, std::vector<Input>,
                     const std::vector<std::tuple<int64_t, std::vector<Amount>, py::object>>&,
                     const std::vector<std::pair<int64_t, py::object>>&>(),
            "plan"_a.none(false), "arena_bytes"_a, "inputs"_a, "outputs"_a, "bound"_a)
-      .def("__call__", &Call::operator(), "inputs"_a, "sizes"_a = py::tuple(), "arena"_a = py::none(),
-           "into"_a = py::none())
       .def("profile", &Call::profile, "inputs"_a, "repeats"_a, "alone"_a = false, "sizes"_a = py::tuple());
   py::class_<SharedWork>(module, "SharedWork")
       .def_readonly("tasks", &SharedWork::tasks)

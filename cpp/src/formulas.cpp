@@ -72,13 +72,13 @@ Amount Formulas::read_amount(Words& words, const char* what, int64_t lowest, int
 
 inline bool Formulas::Formula::apply(const int64_t* values, int64_t& result) const {
   const int64_t a = values[first], b = values[second];
-  switch (operation) {
-    case Operation::kAdd: return __builtin_add_overflow(a, b, &result);
-    case Operation::kMultiply: return __builtin_mul_overflow(a, b, &result);
-    case Operation::kDivide: result = floor_divide(a, b); break;
-    case Operation::kMaximum: result = std::max(a, b); break;
-    case Operation::kMinimum: result = std::min(a, b); break;
-    case Operation::kRoot: result = floor_root(a); break;
+  // Comparisons, with the commonest first, are faster here than the indirect jump that a switch makes.
+  if (operation == Operation::kAdd) return __builtin_add_overflow(a, b, &result);
+  if (operation == Operation::kMultiply) return __builtin_mul_overflow(a, b, &result);
+  if (operation == Operation::kDivide || operation == Operation::kRoot) {
+    result = operation == Operation::kDivide ? floor_divide(a, b) : floor_root(a);
+  } else {
+    result = (a > b) == (operation == Operation::kMaximum) ? a : b;
   }
   return false;
 }
