@@ -18,7 +18,6 @@ from hybrid_ir import Shape, forks
 # Past this, a shape that no version admits gets a static program, which needs no record.
 MAX_VERSIONS = 256
 MAX_FAMILIES = 4096
-_LEAST_HINT = 8
 
 Shapes = tuple[Shape, ...]
 Axis = tuple[int, int]  # the position of an input, and an axis of it
@@ -29,7 +28,7 @@ _lock = forks.new_lock()
 
 def hint(largest: int) -> int:
     """What cost models take a size to be, given the largest value that it has had."""
-    return max(largest, _LEAST_HINT)
+    return max(largest, 1)
 
 
 class NamedSize(NamedTuple):

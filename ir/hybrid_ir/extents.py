@@ -21,6 +21,8 @@ Relation = Literal[">=", "==", "!="]
 _RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 # Formulas and their proofs can double with each level of nesting, so a deeper one pins its sizes.
 _MAX_DEPTH = 8
+# Code that is tuned for fewer positions is slow on many, and gains little on few.
+_LEAST_HINT = 8
 
 
 class UndecidedError(RuntimeError):
@@ -30,7 +32,7 @@ class UndecidedError(RuntimeError):
 class Size(NamedTuple):
     name: str  # an identifier
     value: int  # in the call that caused the compile, which decides what the guards leave open
-    hint: int  # what cost models take it to be
+    hint: int  # what it is as a rule
 
 
 class Guard(NamedTuple):
@@ -67,7 +69,7 @@ class Sizes:
         self.is_open = True
         self.digest = ""  # once closed: of the names and the guards
         self._values = {size.name: size.value for size in self.declared}
-        self._hints = {size.name: size.hint for size in self.declared}
+        self._hints = {size.name: max(size.hint, _LEAST_HINT) for size in self.declared}
         self._least = dict.fromkeys(self.names, 0)
         self._prover = polynomials.Prover(self._least, self._values)
         self._guards: dict[object, Guard] = {}

@@ -54,7 +54,7 @@ def test_a_later_version_takes_no_call_from_an_earlier_one(compiles):
     for shape in (2, 4, 3), (2, 6, 3), (5, 7, 3):
         net(sample(*shape))
     assert "sizes that vary" not in mx.explain(net, sample(2, 4, 3), view="ir")
-    assert "sizes that vary: data_1 = 30 (tuned for 8)\n" in mx.explain(net, sample(2, 30, 3), view="ir")
+    assert "sizes that vary: data_1 = 30 (tuned for 6)\n" in mx.explain(net, sample(2, 30, 3), view="ir")
 
 
 def test_explaining_a_shape_does_not_count_as_a_call(compiles):
@@ -284,7 +284,7 @@ def test_sizes_whose_product_overflows_are_refused():
 
 def test_the_inspectors_check_the_version_that_runs():
     net = mlp(dynamic={"data": {0: "batch"}})
-    assert mx.explain(net, sample(3, 3)).startswith("sizes that vary: batch = 3 (tuned for 8)\nguards: none\n")
+    assert mx.explain(net, sample(3, 3)).startswith("sizes that vary: batch = 3 (tuned for 3)\nguards: none\n")
     assert mx.verify(net, sample(3, 3)) and mx.profile(net, sample(3, 3), repeats=1).kernels
 
 

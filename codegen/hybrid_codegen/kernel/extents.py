@@ -54,6 +54,11 @@ def smallest(extent: int) -> int:
     return min(max(extent.at([1] * len(extent.sizes.names)), known_factor(extent)), extent.hint)
 
 
+def seen(extent: int) -> int:
+    """What it is at the sizes' own hints, which `ir.hint` raises where they are small."""
+    return max(extent.at([size.hint for size in extent.sizes.declared]), 1) if isinstance(extent, Extent) else extent
+
+
 def spread_of(extent: int) -> Spread:
     return Spread(smallest(extent), ir.hint(extent), known_factor(extent))
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from hybrid_codegen.kernel import toom
 from hybrid_codegen.kernel.expr import FLOAT32, STATIC, ZERO, guard_for
-from hybrid_codegen.kernel.extents import spread_of
+from hybrid_codegen.kernel.extents import seen, smallest
 from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
 from hybrid_codegen.lower.contraction import Contraction, choose_strategy, contract
@@ -53,11 +53,11 @@ def _cheapest(
     static, costs = weight.level == STATIC, lowering.target.costs
     fetch_one = FLOAT32.itemsize / costs.memory_bytes_per_cycle
 
-    pixels = spread_of(batch * height * width)
+    pixels = batch * height * width
+    shares = {max(share * seen(pixels), smallest(pixels)) / hint(pixels) for share in costs.shares_of_usual}
 
     def overlapped(arithmetic: float, fetch: float) -> float:
         """Fewer pixels than usual take less arithmetic, but wait as long for the weights."""
-        shares = {max(share, pixels.smallest / pixels.usual) for share in costs.shares_of_usual}
         return math.fsum(max(arithmetic, fetch / share) for share in shares) / len(shares)
 
     def cycles(tile: Tile) -> float:

@@ -53,6 +53,9 @@ class Callback(Primitive):
         return False
 
     def infer_all(self, operands: Sequence[TensorType]) -> Sequence[TensorType]:
+        for operand in operands:
+            for extent in operand.shape:
+                int(extent)  # a call into Python has fixed shapes, so this pins any that vary
         return self.types
 
     def evaluate_all(self, operands: Sequence[Array]) -> Sequence[Array]:
