@@ -104,7 +104,7 @@ class _NestEmitter:
                 self._place(loops[1:], numbers[1:], {**spans, axis: span})
 
             if self._has_blocks(loops[0]):
-                return place(self._block(loops[0], builder.binary("mul nuw nsw", number, integer(tile))))
+                return place(self._block(loops[0], number))
             return self._varying(loops[0], origin, self._schedule.overlap).one_tile(number, place)
 
         def inner(span: Span) -> None:
@@ -143,8 +143,8 @@ class _NestEmitter:
     ) -> None:
         builder, (axis, extent, tile, _) = self._builder, loop
         if varies(extent) and self._has_blocks(loop):
-            with builder.loop(integer(0), self._frame.amounts.of(extent), tile, exact=False) as start:
-                return body({**spans, axis: self._block(loop, start)})
+            with builder.loop(integer(0), self._frame.amounts.of(loop.trips), 1, exact=False) as number:
+                return body({**spans, axis: self._block(loop, number)})
         if origin.length or varies(extent):
             return self._varying(loop, origin, overlap).all_tiles(lambda span: body({**spans, axis: span}), carry)
         whole, tail = (loop.trips, 0) if overlap else divmod(extent, tile)
@@ -165,10 +165,13 @@ class _NestEmitter:
         over_axis = [other for other in self._schedule.loops if other.axis is loop.axis]
         return len(over_axis) > 1 and loop is over_axis[0]
 
-    def _block(self, loop: Loop, start: Value) -> Span:
-        left = self._builder.binary("sub", self._frame.amounts.of(loop.extent), start)
-        count = self._builder.intrinsic("umin", left, integer(loop.tile))
-        return Span(start, 0, loop.tile, length=count, unit=loop.extent)
+    def _block(self, loop: Loop, number: Value) -> Span:
+        """Blocks are as long as the inner loop, and the last takes what is left."""
+        builder, amounts = self._builder, self._frame.amounts
+        size = amounts.of([other for other in self._schedule.loops if other.axis is loop.axis][-1].extent)
+        start = builder.binary("mul nuw nsw", number, size)
+        length = builder.intrinsic("umin", builder.binary("sub", amounts.of(loop.extent), start), size)
+        return Span(start, 0, loop.tile, length=length, unit=loop.extent)
 
     def _varying(self, loop: Loop, origin: Span, overlap: bool) -> VaryingLoop:
         limit = self._schedule.extents.get(loop.axis, loop.extent)

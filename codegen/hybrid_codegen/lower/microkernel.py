@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Axis, Indices, usual_points
-from hybrid_codegen.kernel.extents import known_factor, spread_of
+from hybrid_codegen.kernel.extents import known_factor, quotient, spread_of
 from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions
 from hybrid_codegen.kernel.schedule import by_stride, coalesce, indices_in, points_abreast, rest_in_lanes
 from hybrid_codegen.kernel.view import View
@@ -14,7 +14,7 @@ from hybrid_codegen.lower import prefetching
 from hybrid_codegen.lower.factors import Factor
 from hybrid_codegen.lower.tiling import Side, TileProblem, choose_tile, short_tile
 from hybrid_codegen.target import Target
-from hybrid_ir import DType, hint, smaller, varies
+from hybrid_ir import DType, ceil_divide, hint, varies
 
 # How many loops are tried for unrolling beside the vector axis: for each operand, and in all.
 _SIDES_PER_OPERAND, _SIDES = 2, 3
@@ -225,7 +225,7 @@ class Product(NamedTuple):
             else:
                 continue
             outer.append(loop._replace(tile=size))
-            inner[at] = loop._replace(extent=smaller(size, loop.extent))
+            inner[at] = loop._replace(extent=_even_block(loop, size) if varies(loop.extent) else size)
             times_too_large, is_cut = times_too_large * size / hint(loop.extent), True
         return outer + inner
 
@@ -235,6 +235,12 @@ class Product(NamedTuple):
         may_repeat = loop.trips * self.target.costs.block_overlap
         fitting = (trips for trips in range(largest, largest // 2, -1) if -loop.trips % trips <= may_repeat)
         return min(next(fitting, largest) * loop.tile, loop.extent)
+
+
+def _even_block(loop: Loop, largest: int) -> int:
+    """Where the length varies, blocks share its tiles evenly. A low last one would wait for the other operand."""
+    blocks = ceil_divide(loop.extent, largest)
+    return quotient(loop.trips + blocks - 1, blocks) * loop.tile
 
 
 def panel_width(target: Target, dtype: DType, columns: int, steps: int, row_distance: int) -> int:
