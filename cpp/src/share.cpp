@@ -19,7 +19,7 @@ int Share::drain(Ticket ticket, End end, void* scratch) {
 }
 
 int64_t Share::start_of(int unit) const {
-  return job_.begin + (job_.tasks <= kUnits ? unit : Split(job_.tasks, kUnits).start_of(unit));
+  return job_.begin + (job_.tasks == units_ ? unit : Split(job_.tasks, units_).start_of(unit));
 }
 
 }  // namespace hybrid::runtime

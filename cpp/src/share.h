@@ -43,9 +43,11 @@ class alignas(kPadding) Share {
   enum class End { kFront, kBack };  // where the owner takes tasks, and where thieves do
 
   // The last job must be finished. Thieves go on from here to `next`, so a step's shares form a ring.
-  void publish(const Job& job, Ticket ticket, Share& next) {
-    const int units = std::min(job.tasks, kUnits);
+  // `worth` is the number of threads that this much work could keep busy.
+  void publish(const Job& job, int64_t worth, Ticket ticket, Share& next) {
+    const int units = std::min(job.tasks, std::clamp(2 * worth, kFewestUnits, kMostUnits));
     job_ = job;
+    units_ = units;
     next_.store(&next, std::memory_order_release);
     unreported_.store(units, std::memory_order_relaxed);
     unclaimed_.store(Units(ticket, 0, units), std::memory_order_release);
@@ -63,8 +65,9 @@ class alignas(kPadding) Share {
   Share& next() const { return *next_.load(std::memory_order_acquire); }
 
  private:
-  // Each claim halves what is left, so a share is claimed at most five times, by all threads together.
-  static constexpr int64_t kUnits = 16;
+  // Each claim halves what is left, so a share is claimed five to eight times, by all threads together. A step ends with
+  // a wait of up to one unit, so a long share has more of them.
+  static constexpr int64_t kFewestUnits = 16, kMostUnits = 128;
 
   // A range of a step's units. As a struct of three fields it would go through memory, and stall every claim.
   class Units {
@@ -84,6 +87,7 @@ class alignas(kPadding) Share {
 
   std::atomic<Units> unclaimed_{Units(0, 0, 0)};
   std::atomic<int> unreported_{0};  // in units
+  int units_ = 0;                   // read as `job_` is
   std::atomic<Share*> next_{this};
   Job job_{};  // only read after a claim, which keeps the step from ending
 };

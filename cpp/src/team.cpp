@@ -32,12 +32,12 @@ void Team::run(const Job& job, int64_t threads, void* scratch) {
   while (may_get_more(useful)) {
     const int64_t slice = std::max<int64_t>(job.tasks / kSlicesPerStep, allotment_.held + 1);
     if (slice >= rest.tasks) break;
-    share_out({job.kernel, job.operands, rest.begin, slice}, useful, scratch);
+    share_out({job.kernel, job.operands, rest.begin, slice}, useful, useful, scratch);
     rest.begin += slice;
     rest.tasks -= slice;
     settle();
   }
-  share_out(rest, useful, scratch);
+  share_out(rest, useful, threads, scratch);
 }
 
 void Team::join() {
@@ -70,7 +70,7 @@ bool Team::may_get_more(int threads) const {
 // Thread t owns the t-th contiguous share of the tasks, so rows stay in one core's cache from kernel to kernel.
 // Workers that run out steal from a few others. The caller alone goes through every share and takes what is left, so
 // it never waits for a worker that has taken nothing.
-void Team::share_out(const Job& job, int threads, void* scratch) {
+void Team::share_out(const Job& job, int threads, int64_t worth, void* scratch) {
   const auto shares = static_cast<int>(std::min<int64_t>({threads, job.tasks, allotment_.held + 1}));
   if (shares == 1) return job.run(scratch);
   const auto share = [&](int index) -> Share& {
@@ -82,7 +82,7 @@ void Team::share_out(const Job& job, int threads, void* scratch) {
   for (int index = shares - 1; index >= 0; --index) {
     const int64_t begin = split.start_of(index);
     Share& next = share((index + kRingStride) % shares);
-    share(index).publish({job.kernel, job.operands, job.begin + begin, end - begin}, ticket, next);
+    share(index).publish({job.kernel, job.operands, job.begin + begin, end - begin}, worth / shares, ticket, next);
     end = begin;
   }
   wake_sleepers(shares - 1);

@@ -36,7 +36,7 @@ class Team {
   void join();
   void settle();
   bool may_get_more(int threads) const;
-  void share_out(const Job& job, int threads, void* scratch);
+  void share_out(const Job& job, int threads, int64_t worth, void* scratch);
   void wake_sleepers(int workers);
   Worker& worker(int index) const { return crew_->worker(allotment_.numbers[index]); }
 
