@@ -184,12 +184,15 @@ class Kernel:
     def alone(nest: Nest, costs: Costs) -> "Kernel":
         count, tasks = 0, 1
         for loop in nest.schedule.loops:
-            # Small sizes need tasks too, but not at the price of a single vector step in each at the usual size.
-            if loop is nest.schedule.loops[-1] and not nest.schedule.reduction:
-                has_enough = hint(tasks) >= costs.enough_small_tasks
-            else:
-                has_enough = smallest(tasks) >= costs.enough_tasks
-            if has_enough or loop.axis is nest.serial:
+            is_innermost = loop is nest.schedule.loops[-1] and not nest.schedule.reduction
+            enough = costs.enough_small_tasks if is_innermost else costs.enough_tasks
+            # Small sizes need enough tasks too, unless these are short already.
+            fewest = (
+                hint(tasks)
+                if varies(tasks) and nest.cycles(costs) <= costs.short_task * hint(tasks)
+                else smallest(tasks)
+            )
+            if fewest >= enough or loop.axis is nest.serial:
                 break
             count, tasks = count + 1, tasks * loop.trips
         return Kernel([nest], task_loops=count)
