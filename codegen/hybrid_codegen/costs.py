@@ -79,6 +79,7 @@ class Costs:
     scattered_store: int = 2
     far_apart: int = 256  # rows so many elements apart collide in the cache
     reuse_worth_packing: int = 128  # and are packed if each is used this often
+    far_broadcasts: int = 512  # elements; an operand that is broadcast from steps so far apart collides too
     winograd_transform: int = 7  # for one vector of one point
     unfolding_ratio: int = 4  # windows are copied only if they are this many times smaller than the weights
 

@@ -110,11 +110,16 @@ def rearrange(
     # A copy of weights, or one made before a loop, serves many products.
     lasting = view.level == STATIC or view.level < other.view.level
     price = 0 if lasting else costs.copy if stride in (0, 1) else costs.transpose
-    if stride and not padded and points <= hint(view.size):
+    reuse = usual_points(axis for axis in axes if axis not in factor.axes)
+    row_distance = min((abs(hint(address.terms[axis])) for axis in reduction if axis in address.terms), default=0)
+    is_copyable = not padded and points <= hint(view.size)
+    if is_copyable and not stride and row_distance >= costs.far_broadcasts and reuse >= costs.reuse_worth_packing:
+        order = [*by_stride(axes, address), *by_stride(reduction, address)]
+        order = [axis for axis in order if axis in factor.axes]
+        return Rearrangement(factor, factor.by_axes(order), 0 if lasting else points * costs.transpose, order)
+    if stride and is_copyable:
         # Panels are all full, which an axis that varies may be too short for.
         alone = vector in axes and vector not in other.axes and not varies(vector.extent)
-        reuse = usual_points(axis for axis in axes if axis not in factor.axes)
-        row_distance = min((abs(hint(address.terms[axis])) for axis in reduction if axis in address.terms), default=0)
         collides = row_distance >= costs.far_apart and reuse >= costs.reuse_worth_packing
         if stride != 1 or (alone and (lasting or collides)):
             order = [axis for axis in by_stride([*axes, *reduction], address) if axis is not vector] + [vector]
