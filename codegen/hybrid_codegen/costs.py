@@ -77,6 +77,7 @@ class Costs:
     short_row_factor: int = 3  # on a copy of fewer than `min_transposed_rows` rows
     worth_transposing: int = 256  # elements, of what an epilogue would otherwise read lane by lane
     scattered_store: int = 2
+    samples_innermost: float = 0  # in inference; later layers then read each sample from far apart
     far_apart: int = 256  # rows so many elements apart collide in the cache
     reuse_worth_packing: int = 128  # and are packed if each is used this often
     far_broadcasts: int = 512  # elements; an operand that is broadcast from steps so far apart collides too
@@ -113,7 +114,7 @@ class Costs:
 
 
 # Fitted on Zen 3. A core starts two 256-bit multiply-adds in a cycle, so memory delivers less in each slot.
-AVX2 = Costs(memory_bytes_per_cycle=2.5, far_apart=128, copy=0.4, transpose=1.0)
+AVX2 = Costs(memory_bytes_per_cycle=2.5, far_apart=128, copy=0.4, transpose=1.0, samples_innermost=0.5)
 
 # Fitted on Ice Lake, which starts two 512-bit multiply-adds in a cycle, where Zen 4 starts one.
 # On Emerald Rapids, these slow down the layers that have large weights and few rows.

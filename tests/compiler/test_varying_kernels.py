@@ -122,6 +122,23 @@ def test_convolutions(channels, weight, options, hints):
     check_sizes(function, shapes, dict(zip("nhw", hints, strict=True)), calls, weights=1, tolerance=5e-5)
 
 
+def test_winograd_gives_both_gradients_at_any_size():
+    convolve = ir.Conv(window((3, 3), pad=1))
+
+    def gradients(x, w):
+        result = convolve(x, w)
+        return ir.gradients([result], [result], [x, w])
+
+    shapes, calls = [("n", 64, "h", "w"), (64, 64, 3, 3)], [(0, 4, 4), (1, 1, 1), (3, 9, 4), (2, 7, 18)]
+    compiled = check_sizes(gradients, shapes, {"n": 8, "h": 30, "w": 30}, calls, gradients=False, tolerance=5e-5)
+    assert "winograd filter gradient" in compiled.explain("fusion")
+
+
+def test_an_operand_that_is_broadcast_from_far_apart_is_transposed():
+    compiled = check_sizes(lambda a, b: a.mT @ b, [("n", 515), ("n", 520)], {"n": 90}, [0, 1, 37], gradients=False)
+    assert compiled.explain("fusion").count("pack [") == 2
+
+
 @pytest.mark.parametrize("geometry", [window((2, 2), 2), window((3, 3), 2, 1), window((6, 5), 2, 2)])
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_pooling(geometry, channels_last):

@@ -146,7 +146,10 @@ def _layout_cost(problem: Contraction, vector: Axis, home: View | None, costs: C
         x.address.stride(vector) == 1 and x.view.order[-1] == 0 and x.view.level != STATIC
         for x in (problem.a, problem.b)
     )
-    return 0 if inherited else costs.transpose
+    if inherited:
+        return 0
+    is_inference_on_images = len(problem.shape) > 3 and problem.b.view.level == STATIC
+    return costs.transpose + (costs.samples_innermost if is_inference_on_images and vector is problem.axes[0] else 0)
 
 
 def _order(problem: Contraction, vector: Axis) -> tuple[int, ...]:
