@@ -80,7 +80,7 @@ class Costs:
     samples_innermost: float = 0  # in inference; later layers then read each sample from far apart
     far_apart: int = 256  # rows so many elements apart collide in the cache
     reuse_worth_packing: int = 128  # and are packed if each is used this often
-    far_broadcasts: int = 512  # elements; an operand that is broadcast from steps so far apart collides too
+    far_broadcasts: float = math.inf  # elements; an operand that is broadcast from steps so far apart is packed too
     winograd_transform: int = 7  # for one vector of one point
     unfolding_ratio: int = 4  # windows are copied only if they are this many times smaller than the weights
 
@@ -114,7 +114,9 @@ class Costs:
 
 
 # Fitted on Zen 3. A core starts two 256-bit multiply-adds in a cycle, so memory delivers less in each slot.
-AVX2 = Costs(memory_bytes_per_cycle=2.5, far_apart=128, copy=0.4, transpose=1.0, samples_innermost=0.5)
+AVX2 = Costs(
+    memory_bytes_per_cycle=2.5, far_apart=128, far_broadcasts=512, copy=0.4, transpose=1.0, samples_innermost=0.5
+)
 
 # Fitted on Ice Lake, which starts two 512-bit multiply-adds in a cycle, where Zen 4 starts one.
 # On Emerald Rapids, these slow down the layers that have large weights and few rows.

@@ -10,6 +10,8 @@ from compiling import check_sizes
 from graph_helpers import Function
 from hybrid import nd
 from hybrid_codegen.compiled import Compiled
+from hybrid_codegen.costs import AVX2
+from hybrid_codegen.target import current_target
 
 pytestmark = pytest.mark.usefixtures("every_width")
 LENGTHS = [*range(18), 23, 31, 32, 33, 65, 131]
@@ -136,7 +138,7 @@ def test_winograd_gives_both_gradients_at_any_size():
 
 def test_an_operand_that_is_broadcast_from_far_apart_is_transposed():
     compiled = check_sizes(lambda a, b: a.mT @ b, [("n", 515), ("n", 520)], {"n": 90}, [0, 1, 37], gradients=False)
-    assert compiled.explain("fusion").count("pack [") == 2
+    assert compiled.explain("fusion").count("pack [") == 1 + (current_target().costs is AVX2)
 
 
 @pytest.mark.parametrize("geometry", [window((2, 2), 2), window((3, 3), 2, 1), window((6, 5), 2, 2)])

@@ -269,11 +269,15 @@ def test_damaged_plans_are_parsed_or_refused(data):
 
 @pytest.mark.parametrize("size", [0, 1, 1000, 5 << 20])
 def test_memory_is_aligned_and_the_last_block_freed_is_reused(size):
-    first, second = runtime.empty((size,), "uint8"), runtime.empty((size,), "uint8")
-    address = second.ctypes.data
-    assert address % 64 == 0 and address != first.ctypes.data
-    del first, second
-    assert runtime.empty((size,), "uint8").ctypes.data == address
+    # In a process of its own, since a pool that other tests have filled may lend a larger block.
+    result = run_python(f"""
+first, second = runtime.empty(({size},), "uint8"), runtime.empty(({size},), "uint8")
+address = second.ctypes.data
+assert address % 64 == 0 and address != first.ctypes.data
+del first, second
+assert runtime.empty(({size},), "uint8").ctypes.data == address
+""")
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("shape", [(1 << 60,), (1 << 40, 1 << 40)])
