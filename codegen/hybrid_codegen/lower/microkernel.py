@@ -100,6 +100,9 @@ class Product(NamedTuple):
             return loop
         if loop.axis is self.vector:
             return loop._replace(short=rest_in_lanes(loop.axis, stores, self.lanes))
+        if self.elementwise:
+            # Only in a whole tile do neighbouring outputs share their loads, so there must be one.
+            return loop._replace(short=max(loop.tile // 3, 1))
         sums = math.prod(math.ceil(n / self.lanes) if axis is self.vector else n for axis, n in tiles.items())
         return loop._replace(short=short_tile(loop.tile, sums, self.target.costs))
 
