@@ -167,7 +167,10 @@ class _Builder(Builder[_Plan]):
         aliases = net._input_aliases(pattern) if self.dynamic and isinstance(net, Block) else None
         declared = dict(declared_sizes(self.dynamic, names[:count], shapes, aliases))
         # The net's setting cannot name the labels' axes, and a fixed one would pin the size that it has to equal.
-        values = {shapes[position][axis] for (position, axis), *_ in declared.values()}
+        # That may be a product, as with one label for each token of a batch.
+        values: set[int] = set()
+        for (position, axis), *_ in declared.values():
+            values |= {shapes[position][axis] * other for other in (1, *values)}
         for position in range(count, len(shapes)):
             for axis, extent in enumerate(shapes[position]):
                 if extent in values:

@@ -195,6 +195,16 @@ def test_a_train_step_follows_the_setting_of_its_net(compiles):
         assert shapes_of(compiles) == expected
 
 
+def test_a_train_step_names_a_label_that_is_a_product_of_declared_sizes(compiles):
+    net = nn.HybridSequential()
+    net.add(nn.Dense(2, flatten=False), nn.HybridLambda(lambda F, x: x.reshape((-1, 2))))
+    net.initialize()
+    net.hybridize(dynamic={"data": {0: "batch", 1: "length"}})
+    step = gluon.TrainStep(net, gluon.loss.SoftmaxCELoss(), gluon.Trainer(net.collect_params(), "sgd"))
+    assert [step(sample(n, t, 3), nd.zeros(n * t)).shape for n, t in ((4, 5), (3, 2), (1, 7))] == [(20,), (6,), (7,)]
+    assert shapes_of(compiles) == ["(batch, length, 3)"]
+
+
 def test_gradients_of_the_first_and_second_order():
     def gradients(net, x):
         x.attach_grad()
