@@ -43,6 +43,10 @@ class Guard(NamedTuple):
     origin: object  # what `Sizes.where` gave
 
     def __str__(self) -> str:
+        for size in sorted(atom for atom in polynomials.atoms_of(self.polynomial) if atom.kind is Kind.SIZE):
+            rest = polynomials.divide_exactly(self.polynomial, polynomials.of_atom(size))
+            if self.relation == ">=" and rest is not None and any(rest):
+                return f"{self._replace(polynomial=rest)} or {size} == 0"
         left = {factors: count for factors, count in self.polynomial.items() if count > 0}
         right = polynomials.add(left, self.polynomial, -1)
         if not any(left):

@@ -154,3 +154,9 @@ def test_a_product_that_is_not_empty_bounds_each_factor():
     sizes, rows, columns = named(rows=5, columns=3)
     assert 2 * rows * columns > 0
     assert list(map(str, sizes.guards)) == ["columns >= 1", "rows >= 1"]
+
+
+def test_a_guard_with_a_common_factor_reads_as_alternatives():
+    sizes, rows, picked = named(rows=4, picked=3)
+    assert rows * picked >= picked
+    assert list(map(str, sizes.guards)) == ["rows >= 1 or picked == 0"]
