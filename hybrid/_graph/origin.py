@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple
 
@@ -35,12 +34,16 @@ class _Applying(threading.local):
 applying = _Applying()
 
 
+def _is_users(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return not frame.f_code.co_filename.startswith(_PACKAGE) and package not in _LIBRARIES
+
+
 def user_line(until: FrameType | None = None) -> Line | None:
     """The innermost running line outside this package and its libraries, no further out than the frame `until`."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not until:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if not frame.f_code.co_filename.startswith(_PACKAGE) and package not in _LIBRARIES:
+        if _is_users(frame):
             return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None
@@ -55,7 +58,6 @@ def user_stacklevel() -> int:
 def locate(error: Exception, origin: Origin) -> None:
     """Add `origin` to the message of `error`, unless a place further in has been added already."""
     if not getattr(error, "_located", False):
-        lines: Iterable[Line] = ((f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__))
-        raised_at = [line for line in lines if not line[0].startswith(_PACKAGE)]
+        raised_at = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__) if _is_users(f)]
         error.args = (f"{error}{Origin(origin.block, origin.line or (raised_at[-1] if raised_at else None))}",)
         error._located = True  # type: ignore[attr-defined]

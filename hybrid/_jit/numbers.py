@@ -133,7 +133,7 @@ def _combine(operation: Operation, left: Any, right: Any) -> Any:
         return operation is operator.ne
     if _is_number(left) and _is_number(right):
         a, b = _formula(left), _formula(right)
-        if sizes := ir.sizes_of(a, b):
+        if (sizes := ir.sizes_of(a, b)) and not (operation in (operator.floordiv, operator.mod) and _has_cube(a)):
             is_whole = isinstance(a, int | ir.Extent) and isinstance(b, int | ir.Extent)
             is_root = operation is operator.pow and isinstance(b, int) and b < 0
             if is_whole and operation in _FOR_EXTENTS and not is_root:
@@ -146,6 +146,11 @@ def _combine(operation: Operation, left: Any, right: Any) -> Any:
                 is_positive = is_positive and (operation is operator.pow or _known_positive(right))
                 return TracedNumber(Real(operation, a, b), sizes, steps, is_positive)
     return operation(plain(left), plain(right))
+
+
+def _has_cube(value: Any) -> bool:
+    """Kernels divide extents in int64, which a cube outgrows at sizes that arrays have."""
+    return isinstance(value, ir.Extent) and any(term.count(atom) > 2 for term in value.polynomial for atom in term)
 
 
 def _is_total(operation: Operation, left: Any, right: Any) -> bool:

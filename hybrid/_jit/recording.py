@@ -16,7 +16,7 @@ from hybrid._exec.versions import Choice, Recipe, describe
 from hybrid._graph.infer import Solver
 from hybrid._graph.lower import lower_graph, static_graph
 from hybrid._graph.nodes import NodeEntry, SymbolNode, variables
-from hybrid._graph.origin import user_stacklevel
+from hybrid._graph.origin import Origin, locate, user_stacklevel
 from hybrid._graph.spelling import output_name
 from hybrid._jit import in_place, nesting, tracing
 from hybrid._jit.dynamic import declared_recipe
@@ -62,6 +62,8 @@ class Recording:
                 result = function(*nesting.unflatten(self.signature.pattern, symbols))
             except (TypeError, AttributeError) as error:
                 tracing.explain(error)
+                if self._trace.sizes:  # the error may be reported as text, without its traceback
+                    locate(error, Origin())
                 raise
             self.pattern = nesting.flatten(result, outputs)
             if not all(isinstance(output, Symbol) for output in outputs):

@@ -131,6 +131,14 @@ def test_compiled_code_computes_with_sizes():
     assert check(lambda F, x, n, t: x.reshape(n * t, 3)[: t + 1] * t**-0.5 / n) == 1
 
 
+@pytest.mark.parametrize(
+    ("number", "traces"),
+    [(lambda t: t * 2**62, 1), (lambda t: 4 * t**4, 1), (lambda t: 1e20 / t**4, 1), (lambda t: t**4 % 1000003, 2)],
+)
+def test_a_formula_may_outgrow_int64(number, traces):
+    assert check(lambda F, x, n, t: x * number(t), [(1, 3), (1, 100_000)]) == traces
+
+
 def test_dividing_by_an_empty_axis_raises_as_it_does_eagerly(compiles):
     for function in (
         lambda F, x, n, t: x * (1 / n),
@@ -198,6 +206,15 @@ def test_explain_and_the_warning_name_the_line_that_pins(compiles, monkeypatch):
     net = Reader(function)
     net(nd.ones((3, 2)))
     place = rf'batch == 3\n.*in block .*\n.*File "{__file__}", line \d+\n +rows = len\(x\)'
+    with pytest.warns(UserWarning, match=place):
+        net(nd.ones((4, 2)))
+    assert re.search(place, mx.explain(net, nd.ones((3, 9)), view="ir"))
+
+
+def test_explain_and_the_warning_name_the_line_that_needs_a_real_int(compiles, monkeypatch):
+    monkeypatch.setattr(cache, "WARN_AFTER", 1)
+    net = Reader(lambda F, x, n, t: x * len(json.dumps(n)))
+    place = rf'JSON serializable\n +File "{__file__}", line \d+\n.*json.dumps\(n\)'
     with pytest.warns(UserWarning, match=place):
         net(nd.ones((4, 2)))
     assert re.search(place, mx.explain(net, nd.ones((3, 9)), view="ir"))

@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from hybrid_ir.extents import Extent
+from hybrid_ir.polynomials import of_atom
 from hybrid_ir.tensor import Operand, Primitive, Tensor
 from hybrid_ir.types import Array, DType, Shape, TensorType
 
@@ -68,10 +69,27 @@ def placeholder(shape: Iterable[int], dtype: npt.DTypeLike) -> Tensor:
     return Input(TensorType(tuple(shape), np.dtype(dtype)))()
 
 
+def _may_overflow(extent: Extent) -> bool:
+    """A count of elements fits int64. Its square, or a large multiple, need not."""
+    return any(len(set(atoms)) < len(atoms) or abs(count) >= 2**16 for atoms, count in extent.polynomial.items())
+
+
+def _in_floats(extent: Extent) -> Tensor:
+    total = constant(0, "float64")
+    for atoms, count in sorted(extent.polynomial.items()):
+        term = constant(float(count), "float64")
+        for atom in atoms:
+            term = term * constant(extent.sizes.extent(of_atom(atom)), "float64")
+        total = total + term
+    return total
+
+
 def constant(value: Any, dtype: npt.DTypeLike | None = None) -> Tensor:
     """A number, an extent or a small table. Values convert to `dtype` as a C cast would."""
     if isinstance(value, Extent):
-        return ExtentValue(value)().astype("int64" if dtype is None else dtype)
+        is_float = dtype is not None and np.dtype(dtype).kind == "f"
+        number = _in_floats(value) if is_float and _may_overflow(value) else ExtentValue(value)()
+        return number.astype("int64" if dtype is None else dtype)
     if isinstance(value, int) and dtype is not None and np.dtype(dtype).kind in "iu":
         value %= 2**64  # NumPy refuses to wrap an integer of more bits
     with np.errstate(all="ignore"):
