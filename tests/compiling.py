@@ -28,6 +28,25 @@ def normal(*shape, dtype="float32"):
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
 
 
+def window(size, stride=1, dilation=1, pad=0, high=None):
+    each = lambda value: value if isinstance(value, tuple) else (value,) * len(size)  # noqa: E731
+    return ir.Window(size, each(stride), each(dilation), each(pad), each(pad if high is None else high))
+
+
+def recurrence(reverse):
+    """A loop whose two states swap places."""
+
+    def function(xs, start, w):
+        def step(state, items):
+            new = ir.tanh(state[0] @ w.mT * 0.2 + items[0] + state[1][::-1])
+            return [new, state[0]], [new.sum(1), state[1]]
+
+        final, stacked = ir.scan(step, [start, start * 2], [xs], xs.shape[0], reverse)
+        return final + stacked
+
+    return function
+
+
 def trace(function, arrays):
     inputs = [ir.placeholder(array.shape, array.dtype) for array in arrays]
     outputs = function(*inputs)

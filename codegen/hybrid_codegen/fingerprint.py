@@ -17,10 +17,9 @@ class Fingerprint:
         self.constants: dict[ir.Constant, int] = {}
         self.callbacks: dict[ir.Callback, int] = {}
         self._bodies: dict[Graph, str] = {}
-        sizes = ir.sizes_of(graph)
-        self.digest = self._graph(graph) + (
-            f" {sizes.digest} {[size.hint for size in sizes.declared]}" if sizes else ""
-        )
+        self.digest = self._graph(graph)
+        if sizes := ir.sizes_of(graph):
+            self.digest += f" {sizes.digest} {[size.hint for size in sizes.declared]}"
 
     def _graph(self, graph: Graph) -> str:
         numbers = {tensor: number for number, tensor in enumerate(graph.inputs)}

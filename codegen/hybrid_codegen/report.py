@@ -77,9 +77,7 @@ def explain(module: Module, view: str) -> str:
         return str(module.graph)
     if view == "fusion":
         arena_bytes = module.forward.arena_bytes
-        each_call = (
-            f"each call, with {arena_bytes:,} bytes of activations:" if isinstance(arena_bytes, int) else "each call:"
-        )
+        each_call = "each call:" if module.sizes else f"each call, with {arena_bytes:,} bytes of activations:"
         packing = [unit for packing in module.packings for unit in packing.assembly.units]
         lines = ["when the weights change:", *_lines(packing, "  ")] if packing else []
         return "\n".join([*lines, each_call, *_lines(module.forward.units, "  ")])

@@ -3,7 +3,6 @@
 from hybrid_ir.autodiff import gradients
 from hybrid_ir.extents import (
     Extent,
-    Guard,
     Size,
     Sizes,
     UndecidedError,
@@ -19,6 +18,7 @@ from hybrid_ir.extents import (
     varies,
 )
 from hybrid_ir.graph import Graph, ancestors, label_nodes
+from hybrid_ir.guards import Guard
 from hybrid_ir.interpreter import Interpreted, InterpretedJoint
 from hybrid_ir.joint import Joint, Presence, differentiate
 from hybrid_ir.primitives.contractions import Conv, ConvDataGrad, ConvWeightGrad, MatMul

@@ -10,15 +10,15 @@ import hashlib
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from hybrid_ir import polynomials
+from hybrid_ir.guards import Guard, Relation, as_lower_bound, guard_key, simplest_claims
 from hybrid_ir.polynomials import Atom, Kind, Polynomial
 
+Operation = Callable[[Any, Any], Any]
 Built = TypeVar("Built")
 Number = TypeVar("Number", int, float)
-Relation = Literal[">=", "==", "!="]
-_RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 # Formulas and their proofs can double with each level of nesting, so a deeper one pins its sizes.
 _MAX_DEPTH = 8
 # Code that is tuned for fewer positions is slow on many, and gains little on few.
@@ -33,25 +33,6 @@ class Size(NamedTuple):
     name: str  # an identifier
     value: int  # in the call that caused the compile, which decides what the guards leave open
     hint: int  # what it is as a rule
-
-
-class Guard(NamedTuple):
-    """That `polynomial` stands in `relation` to 0."""
-
-    polynomial: Polynomial
-    relation: Relation
-    origin: object  # what `Sizes.where` gave
-
-    def __str__(self) -> str:
-        for size in sorted(atom for atom in polynomials.atoms_of(self.polynomial) if atom.kind is Kind.SIZE):
-            rest = polynomials.divide_exactly(self.polynomial, polynomials.of_atom(size))
-            if self.relation == ">=" and rest is not None and any(rest):
-                return f"{self._replace(polynomial=rest)} or {size} == 0"
-        left = {factors: count for factors, count in self.polynomial.items() if count > 0}
-        right = polynomials.add(left, self.polynomial, -1)
-        if not any(left):
-            return f"{polynomials.spell(right)} {self.relation.replace('>', '<')} {polynomials.spell(left)}"
-        return f"{polynomials.spell(left)} {self.relation} {polynomials.spell(right)}"
 
 
 class Sizes:
@@ -104,10 +85,7 @@ class Sizes:
     def failed_guard(self, values: Sequence[int]) -> Guard | None:
         """The first guard that these values of the sizes break."""
         known = dict(zip(self.names, values, strict=True))
-        for guard in self._guards.values():
-            if not _RELATIONS[guard.relation](polynomials.evaluate(guard.polynomial, known), 0):
-                return guard
-        return None
+        return next((guard for guard in self._guards.values() if not guard.holds(known)), None)
 
     def extent(self, polynomial: Polynomial) -> int:
         """A plain integer, or the one `Extent` that has this formula."""
@@ -138,9 +116,9 @@ class Sizes:
     def proves(self, extent: int) -> bool:
         """Whether `extent >= 0` for all sizes that pass the guards."""
         polynomial = polynomials.lowest_terms(_polynomial(extent))
-        if self._prover.is_never_negative(polynomial) or _key(polynomial, ">=") in self._guards:
+        if self._prover.is_never_negative(polynomial) or guard_key(polynomial, ">=") in self._guards:
             return True
-        bound = _as_lower_bound(polynomial)
+        bound = as_lower_bound(polynomial)
         return bound is not None and bound[1] <= self._least[bound[0]]
 
     def decide_sign(self, extent: Extent) -> bool:
@@ -148,7 +126,7 @@ class Sizes:
         holds = extent.value >= 0
         claim = extent if holds else -1 - extent
         if not self.proves(claim):
-            for part in _simplest_claims(_polynomial(claim)):
+            for part in simplest_claims(_polynomial(claim)):
                 if not self.proves(self.extent(part)):
                     self._assume(part, ">=")
         return holds
@@ -177,12 +155,12 @@ class Sizes:
         guard = Guard(polynomial, relation, None)
         if not self.is_open:
             raise UndecidedError(f"the graph is finished, and cannot assume that {guard}")
-        if relation == ">=" and (bound := _as_lower_bound(polynomial)):
+        if relation == ">=" and (bound := as_lower_bound(polynomial)):
             size, least = bound
-            self._guards.pop(_key({(size,): 1, (): -self._least[size]}, ">="), None)
+            self._guards.pop(guard_key({(size,): 1, (): -self._least[size]}, ">="), None)
             self._least[size], polynomial = least, {(size,): 1, (): -least}
             self._prover = polynomials.Prover(self._least, self._values)
-        self._guards.setdefault(_key(polynomial, relation), Guard(polynomial, relation, self.where()))
+        self._guards.setdefault(guard_key(polynomial, relation), Guard(polynomial, relation, self.where()))
 
     def _equate(self, zero: Extent) -> None:
         common = math.gcd(*zero.polynomial.values())
@@ -218,34 +196,6 @@ class Sizes:
             int(extent)
 
 
-def _key(polynomial: Polynomial, relation: Relation) -> object:
-    return frozenset(polynomial.items()), relation
-
-
-def _simplest_claims(polynomial: Polynomial) -> list[Polynomial]:
-    """What `polynomial >= 0` comes to. A product that is at least 1 gives each factor a bound, which proofs can use."""
-    polynomial = polynomials.lowest_terms(polynomial)
-    product = max(polynomial, key=len)
-    if polynomial == {product: 1, (): -1}:
-        return [{(atom,): 1, (): -1} for atom in product]
-    return [polynomial]
-
-
-def _as_lower_bound(polynomial: Polynomial) -> tuple[Atom, int] | None:
-    """The size and its least value, if `polynomial >= 0` says just that."""
-    terms = [(factors, count) for factors, count in polynomial.items() if factors]
-    if len(terms) != 1 or len(terms[0][0]) != 1 or terms[0][1] < 0:
-        return None
-    (((atom,), count),) = terms
-    least = -(polynomial.get((), 0) // count)
-    if atom.kind is Kind.SIZE:
-        return atom, least
-    divisor = 1 if atom.kind is Kind.POSITIVE_PART else polynomials.fixed_divisor(atom)
-    if not divisor or least < 1:
-        return None
-    return _as_lower_bound(polynomials.add(atom.operands[0], polynomials.constant(-least * divisor)))
-
-
 def _polynomial(extent: int) -> Polynomial:
     return extent.polynomial if isinstance(extent, Extent) else polynomials.constant(operator.index(extent))
 
@@ -261,15 +211,63 @@ def _is_whole(value: object) -> bool:
     return hasattr(value, "__index__") and not hasattr(value, "__len__")
 
 
-def _on_pinned(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Extent, Any], Any]:
-    """An operator that no formula can hold."""
+def _operator(on_numbers: Operation, on_extents: Operation | None = None, reflected: bool = False) -> Any:
+    """A method that gives a formula if `on_extents` can, and otherwise pins the extent."""
 
     def method(self: Extent, other: Any) -> Any:
-        if not (_is_whole(other) or isinstance(other, float)):
-            return NotImplemented
-        return operation(other, int(self)) if reflected else operation(int(self), other)
+        if on_extents and _is_whole(other):
+            return on_extents(other, self) if reflected else on_extents(self, other)
+        if _is_whole(other) or isinstance(other, float):
+            return on_numbers(other, int(self)) if reflected else on_numbers(int(self), other)
+        return NotImplemented
 
     return method
+
+
+def _both_ways(on_numbers: Operation, on_extents: Operation | None = None) -> tuple[Any, Any]:
+    return _operator(on_numbers, on_extents), _operator(on_numbers, on_extents, reflected=True)
+
+
+def _sizes_of(a: int, b: int) -> Sizes:
+    extent = a if isinstance(a, Extent) else b
+    assert isinstance(extent, Extent)
+    return extent.sizes
+
+
+def _add(a: int, b: int) -> int:
+    return _sizes_of(a, b).extent(polynomials.add(_polynomial(a), _polynomial(b)))
+
+
+def _subtract(a: int, b: int) -> int:
+    return _sizes_of(a, b).extent(polynomials.add(_polynomial(a), _polynomial(b), -1))
+
+
+def _multiply(a: int, b: int) -> int:
+    return _sizes_of(a, b).extent(polynomials.multiply(_polynomial(a), _polynomial(b)))
+
+
+def _floor_divide(dividend: int, divisor: int) -> int:
+    sizes = _sizes_of(dividend, divisor)
+    if not divisor:
+        raise ZeroDivisionError("integer division or modulo by zero")
+    if (exact := exact_quotient(dividend, divisor)) is not None:
+        return exact
+    if divisor < 0:
+        return -dividend // -divisor
+    if not isinstance(divisor, Extent):
+        return _shallow(sizes, polynomials.floor_divide(_polynomial(dividend), operator.index(divisor)))
+    if dividend < 0:
+        return -((divisor - 1 - dividend) // divisor)
+    return _shallow(sizes, polynomials.quotient(_polynomial(dividend), divisor.polynomial))
+
+
+def _remainder(dividend: int, divisor: int) -> int:
+    return dividend - dividend // divisor * divisor
+
+
+def _power(base: int, exponent: int) -> Any:
+    is_product = not varies(exponent) and 0 <= exponent <= _MAX_DEPTH
+    return math.prod([base] * exponent) if is_product else int(base) ** int(exponent)
 
 
 class Extent(_Integer):
@@ -296,29 +294,15 @@ class Extent(_Integer):
         """What it is for these values of the sizes."""
         return polynomials.evaluate(self.polynomial, dict(zip(self.sizes.names, values, strict=True)))
 
-    def __add__(self, other: Any) -> int:
-        if not _is_whole(other):
-            return _on_pinned(operator.add)(self, other)  # type: ignore[no-any-return]
-        if type(other) is int and not other and not self.sizes.is_open:
-            return self
-        return self.sizes.extent(polynomials.add(self.polynomial, _polynomial(other)))
-
-    def __mul__(self, other: Any) -> int:
-        if not _is_whole(other):
-            return _on_pinned(operator.mul)(self, other)  # type: ignore[no-any-return]
-        if type(other) is int and other in (0, 1):
-            return self if other else 0
-        return self.sizes.extent(polynomials.multiply(self.polynomial, _polynomial(other)))
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def __sub__(self, other: Any) -> int:
-        if not _is_whole(other):
-            return _on_pinned(operator.sub)(self, other)  # type: ignore[no-any-return]
-        return self.sizes.extent(polynomials.add(self.polynomial, _polynomial(other), -1))
-
-    def __rsub__(self, other: Any) -> int:
-        return (-self).__add__(other) if _is_whole(other) else _on_pinned(operator.sub, True)(self, other)
+    if not TYPE_CHECKING:  # which keeps the signatures of `int`
+        __add__, __radd__ = _both_ways(operator.add, _add)
+        __sub__, __rsub__ = _both_ways(operator.sub, _subtract)
+        __mul__, __rmul__ = _both_ways(operator.mul, _multiply)
+        __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv, _floor_divide)
+        __mod__, __rmod__ = _both_ways(operator.mod, _remainder)
+        __divmod__, __rdivmod__ = _both_ways(divmod, lambda a, b: (a // b, a % b))
+        __pow__, __rpow__ = _both_ways(operator.pow, _power)
+        __truediv__, __rtruediv__ = _both_ways(operator.truediv)
 
     def __neg__(self) -> int:
         return self * -1
@@ -328,32 +312,6 @@ class Extent(_Integer):
 
     def __abs__(self) -> int:
         return larger(self, -self)
-
-    def __floordiv__(self, other: Any) -> int:
-        return _floor_divide(self, other) if _is_whole(other) else _on_pinned(operator.floordiv)(self, other)
-
-    def __rfloordiv__(self, other: Any) -> int:
-        return _floor_divide(other, self) if _is_whole(other) else _on_pinned(operator.floordiv, True)(self, other)
-
-    def __mod__(self, other: Any) -> int:
-        return self - self // other * other  # type: ignore[no-any-return]
-
-    def __rmod__(self, other: Any) -> int:
-        return other - other // self * self  # type: ignore[no-any-return]
-
-    def __divmod__(self, other: Any) -> tuple[int, int]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[int, int]:
-        return other // self, other % self
-
-    def __pow__(self, other: Any) -> Any:  # type: ignore[override]
-        if type(other) is int and 0 <= other <= _MAX_DEPTH:
-            return math.prod([self] * other)
-        return _on_pinned(operator.pow)(self, other)
-
-    __rpow__ = _on_pinned(operator.pow, True)  # type: ignore[assignment]
-    __truediv__, __rtruediv__ = _on_pinned(operator.truediv), _on_pinned(operator.truediv, True)
 
     def __eq__(self, other: object) -> bool:
         if self is other:
@@ -406,21 +364,6 @@ def _shallow(sizes: Sizes, polynomial: Polynomial) -> int:
     extent = sizes.extent(polynomial)
     is_too_deep = sizes.is_open and any(atom.depth > _MAX_DEPTH for atom in polynomials.atoms_of(polynomial))
     return int(extent) if is_too_deep else extent
-
-
-def _floor_divide(dividend: int, divisor: int) -> int:
-    sizes = dividend.sizes if isinstance(dividend, Extent) else divisor.sizes  # type: ignore[attr-defined]
-    if not divisor:
-        raise ZeroDivisionError("integer division or modulo by zero")
-    if (exact := exact_quotient(dividend, divisor)) is not None:
-        return exact
-    if divisor < 0:
-        return -dividend // -divisor
-    if not isinstance(divisor, Extent):
-        return _shallow(sizes, polynomials.floor_divide(_polynomial(dividend), operator.index(divisor)))
-    if dividend < 0:
-        return -((divisor - 1 - dividend) // divisor)
-    return _shallow(sizes, polynomials.quotient(_polynomial(dividend), divisor.polynomial))
 
 
 def exact_quotient(dividend: int, divisor: int) -> int | None:

@@ -4,16 +4,11 @@ import numpy as np
 import pytest
 
 import hybrid_ir as ir
-from compiling import assert_same, check, normal
+from compiling import assert_same, check, normal, recurrence, window
 from hybrid_codegen.compiled import Compiled
 
 pytestmark = pytest.mark.usefixtures("every_width")
 SPECIAL = [0, -0.0, 1, -1, 0.5, -2.5, 3, 1e-40, 70000, -3e9, 1e30, np.inf, -np.inf, np.nan]
-
-
-def window(size, stride=1, dilation=1, pad=0, high=None):
-    each = lambda value: value if isinstance(value, tuple) else (value,) * len(size)  # noqa: E731
-    return ir.Window(size, each(stride), each(dilation), each(pad), each(pad if high is None else high))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8", "uint8", "int32", "int64"])
@@ -129,15 +124,7 @@ def test_pooling(geometry, channels_last):
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_loops(reverse):
-    def recurrence(xs, start, w):
-        def step(state, items):
-            new = ir.tanh(state[0] @ w.mT * 0.2 + items[0] + state[1][::-1])
-            return [new, state[0]], [new.sum(1), state[1]]
-
-        final, stacked = ir.scan(step, [start, start * 2], [xs], len(range(xs.shape[0])), reverse)
-        return final + stacked
-
-    check(recurrence, normal(5, 3, 19), normal(3, 19), normal(19, 19), weights=1)
+    check(recurrence(reverse), normal(5, 3, 19), normal(3, 19), normal(19, 19), weights=1)
 
 
 def test_updates_see_only_old_values():
@@ -162,11 +149,11 @@ def test_callbacks_run_between_kernels():
 
 @pytest.mark.parametrize("rows", [211, 256, 1009])
 def test_a_state_is_replaced_once_in_each_step(rows):
-    def recurrence(xs, start):
+    def normalised(xs, start):
         def step(state, items):
             grown = ir.tanh(state[0] * 3 + items[0])
             return [grown - grown.mean(1, keepdims=True)], []
 
         return ir.scan(step, [start], [xs], 3)[0]
 
-    check(recurrence, normal(3, rows, 100), normal(rows, 100), gradients=False)
+    check(normalised, normal(3, rows, 100), normal(rows, 100), gradients=False)

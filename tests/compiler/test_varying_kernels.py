@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hybrid_ir as ir
-from compiling import check_sizes
+from compiling import check_sizes, recurrence, window
 from graph_helpers import Function
 from hybrid import nd
 from hybrid_codegen.compiled import Compiled
@@ -16,10 +16,6 @@ from hybrid_codegen.target import current_target
 pytestmark = pytest.mark.usefixtures("every_width")
 LENGTHS = [*range(18), 23, 31, 32, 33, 65, 131]
 PAIRS = [(0, 0), (0, 5), (5, 0), (1, 1), (1, 19), (19, 1), (3, 4), (7, 16), (16, 7), (33, 35)]
-
-
-def window(size, stride=1, pad=0):
-    return ir.Window(size, *((value,) * len(size) for value in (stride, 1, pad, pad)))
 
 
 def softmax(x):
@@ -141,7 +137,7 @@ def test_an_operand_that_is_broadcast_from_far_apart_is_transposed():
     assert compiled.explain("fusion").count("pack [") == 1 + (current_target().costs is AVX2)
 
 
-@pytest.mark.parametrize("geometry", [window((2, 2), 2), window((3, 3), 2, 1), window((6, 5), 2, 2)])
+@pytest.mark.parametrize("geometry", [window((2, 2), 2), window((3, 3), 2, pad=1), window((6, 5), 2, pad=2)])
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_pooling(geometry, channels_last):
     def pool(x):
@@ -154,15 +150,8 @@ def test_pooling(geometry, channels_last):
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_loops(reverse):
-    def recurrence(xs, start, w):
-        def step(state, items):
-            new = ir.tanh(state[0] @ w.mT * 0.2 + items[0] + state[1][::-1])
-            return [new, state[0]], [new.sum(1), state[1]]
-
-        final, stacked = ir.scan(step, [start, start * 2], [xs], xs.shape[0], reverse)
-        return final + stacked
-
-    check_sizes(recurrence, [("t", "n", 19), ("n", 19), (19, 19)], {"t": 9, "n": 9}, PAIRS[:-1], weights=1)
+    shapes = [("t", "n", 19), ("n", 19), (19, 19)]
+    check_sizes(recurrence(reverse), shapes, {"t": 9, "n": 9}, PAIRS[:-1], weights=1)
 
 
 @pytest.mark.parametrize("size", [1 << 17, 1 << 40, (1 << 63) - 1, -1])

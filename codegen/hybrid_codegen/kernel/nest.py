@@ -187,11 +187,8 @@ class Kernel:
             is_innermost = loop is nest.schedule.loops[-1] and not nest.schedule.reduction
             enough = costs.enough_small_tasks if is_innermost else costs.enough_tasks
             # Small sizes need enough tasks too, unless these are short already.
-            fewest = (
-                hint(tasks)
-                if varies(tasks) and nest.cycles(costs) <= costs.short_task * hint(tasks)
-                else smallest(tasks)
-            )
+            are_short = varies(tasks) and nest.cycles(costs) <= costs.short_task * hint(tasks)
+            fewest = hint(tasks) if are_short else smallest(tasks)
             if fewest >= enough or loop.axis is nest.serial:
                 break
             count, tasks = count + 1, tasks * loop.trips
