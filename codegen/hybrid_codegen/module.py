@@ -87,6 +87,9 @@ class Module:
         backward = lower(slice(edge, None), update=False)
         self._constants = lowering.constants
         self._formulas.require_small(tensor.shape for tensor in lowering.levels)
+        for tensor in lowering.levels:
+            if isinstance(tensor.node.primitive, ir.ExtentValue):
+                self._formulas.of(tensor.node.primitive.extent)  # so that the runtime checks it for overflow
         self._assemble(lowering.blocks[STATIC], forward, backward)
 
     def _assemble(self, packing: Sequence[Work], forward: Sequence[Work], backward: Sequence[Work]) -> None:

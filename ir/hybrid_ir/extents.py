@@ -313,7 +313,7 @@ class Extent(_Integer):
     def __abs__(self) -> int:
         return larger(self, -self)
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: Any) -> bool:
         if self is other:
             return True
         if isinstance(other, float) and other.is_integer():

@@ -172,3 +172,12 @@ def test_a_block_refuses_an_empty_input_whose_other_axis_overflows_a_product(siz
     assert block(nd.ones((2, 3))).asscalar() == 36
     with pytest.raises(ValueError, match=f"m={size}"):
         block(nd.zeros((0, size)))
+
+
+def test_a_size_whose_value_overflows_in_a_formula_is_refused():
+    sizes = ir.Sizes([ir.Size("n", 1, 1)])
+    graph = sizes.settle(lambda: ir.Graph([], [ir.constant(sizes["n"] * 2**61 // (2**61 + 1))]))
+    compiled = Compiled(graph)
+    assert compiled([], [3]) == [2]
+    with pytest.raises(ValueError, match="too large"):
+        compiled([], [4])
