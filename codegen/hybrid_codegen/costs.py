@@ -60,7 +60,6 @@ class Costs:
     whole_operand_share: float = 0.6  # an operand up to this size is held whole
     cold_result_share: float = 0.125  # a larger result is fetched ahead of the epilogue
     dominant_result: float = 1.5  # a result so many times larger than the operands and the cache sets the loop order
-    block_overlap: float = 1 / 64  # of the rows, which the last block may repeat
 
     # Cutting a product's reduction into blocks, whose results are added afterwards.
     panels_in_cache: int = 4  # the panel in use, the next one, and as much again for the other operand

@@ -98,22 +98,14 @@ class _NestEmitter:
             return self.outer(loops, spans)
         builder, (axis, extent, tile, _), number = self._builder, loops[0], numbers[0]
         origin = spans.get(axis, START)
-        if origin.length or varies(extent):
-
-            def place(span: Span) -> None:
-                self._place(loops[1:], numbers[1:], {**spans, axis: span})
-
-            if self._has_blocks(loops[0]):
-                return place(self._block(loops[0], number))
-            return self._varying(loops[0], origin, self._schedule.overlap).one_tile(number, place)
 
         def inner(span: Span) -> None:
-            if outer := spans.get(axis):
-                bases = [base for base in (outer.base, span.base) if base]
-                base = builder.binary("add", *bases) if len(bases) == 2 else next(iter(bases), None)
-                span = Span(base, outer.start + span.start, span.size, outer.reach + span.reach)
             self._place(loops[1:], numbers[1:], {**spans, axis: span})
 
+        if self._has_blocks(loops[0]):
+            return inner(self._block(loops[0], number))
+        if origin.length or varies(extent):
+            return self._varying(loops[0], origin, self._schedule.overlap).one_tile(number, inner)
         whole, tail = divmod(extent, tile)
         if extent == tile:
             return inner(Span(None, 0, tile))
@@ -142,7 +134,7 @@ class _NestEmitter:
         origin: Span = START,
     ) -> None:
         builder, (axis, extent, tile, _) = self._builder, loop
-        if varies(extent) and self._has_blocks(loop):
+        if self._has_blocks(loop):
             with builder.loop(integer(0), self._frame.amounts.of(loop.trips), 1, exact=False) as number:
                 return body({**spans, axis: self._block(loop, number)})
         if origin.length or varies(extent):
@@ -168,8 +160,11 @@ class _NestEmitter:
     def _block(self, loop: Loop, number: Value) -> Span:
         """Blocks are as long as the inner loop, and the last takes what is left."""
         builder, amounts = self._builder, self._frame.amounts
-        size = amounts.of([other for other in self._schedule.loops if other.axis is loop.axis][-1].extent)
+        inner = [other for other in self._schedule.loops if other.axis is loop.axis][-1]
+        size = amounts.of(inner.extent)
         start = builder.binary("mul nuw nsw", number, size)
+        if not varies(loop.extent):  # then it has room for a whole tile, and needs no code for short ones
+            start = builder.intrinsic("umin", start, integer(loop.extent - inner.tile))
         length = builder.intrinsic("umin", builder.binary("sub", amounts.of(loop.extent), start), size)
         return Span(start, 0, loop.tile, length=length, unit=loop.extent)
 

@@ -5,19 +5,23 @@ from collections.abc import Callable
 from hybrid_codegen.emit.builder import Value, integer
 from hybrid_codegen.emit.tile import Frame, Span
 from hybrid_codegen.kernel.nest import Loop
+from hybrid_ir import varies
 
 SpanBody = Callable[[Span], None]
 
 
 class VaryingLoop:
-    """It runs from `origin`, through its `length` positions if it has one. No position reaches `limit`."""
+    """It runs from `origin`, through its `length` positions if it has one. No position reaches `limit`.
+
+    Where that is fixed, the loop is one block of a product, which is at least a whole tile long.
+    """
 
     def __init__(self, frame: Frame, loop: Loop, origin: Span, limit: int, overlap: bool, in_lanes: bool) -> None:
         self._builder = frame.builder
         self._origin, self._limit, self._tile = origin, limit, loop.tile
         self._length = origin.length or frame.amounts.of(loop.extent)
         has_rest = (origin.unit if origin.length else loop.extent) % loop.tile != 0
-        self._short = loop.short if has_rest else 0
+        self._short = loop.short if has_rest and varies(limit) else 0
         # Where the short tile is as large as the whole one, it serves for all, unless that would mask every vector.
         self._has_whole = self._short < loop.tile or in_lanes
         self._overlaps = overlap and has_rest

@@ -224,20 +224,13 @@ class Product(NamedTuple):
                 # It may be longer than usual, so it has blocks even where the usual length needs none.
                 size = max(int(hint(loop.extent) / times_too_large) // loop.tile, 1) * loop.tile
             elif times_too_large > 1:
-                size = self._block_size(loop, math.ceil(times_too_large))
+                size = min(ceil_divide(loop.trips, math.ceil(times_too_large)) * loop.tile, loop.extent)
             else:
                 continue
             outer.append(loop._replace(tile=size))
             inner[at] = loop._replace(extent=_even_block(loop, size) if varies(loop.extent) else size)
             times_too_large, is_cut = times_too_large * size / hint(loop.extent), True
         return outer + inner
-
-    def _block_size(self, loop: Loop, blocks: int) -> int:
-        """The extent of each of at least `blocks` blocks. The last overlaps its neighbour, so they should fit well."""
-        largest = math.ceil(loop.trips / blocks)
-        may_repeat = loop.trips * self.target.costs.block_overlap
-        fitting = (trips for trips in range(largest, largest // 2, -1) if -loop.trips % trips <= may_repeat)
-        return min(next(fitting, largest) * loop.tile, loop.extent)
 
 
 def _even_block(loop: Loop, largest: int) -> int:
