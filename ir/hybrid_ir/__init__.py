@@ -43,7 +43,7 @@ from hybrid_ir.primitives.elementwise import (
     tanh,
     where,
 )
-from hybrid_ir.primitives.indexing import ArgSort, CheckIndex, Gather, ScatterAdd, Suppress, take
+from hybrid_ir.primitives.indexing import ArgSort, CheckIndex, Gather, Scatter, ScatterAdd, Scattering, Suppress, take
 from hybrid_ir.primitives.reductions import CumulativeSum, Reduce, first_position, positions, reduce, reduction_identity
 from hybrid_ir.primitives.scan import Scan, scan
 from hybrid_ir.primitives.sources import (
@@ -151,7 +151,9 @@ __all__ = [
     "Reshape",
     "Rule",
     "Scan",
+    "Scatter",
     "ScatterAdd",
+    "Scattering",
     "Select",
     "Shape",
     "ShapeError",

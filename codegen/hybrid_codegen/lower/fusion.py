@@ -16,7 +16,7 @@ CONTRACTIONS = (ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvWeightGrad)
 ANCHORS = (*CONTRACTIONS, ir.Reduce, ir.Fold)
 POINTWISE = (ir.Elementwise, ir.Select, ir.Cast)
 # These write their results themselves.
-OPAQUE = (ir.Concat, ir.ScatterAdd, ir.ArgSort, ir.CumulativeSum, ir.Suppress, ir.CheckIndex, ir.Callback, ir.Scan)
+OPAQUE = (ir.Concat, ir.Scattering, ir.ArgSort, ir.CumulativeSum, ir.Suppress, ir.CheckIndex, ir.Callback, ir.Scan)
 
 _ARITHMETIC = {"add", "sub", "mul", "max", "min", "neg", "abs", "floor", "ceil", "trunc", "rint"}
 _SINGLE_INSTRUCTIONS = {*_ARITHMETIC, "and", "or", "xor", "shr", *ir.COMPARISONS}

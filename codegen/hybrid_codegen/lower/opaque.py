@@ -45,16 +45,18 @@ def _(primitive: ir.Concat, lowering: Lowering, node: Node, wanted: Wanted) -> N
 
 
 @lower_opaque.register
-def _(primitive: ir.ScatterAdd, lowering: Lowering, node: Node, wanted: Wanted) -> None:
+def _(primitive: ir.Scattering, lowering: Lowering, node: Node, wanted: Wanted) -> None:
     (result,), (data, index, updates), axis = node.results, node.operands, primitive.axis
-    dtype = ir.sum_dtype(result.dtype)
+    adds = isinstance(primitive, ir.ScatterAdd)
+    dtype = ir.sum_dtype(result.dtype) if adds else result.dtype
     home = wanted[result] if dtype == result.dtype else None
     view = home or View.dense(result.shape, dtype, lowering.levels[result])
     lowering.commit(lowering.draft(data), view)
     if updates.size:
         scope, (axes, indices) = Scope(lowering, {node.label: None}), domain(updates.shape)
         place = indexed(scope, index, indices, axis, data.shape[axis])
-        stores = [view.store(place, view.load(place) + scope.element(updates, indices))]
+        value = scope.element(updates, indices)
+        stores = [view.store(place, view.load(place) + value if adds else value)]
         schedule = plan_loops(axes, (), stores, lowering.target, serial=axes[axis])
         lowering.emit(Nest(tuple(stores), schedule, scope.layers, "scatter", axes[axis]))
     lowering.views[result] = view if dtype == result.dtype else _converted(lowering, view, result.dtype)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_ir.extents import at_least, exact_quotient, falls_short
-from hybrid_ir.primitives.sources import zeros_like
+from hybrid_ir.extents import at_least, exact_quotient, falls_short, larger, same
+from hybrid_ir.primitives.elementwise import equal, where
+from hybrid_ir.primitives.sources import full, iota, zeros_like
 from hybrid_ir.tensor import Gradients, Primitive, Tensor
 from hybrid_ir.types import (
     MAX_ELEMENTS,
@@ -93,8 +94,8 @@ class Gather(Primitive):
 
 
 @dataclass(frozen=True)
-class ScatterAdd(Primitive):
-    """The adjoint of `Gather`: `data` with `updates` added at `index`, in order."""
+class Scattering(Primitive):
+    """`data`, changed by each of `updates` in turn, at the places that `Gather` would read with the same `index`."""
 
     axis: int
 
@@ -102,6 +103,31 @@ class ScatterAdd(Primitive):
         if _indexed_shape(data, index, self.axis) != updates.shape:
             raise ShapeError(f"updates {updates.shape} do not match index {index.shape} into {data.shape}")
         return TensorType(data.shape, common_dtype(data, updates))
+
+
+@dataclass(frozen=True)
+class Scatter(Scattering):
+    """`data` with `updates` written at `index`. Of several for one place, the last stays."""
+
+    def evaluate(self, data: Array, index: Array, updates: Array) -> Array:
+        result = data.copy("C")
+        result[_numpy_key(data.shape, index, self.axis)] = updates
+        return result
+
+    def vjp(self, grad: Tensor, result: Tensor, data: Tensor, index: Tensor, updates: Tensor) -> Gradients:
+        gather = Gather(self.axis)
+        written = gather(grad, index)
+        if not same(index.shape[self.axis], 1):
+            turns = iota(with_extent((1,) * index.ndim, self.axis, index.shape[self.axis])).broadcast_to(index.shape)
+            places = with_extent(index.shape, self.axis, larger(data.shape[self.axis], 1))
+            last_turns = self(full(places, 0, turns.dtype), index, turns)
+            written = where(equal(gather(last_turns, index), turns), written, 0)
+        return self(grad, index, zeros_like(updates)), None, written
+
+
+@dataclass(frozen=True)
+class ScatterAdd(Scattering):
+    """The adjoint of `Gather`: `data` with `updates` added at `index`, in order."""
 
     def evaluate(self, data: Array, index: Array, updates: Array) -> Array:
         result = data.astype(sum_dtype(data.dtype), "C")
