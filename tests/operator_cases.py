@@ -320,6 +320,19 @@ case(
     (2,),
     (2,),
 )
+case("F.contrib.rotary_embedding(a)", "ref.rotated(a, np.arange(5))", MAPS)
+case(
+    "F.contrib.rotary_embedding(a, offset=b, base=50, interleaved=True)",
+    "ref.rotated(a, b[:, None, None] + np.arange(5), 50, True)",
+    MAPS,
+    fixed([3, 70]),
+)
+case(
+    "F.contrib.rotary_embedding(a, b, axis=1, features=4)",
+    "np.concatenate([ref.rotated(a[..., :4], b[..., None]), a[..., 4:]], -1)",
+    (2, 3, 5, 7),
+    whole(2, 3, high=99),
+)
 case("F.L2Normalization(a, mode='channel')", "a / np.linalg.norm(a, axis=1, keepdims=True)", CUBE)
 case(
     "F.LRN(a, alpha=0.6, nsize=3)",

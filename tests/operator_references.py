@@ -200,3 +200,13 @@ def ctc(scores, labels):
 def attention(projections, heads, parts):
     """The `parts` of interleaved projections, each `(batch * heads, steps, width)`."""
     return projections.reshape(len(projections), projections.shape[1] * heads, parts, -1).transpose(2, 1, 0, 3)
+
+
+def rotated(x, positions, base=10000, interleaved=False):
+    """Pairs of features as complex numbers. `positions` broadcast against all axes of `x` but the last."""
+    pairs = x.shape[-1] // 2
+    real, imaginary = (np.s_[..., ::2], np.s_[..., 1::2]) if interleaved else (np.s_[..., :pairs], np.s_[..., pairs:])
+    turned = (x[real] + 1j * x[imaginary]) * np.exp(1j * positions[..., None] * base ** (-np.arange(pairs) / pairs))
+    result = np.empty(x.shape)
+    result[real], result[imaginary] = turned.real, turned.imag
+    return result

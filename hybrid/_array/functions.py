@@ -52,7 +52,25 @@ def contrib(frontend: Frontend) -> Functions:
         """1 where an element is neither infinite nor NaN, 0 elsewhere."""
         return data - data == 0
 
-    return {"isnan": isnan, "isinf": isinf, "isfinite": isfinite}
+    def rotary_embedding(data: Any, positions: Any = None, offset: Any = None, **keywords: Any) -> Any:
+        """Turn pairs of features, on the last axis, by angles that grow with the position along `axis` (-2).
+
+        Positions count from `offset`: a number, or an array of one number or of one for each sample. Or they are
+        `positions`, of shape `(length,)` or `(batch, length)`. Pair `i` of `n` turns by `base ** (-i / n)` a position,
+        with `base` 10,000. It is features `i` and `n + i`, or with `interleaved=True` `2 * i` and `2 * i + 1`.
+        With `features=k`, only the first `k` turn.
+        """
+        if positions is not None and offset is not None:
+            raise TypeError("rotary_embedding takes positions or an offset, not both")
+        if positions is not None:
+            return frontend.call("_rotary_embedding", data, positions, given="positions", **keywords)
+        if offset is None:
+            return frontend.call("_rotary_embedding", data, **keywords)
+        if not isinstance(offset, OperatorMethods):
+            offset = frontend.call("_full", shape=(1,), value=offset, dtype="float64")
+        return frontend.call("_rotary_embedding", data, offset, given="offset", **keywords)
+
+    return {"isnan": isnan, "isinf": isinf, "isfinite": isfinite, "rotary_embedding": rotary_embedding}
 
 
 def random(frontend: Frontend) -> Functions:

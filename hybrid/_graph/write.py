@@ -8,10 +8,10 @@ from typing import Any
 
 from hybrid._base.errors import MXNetError
 from hybrid._graph.annotations import BROADCASTS
-from hybrid._graph.infer import Solver, open_shape
+from hybrid._graph.infer import FLOAT32, Solver, open_shape
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild
 from hybrid._ops import OPERATORS, attributes
-from hybrid_ir import Shape, ShapeError, TensorType
+from hybrid_ir import ShapeError, TensorType
 
 VERSION = 10901
 
@@ -87,7 +87,7 @@ def _portable(
         if remove_amp_cast and node.op.is_amp_cast:
             return inputs
         if node.op.written_as:
-            return [_rewritten(node, inputs, solvers[0].shapes if solvers else {})]
+            return [_rewritten(node, inputs, solvers[0] if solvers else Solver())]
         copy = node.copy(inputs)
         if BROADCASTS in node.annotations and node.op.same_shape_twin and not may_broadcast(node):
             copy.op = OPERATORS[node.op.same_shape_twin]
@@ -96,7 +96,7 @@ def _portable(
     return rebuild(heads, replace)
 
 
-def _rewritten(node: SymbolNode, inputs: Sequence[NodeEntry], shapes: Mapping[NodeEntry, Shape]) -> NodeEntry:
+def _rewritten(node: SymbolNode, inputs: Sequence[NodeEntry], solver: Solver) -> NodeEntry:
     """The output of the nodes that stand for an operator that MXNet lacks."""
     assert node.op and node.op.written_as
     numbers = itertools.count()
@@ -107,9 +107,10 @@ def _rewritten(node: SymbolNode, inputs: Sequence[NodeEntry], shapes: Mapping[No
             attrs["num_args"] = len(operands)
         return NodeEntry(SymbolNode(op, f"{node.name}_{next(numbers)}", operands, op.check(attrs)))
 
-    ranks = [len(shapes.get(entry, ())) or None for entry in (*node.inputs, NodeEntry(node))]
+    entries = (*node.inputs, NodeEntry(node))
+    types = [TensorType(solver.shapes.get(entry, ()), solver.dtypes.get(entry, FLOAT32)) for entry in entries]
     try:
-        result: NodeEntry = node.op.written_as(make, inputs, node.attrs, ranks)
+        result: NodeEntry = node.op.written_as(make, inputs, {**node.op.defaults, **node.attrs}, types)
     except (ShapeError, IndexError) as error:
         raise MXNetError(f"cannot save {node.name}: {error}{node.origin}") from None
     result.node.name = node.name

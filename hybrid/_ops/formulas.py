@@ -42,6 +42,11 @@ def require_rank(name: str, tensor: Tensor, low: int, high: int | None = None) -
         raise ir.ShapeError(f"{name} must have {wanted} axes, not the shape {tensor.shape}")
 
 
+def require_floats(name: str, tensor: Tensor) -> None:
+    if tensor.dtype.kind != "f":
+        raise ir.ShapeError(f"{name} must hold floats, not {tensor.dtype}; cast it with astype")
+
+
 def along(vector: Tensor, axis: int, ndim: int) -> Tensor:
     """`vector` shaped to broadcast along one axis of `ndim`."""
     return vector.reshape(ir.with_extent((1,) * ndim, axis % ndim, vector.size))

@@ -13,9 +13,10 @@ from hybrid._ops.registry import Attrs, Make, operator
 from hybrid_ir import Tensor
 
 
-def _in_mxnets_operators(make: Make, inputs: Sequence[Any], attrs: Attrs, ranks: Sequence[int | None]) -> Any:
+def _in_mxnets_operators(make: Make, inputs: Sequence[Any], attrs: Attrs, types: Sequence[ir.TensorType]) -> Any:
     """The result holds for any input of the same rank."""
     data, *indices = inputs
+    ranks = [len(shape) for shape, _ in types]
     selection = select(attrs["key"], ranks[0]) if ranks[0] else select_at_any_rank(attrs["key"])
     if selection is None or (selection.picks and not ranks[-1]):
         raise ir.ShapeError(

@@ -19,9 +19,9 @@ Attrs = Mapping[str, Any]
 ShapeRule = Callable[[Attrs, Sequence[Shape | None], Sequence[Shape | None]], Mapping[Any, Shape]]
 # `make(operator name, *inputs, **attributes)` adds a node to a graph that is being written, and gives its output.
 Make = Callable[..., Any]
-# Given `make`, the inputs, the attributes, and the ranks of the inputs and then of the result (None where unknown),
-# return the output of other operators that do the same. Raises ShapeError if none can.
-Rewrite = Callable[[Make, Sequence[Any], Attrs, Sequence[int | None]], Any]
+# Given `make`, the inputs, the attributes, and the types of the inputs and then of the result, return the output of
+# other operators that do the same. An unknown extent is 0, and an unknown shape (). Raises ShapeError if none can.
+Rewrite = Callable[[Make, Sequence[Any], Attrs, Sequence[ir.TensorType]], Any]
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 OPERATORS: dict[str, "Operator"] = {}
