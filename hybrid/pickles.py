@@ -16,7 +16,7 @@ from hybrid._graph.subgraph import _restore_subgraph
 from hybrid._inspect import estimate, introspect, verify
 from hybrid._jit.cache import Cache
 from hybrid._jit.histories import Histories
-from hybrid._jit.nesting import Fixed
+from hybrid._jit.nesting import Fixed, Keyed
 from hybrid._jit.op_hook import OpHook
 from hybrid._jit.revision import Revision
 from hybrid._ops import getitem
@@ -46,6 +46,7 @@ _HELPERS: dict[str, Any] = {
     "IndexSpan": getitem.Span,
     "KernelEstimate": estimate.KernelEstimate,
     "KernelTime": introspect.KernelTime,
+    "Keyed": Keyed,
     "ListedImage": _sources._Listed,
     "ModeScope": modes.Scope,
     "NameScope": _block._NameScope,

@@ -1,6 +1,6 @@
 """A network's forward pass for given input types: what gets deployed, explained and profiled."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from hybrid._array.creation import array
 from hybrid._array.ndarray import NDArray
 from hybrid._exec.versions import Axis, Choice
+from hybrid._jit import nesting
 from hybrid._jit.recording import Traced, trace
 from hybrid_ir import Array, Graph, Sizes, Tensor
 
@@ -46,21 +47,13 @@ def trace_block(net: Callable[..., Any], inputs: Sequence[Any], dynamic: Any = N
 
 def as_arguments(inputs: Sequence[Any]) -> tuple[list[Any], list[NDArray]]:
     """`inputs` with NDArrays in place of NumPy's, and all the arrays among them."""
-    arguments = _as_ndarrays(list(inputs))
-    if not (arrays := list(_flatten(arguments))):
+    arguments = nesting.map_values(_as_ndarray, list(inputs))
+    arrays: list[NDArray] = []
+    if not nesting.holds(NDArray, arguments):
         raise TypeError(f"the example inputs must hold an NDArray or a NumPy array, not only {inputs!r:.100}")
+    nesting.flatten(arguments, arrays)
     return arguments, arrays
 
 
-def _as_ndarrays(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_as_ndarrays, value))
+def _as_ndarray(value: Any) -> Any:
     return array(value, dtype=value.dtype) if isinstance(value, np.ndarray) else value
-
-
-def _flatten(value: Any) -> Iterator[NDArray]:
-    if isinstance(value, NDArray):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _flatten(item)

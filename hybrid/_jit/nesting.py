@@ -1,6 +1,7 @@
 """Nested arguments and results, as a flat list of arrays and a hashable pattern to put them back into."""
 
-from collections.abc import Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,42 @@ class Fixed(NamedTuple):
     text: str
 
 
-# None for an array, Fixed for a plain value, and a tuple of patterns for a list or a tuple.
+class Keywords(dict[str, Any]):
+    """As the last of a call's arguments: those that go by keyword."""
+
+
+class Keyed(NamedTuple):
+    """A dict or a named tuple. Code can see the order of a dict, so that is part of the trace."""
+
+    kind: Any
+    keys: tuple[Any, ...]  # strings, or else Fixed
+    parts: tuple[Any, ...]
+
+    @property
+    def is_dict(self) -> bool:
+        return issubclass(self.kind, dict)
+
+    @property
+    def plain_keys(self) -> list[Any]:
+        return [key if type(key) is str else key.value for key in self.keys]
+
+    def __repr__(self) -> str:
+        """Checkpoints know a call by this text. In older ones a named tuple is a tuple."""
+        return f"{self.kind.__name__}({self.keys}, {self.parts})" if self.is_dict else repr(self.parts)
+
+
+# None for an array, Fixed for a plain value, Keyed, and a tuple of patterns for a list or any other tuple.
 Pattern = Any
+# Only its own code knows how to make another kind of dict again.
+_DICTS = (dict, OrderedDict, Keywords)
+_PLAIN = (type(None), bool, int, float, str, np.generic, np.dtype, type, Context)
 
 
 def flatten(value: Any, leaves: list[Any]) -> Pattern:
     """The pattern of `value`. Its arrays or symbols are appended to `leaves`."""
+    if type(value) is NDArray:
+        leaves.append(value)
+        return None
     if isinstance(value, SymbolBase) and len(value._heads) != 1:
         value = [value._beside([head]) for head in value._heads]
     if isinstance(value, NDArray | SymbolBase):
@@ -32,14 +63,29 @@ def flatten(value: Any, leaves: list[Any]) -> Pattern:
     if isinstance(value, list | tuple):
         parts = tuple([flatten(item, leaves) for item in value])
         # A tuple of plain values must stay one, since x[(0, 1)] is not x[[0, 1]].
-        is_plain = isinstance(value, tuple) and parts and all(isinstance(part, Fixed) for part in parts)
-        return _fixed(value) if is_plain else parts
-    if value is None or isinstance(value, bool | int | float | str | np.generic | np.dtype | type | Context):
+        if isinstance(value, tuple) and parts and all(isinstance(part, Fixed) for part in parts):
+            return _fixed(value)
+        return Keyed(type(value), value._fields, parts) if hasattr(value, "_fields") else parts
+    if type(value) in _DICTS:
+        keys = tuple([key if type(key) is str else _fixed_key(key) for key in value])
+        return Keyed(type(value), keys, tuple([flatten(item, leaves) for item in value.values()]))
+    if isinstance(value, _PLAIN):
         return _fixed(value)
     raise tracing.untraceable(
         f"an argument or a result of type {type(value).__name__}",
-        "Use NDArrays, None, numbers, strings, and lists or tuples of them",
+        "Use NDArrays, None, numbers, strings, and lists, tuples, named tuples or plain dicts of them",
     )
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a trace sees `value` just as it is."""
+    return bool(value) and all(map(is_plain, value)) if isinstance(value, tuple) else isinstance(value, _PLAIN)
+
+
+def _fixed_key(key: Any) -> Fixed:
+    if not is_plain(key):
+        raise tracing.untraceable(f"a dict with a key of type {type(key).__name__}", "Use strings or numbers as keys")
+    return _fixed(key)
 
 
 def _fixed(value: Any) -> Fixed:
@@ -48,15 +94,45 @@ def _fixed(value: Any) -> Fixed:
 
 
 def unflatten(pattern: Pattern, leaves: Iterator[Any]) -> Any:
-    """As in MXNet, a tuple that holds arrays comes back as a list."""
+    """As in MXNet, a tuple that holds arrays comes back as a list. A named tuple keeps its type."""
     if pattern is None:
         return next(leaves)
-    return pattern.value if isinstance(pattern, Fixed) else [unflatten(part, leaves) for part in pattern]
+    if isinstance(pattern, Fixed):
+        return pattern.value
+    if not isinstance(pattern, Keyed):
+        return [unflatten(part, leaves) for part in pattern]
+    items = [unflatten(part, leaves) for part in pattern.parts]
+    return pattern.kind(zip(pattern.plain_keys, items, strict=True)) if pattern.is_dict else pattern.kind._make(items)
+
+
+def parts_of(pattern: Pattern) -> tuple[Pattern, ...]:
+    """The patterns that lie directly in `pattern`."""
+    if pattern is None or isinstance(pattern, Fixed):
+        return ()
+    return pattern.parts if isinstance(pattern, Keyed) else tuple(pattern)
 
 
 def count_leaves(pattern: Pattern) -> int:
-    return 1 if pattern is None else 0 if isinstance(pattern, Fixed) else sum(map(count_leaves, pattern))
+    return 1 if pattern is None else sum(map(count_leaves, parts_of(pattern)))
 
 
-def holds_symbols(value: Any) -> bool:
-    return any(map(holds_symbols, value)) if isinstance(value, list | tuple) else isinstance(value, SymbolBase)
+def map_values(change: Callable[[Any], Any], value: Any) -> Any:
+    """`value` with `change` applied to all that is not a list, a tuple or a dict."""
+    if type(value) in _DICTS:
+        return type(value)((key, map_values(change, item)) for key, item in value.items())
+    if not isinstance(value, list | tuple):
+        return change(value)
+    items = [map_values(change, item) for item in value]
+    return items if isinstance(value, list) else getattr(value, "_make", tuple)(items)
+
+
+def holds(kind: type, value: Any) -> bool:
+    """Whether there is a `kind` of array anywhere in `value`."""
+    if isinstance(value, dict):
+        value = value.values()
+    elif not isinstance(value, (list, tuple)):
+        return isinstance(value, kind)
+    for item in value:  # noqa: SIM110 (`any` shows in the time of a call)
+        if holds(kind, item):
+            return True
+    return False

@@ -161,7 +161,7 @@ class _Builder(Builder[_Plan]):
 
     def naming(self, signature: CallSignature) -> tuple[Sequence[str], Declared]:
         net, shapes, (data, labels) = self._step._net, signature.shapes, signature.pattern
-        pattern = _parts(data) + (_parts(labels) if self._step._loss is None else ())
+        pattern = nesting.parts_of(data) + (nesting.parts_of(labels) if self._step._loss is None else ())
         count = nesting.count_leaves(pattern)
         names = [*input_names(net, count), *(f"label{number}" for number in range(len(shapes) - count))]
         aliases = net._input_aliases(pattern) if self.dynamic and isinstance(net, Block) else None
@@ -186,10 +186,6 @@ class _Builder(Builder[_Plan]):
         if plan.unused and not step._ignore_stale:
             raise _stale_gradient(plan.unused[0])
         return plan
-
-
-def _parts(pattern: nesting.Pattern) -> tuple[nesting.Pattern, ...]:
-    return () if isinstance(pattern, nesting.Fixed) else tuple(pattern)
 
 
 class TrainStep:

@@ -205,7 +205,7 @@ class HybridBlock(Block):
     def forward(self, *args: Any) -> Any:
         """Runs `hybrid_forward`: on arrays, as a compiled program, or on symbols."""
         if not (len(args) == 1 and type(args[0]) is NDArray):
-            if nesting.holds_symbols(args):
+            if nesting.holds(Symbol, args):
                 return self._forward_symbols(*args)
             if not self._active:
                 return self._forward_arrays(args)
