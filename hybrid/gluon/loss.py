@@ -4,6 +4,7 @@
 """
 
 import math
+from numbers import Integral
 from typing import Any
 
 from hybrid.gluon.block import HybridBlock
@@ -176,7 +177,12 @@ class SoftmaxCrossEntropyLoss(Loss):
     """Cross-entropy over `axis`, against class numbers if `sparse_label` and else against probabilities.
 
     `from_logits=True` says that `pred` has already been through `log_softmax`.
+
+    A label equal to `ignore_index` gives no loss and no gradient, whatever its `pred` holds. A sample's loss is the
+    mean over its other labels, or 0 if it has none.
     """
+
+    _ignore_index: int | None = None  # a default, which older pickles lack
 
     def __init__(
         self,
@@ -185,12 +191,22 @@ class SoftmaxCrossEntropyLoss(Loss):
         from_logits: bool = False,
         weight: float | None = None,
         batch_axis: int = 0,
+        *,
+        ignore_index: int | None = None,
         **kwargs: Any,
     ) -> None:
+        if ignore_index is not None:
+            if isinstance(ignore_index, bool) or not isinstance(ignore_index, Integral):
+                raise TypeError(f"ignore_index must be an integer or None, not {ignore_index!r}")
+            if not sparse_label:
+                raise ValueError("ignore_index is a class number, so it needs sparse_label=True")
         super().__init__(weight, batch_axis, **kwargs)
         self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
+        self._ignore_index = None if ignore_index is None else int(ignore_index)
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        if self._ignore_index is not None:
+            return self._ignoring(F, pred, label, sample_weight)
         if not self._from_logits:
             pred = F.log_softmax(pred, axis=self._axis)
         if self._sparse_label:
@@ -198,6 +214,21 @@ class SoftmaxCrossEntropyLoss(Loss):
         else:
             likelihood = F.sum(pred * _reshape_like(F, label, pred), axis=self._axis, keepdims=True)
         return self._mean_per_sample(F, -likelihood, sample_weight)
+
+    def _ignoring(self, F: Any, pred: Any, label: Any, sample_weight: Any) -> Any:
+        # In the labels' own dtype, such as uint8, the index might wrap around to a real class.
+        counts = F.cast(F.stop_gradient(label), dtype="float32") != self._ignore_index
+        counts = _reshape_like(F, counts, F.stop_gradient(F.slice_axis(pred, axis=self._axis, begin=0, end=1)))
+        if not self._from_logits:
+            # Masked before the softmax too, whose gradient would be NaN where a score is not finite.
+            scores = F.where(F.broadcast_like(counts, F.stop_gradient(pred)), pred, F.zeros_like(pred))
+            pred = F.log_softmax(scores, axis=self._axis)
+        loss = -F.pick(pred, label, axis=self._axis, keepdims=True)
+        zeros = F.zeros_like(loss)
+        # A ratio of means, since float16 may not hold the sums.
+        share = F.mean(F.where(counts, F.ones_like(loss), zeros), axis=self._batch_axis, exclude=True)
+        mean = self._mean_per_sample(F, F.where(counts, loss, zeros), sample_weight)
+        return F.broadcast_div(mean, share + (share == 0))
 
 
 SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss
