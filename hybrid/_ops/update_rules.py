@@ -136,6 +136,11 @@ def adam(s: Scalars, weight: Tensor, grad: Tensor, mean: Tensor, variance: Tenso
     return weight - s.lr * mean / (ir.sqrt(variance) + s.epsilon), mean, variance
 
 
+def adamw(s: Scalars, weight: Tensor, grad: Tensor, mean: Tensor, variance: Tensor) -> Sequence[Tensor]:
+    direction, mean, variance = lamb_direction(s, weight, grad, mean, variance)
+    return weight - s.lr * direction, mean, variance
+
+
 def adamax(s: Scalars, weight: Tensor, grad: Tensor, mean: Tensor, peak: Tensor) -> Sequence[Tensor]:
     grad = _decayed(s, weight, grad)
     mean, peak = s.beta1 * mean + s.rest1 * grad, ir.maximum(s.beta2 * peak, abs(grad))

@@ -27,6 +27,7 @@ from hybrid.gluon.nn import Sequential
 from hybrid.gluon.trainer import Trainer, _stale_gradient
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid.optimizer._builtin import Layout, is_fusable, working_dtype
+from hybrid.optimizer._clipping import checked_limit
 
 _grad_req = attrgetter("_grad_req")
 
@@ -198,7 +199,10 @@ class TrainStep:
     `loss_scale` multiplies the loss before the backward pass and divides the gradients after it; the attribute may
     be changed between steps. `return_outputs` and `return_gradients` make the result a tuple: the loss, the net's
     outputs, and a dict of gradients by parameter name. `ignore_stale_grad` is as in `Trainer.step`.
+    `clip_global_norm` is as in `Trainer`, and takes the place of the trainer's own in these steps.
     """
+
+    _max_norm: float | None = None  # a default, which older pickles lack
 
     def __init__(
         self,
@@ -210,12 +214,13 @@ class TrainStep:
         return_outputs: bool = False,
         return_gradients: bool = False,
         ignore_stale_grad: bool = False,
+        clip_global_norm: float | None = None,
     ) -> None:
         if not callable(net) or not (loss is None or callable(loss)) or not isinstance(trainer, Trainer):
             given = ", ".join(type(argument).__name__ for argument in (net, loss, trainer))
             raise TypeError(f"TrainStep takes a block, a loss block or None, and a Trainer, not {given}")
         self._net, self._loss, self._trainer = net, loss, trainer
-        self.loss_scale = loss_scale
+        self.loss_scale, self.clip_global_norm = loss_scale, clip_global_norm
         self._gives_outputs, self._gives_gradients = return_outputs, return_gradients
         self._ignore_stale = ignore_stale_grad
         # With the trainer's histories, a resumed run's numbers do not depend on when its steps are made.
@@ -236,6 +241,15 @@ class TrainStep:
         if not 0 < scale < math.inf:
             raise ValueError(f"loss_scale must be a positive number, not {scale}")
         self._scale, self._scaled = wrap(np.array([scale], "float64")), scale != 1
+
+    @property
+    def clip_global_norm(self) -> float | None:
+        """The limit in force: this step's, or else the trainer's."""
+        return self._max_norm or self._trainer._max_norm
+
+    @clip_global_norm.setter
+    def clip_global_norm(self, max_norm: float | None) -> None:
+        self._max_norm = checked_limit(max_norm)
 
     def __call__(self, data: Any, label: Any = None, *, batch_size: float | None = None) -> Any:
         """Take one step. `batch_size` is by default the length of the first array of `data`."""
@@ -261,12 +275,13 @@ class TrainStep:
         if plan.fusable and not trainer._ranks and is_fusable(trainer._optimizer):
             trainer._rescale(batch_size)
             update = trainer._updaters[0]._fused(plan.indices, plan.weights)
-            layout, steps = update.advance(), plan.steps._data[0]
+            layout, steps = update.advance(self.clip_global_norm), plan.steps._data[0]
             try:
                 outputs = plan.program(layout)([*arrays, *update.arrays, plan.steps], call.sizes)
             finally:
                 if plan.steps._data[0] == steps:
                     update.retreat()
+            trainer._report(update.settle() if layout.clips else None)
             grads = outputs[len(plan.traced.graph.outputs) :]
             return self._result(plan.traced.unflatten(outputs), plan.trained, grads)
         outputs = plan.program(None)(arrays + [parameter.grad() for parameter in plan.trained], call.sizes)
@@ -307,7 +322,7 @@ class TrainStep:
         wanted = self._trainer._params if self._gives_gradients else []
         reached = [parameter for parameter in wanted if parameter._grad and parameter.data()._fresh_grad]
         grads = [parameter.grad().copy() for parameter in reached]
-        self._trainer.update(batch_size, self._ignore_stale)
+        self._trainer._update(batch_size, self._ignore_stale, self.clip_global_norm)
         return self._result(results, reached, grads)
 
     def _result(self, results: list[Any], parameters: Sequence[Any], grads: Sequence[NDArray]) -> Any:

@@ -1,5 +1,7 @@
 """Applying an optimizer to a set of parameters."""
 
+import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from typing import Any
@@ -14,6 +16,7 @@ from hybrid.ndarray.ndarray import NDArray
 from hybrid.optimizer import Optimizer, Updater, create
 from hybrid.optimizer._base import Index
 from hybrid.optimizer._builtin import could_be_state
+from hybrid.optimizer._clipping import checked_limit
 from hybrid.optimizer._snapshot import plan_restore, snapshot
 
 __all__ = ["Trainer"]
@@ -34,7 +37,14 @@ class Trainer:
 
     `kvstore="mpi"` (or `"dist_sync"`) averages gradients over the ranks of an MPI job. The names of MXNet's local
     stores all mean one process, and `update_on_kvstore`, which says where MXNet does the work, changes nothing.
+
+    `clip_global_norm` limits the joint 2-norm of all gradients, after they are divided by the batch size. A step whose
+    norm is not finite is then skipped, with a warning. The attribute of that name may be changed between steps.
     """
+
+    # Defaults, which older pickles lack.
+    _max_norm: float | None = None
+    _grad_norm: float | None = None
 
     def __init__(
         self,
@@ -44,7 +54,10 @@ class Trainer:
         kvstore: str | None = "device",
         compression_params: Mapping[str, Any] | None = None,
         update_on_kvstore: bool | None = None,
+        *,
+        clip_global_norm: float | None = None,
     ) -> None:
+        self.clip_global_norm = clip_global_norm
         if isinstance(params, ParameterDict | Mapping):
             given, ordered = list(params.values()), [params[name] for name in sorted(params.keys())]
         elif isinstance(params, list | tuple):
@@ -86,6 +99,19 @@ class Trainer:
     def learning_rate(self) -> float:
         return self._optimizer.learning_rate
 
+    @property
+    def clip_global_norm(self) -> float | None:
+        return self._max_norm
+
+    @clip_global_norm.setter
+    def clip_global_norm(self, max_norm: float | None) -> None:
+        self._max_norm = checked_limit(max_norm)
+
+    @property
+    def grad_norm(self) -> float | None:
+        """The norm that `clip_global_norm` found in the last step, before it clipped. None without a limit."""
+        return self._grad_norm
+
     def set_learning_rate(self, lr: float) -> None:
         self._optimizer.set_learning_rate(lr)
 
@@ -111,6 +137,9 @@ class Trainer:
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """The second half of `step`."""
+        self._update(batch_size, ignore_stale_grad, self._max_norm)
+
+    def _update(self, batch_size: float, ignore_stale_grad: bool, max_norm: float | None) -> None:
         indices, weights, grads = self._trained()
         fresh = [weight._fresh_grad for weight in weights]
         if not all(fresh):
@@ -120,10 +149,17 @@ class Trainer:
             weights, grads = list(compress(weights, fresh)), list(compress(grads, fresh))
         # With the mean size, ranks whose batches differ in size still take the step of the joined batch.
         self._rescale(self._ranks.mean(batch_size) if self._ranks else batch_size)
+        norm = None if max_norm is None else 0.0
         if indices:
-            self._updaters[0]._update_all(indices, grads, weights)
+            norm = self._updaters[0]._update_all(indices, grads, weights, max_norm)
         for weight in weights:
             weight._fresh_grad = False
+        self._report(norm)
+
+    def _report(self, norm: float | None) -> None:
+        self._grad_norm = norm
+        if norm is not None and not math.isfinite(norm):
+            warnings.warn(f"the norm of the gradients is {norm}, so clip_global_norm skips this step", stacklevel=3)
 
     def save_states(self, fname: PathLike) -> None:
         """Write the optimizer's state, settings and schedule, and which versions of programs the run has used.

@@ -17,6 +17,7 @@ from hybrid._base.sampling import at_least, one_of, share
 from hybrid._formats.files import PathLike
 from hybrid.context import Context
 from hybrid.ndarray.ndarray import NDArray
+from hybrid.optimizer._clipping import global_norm
 
 __all__ = ["check_sha1", "clip_global_norm", "download", "shape_is_known", "split_and_load", "split_data"]
 
@@ -52,9 +53,7 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
     """
     if not arrays:
         raise ValueError("clip_global_norm needs at least one array")
-    # In float64, since gradients that need clipping are the ones whose squares overflow.
-    flat = (array._data.reshape(-1) for array in arrays)
-    norm = math.sqrt(sum(np.einsum("i,i", values, values, dtype=np.float64) for values in flat))
+    norm = global_norm(array._data for array in arrays)
     if check_isfinite and not math.isfinite(norm):
         warnings.warn("the norm is NaN or infinite, so the clipped arrays are meaningless", stacklevel=2)
     scale = max_norm / (norm + 1e-8)

@@ -2,7 +2,7 @@
 
 from hybrid._base.publishing import publish
 from hybrid.optimizer import contrib
-from hybrid.optimizer._adaptive import FTML, LAMB, AdaDelta, AdaGrad, Adam, Adamax, Ftrl, Nadam, RMSProp
+from hybrid.optimizer._adaptive import FTML, LAMB, AdaDelta, AdaGrad, Adam, Adamax, AdamW, Ftrl, Nadam, RMSProp
 from hybrid.optimizer._base import Optimizer
 from hybrid.optimizer._descent import DCASGD, LARS, LBSGD, NAG, SGD, SGLD, Signum, Test, ccSGD
 from hybrid.optimizer._updater import Updater, get_updater
@@ -19,6 +19,7 @@ __all__ = [
     "AdaDelta",
     "AdaGrad",
     "Adam",
+    "AdamW",
     "Adamax",
     "Ftrl",
     "Nadam",

@@ -53,6 +53,29 @@ class Adam(_Moments):
 
 
 @Optimizer.register
+class AdamW(_Moments):
+    """Adam whose weight decay bypasses the averages: each step also takes `lr * wd * weight` from the weight.
+
+    The numbers and the defaults are PyTorch's. `learning_rate` is 0.001 unless it or an `lr_scheduler` is given.
+    """
+
+    _rule = rules.adamw
+
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        wd: float = 0.01,
+        **kwargs: Any,
+    ) -> None:
+        if learning_rate is None and kwargs.get("lr_scheduler") is None:
+            learning_rate = 0.001
+        super().__init__(beta1, beta2, epsilon, learning_rate=learning_rate, wd=wd, **kwargs)
+
+
+@Optimizer.register
 class Adamax(_Moments):
     """Adam with a decaying maximum in place of the root mean square."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -15,6 +16,7 @@ from hybrid._ops.registry import OpContext
 from hybrid._ops.update_rules import Rule, Scalars, Values, limit
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray, wrap
+from hybrid.optimizer import _clipping
 from hybrid.optimizer._base import Index, Optimizer
 from hybrid_ir import DType, Tensor, TensorType
 
@@ -102,6 +104,7 @@ class Layout(NamedTuple):
     rule: Rule
     slots: tuple[Slot, ...]
     groups: tuple[tuple[tuple[str, ...], DType], ...]
+    clips: bool  # the joint norm of the gradients
 
     def trace(self, context: OpContext, weights: Sequence[Tensor], grads: Sequence[Tensor]) -> list[Tensor]:
         """Add the updates to `context`, and return the inputs that stand for `FusedUpdate.arrays`."""
@@ -111,12 +114,25 @@ class Layout(NamedTuple):
             for table, (names, _) in zip(tables, self.groups, strict=True)
         ]
         inputs = list(tables)
+        grads = [grad.astype(tables[slot.group].dtype) for slot, grad in zip(self.slots, grads, strict=True)]
+        proceeds = None
+        if self.clips:
+            settings, reported = ir.placeholder((2,), "float64"), ir.placeholder((1,), "float64")
+            inputs += [settings, reported]
+            norm = abs(settings[0]) * _clipping.traced_norm(grads)
+            factor, proceeds = _clipping.traced_shrinking(norm, settings[1]), norm < math.inf
+            ir.label_nodes([factor, proceeds], [*grads, settings], "global norm")
+            context.updates[reported] = norm.reshape((1,))
+            grads = [grad * factor.astype(grad.dtype) for grad in grads]
         for slot, weight, grad in zip(self.slots, weights, grads, strict=True):
             states = [ir.placeholder(*state) for state in slot.states]
             inputs += states
             source = states.pop() if slot.master else context.current(weight)
             operands = [x.astype(tables[slot.group].dtype) for x in (source, grad, *states)]
             results = self.rule(scalars[slot.group], *operands)
+            if proceeds is not None:
+                before = [operands[0], *operands[2:]]
+                results = [ir.where(proceeds, new, old) for new, old in zip(results, before, strict=True)]
             ir.label_nodes(results, [*operands, *tables], f"{self.rule.__name__} update")
             for target, value in zip([weight, *states], results, strict=True):
                 context.updates[target] = value.astype(target.dtype)
@@ -169,16 +185,17 @@ class FusedUpdate:
             self._state_arrays += arrays
         self._fewest_states = min(len(slot.states) - slot.master for slot in self._slots)
         self._grouping: object = None
+        self._clip_settings, self._norm = wrap(np.zeros(2)), wrap(np.zeros(1))
         self._program: tuple[Layout, Program[NDArray]] | None = None
 
-    def advance(self) -> Layout:
+    def advance(self, max_norm: float | None = None) -> Layout:
         """Count one update of each parameter, and `refresh`."""
         optimizer = self.optimizer
         table, first = optimizer._index_update_count, optimizer.begin_num_update
         counts = [table.get(index, first) + 1 for index in self.indices]
         table.update(zip(self.indices, counts, strict=True))
         self._num_update_before, optimizer.num_update = optimizer.num_update, max(optimizer.num_update, *counts)
-        return self.refresh(counts)
+        return self.refresh(counts, max_norm)
 
     def retreat(self) -> None:
         """Take back the last `advance`, whose update did not happen."""
@@ -186,7 +203,14 @@ class FusedUpdate:
             self.optimizer._index_update_count[index] -= 1
         self.optimizer.num_update = self._num_update_before
 
-    def refresh(self, counts: Sequence[int] | None = None) -> Layout:
+    def settle(self) -> float:
+        """After a run that clips: the norm that it found. Unless that is finite, it did nothing and is not counted."""
+        norm = float(self._norm._data[0])
+        if not math.isfinite(norm):
+            self.retreat()
+        return norm
+
+    def refresh(self, counts: Sequence[int] | None = None, max_norm: float | None = None) -> Layout:
         """Write the current scalars into `arrays`. The layout stays the same object until it changes."""
         optimizer = self.optimizer
         if optimizer._states > self._fewest_states:
@@ -198,8 +222,11 @@ class FusedUpdate:
             self._regroup(grouping[0], counts)
             self._grouping = grouping
         scalars = [optimizer._scalars(index) for index, _ in self._leaders]
-        if (names := list(map(tuple, scalars))) != self._names:
-            self._lay_out(names)
+        clips = max_norm is not None
+        if (names := list(map(tuple, scalars))) != self._names or clips != self._layout.clips:
+            self._lay_out(names, clips)
+        if clips:
+            self._clip_settings._data[:] = optimizer.rescale_grad, max_norm
         for table, values in zip(self.arrays, scalars, strict=False):
             table._data[:] = list(values.values())
         return self._layout
@@ -220,8 +247,9 @@ class FusedUpdate:
             self._slots[at] = self._slots[at]._replace(group=group)
         self._names: list[tuple[str, ...]] = []
 
-    def _lay_out(self, names: list[tuple[str, ...]]) -> None:
+    def _lay_out(self, names: list[tuple[str, ...]], clips: bool) -> None:
         groups = tuple((each, dtype) for each, (_, dtype) in zip(names, self._leaders, strict=True))
-        self._layout = Layout(type(self.optimizer)._rule, tuple(self._slots), groups)
-        self.arrays = [*(wrap(np.zeros(len(each), dtype)) for each, dtype in groups), *self._state_arrays]
+        self._layout: Layout = Layout(type(self.optimizer)._rule, tuple(self._slots), groups, clips)
+        tables = [wrap(np.zeros(len(each), dtype)) for each, dtype in groups]
+        self.arrays = [*tables, *([self._clip_settings, self._norm] if clips else []), *self._state_arrays]
         self._names = names

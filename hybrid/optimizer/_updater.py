@@ -1,14 +1,18 @@
 """An optimizer together with the state of each parameter."""
 
+import math
 from collections.abc import Sequence
 from operator import is_
 from typing import Any, cast
+
+import numpy as np
 
 from hybrid._array import trees
 from hybrid._base import modes
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.optimizer._base import Index, Optimizer
 from hybrid.optimizer._builtin import BuiltIn, FusedUpdate, is_fusable
+from hybrid.optimizer._clipping import global_norm, shrinking
 from hybrid.optimizer._snapshot import plan_restore, snapshot
 
 # Past this many different sets of parameters, a new set is updated one parameter at a time, which compiles nothing.
@@ -70,18 +74,34 @@ class Updater:
             update = self._updates[indices] = FusedUpdate(cast(BuiltIn, self.optimizer), indices, weights, states)
         return update
 
-    def _update_all(self, indices: tuple[Index, ...], grads: Sequence[NDArray], weights: Sequence[NDArray]) -> None:
+    def _update_all(
+        self, indices: tuple[Index, ...], grads: Sequence[NDArray], weights: Sequence[NDArray], max_norm: float | None
+    ) -> float | None:
+        """With `max_norm`, return the norm of the rescaled gradients, and change nothing unless that is finite."""
+        if is_fusable(self.optimizer) and (indices in self._updates or len(self._updates) < _MAX_SETS):
+            update = self._fused(indices, weights)
+            update.run(update.advance(max_norm), grads)
+            return None if max_norm is None else update.settle()
+        if max_norm is None:
+            self._update_each(indices, grads, weights)
+            return None
+        norm: float = abs(self.optimizer.rescale_grad) * global_norm(grad._data for grad in grads)
+        if math.isfinite(norm):
+            if (factor := shrinking(norm, max_norm)) < 1:
+                # The product is in float64, as float16 may not hold the factor.
+                grads = [grad._beside((grad._data * np.float64(factor)).astype(grad.dtype)) for grad in grads]
+            self._update_each(indices, grads, weights)
+        return norm
+
+    def _update_each(self, indices: tuple[Index, ...], grads: Sequence[NDArray], weights: Sequence[NDArray]) -> None:
         if not is_fusable(self.optimizer):
             self(indices, grads, weights)
-        elif indices in self._updates or len(self._updates) < _MAX_SETS:
-            update = self._fused(indices, weights)
-            update.run(update.advance(), grads)
-        else:
-            # All are counted first, so that each sees the learning rate that the one update would use.
-            self.optimizer._update_count(indices)
-            for index, grad, weight in zip(indices, grads, weights, strict=True):
-                update = FusedUpdate(cast(BuiltIn, self.optimizer), [index], [weight], [self._state(index, weight)])
-                update.run(update.refresh(), [grad])
+            return
+        # All are counted first, so that each sees the learning rate that the one update would use.
+        self.optimizer._update_count(indices)
+        for index, grad, weight in zip(indices, grads, weights, strict=True):
+            update = FusedUpdate(cast(BuiltIn, self.optimizer), [index], [weight], [self._state(index, weight)])
+            update.run(update.refresh(), [grad])
 
 
 def get_updater(optimizer: Optimizer) -> Updater:

@@ -60,6 +60,30 @@ def test_two_ranks_reach_the_weights_of_one_on_the_joined_batch(tmp_path):
     assert first["threads"] + second["threads"] <= max(2, len(os.sched_getaffinity(0)))
 
 
+CLIPPED = """
+for way in "loop", "step":
+    net, trainer = start("mpi")
+    trainer.clip_global_norm = 0.1
+    step = gluon.TrainStep(net, gluon.loss.L2Loss(), trainer)
+    alone = make_net(seed=0)
+    alone(batch(0)[0])
+    net(batch(0)[0])
+    for ours, theirs in zip(alone.collect_params().values(), net.collect_params().values()):
+        ours.set_data(theirs.data())
+    joined = gluon.Trainer(alone.collect_params(), "sgd", {"learning_rate": 0.1, "momentum": 0.9}, clip_global_norm=0.1)
+    for seed in range(3):
+        data, label = (array[2:] if rank else array[:2] for array in batch(seed))
+        step(data, label) if way == "step" else (backward(net, data, label), trainer.step(len(data)))
+    assert_close(weights(net), train(alone, joined, range(3)))
+    assert_close(trainer.grad_norm, joined.grad_norm)
+"""
+
+
+def test_the_norm_that_is_clipped_is_that_of_the_joined_batch():
+    finished = launch(CLIPPED)
+    assert finished.returncode == 0, finished.stderr
+
+
 IN_PIECES = """
 from hybrid.gluon import _mpi
 _mpi.BUCKET_BYTES = 40

@@ -24,7 +24,7 @@ def test_update_operators_give_mxnets_weights_and_states(name):
     assert_close(reference.run_operator(mx, name), EXPECTED[name])
 
 
-@pytest.mark.parametrize("name", ["sgd", "lars", "lbsgd", "dcasgd", "sgld", "adam", "nadam", "lamb"])
+@pytest.mark.parametrize("name", ["sgd", "lars", "lbsgd", "dcasgd", "sgld", "adam", "adamw", "nadam", "lamb"])
 def test_an_overridden_update_is_called_and_agrees_with_the_fused_one(name):
     base, calls = mx.optimizer.Optimizer.opt_registry[name], []
 
@@ -116,7 +116,7 @@ def test_any_number_of_different_subsets_keeps_each_parameters_own_count():
     assert_close([parameter.data().asnumpy()[0] for parameter in parameters], -counts)
 
 
-@pytest.mark.parametrize("name", ["sgd", "adam"])
+@pytest.mark.parametrize("name", ["sgd", "adam", "adamw"])
 def test_multi_precision_keeps_steps_that_float16_would_lose(name):
     parameter = gluon.Parameter("weight", shape=(3,), dtype="float16")
     parameter.initialize(init=mx.init.One())
@@ -127,6 +127,26 @@ def test_multi_precision_keeps_steps_that_float16_would_lose(name):
         loss.backward()
         trainer.step(1)
     np.testing.assert_allclose(parameter.data().asnumpy(), 0.99, atol=1e-3)
+
+
+def test_adamw_gives_pytorchs_weights():
+    def run(settings, lr_mult=1, wd_mult=1, **options):
+        random = np.random.RandomState(0)
+        parameter = gluon.Parameter("weight", shape=(2, 3), lr_mult=lr_mult, wd_mult=wd_mult)
+        parameter.initialize(mx.init.Constant(mx.nd.array(random.randn(2, 3))))
+        trainer = gluon.Trainer([parameter], "adamw", settings, **options)
+        for _ in range(6):
+            with mx.autograd.record():
+                loss = parameter.data() * mx.nd.array(random.randn(2, 3))
+            loss.backward()
+            trainer.step(1)
+        return parameter.data().asnumpy().ravel()
+
+    defaults = [1.7585282, 0.4029671, 0.9810823, 2.237658, 1.8630628, -0.9798321]
+    np.testing.assert_allclose(run({}, clip_global_norm=2), defaults, rtol=1e-6)
+    settings = {"beta1": 0.7, "beta2": 0.9, "epsilon": 0.01, "wd": 0.1, "rescale_grad": 0.5, "clip_gradient": 0.6}
+    settings["lr_scheduler"] = mx.lr_scheduler.FactorScheduler(2, 0.5, base_lr=0.1)
+    assert_close(run(settings, 2, 3), [0.830737, 0.624198, 0.969197, 1.375874, 0.995135, -1.067631])
 
 
 def test_adamax_leaves_an_element_without_gradient_alone():
