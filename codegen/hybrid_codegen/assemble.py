@@ -39,13 +39,13 @@ class Assembly(NamedTuple):
         """How many top-level steps are left when the first one that writes any of `buffers` begins."""
         wanted = set(buffers)
         for at, unit in enumerate(self.units):
-            if isinstance(unit, Kernel) and any(not wanted.isdisjoint(nest.writes) for nest in unit.nests):
+            if isinstance(unit, Kernel) and any(x.memory in wanted for nest in unit.nests for x in nest.writes):
                 return len(self.units) - at
         return 0
 
 
 def touched(steps: Iterable[Work]) -> dict[Buffer, None]:
-    return dict.fromkeys(buffer for step in steps for buffer in (*step.reads, *step.writes))
+    return dict.fromkeys(buffer.memory for step in steps for buffer in (*step.reads, *step.writes))
 
 
 def count_users(steps: Iterable[Work]) -> Counter[Buffer]:
@@ -88,13 +88,13 @@ def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], fuser: Fuser) -> lis
 def _buffers(unit: Unit) -> list[Buffer]:
     """What must be in memory while `unit` runs."""
     if isinstance(unit, Kernel):
-        return list(unit.arguments)
+        return [buffer.memory for buffer in unit.arguments]
     if not isinstance(unit, FusedRepeat):
         return list(touched([unit]))
-    wholes = {slider.buffer: slider.whole for slider in unit.loop.sliders}
+    wholes = {slider.buffer: slider.whole.memory for slider in unit.loop.sliders}
     buffers = [wholes.get(buffer, buffer) for inner in unit.units for buffer in _buffers(inner)]
     if unit.loop.bound:
-        buffers.append(unit.loop.bound)
+        buffers.append(unit.loop.bound.memory)
     return buffers
 
 
@@ -164,7 +164,7 @@ class _Encoder:
         cursors = []
         for slider in loop.sliders:
             # One that no step uses has no address.
-            if slider.whole in self._addresses:
+            if slider.whole.memory in self._addresses:
                 start = self._address(slider.whole, slider.start)
                 stride = self._formulas.of(slider.stride * slider.whole.dtype.itemsize)
                 cursors.append(Cursor(self.slots, start, stride))
@@ -174,7 +174,7 @@ class _Encoder:
         return LoopStep(self._formulas.of(loop.iterations), tuple(cursors), self.block(units), bound)
 
     def _address(self, buffer: Buffer, element: int) -> Operand:
-        slot, offset = self._addresses[buffer]
+        slot, offset = self._addresses[buffer.memory]
         distance = self._formulas.of(element * buffer.dtype.itemsize)
         return Operand(slot, self._formulas.apply(Operation.ADD, offset, distance))
 

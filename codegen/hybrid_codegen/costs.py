@@ -38,6 +38,10 @@ class Costs:
     unrolled_reduction_nodes: int = 240
     unrolled_reduction_steps: int = 8
 
+    # Scatters.
+    scattered_rows: int = 4  # that share each index, where elements are moved one by one
+    scattered_block: int = 1024  # bytes of a row; shorter pieces are too short for the processor to fetch ahead
+
     # The register tile of a product, in issue slots of one vector multiply-add.
     latency: int = 8  # independent sums that keep the units busy
     vector_load: float = 2.0  # it usually comes from the second-level cache

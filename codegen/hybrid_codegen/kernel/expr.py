@@ -30,6 +30,14 @@ class Buffer:
     size: int  # in elements
     dtype: DType
     level: int
+    host: Buffer | None = None  # whose memory it shares, so that a scatter from one to the other is in place
+
+    @property
+    def memory(self) -> Buffer:
+        buffer = self
+        while buffer.host:
+            buffer = buffer.host
+        return buffer
 
     @property
     def nbytes(self) -> int:

@@ -8,7 +8,7 @@ from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import PER_CALL, STATIC, Buffer
 from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.view import View, domain
-from hybrid_codegen.lower import products  # noqa: F401  (registers its rules)
+from hybrid_codegen.lower import products, scatters  # noqa: F401  (they register their rules)
 from hybrid_codegen.lower.context import Draft, Lowering, Piece, Scope
 from hybrid_codegen.lower.fusion import OPAQUE, POINTWISE, choose_stored, group_updates, is_view
 from hybrid_codegen.lower.opaque import lower_opaque
@@ -24,11 +24,17 @@ class GraphLowering:
         self._lowering = lowering
         self._level = len(lowering.blocks) - 1
         self._updates = {graph.inputs[position]: value for position, value in graph.updates.items()}
-        self._groups = group_updates({target: value for target, value in self._updates.items() if target.size})
         self._inputs = set(graph.inputs)
         self._done: set[Node] = set()
         self._used = {*graph.results, *(operand for node in graph.nodes for operand in node.operands)}
         lowering.views.update(zip(graph.inputs, inputs, strict=True))
+        # The scatter that gives each of some updates, but for reshapes and transposes.
+        updates = {target: value for target, value in self._updates.items() if target.size}
+        sources = {target: _source_of(value, lowering.views[target])[0] for target, value in updates.items()}
+        self._scatters = {target: x for target, x in sources.items() if isinstance(x.node.primitive, ir.Scattering)}
+        lowering.scattered_inputs.update(lowering.views[target].buffer for target in self._scatters)
+        self._groups = group_updates({target: x for target, x in updates.items() if target not in self._scatters})
+        self._groups += [[target] for target in self._scatters]
         levels = lowering.levels
         levels.update((tensor, view.buffer.level) for tensor, view in zip(graph.inputs, inputs, strict=True))
         # For a tensor that is reshaped after transposes: their combined order, and the new shape.
@@ -61,7 +67,7 @@ class GraphLowering:
         wanted: dict[Tensor, View] = {}
         for tensor, home in zip(outputs, homes, strict=True):
             tensor, home = _source_of(tensor, home)
-            if lowering.levels[tensor] == home.buffer.level:
+            if lowering.levels[tensor] == home.buffer.level and tensor not in self._scatters.values():
                 wanted.setdefault(tensor, home)
         for target, value in self._updates.items():
             for source, home in self._homes_like(target, value):
@@ -142,6 +148,8 @@ class GraphLowering:
             own = {store.buffer: store.index for store in nest.stores}
             if all(load.buffer not in targets or load.index == own.get(load.buffer) for load in nest.loads):
                 direct.append(nest)
+                if group[0] in self._scatters and nest.loads[0].index == nest.stores[0].index:
+                    lowering.duplicates.add(nest)
             else:
                 aside = [View.dense(view.shape, view.buffer.dtype, self._level) for view in views]
                 lowering.emit(write(aside))

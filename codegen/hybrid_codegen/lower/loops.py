@@ -7,6 +7,7 @@ from hybrid_codegen.kernel.expr import STATIC
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower.context import Lowering
 from hybrid_codegen.lower.graph import GraphLowering
+from hybrid_codegen.lower.in_place import write_in_place
 from hybrid_codegen.lower.opaque import Wanted, lower_opaque
 from hybrid_codegen.lower.reductions import constant_draft
 from hybrid_codegen.lower.steps import Repeat, Slider
@@ -51,8 +52,8 @@ def _(primitive: ir.Scan, lowering: Lowering, node: Node, wanted: Wanted) -> Non
     body = _body(primitive, carried, read, stacked)
     lowering.blocks.append([])
     GraphLowering(lowering, body, arguments).run(body.outputs, homes)
-    steps = lowering.blocks.pop()
-    used = {buffer for step in steps for buffer in (*step.reads, *step.writes)}
+    steps = write_in_place(lowering.blocks.pop(), lowering.duplicates, [slider.buffer for slider in sliders])
+    used = {buffer.memory for step in steps for buffer in (*step.reads, *step.writes)}
     bound = lowering.views[node.results[0]].buffer if primitive.bounded else None
     sliders = [slider for slider in sliders if slider.buffer in used]
     lowering.blocks[level].append(Repeat(count, sliders, steps, (node.label,), bound, primitive.reverse))

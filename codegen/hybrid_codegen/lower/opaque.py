@@ -1,4 +1,4 @@
-"""Primitives that write their results themselves: joins, scatters and calls into the runtime."""
+"""Primitives that write their results themselves: joins and calls into the runtime."""
 
 import functools
 import math
@@ -10,11 +10,8 @@ import numpy as np
 import hybrid_ir as ir
 from hybrid_codegen.kernel import maths
 from hybrid_codegen.kernel.expr import FLOAT32, INT64
-from hybrid_codegen.kernel.nest import Nest
-from hybrid_codegen.kernel.schedule import plan_loops
 from hybrid_codegen.kernel.view import View, domain
-from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece, Scope
-from hybrid_codegen.lower.elements import indexed
+from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
 from hybrid_codegen.lower.steps import HostCall, IndexCheck
 from hybrid_codegen.plan import Routine
 from hybrid_ir import DType, Node, Primitive, Tensor
@@ -45,30 +42,12 @@ def _(primitive: ir.Concat, lowering: Lowering, node: Node, wanted: Wanted) -> N
 
 
 @lower_opaque.register
-def _(primitive: ir.Scattering, lowering: Lowering, node: Node, wanted: Wanted) -> None:
-    (result,), (data, index, updates), axis = node.results, node.operands, primitive.axis
-    adds = isinstance(primitive, ir.ScatterAdd)
-    dtype = ir.sum_dtype(result.dtype) if adds else result.dtype
-    home = wanted[result] if dtype == result.dtype else None
-    view = home or View.dense(result.shape, dtype, lowering.levels[result])
-    lowering.commit(lowering.draft(data), view)
-    if updates.size:
-        scope, (axes, indices) = Scope(lowering, {node.label: None}), domain(updates.shape)
-        place = indexed(scope, index, indices, axis, data.shape[axis])
-        value = scope.element(updates, indices)
-        stores = [view.store(place, view.load(place) + value if adds else value)]
-        schedule = plan_loops(axes, (), stores, lowering.target, serial=axes[axis])
-        lowering.emit(Nest(tuple(stores), schedule, scope.layers, "scatter", axes[axis]))
-    lowering.views[result] = view if dtype == result.dtype else _converted(lowering, view, result.dtype)
-
-
-@lower_opaque.register
 def _(primitive: ir.CheckIndex, lowering: Lowering, node: Node, wanted: Wanted) -> None:
     indices = lowering.views[node.results[0]] = lowering.contiguous(lowering.view(node.operands[0]))
     lowering.emit(IndexCheck(primitive, indices, (node.label,)))
 
 
-def _converted(lowering: Lowering, view: View, dtype: DType) -> View:
+def converted(lowering: Lowering, view: View, dtype: DType) -> View:
     """A C-contiguous form of `view` in `dtype`."""
     if view.buffer.dtype == dtype:
         return lowering.contiguous(view)
@@ -83,14 +62,14 @@ def _(primitive: ir.ArgSort | ir.CumulativeSum, lowering: Lowering, node: Node, 
     (data,), (result,) = node.operands, node.results
     dtype = np.promote_types(data.dtype, FLOAT32) if data.dtype.kind == "f" else INT64
     parameters: tuple[int, ...] = (_ROUTINE_TYPES.index(dtype), math.prod(data.shape[:-1]), data.shape[-1])
-    source, level = _converted(lowering, lowering.view(data), dtype), lowering.levels[result]
+    source, level = converted(lowering, lowering.view(data), dtype), lowering.levels[result]
     if isinstance(primitive, ir.ArgSort):
         routine, parameters, dtype = Routine.ARGSORT, (*parameters, int(primitive.descending)), INT64
     else:
         routine = Routine.CUMULATIVE_SUM
     output = View.dense(result.shape, dtype, level)
     lowering.emit(HostCall(routine, parameters, [source], [output], (node.label,)))
-    lowering.views[result] = _converted(lowering, output, result.dtype)
+    lowering.views[result] = converted(lowering, output, result.dtype)
 
 
 @lower_opaque.register

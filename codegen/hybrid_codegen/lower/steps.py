@@ -71,7 +71,7 @@ class Repeat:
 
     def _outside(self, buffers: Iterator[Buffer]) -> list[Buffer]:
         wholes = {slider.buffer: slider.whole for slider in self.sliders}
-        return [wholes.get(buffer, buffer) for buffer in buffers]
+        return [wholes.get(buffer.memory, buffer) for buffer in buffers]
 
     @property
     def reads(self) -> list[Buffer]:
