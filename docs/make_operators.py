@@ -20,7 +20,7 @@ SECTIONS = {
     "Activations and norms": ["activations", "normalization", "rectified_norm"],
     "Convolution and pooling": ["convolution", "deformable", "correlation", "pooling"],
     "Losses": ["losses"],
-    "Sequences": ["recurrent", "sequences", "rotary"],
+    "Sequences": ["recurrent", "sequences", "attention", "rotary"],
     "Control flow and Python": ["control_flow", "custom"],
     "Resampling and regions": ["resampling", "regions"],
     "Detection": ["boxes", "multibox", "proposals"],

@@ -219,6 +219,13 @@ case("F.batch_dot(a, b, transpose_b=True)", "a @ b.mT", CUBE, (2, 5, 4))
 case("F.FullyConnected(a, b, c, num_hidden=5)", "a.reshape(2, 12) @ b.T + c", CUBE, (5, 12), (5,))
 case("F.FullyConnected(a, b, num_hidden=5, no_bias=True, flatten=False)", "a @ b.T", CUBE, (5, 4))
 case("F.khatri_rao(a, b)", "np.einsum('ik,jk->ijk', a, b).reshape(6, 5)", M, (2, 5))
+case("F.contrib.attention(a, b, c, num_heads=2)", "ref.attend(a, b, c, 2)", (2, 3, 8), (2, 5, 8), (2, 5, 6))
+case(
+    "F.contrib.attention(a, b, c, d, e, num_heads=4, num_kv_heads=2, causal=True, scale=0.7,"
+    " use_mask=True, use_valid_length=True)",
+    "ref.attend(a, b, c, 4, 2, True, 0.7, d, e)",
+    *[(3, 5, 16), (3, 6, 8), (3, 6, 10), whole(3, 5, 6, high=3), fixed([6, 0, 2])],
+)
 for _kind, _parts, _operands in ("selfatt", 3, "a"), ("encdec", 2, "b, a"):
     _split = f"ref.attention(a, 2, {_parts})"
     _queries = f"{_split}[0]" if _parts == 3 else "ref.attention(b, 2, 1)[0]"

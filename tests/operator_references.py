@@ -210,3 +210,22 @@ def rotated(x, positions, base=10000, interleaved=False):
     result = np.empty(x.shape)
     result[real], result[imaginary] = turned.real, turned.imag
     return result
+
+
+def attend(query, key, value, heads=1, key_heads=None, causal=False, scale=None, mask=None, valid_length=None):
+    """One query of one head at a time."""
+    key_heads = key_heads or heads
+    q, k, v = (x.reshape(*x.shape[:2], n, -1) for x, n in ((query, heads), (key, key_heads), (value, key_heads)))
+    result = np.zeros((*q.shape[:3], v.shape[3]))
+    allowed = np.ones((len(q), heads, q.shape[1], k.shape[1]), bool)
+    if mask is not None:
+        allowed &= (mask[:, None] if mask.ndim == 3 else mask) != 0
+    for sample, place, head in np.ndindex(q.shape[:3]):
+        seen = np.flatnonzero(allowed[sample, head, place])
+        seen = seen[seen <= place] if causal else seen
+        seen = seen if valid_length is None else seen[seen < valid_length[sample]]
+        shared = head // (heads // key_heads)
+        scores = k[sample, seen, shared] @ q[sample, place, head] * (q.shape[3] ** -0.5 if scale is None else scale)
+        weights = np.exp(scores - scores.max(initial=-np.inf))
+        result[sample, place, head] = weights @ v[sample, seen, shared] / (weights.sum() or 1)
+    return result.reshape(*q.shape[:2], -1)

@@ -9,6 +9,8 @@ namespace {
 
 constexpr int64_t kMaxSlots = 1 << 22;
 constexpr int kMaxLoopDepth = 64;
+// Mirrors hybrid_ir.CheckIndex.CACHE.
+constexpr int64_t kCacheAxis = -1;
 
 // These mirror hybrid_codegen.plan.
 enum Kind { kKernel, kHost, kLoop, kBoundedLoop, kKernelWithScratch, kCheck };
@@ -27,6 +29,15 @@ void* advance(void* pointer, uint64_t bytes) {
 // The positions of boxes are 32 bits wide.
 int64_t longest_row(Routine routine, int64_t rows) {
   return (routine == Routine::kSuppress ? UINT32_MAX : INT64_MAX) / std::max<int64_t>(rows, 1);
+}
+
+std::string refusal(int64_t index, int64_t axis, int64_t extent) {
+  const std::string size = std::to_string(extent);
+  if (axis != kCacheAxis) {
+    return "index " + std::to_string(index) + " is out of bounds for axis " + std::to_string(axis) + " with size " + size;
+  }
+  if (index < 0) return "the length of a cache is negative";
+  return "a cache of capacity " + size + " cannot hold " + std::to_string(static_cast<uint64_t>(index) + 1) + " positions";
 }
 
 }  // namespace
@@ -95,7 +106,7 @@ Plan::HostStep Plan::read_host(Words& words) {
 
 Plan::CheckStep Plan::read_check(Words& words) {
   return {formulas_.read_amount(words, "an index count"), formulas_.read_amount(words, "an extent"),
-          words.take("an axis"), read_operand(words), words.text()};
+          words.take("an axis", kCacheAxis), read_operand(words), words.text()};
 }
 
 Plan::LoopStep Plan::read_loop(Words& words, int depth, bool bounded) {
@@ -223,9 +234,7 @@ void Plan::execute(const CheckStep& step, const Frame& frame) const {
   const int64_t extent = step.extent.at(frame.values);
   const auto* bad = std::find_if(first, last, [&](int64_t index) { return index < -extent || index >= extent; });
   if (bad == last) return;
-  throw std::out_of_range("index " + std::to_string(*bad) + " is out of bounds for axis " + std::to_string(step.axis) +
-                          " with size " + std::to_string(extent) +
-                          (step.layer.empty() ? "" : ", in " + quote(step.layer)));
+  throw std::out_of_range(refusal(*bad, step.axis, extent) + (step.layer.empty() ? "" : ", in " + quote(step.layer)));
 }
 
 void Plan::execute(const LoopStep& step, const Frame& frame) const {

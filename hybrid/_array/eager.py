@@ -166,7 +166,8 @@ def _compiled(form: _Form, attrs: Attrs, graph: ir.Graph, draws: int, varying: R
 
 
 def _is_scalar(operator: Operator, name: str, value: object) -> bool:
-    return operator.numbers_vary or _is_real(value) or operator.kinds.get(name) is float
+    is_number = operator.numbers_vary or _is_real(value) or operator.kinds.get(name) is float
+    return is_number and not operator.keeps_constants
 
 
 def _is_real(value: object) -> bool:

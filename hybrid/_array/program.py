@@ -113,9 +113,9 @@ class Program(Generic[AnyArray]):
     def with_weights(self, weights: Sequence[AnyArray]) -> Callable[..., list[AnyArray]]:
         """A function of the other inputs and the sizes. While no weight changes, their number costs it nothing."""
         weights = list(weights)
-        if self._updated or len(weights) != self._weights or self._backend is backends.COMPILED_FOR_ANY_SCALARS:
+        if len(weights) != self._weights or self._backend is backends.COMPILED_FOR_ANY_SCALARS:
             return lambda inputs, sizes=(): self([*inputs, *weights], sizes)
-        make, draws, varies = self.kind, self.draws, self._varies
+        make, draws, varies, updates = self.kind, self.draws, self._varies, bool(self._updated)
         binding = Binding()
 
         def call(inputs: Sequence[AnyArray], sizes: Sequence[int] = ()) -> list[AnyArray]:
@@ -128,10 +128,13 @@ class Program(Generic[AnyArray]):
                     return self([*inputs, *weights], sizes)
                 binding, run = Binding.of(self.executor, weights)
             first = inputs[0]
-            values = [first._data] if len(inputs) == 1 else [array._data for array in inputs]
-            if draws:
-                values = [rng.reserve(draws), *values]
-            results = run(values, sizes) if varies else run(values)
+            if updates:
+                results = self._update(run, [rng.reserve(draws)] if draws else (), inputs, sizes if varies else ())
+            else:
+                values = [first._data] if len(inputs) == 1 else [array._data for array in inputs]
+                if draws:
+                    values = [rng.reserve(draws), *values]
+                results = run(values, sizes) if varies else run(values)
             if len(results) == 1:
                 return [make(results[0], first._context)]
             return [make(result, first._context) for result in results]

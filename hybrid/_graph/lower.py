@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import hybrid_ir as ir
+from hybrid._base.errors import MXNetError, printable
 from hybrid._graph.annotations import check_fixed_shape, check_matched_axes
 from hybrid._graph.formulas import Substitution
 from hybrid._graph.infer import Solver, apply, open_shape
-from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
+from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, state_variables
 from hybrid._ops import OpContext
 
 # For each input of a graph, the variables that stand for it, and its type.
@@ -22,18 +23,36 @@ def lower(heads: Sequence[NodeEntry], inputs: Mapping[SymbolNode, ir.Tensor], co
         solver.give({node: tensor.type for node, tensor in inputs.items()})
         solver.solve(heads)
     values: dict[SymbolNode, Sequence[ir.Tensor]] = {}
+    state = set(state_variables(nodes))
+
+    def read(entry: NodeEntry) -> ir.Tensor:
+        """State is read as an array would be, after the writes so far."""
+        value = values[entry.node][entry.position]
+        return context.current(value) if entry.node in state else value
+
     unlabelled = 0
     for node in nodes:
         if node.op is None:
             check_fixed_shape(node, inputs[node].shape)
             values[node] = [inputs[node]]
             continue
-        operands = [values[source][position] for source, position in node.inputs]
+        written = node.state_positions
+        _require_variables(node, written)
+        operands = [values[x.node][x.position] if at in written else read(x) for at, x in enumerate(node.inputs)]
         values[node] = apply(node, operands, context, solver.shapes.get(NodeEntry(node)))
         for made in ir.ancestors(values[node], set(operands), since=unlabelled):
             made.label = made.label or node.name
             unlabelled = made.serial + 1
-    return [values[node][position] for node, position in heads]
+    return list(map(read, heads))
+
+
+def _require_variables(node: SymbolNode, positions: Sequence[int]) -> None:
+    for source in (node.inputs[at].node for at in positions):
+        if source.op is not None:
+            raise MXNetError(
+                f"{printable(node.name)} updates an array in place, which must therefore be an input as it is, "
+                f"and not the result of {printable(source.name)}{node.origin}"
+            )
 
 
 def lower_graph(

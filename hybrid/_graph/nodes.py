@@ -54,6 +54,15 @@ class SymbolNode:
         return [self.inputs[at] for at in self.op.weight_positions(self.attrs)] if self.op else []
 
     @property
+    def state_positions(self) -> list[int]:
+        """The inputs that it updates in place, itself or in a body, and that are no weights."""
+        if not (self.op and self.op.body_inputs):
+            return self.op.state_positions(self.attrs) if self.op else []
+        bodies = zip(self.subgraphs, self.op.body_inputs(self.attrs), strict=False)
+        fed = (pair for body, places in bodies for pair in zip(body.is_state, places, strict=False))
+        return sorted({at for is_state, at in fed if is_state and at < len(self.inputs)})
+
+    @property
     def subgraphs(self) -> Sequence[Body]:
         return self.attrs.get("subgraphs") or ()
 
@@ -96,7 +105,7 @@ def variables(heads: Iterable[NodeEntry]) -> list[SymbolNode]:
 
 
 def auxiliary(nodes: Iterable[SymbolNode]) -> set[SymbolNode]:
-    """The variables that one of `nodes` uses as state."""
+    """The variables that one of `nodes` updates."""
     return {
         entry.node
         for node in nodes
@@ -104,6 +113,12 @@ def auxiliary(nodes: Iterable[SymbolNode]) -> set[SymbolNode]:
         for name, entry in zip(node.op.input_names(node.attrs), node.inputs, strict=False)
         if name in node.op.auxiliary and entry.node.op is None
     }
+
+
+def state_variables(nodes: Iterable[SymbolNode]) -> list[SymbolNode]:
+    """The variables that one of `nodes` updates, and that are no weights."""
+    written = (node.inputs[at].node for node in nodes for at in node.state_positions)
+    return list(dict.fromkeys(node for node in written if node.op is None))
 
 
 def rebuild(
@@ -122,6 +137,8 @@ class Body:
     def __init__(self, heads: Iterable[NodeEntry]) -> None:
         self.heads = tuple(heads)
         self.variables = variables(self.heads)
+        state = set(state_variables(depth_first(self.heads)))
+        self.is_state = [variable in state for variable in self.variables]
         # Those of the latest call, which let the writer spell what depends on ranks.
         self.types: dict[SymbolNode, TensorType] = {}
         # The same, with the extents that vary.

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from hybrid._base.errors import MXNetError, printable
 from hybrid._formats.files import PathLike, parse_json
-from hybrid._graph import annotations
+from hybrid._graph import annotations, stand_ins
 from hybrid._graph.nodes import NodeEntry, SymbolNode
 from hybrid._graph.spelling import implied_variable
 from hybrid._graph.subgraph import Subgraph
@@ -88,14 +88,15 @@ class _Reader:
         for position, record in enumerate(_expect(_expect(graph, dict, "a graph").get("nodes"), list, "'nodes'")):
             name = _expect(_expect(record, dict, f"node {position}").get("name"), str, f"the name of node {position}")
             try:
-                nodes.append(self.node(record, nodes, depth))
+                node = self.node(record, nodes, depth)
+                nodes.append(stand_ins.restored(node) if stand_ins.STANDS_FOR in node.annotations else node)
             except MXNetError as error:
                 raise MXNetError(f"node {name:.200}: {error}") from None
             self.outputs += nodes[-1].width
             if self.outputs > MAX_OUTPUTS:
                 raise MXNetError(f"the nodes have more than {MAX_OUTPUTS:,} outputs, the limit for a graph")
         _check_positions(graph.get("arg_nodes"), len(nodes), "'arg_nodes'")
-        heads = _entries(graph.get("heads"), nodes, "'heads'")
+        heads = stand_ins.with_state_in_place(_entries(graph.get("heads"), nodes, "'heads'"))
         if not heads and not depth:
             raise MXNetError("'heads' is empty, so the graph has no output")
         return heads

@@ -3,10 +3,11 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from hybrid._base.errors import MXNetError
+from hybrid._graph import stand_ins
 from hybrid._graph.annotations import BROADCASTS
 from hybrid._graph.infer import FLOAT32, Solver, open_shape
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild
@@ -71,6 +72,7 @@ def _portable(
     extended = any(node.op and (node.op.written_as or BROADCASTS in node.annotations) for node in nodes)
     solvers = _solvers(heads, types) if extended else []
     infers_backwards = any(map(open_shape, nodes))
+    updates: dict[NodeEntry, NodeEntry] = {}  # the new value of each input that has been written so far
 
     def may_broadcast(node: SymbolNode) -> bool:
         """MXNet fuses and infers shapes through the same-shape operators only, so they are kept where they serve."""
@@ -84,20 +86,40 @@ def _portable(
     def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
         if node.op is None:
             return node.outputs
+        state = [inputs[at] for at in node.state_positions]
+        _check_state(node, state, updates)
+        inputs = [updates.get(entry, entry) for entry in inputs]
         if remove_amp_cast and node.op.is_amp_cast:
             return inputs
         if node.op.written_as:
-            return [_rewritten(node, inputs, solvers[0] if solvers else Solver())]
+            result, *new_state = _rewritten(node, inputs, solvers[0] if solvers else Solver())
+            updates.update(zip(state, new_state, strict=True))
+            return [result]
         copy = node.copy(inputs)
         if BROADCASTS in node.annotations and node.op.same_shape_twin and not may_broadcast(node):
             copy.op = OPERATORS[node.op.same_shape_twin]
         return copy.outputs
 
-    return rebuild(heads, replace)
+    outputs = [updates.get(head, head) for head in rebuild(heads, replace)]
+    return [*outputs, *(stand_ins.update_output(state.node, value) for state, value in updates.items())]
 
 
-def _rewritten(node: SymbolNode, inputs: Sequence[NodeEntry], solver: Solver) -> NodeEntry:
-    """The output of the nodes that stand for an operator that MXNet lacks."""
+def _check_state(node: SymbolNode, state: Sequence[NodeEntry], written: Container[NodeEntry]) -> None:
+    """A file gives each new value once, as an output."""
+    for entry in state:
+        if node.subgraphs:
+            fault = "is updated inside a loop or a branch"
+        elif entry.node.op or entry.node.owner:
+            fault = "is updated in place, but is no input"
+        elif entry in written or state.count(entry) > 1:
+            fault = "is updated twice"
+        else:
+            continue
+        raise MXNetError(f"cannot save {node.name}: {entry.node.name} {fault}, which a file cannot say{node.origin}")
+
+
+def _rewritten(node: SymbolNode, inputs: Sequence[NodeEntry], solver: Solver) -> list[NodeEntry]:
+    """The output of the nodes that stand for an operator that MXNet lacks, and then the new values of its state."""
     assert node.op and node.op.written_as
     numbers = itertools.count()
 
@@ -110,11 +132,14 @@ def _rewritten(node: SymbolNode, inputs: Sequence[NodeEntry], solver: Solver) ->
     entries = (*node.inputs, NodeEntry(node))
     types = [TensorType(solver.shapes.get(entry, ()), solver.dtypes.get(entry, FLOAT32)) for entry in entries]
     try:
-        result: NodeEntry = node.op.written_as(make, inputs, {**node.op.defaults, **node.attrs}, types)
+        made = node.op.written_as(make, inputs, {**node.op.defaults, **node.attrs}, types)
     except (ShapeError, IndexError) as error:
         raise MXNetError(f"cannot save {node.name}: {error}{node.origin}") from None
-    result.node.name = node.name
-    return result
+    results: list[NodeEntry] = made if isinstance(made, list) else [made]
+    results[0].node.name = node.name
+    if node.op.restored_when_read:
+        stand_ins.mark(results[0].node, node, inputs)
+    return results
 
 
 def _solvers(heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType]) -> list[Solver]:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from hybrid._array.ndarray import NDArray
+from hybrid._base.errors import MXNetError
+from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first
 from hybrid._graph.origin import Origin
 from hybrid._graph.symbol_base import SymbolBase
 from hybrid._jit import tracing
@@ -30,6 +33,26 @@ def note_write(target: SymbolBase, result: SymbolBase) -> None:
 def note_read(symbol: SymbolBase) -> None:
     if symbol._outdated:
         _warn("does not reach other names or views of the array, so one that is read here has its old value")
+
+
+def require_writes_reached(nodes: Iterable[SymbolNode], heads: Sequence[NodeEntry]) -> None:
+    """A graph holds only what its outputs need, so it would lose any other write to state."""
+    if writers := [node for node in nodes if node.state_positions]:
+        reached = set(_origins(heads))
+        for node in writers:
+            if id(node.origin) not in reached:
+                raise MXNetError(
+                    f"{node.name} updates a cache, but its result is not used, so a hybridized block would leave it "
+                    f"out; return that result too{node.origin}"
+                )
+
+
+def _origins(heads: Sequence[NodeEntry]) -> Iterator[int]:
+    """The copy of a node in a loop's body shares the original's origin."""
+    for node in depth_first(heads):
+        yield id(node.origin)
+        for body in node.subgraphs:
+            yield from _origins(body.heads)
 
 
 def _warn(consequence: str) -> None:

@@ -71,6 +71,7 @@ class Recording:
             for output in outputs:
                 in_place.note_read(output)
         self.heads = [output._entry for output in outputs]
+        in_place.require_writes_reached(self._trace.nodes, self.heads)
         used = dict.fromkeys(variables(self.heads))
         self.parameters = _parameters(node for node in (*self._trace.nodes, *used) if node in used)
         if free := used.keys() - self.parameters.keys() - set(self.inputs):

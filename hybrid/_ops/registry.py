@@ -108,7 +108,7 @@ class Operator:
     used_inputs: Callable[[Attrs], Sequence[str]] | None = None
     # Inputs that are a layer's parameters. They seldom change, so what depends on them alone is computed once.
     weights: Sequence[str] = ()
-    # Those of the weights that the operator updates itself.
+    # Inputs that the operator updates itself: weights, or else state that the caller owns, such as a cache.
     auxiliary: Sequence[str] = ()
     # Inputs of which only the shape and the dtype are read.
     shape_only: Sequence[str] = ()
@@ -143,6 +143,8 @@ class Operator:
     takes_images: bool = False
     # Whether its numbers tend to change from call to call, floats or not, so that one program should serve them all.
     numbers_vary: bool = False
+    # Whether the compiler must see its constants to fuse it, so that they cannot become inputs of a shared program.
+    keeps_constants: bool = False
     # Whether, on floats and with a number as an array, it gives the same bits as its relative that takes the number.
     serves_for_numbers: bool = False
 
@@ -170,7 +172,10 @@ class Operator:
     # Whether `remove_amp_cast` leaves it out.
     is_amp_cast: bool = False
     # For an operator that MXNet lacks: what a file holds in its place.
+    # One that has state gives a list: its output, and then the new value of each input that is state.
     written_as: Rewrite | None = None
+    # Whether those nodes are marked, so that reading the file gives this operator again. One with state must be.
+    restored_when_read: bool = False
     # What a file holds in its place if its attributes hold extents that vary. Without a rule, they are pinned.
     for_any_shape: AnyShapeRule | None = None
 
@@ -217,6 +222,11 @@ class Operator:
 
     def weight_positions(self, attrs: Attrs) -> list[int]:
         return [at for at, name in enumerate(self.input_names(attrs)) if name in self.weights] if self.weights else []
+
+    def state_positions(self, attrs: Attrs) -> list[int]:
+        """The inputs that it updates and that are no weights."""
+        names = self.input_names(attrs) if self.auxiliary else ()
+        return [at for at, name in enumerate(names) if name in self.auxiliary and name not in self.weights]
 
     def output_count(self, attrs: Attrs) -> int:
         return self.outputs if isinstance(self.outputs, int) else self.outputs({**self.defaults, **attrs})

@@ -9,7 +9,9 @@ def test_facts_name_inputs_that_exist():
     for operator in EVERY:
         if not operator.variadic:
             assert {*operator.weights, *operator.shape_only, *operator.initializers} <= {*operator.inputs}, operator
-        assert {*operator.auxiliary} <= {*operator.weights}, operator
+        assert {*operator.auxiliary} <= {*operator.inputs}, operator
+        if operator.written_as and operator.auxiliary:
+            assert operator.restored_when_read, operator
 
 
 def test_weights_that_stay_packed_come_last():

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -56,6 +56,9 @@ def _numpy_key(shape: Shape, index: Array, axis: int) -> tuple[Any, ...]:
 class CheckIndex(Primitive):
     """An int64 index, unchanged. It raises IndexError unless `-extent <= index < extent`; `axis` is for the message."""
 
+    # As `axis`: the index is the last position to be written in a cache, or below the range if its length is negative.
+    CACHE: ClassVar[int] = -1
+
     extent: int
     axis: int
 
@@ -70,6 +73,9 @@ class CheckIndex(Primitive):
 
     def evaluate(self, index: Array) -> Array:
         for value in index[(index < -self.extent) | (index >= self.extent)][:1]:
+            if self.axis == self.CACHE:
+                full = f"a cache of capacity {self.extent} cannot hold {value + 1} positions"
+                raise IndexError("the length of a cache is negative" if value < 0 else full)
             raise IndexError(f"index {value} is out of bounds for axis {self.axis} with size {self.extent}")
         return index
 
