@@ -46,6 +46,8 @@ class Routine(enum.IntEnum):
     SUPPRESS = 2  # parameters: type, batch, count, the threshold's float64 bits; operands: boxes, classes, valid, kept,
     # and scratch of 6 * count + 64 elements of 8 bytes
     CALLBACK = 3  # parameters: which callback; it receives the operands' addresses
+    FIRST_IN_ORDER = 4  # parameters: type, rows, length, descending, count; operands: data, the int64 order's first
+    # `count` of each row, and scratch of 4 * count + 256 elements of 8 bytes
 
 
 class HostStep(NamedTuple):

@@ -19,7 +19,7 @@ struct Arity {
   int64_t parameters;
   size_t operands;
 };
-constexpr Arity kRoutineArities[] = {{4, 2}, {3, 2}, {4, 5}, {1, 0}};
+constexpr Arity kRoutineArities[] = {{4, 2}, {3, 2}, {4, 5}, {1, 0}, {5, 3}};
 
 // Integer arithmetic, since an empty or reversed operand may point outside any object.
 void* advance(void* pointer, uint64_t bytes) {
@@ -97,7 +97,11 @@ Plan::HostStep Plan::read_host(Words& words) {
   parameters[0] = read_literal(words, "an element type", 0, static_cast<int64_t>(last_type));
   const Amount rows = parameters[1] = formulas_.read_amount(words, "a row count");
   parameters[2] = formulas_.read_amount(words, "a row length", 0, longest_row(routine, rows.is_computed ? 1 : rows.number));
-  if (arity.parameters == 4) parameters[3] = read_literal(words, "a routine's option", INT64_MIN, INT64_MAX);
+  if (arity.parameters >= 4) parameters[3] = read_literal(words, "a routine's option", INT64_MIN, INT64_MAX);
+  if (arity.parameters == 5) {
+    const Amount length = parameters[2];
+    parameters[4] = formulas_.read_amount(words, "a count of positions", 0, length.is_computed ? INT64_MAX : length.number);
+  }
   step.operands = read_operands(words);
   if (step.operands.size() != arity.operands) throw std::invalid_argument("a routine has the wrong number of operands");
   routines_.push_back(step.call);
@@ -153,7 +157,8 @@ int64_t Plan::Work::threads(const int64_t* values) const {
 }
 
 RoutineCall Plan::HostCall::at(const int64_t* values) const {
-  return {routine, {parameters[0].number, parameters[1].at(values), parameters[2].at(values), parameters[3].number}};
+  const auto& [type, rows, length, option, count] = parameters;
+  return {routine, {type.number, rows.at(values), length.at(values), option.number, count.at(values)}};
 }
 
 void Plan::evaluate(int64_t* values) const {
@@ -163,6 +168,10 @@ void Plan::evaluate(int64_t* values) const {
     if (call.length() > longest_row(call.routine, call.rows())) {
       formulas_.refuse(values, std::to_string(call.rows()) + " rows of " + std::to_string(call.length()) +
                                    " are too many for one step");
+    }
+    if (call.count() > call.length()) {
+      formulas_.refuse(values, "a row of " + std::to_string(call.length()) + " has no " + std::to_string(call.count()) +
+                                   " first elements");
     }
   }
 }

@@ -91,7 +91,7 @@ class Plan {
   };
   struct HostCall {
     Routine routine;
-    std::array<Amount, 4> parameters;
+    std::array<Amount, 5> parameters;
 
     RoutineCall at(const int64_t* values) const;
   };

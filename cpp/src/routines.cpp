@@ -2,16 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 #include <type_traits>
 
+#include "sorting.h"
+#include "widest_vectors.h"
 #include "worker.h"
-
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-#define HYBRID_WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define HYBRID_WIDEST_VECTORS
-#endif
 
 namespace hybrid::runtime {
 namespace {
@@ -19,63 +14,20 @@ namespace {
 // What is worth one thread: some microseconds of work.
 constexpr int64_t kSortElementsPerThread = 512;
 constexpr int64_t kSumElementsPerThread = 8192;
+constexpr int64_t kScannedElementsPerThread = 8192;
 constexpr int64_t kBoxesPerThread = 128;
 
-constexpr int64_t kRadixSortLength = 96;
 constexpr int64_t kBoxesPerCheck = 256;
 
-// An unsigned number that sorts as `value` should: both zeros tie, and NaN is last in either direction.
-template <class T>
-auto sort_key(T value, bool descending) {
-  using Key = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-  constexpr Key kSign = Key{1} << (8 * sizeof(T) - 1);
-  Key key;
-  std::memcpy(&key, &value, sizeof key);
-  if constexpr (std::is_floating_point_v<T>) {
-    if (value != value) return ~Key{0};
-    key = key & kSign ? Key{0} - key : key | kSign;
-  } else {
-    key ^= kSign;
-  }
-  return descending ? ~key : key;
-}
-
-// Sorts 32-bit positions a byte of the key at a time, to and fro between the two halves of `order`.
-template <class T>
-void radix_argsort(const T* data, int64_t* order, int64_t length, bool descending) {
-  typedef uint32_t __attribute__((may_alias)) Position;
-  uint32_t starts[sizeof(T)][256] = {};
-  Position *from = reinterpret_cast<Position*>(order), *to = from + length;
-  for (int64_t index = 0; index < length; ++index) {
-    from[index] = static_cast<uint32_t>(index);
-    const auto key = sort_key(data[index], descending);
-    for (size_t byte = 0; byte < sizeof(T); ++byte) ++starts[byte][key >> 8 * byte & 255];
-  }
-  for (size_t byte = 0; byte < sizeof(T); ++byte) {
-    std::exclusive_scan(starts[byte], starts[byte] + 256, starts[byte], uint32_t{0});
-    for (int64_t index = 0; index < length; ++index) {
-      to[starts[byte][sort_key(data[from[index]], descending) >> 8 * byte & 255]++] = from[index];
-    }
-    std::swap(from, to);
-  }
-  // An even number of passes ends in the first half, which widens in place from the back.
-  for (int64_t index = length - 1; index >= 0; --index) order[index] = from[index];
-}
-
-template <class T>
-void argsort(const T* data, int64_t* order, int64_t length, bool descending) {
-  if (length >= kRadixSortLength && length <= UINT32_MAX) return radix_argsort(data, order, length, descending);
-  std::iota(order, order + length, 0);
-  std::sort(order, order + length, [&](int64_t a, int64_t b) {
-    return std::pair(sort_key(data[a], descending), a) < std::pair(sort_key(data[b], descending), b);
-  });
-}
-
-template <class T>
-void cumulative_sum(const T* data, T* totals, int64_t length) {
+// Each addition waits for the one before it, so several rows side by side take no longer than one.
+template <int kRows, class T>
+void cumulative_sums(const T* data, T* totals, int64_t length) {
   // Integers wrap, as NumPy's do.
-  std::conditional_t<std::is_floating_point_v<T>, double, uint64_t> total = 0;
-  for (int64_t index = 0; index < length; ++index) totals[index] = static_cast<T>(total += data[index]);
+  std::conditional_t<std::is_floating_point_v<T>, double, uint64_t> running[kRows] = {};
+  for (int64_t index = 0; index < length; ++index) {
+    for (int row = 0; row < kRows; ++row) running[row] += data[row * length + index];
+    for (int row = 0; row < kRows; ++row) totals[row * length + index] = static_cast<T>(running[row]);
+  }
 }
 
 // The boxes of one class that have stayed so far, a column to a coordinate so that `overlaps` vectorises.
@@ -143,14 +95,22 @@ void suppress(const T* boxes, const uint32_t* classes, const uint8_t* valid, uin
 
 bool suppress_fits_a_worker(int64_t count) { return count <= (kMaxScratchBytes / 8 - 64) / 6; }
 
+bool candidates_fit_a_worker(int64_t count) {
+  return count < kMaxScratchBytes && candidates_for(count) * kCandidateBytes <= kMaxScratchBytes;
+}
+
 template <class T>
 void run_row(const RoutineCall& call, void* const* operands, int64_t row, void* scratch) {
   const int64_t length = call.length(), start = row * length;
   const T* data = static_cast<const T*>(operands[0]);
   if (call.routine == Routine::kArgSort) {
     argsort(data + start, static_cast<int64_t*>(operands[1]) + start, length, call.parameters[3] != 0);
+  } else if (call.routine == Routine::kFirstInOrder) {
+    const int64_t count = call.count();
+    int64_t* const order = static_cast<int64_t*>(operands[1]) + row * count;
+    if (count) first_in_order(data + start, order, length, call.parameters[3] != 0, count, scratch);
   } else if (call.routine == Routine::kCumulativeSum) {
-    cumulative_sum(data + start, static_cast<T*>(operands[1]) + start, length);
+    cumulative_sums<1>(data + start, static_cast<T*>(operands[1]) + start, length);
   } else if constexpr (std::is_floating_point_v<T>) {
     double threshold;
     std::memcpy(&threshold, &call.parameters[3], sizeof threshold);
@@ -160,26 +120,38 @@ void run_row(const RoutineCall& call, void* const* operands, int64_t row, void* 
   }
 }
 
+template <class T>
+void run_rows(const RoutineCall& call, void* const* operands, int64_t row, int64_t end, void* scratch) {
+  for (; call.routine == Routine::kCumulativeSum && row + 2 <= end; row += 2) {
+    const int64_t start = row * call.length();
+    cumulative_sums<2>(static_cast<const T*>(operands[0]) + start, static_cast<T*>(operands[1]) + start, call.length());
+  }
+  for (; row < end; ++row) run_row<T>(call, operands, row, scratch);
+}
+
 }  // namespace
 
 int64_t RoutineCall::threads() const {
   if (routine == Routine::kSuppress && !suppress_fits_a_worker(length())) return 1;
+  if (routine == Routine::kFirstInOrder) {
+    if (!candidates_fit_a_worker(count())) return 1;
+    const int64_t worth = rows() * length() / kScannedElementsPerThread + rows() * count() / kSortElementsPerThread;
+    return std::max<int64_t>(std::min(rows(), worth), 1);
+  }
   constexpr int64_t kPerThread[] = {kSortElementsPerThread, kSumElementsPerThread, kBoxesPerThread};
   return std::max<int64_t>(std::min(rows(), rows() * length() / kPerThread[static_cast<int>(routine)]), 1);
 }
 
 void* RoutineCall::scratch_for_caller(void* const* operands) const {
-  return routine == Routine::kSuppress ? operands[4] : nullptr;
+  return routine == Routine::kSuppress ? operands[4] : routine == Routine::kFirstInOrder ? operands[2] : nullptr;
 }
 
 void RoutineCall::run(void* const* operands, int64_t begin, int64_t end, void* scratch) const {
   if (length() == 0) return;
-  for (int64_t row = begin; row < end; ++row) {
-    switch (static_cast<Element>(parameters[0])) {
-      case Element::kFloat32: run_row<float>(*this, operands, row, scratch); break;
-      case Element::kFloat64: run_row<double>(*this, operands, row, scratch); break;
-      case Element::kInt64: run_row<int64_t>(*this, operands, row, scratch); break;
-    }
+  switch (static_cast<Element>(parameters[0])) {
+    case Element::kFloat32: return run_rows<float>(*this, operands, begin, end, scratch);
+    case Element::kFloat64: return run_rows<double>(*this, operands, begin, end, scratch);
+    case Element::kInt64: return run_rows<int64_t>(*this, operands, begin, end, scratch);
   }
 }
 

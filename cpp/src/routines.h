@@ -7,16 +7,17 @@
 namespace hybrid::runtime {
 
 // These mirror hybrid_codegen.plan.Routine, which lists each one's parameters and operands.
-enum class Routine : int64_t { kArgSort, kCumulativeSum, kSuppress, kCallback };
+enum class Routine : int64_t { kArgSort, kCumulativeSum, kSuppress, kCallback, kFirstInOrder };
 enum class Element : int64_t { kFloat32, kFloat64, kInt64 };
 
 // A routine other than a callback. Its tasks are its rows.
 struct RoutineCall {
   Routine routine;
-  std::array<int64_t, 4> parameters;
+  std::array<int64_t, 5> parameters;
 
   int64_t rows() const { return parameters[1]; }
   int64_t length() const { return parameters[2]; }
+  int64_t count() const { return parameters[4]; }
   // How many threads the work is worth.
   int64_t threads() const;
 

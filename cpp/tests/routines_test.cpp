@@ -26,6 +26,12 @@ void argsort_is_a_stable_sort(Element element, int64_t length) {
   void* operands[] = {data.data(), order.data()};
   run({Routine::kArgSort, {static_cast<int64_t>(element), 1, length, 1}}, operands);
   CHECK(order == expected);
+  for (int64_t count : {std::min<int64_t>(length, 1), length / 30, length / 3, length}) {
+    std::vector<int64_t> first(count), scratch(4 * count + 256);
+    void* with_scratch[] = {data.data(), first.data(), scratch.data()};
+    run({Routine::kFirstInOrder, {static_cast<int64_t>(element), 1, length, 1, count}}, with_scratch);
+    CHECK(std::equal(first.begin(), first.end(), expected.begin()));
+  }
 }
 
 // Boxes that are all apart fill the scratch to its end.
@@ -50,6 +56,9 @@ void a_routine_is_worth_threads_by_its_rows_and_size() {
   CHECK(worth(Routine::kArgSort, 1, 1 << 20) == 1 && worth(Routine::kArgSort, 100, 3) == 1);
   CHECK(worth(Routine::kArgSort, 100, 64) == 12 && worth(Routine::kCumulativeSum, 100, 64) == 1);
   CHECK(worth(Routine::kCumulativeSum, 0, 0) == 1);
+  // The most positions whose candidates fit a worker's scratch.
+  CHECK((RoutineCall{Routine::kFirstInOrder, {0, 8, 1 << 20, 0, 16320}}.threads() == 8));
+  CHECK((RoutineCall{Routine::kFirstInOrder, {0, 8, 1 << 20, 0, 16321}}.threads() == 1));
   // The most boxes whose scratch fits a worker's.
   CHECK(worth(Routine::kSuppress, 8, 10912) == 8 && worth(Routine::kSuppress, 8, 10913) == 1);
 }

@@ -17,7 +17,7 @@ _PRODUCTS = 1 << 16
 # Elements touched, over all passes, from which a compile of some 20 ms pays within a hundred calls or so.
 _FUSED_WORK, _PLAIN_WORK = 1 << 18, 1 << 20
 # How many elementwise passes NumPy needs for one element of these.
-_WINDOW_COST, _PYTHON_COST = 64, 256
+_SORT_COST, _WINDOW_COST, _PYTHON_COST = 32, 64, 256
 _IN_PYTHON = (ir.Elementwise("erf"), ir.Elementwise("lgamma"))
 # No work, or a plain copy whose offsets or fill may change at each call.
 _FREE = (ir.Reshape, ir.Broadcast, ir.Constant, ir.WithGradient, ir.Slice, ir.Pad)
@@ -160,6 +160,8 @@ def _moved(node: ir.Node) -> tuple[int, ...]:
 def _cost(primitive: ir.Primitive) -> int:
     if isinstance(primitive, ir.Unfold | ir.Fold):
         return _WINDOW_COST
+    if isinstance(primitive, ir.ArgSort):
+        return _SORT_COST
     return _PYTHON_COST if isinstance(primitive, ir.Suppress) or primitive in _IN_PYTHON else 1
 
 

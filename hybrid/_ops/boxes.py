@@ -59,9 +59,14 @@ def displaced(anchors: Tensor, format: Format, shifts: Tensor, log_scales: Tenso
     return around(origin + shifts * unit, ir.exp(log_scales) * unit)
 
 
-def ranking(scores: Tensor, valid: Tensor) -> Tensor:
+def best_first(scores: Tensor, most: int = -1) -> Tensor:
+    """Positions by falling score: all, or up to `most` if that is positive."""
+    return ir.ArgSort(descending=True, count=ir.smaller(most, scores.shape[-1]) if most > 0 else None)(scores)
+
+
+def ranking(scores: Tensor, valid: Tensor, most: int = -1) -> Tensor:
     """Positions by falling score, with the invalid ones last."""
-    return ir.ArgSort(descending=True)(ir.where(valid, scores, math.nan))
+    return best_first(ir.where(valid, scores, math.nan), most)
 
 
 def rows_at(rows: Tensor, order: Tensor) -> Tensor:
@@ -126,7 +131,7 @@ def box_nms(
     valid = rows[..., score_index] > valid_thresh
     if id_index >= 0:
         valid = valid & ir.not_equal(rows[..., id_index], background_id)
-    order = ranking(rows[..., score_index], valid)[:, : topk if topk > 0 else None]
+    order = ranking(rows[..., score_index], valid, topk)
     ranked = rows_at(rows, order)
     by_class = id_index >= 0 and not force_suppress
     classes = ranked[..., id_index].astype("int32") if by_class else ir.full(order.shape, 0, "int32")

@@ -9,10 +9,12 @@ from hybrid._ops.registry import operator
 from hybrid_ir import DType, Tensor
 
 
-def _order(data: Tensor, axis: int | None, ascending: bool) -> tuple[Tensor, int, Tensor]:
-    """The data, flattened if there is no axis; the axis; and the order along it."""
+def _order(data: Tensor, axis: int | None, ascending: bool, k: int = 0) -> tuple[Tensor, int, Tensor]:
+    """The data, flattened if there is no axis; the axis; and the order along it, up to a positive `k`."""
     data, axis = (data.reshape((data.size,)), 0) if axis is None else (data, ir.normalize_axis(axis, data.ndim))
-    return data, axis, ir.ArgSort(not ascending)(data.moveaxis(axis, -1)).moveaxis(-1, axis)
+    if k > data.shape[axis]:
+        raise ir.ShapeError(f"k is {k}, but there are only {data.shape[axis]} elements")
+    return data, axis, ir.ArgSort(not ascending, k if k > 0 else None)(data.moveaxis(axis, -1)).moveaxis(-1, axis)
 
 
 @operator()
@@ -40,10 +42,7 @@ def topk(
     dtype: DType | None = None,
 ) -> list[Tensor]:
     """The `k` largest or smallest elements along `axis`, their positions, both, or a mask. A `k` below 1 takes all."""
-    source, axis, order = _order(data, axis, is_ascend)
-    if k > source.shape[axis]:
-        raise ir.ShapeError(f"k is {k}, but there are only {source.shape[axis]} elements")
-    order = order.slice_axis(axis, 0, k if k > 0 else None)
+    source, axis, order = _order(data, axis, is_ascend, k)
     if ret_typ == "mask":
         return [formulas.scatter(source.shape, order, ir.full(order.shape, 1, data.dtype), axis).reshape(data.shape)]
     values = formulas.gather(source, order, axis)

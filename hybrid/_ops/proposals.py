@@ -74,7 +74,7 @@ def proposals(
     corners = ir.where(small, corners + least * ir.constant([-0.5, -0.5, 0.5, 0.5], dtype), corners)
     in_padding = (cell >= ir.floor(image / feature_stride)).max(-1)
     scores = formulas.rows(ir.where(small[..., 0] | in_padding, -1, cls_prob[:, kinds:].moveaxis(1, -1)))
-    order = ir.ArgSort(descending=True)(scores)[:, : rpn_pre_nms_top_n if rpn_pre_nms_top_n > 0 else None]
+    order = boxes.best_first(scores, rpn_pre_nms_top_n)
     ranked = boxes.rows_at(corners.reshape((*scores.shape, 4)), order)
     exclusive = ranked + ir.constant([0, 0, 1, 1], dtype)
     kept = ir.Suppress(threshold)(exclusive, ir.full(order.shape, 0, "int32"), ir.full(order.shape, True, "bool"))

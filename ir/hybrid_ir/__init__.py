@@ -43,9 +43,10 @@ from hybrid_ir.primitives.elementwise import (
     tanh,
     where,
 )
-from hybrid_ir.primitives.indexing import ArgSort, CheckIndex, Gather, Scatter, ScatterAdd, Scattering, Suppress, take
+from hybrid_ir.primitives.indexing import CheckIndex, Gather, Scatter, ScatterAdd, Scattering, Suppress, take
 from hybrid_ir.primitives.reductions import CumulativeSum, Reduce, first_position, positions, reduce, reduction_identity
 from hybrid_ir.primitives.scan import Scan, scan
+from hybrid_ir.primitives.sorting import ArgSort
 from hybrid_ir.primitives.sources import (
     Constant,
     ExtentValue,

@@ -42,6 +42,8 @@ def test_elementwise_chains(shape):
         lambda x: [x, x, x.reshape((-1,)), x.broadcast_to((2, *x.shape))],
         lambda x: ir.CumulativeSum()(x.mT),
         lambda x: ir.Gather(2)(x, ir.ArgSort(True)(x)),
+        lambda x: ir.Gather(2)(x, ir.ArgSort(True, 1)(x)),
+        lambda x: ir.Gather(2)(x, ir.ArgSort(False, (x.shape[2] + 1) // 2)(x)),
         lambda x: ir.take(x, (x[0, 0] * 9).astype("int32"), 1),
         lambda x: ir.Gather(1)(x, (x * 9).astype("int64")),
     ],

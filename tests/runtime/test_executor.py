@@ -28,8 +28,9 @@ from hybrid_codegen.plan import (
     Routine,
     Scratch,
 )
-from hybrid_ir.primitives.indexing import ArgSort, Suppress
+from hybrid_ir.primitives.indexing import Suppress
 from hybrid_ir.primitives.reductions import CumulativeSum
+from hybrid_ir.primitives.sorting import ArgSort
 
 TYPES = ["float32", "float64", "int64"]
 
@@ -79,6 +80,36 @@ def test_argsort_is_stable_and_puts_nan_last(dtype, length, descending):
     expected = ArgSort(descending).evaluate(data)
     call = routine_call(Routine.ARGSORT, (TYPES.index(dtype), 5, length, descending), [data], expected)
     np.testing.assert_array_equal(call([data])[0], expected)
+
+
+def rows_to_select_from(dtype, length):
+    rng = np.random.default_rng(0)
+    special = [-(2**63), 2**63 - 1, 0] if dtype == "int64" else [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-42]
+    special, rising = np.array(special, dtype), np.arange(length)
+    # Each peak lies in the same column of the folded row, which makes the first bound as loose as can be.
+    peaks = np.where(rising % 64, rising, rising + length)
+    ordinary = np.array([rng.normal(0, 1e6, length), rng.integers(0, 3, length), rising, -rising, peaks, -peaks], dtype)
+    nearly_constant = [np.where(rng.random(length) < 0.002, ordinary[0], value) for value in special]
+    return np.array([*ordinary, *nearly_constant, rng.choice(special, length)])
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize(
+    ("length", "count"), [(1, 1), (5, 0), (8, 2), (30, 30), (128, 1), (700, 9), (5001, 8), (5001, 300), (40000, 17000)]
+)
+@pytest.mark.parametrize("descending", [False, True])
+def test_selection_gives_the_start_of_the_whole_order(four_threads, dtype, length, count, descending):
+    data = rows_to_select_from(dtype, length)
+    expected = ArgSort(descending).evaluate(data)[:, :count]
+    parameters = (TYPES.index(dtype), *data.shape, descending, count)
+    call = routine_call(Routine.FIRST_IN_ORDER, parameters, [data], expected, scratch=8 * (4 * count + 256))
+    np.testing.assert_array_equal(call([data])[0], expected)
+    np.testing.assert_array_equal(ArgSort(descending, count).evaluate(data), expected)
+
+
+def test_a_selection_of_more_than_a_row_is_refused():
+    with pytest.raises(ValueError, match="a count of positions is out of range: 4"):
+        link(1, HostStep(Routine.FIRST_IN_ORDER, (0, 1, 3, 0, 4), (Operand(0, 0),) * 3))
 
 
 @pytest.mark.parametrize("dtype", TYPES)

@@ -17,6 +17,8 @@ from hybrid_codegen.plan import Routine
 from hybrid_ir import DType, Node, Primitive, Tensor
 
 _ROUTINE_TYPES = [FLOAT32, np.dtype("float64"), INT64]
+# The runtime sorts rows this long in linear time, which beats selecting one element in so many, or more.
+_RADIX_SORT_LENGTH, _SELECTED_ONE_IN = 96, 4
 # Results that the graph uses, each with the place where it is wanted, if any.
 Wanted = Mapping[Tensor, View | None]
 
@@ -57,19 +59,35 @@ def converted(lowering: Lowering, view: View, dtype: DType) -> View:
     return copy
 
 
-@lower_opaque.register
-def _(primitive: ir.ArgSort | ir.CumulativeSum, lowering: Lowering, node: Node, wanted: Wanted) -> None:
-    (data,), (result,) = node.operands, node.results
+def _rows(lowering: Lowering, data: Tensor) -> tuple[View, tuple[int, int, int]]:
+    """`data` as a routine takes it, and the routine's first parameters."""
     dtype = np.promote_types(data.dtype, FLOAT32) if data.dtype.kind == "f" else INT64
-    parameters: tuple[int, ...] = (_ROUTINE_TYPES.index(dtype), math.prod(data.shape[:-1]), data.shape[-1])
-    source, level = converted(lowering, lowering.view(data), dtype), lowering.levels[result]
-    if isinstance(primitive, ir.ArgSort):
-        routine, parameters, dtype = Routine.ARGSORT, (*parameters, int(primitive.descending)), INT64
+    parameters = (_ROUTINE_TYPES.index(dtype), math.prod(data.shape[:-1]), data.shape[-1])
+    return converted(lowering, lowering.view(data), dtype), parameters
+
+
+@lower_opaque.register
+def _(primitive: ir.CumulativeSum, lowering: Lowering, node: Node, wanted: Wanted) -> None:
+    (result,), (source, parameters) = node.results, _rows(lowering, node.operands[0])
+    totals = View.dense(result.shape, source.buffer.dtype, lowering.levels[result])
+    lowering.emit(HostCall(Routine.CUMULATIVE_SUM, parameters, [source], [totals], (node.label,)))
+    lowering.views[result] = converted(lowering, totals, result.dtype)
+
+
+@lower_opaque.register
+def _(primitive: ir.ArgSort, lowering: Lowering, node: Node, wanted: Wanted) -> None:
+    (result,), (source, rows) = node.results, _rows(lowering, node.operands[0])
+    count, length, level = result.shape[-1], source.shape[-1], lowering.levels[result]
+    parameters = (*rows, int(primitive.descending))
+    radix_sort_wins = ir.hint(length) >= _RADIX_SORT_LENGTH and ir.at_least(_SELECTED_ONE_IN * count, length)
+    if primitive.count is None or radix_sort_wins:
+        order = View.dense(source.shape, INT64, level)
+        lowering.emit(HostCall(Routine.ARGSORT, parameters, [source], [order], (node.label,)))
+        lowering.views[result] = lowering.contiguous(order.window((0,) * result.ndim, result.shape))
     else:
-        routine = Routine.CUMULATIVE_SUM
-    output = View.dense(result.shape, dtype, level)
-    lowering.emit(HostCall(routine, parameters, [source], [output], (node.label,)))
-    lowering.views[result] = converted(lowering, output, result.dtype)
+        lowering.views[result] = first = View.dense(result.shape, INT64, level)
+        outputs = [first, View.dense((4 * count + 256,), INT64, level)]
+        lowering.emit(HostCall(Routine.FIRST_IN_ORDER, (*parameters, count), [source], outputs, (node.label,)))
 
 
 @lower_opaque.register

@@ -145,24 +145,6 @@ class ScatterAdd(Scattering):
 
 
 @dataclass(frozen=True)
-class ArgSort(Primitive):
-    """The stable order of the last axis, as int64. NaN goes last in both directions."""
-
-    descending: bool = False
-
-    def infer(self, data: TensorType) -> TensorType:
-        return TensorType(data.shape, np.dtype("int64"))
-
-    def evaluate(self, data: Array) -> Array:
-        if self.descending:
-            data = -data if data.dtype.kind == "f" else ~data
-        return np.argsort(data, -1, kind="stable")
-
-    def vjp(self, grad: Tensor, result: Tensor, data: Tensor) -> Gradients:
-        return [None]
-
-
-@dataclass(frozen=True)
 class Suppress(Primitive):
     """Greedy non-maximum suppression, giving which boxes stay.
 

@@ -72,7 +72,8 @@ def along_an_axis(s, x):
 
 def sort(s, x):
     axis = s.axis(x)
-    options = f"k={s.random.randint(1, x.shape[axis])}, ret_typ={s.pick('value', 'value', 'indices')!r}"
+    k = s.random.randint(1, s.pick(x.shape[axis], min(x.shape[axis], 12)))  # few of many are selected, not sorted
+    options = f"k={k}, ret_typ={s.pick('value', 'value', 'indices')!r}"
     return s.let(f"F.topk({x}, axis={axis}, {options}, is_ascend={s.chance(0.5)})")
 
 
