@@ -9,8 +9,10 @@ from hybrid_codegen import arena
 from hybrid_codegen.costs import Costs
 from hybrid_codegen.formulas import Amount, Formulas, Operation
 from hybrid_codegen.kernel.expr import Buffer
-from hybrid_codegen.kernel.nest import Kernel, Nest
+from hybrid_codegen.kernel.kernel import Kernel
+from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.strips import Fuser
+from hybrid_codegen.kernel.sweep import Sweep
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower.steps import HostCall, IndexCheck, Repeat, Work
 from hybrid_codegen.plan import Bound, CheckStep, Cursor, HostStep, KernelStep, LoopStep, Operand, Plan, Scratch, Step
@@ -80,6 +82,8 @@ def _fuse(steps: Sequence[Work], outside: Iterable[Buffer], fuser: Fuser) -> lis
             if isinstance(step, Repeat):
                 sliding = [slider.buffer for slider in step.sliders]
                 units.append(FusedRepeat(step, _fuse(step.steps, sliding, fuser)))
+            elif isinstance(step, Sweep):
+                units.append(Kernel.sweeping(step))
             elif not isinstance(step, Nest):
                 units.append(step)
     return units
@@ -139,8 +143,9 @@ class _Encoder:
 
     def _threads_worth(self, kernel: Kernel) -> Amount:
         costs, formulas = self._costs, self._formulas
-        usual_cycles = sum(nest.cycles(costs) for nest in kernel.nests)
-        points = max(kernel.nests, key=lambda nest: nest.cycles(costs)).points
+        cycles = {nest: nest.cycles(costs) * hint(kernel.runs(nest)) for nest in kernel.nests}
+        usual_cycles, longest = sum(cycles.values()), max(cycles, key=cycles.__getitem__)
+        points = longest.points * kernel.runs(longest)
         if not varies(points):
             return costs.threads_worth(usual_cycles)
 

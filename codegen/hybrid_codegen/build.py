@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hybrid_codegen import cache
 from hybrid_codegen.fingerprint import Fingerprint
 from hybrid_codegen.image import Image
-from hybrid_codegen.kernel.nest import Kernel
+from hybrid_codegen.kernel.kernel import Kernel
 from hybrid_codegen.module import Module, winograd_allowed
 from hybrid_codegen.progress import Progress
 from hybrid_codegen.target import Target

@@ -87,6 +87,13 @@ class Costs:
     winograd_transform: int = 7  # for one vector of one point
     unfolding_ratio: int = 4  # windows are copied only if they are this many times smaller than the weights
 
+    # Attention.
+    attention_keys: int = 96  # in a block; the usual tiles and vectors all divide it
+    attention_vectors: int = 6  # of queries in a block, at most
+    attention_block_bytes: int = 32 << 10  # of its queries and their results
+    attention_block_overhead: int = 1  # vectors of queries that take as long as reading the keys once more
+    attention_reuse_worth_copying: int = 256  # queries
+
     # Strips.
     strip_bytes: int = 16 << 10  # about half of the first-level cache
     max_strip_row: int = 2 << 20  # bytes; larger rows leave the cache between nests, and make too few tasks

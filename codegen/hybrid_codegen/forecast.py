@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from hybrid_codegen.assemble import count_users
 from hybrid_codegen.kernel.expr import Buffer
-from hybrid_codegen.kernel.nest import Kernel, Nest
+from hybrid_codegen.kernel.kernel import Kernel
+from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.strips import Fuser
+from hybrid_codegen.kernel.sweep import Sweep
 from hybrid_codegen.lower.steps import Work
 
 # Each look costs a walk through the graph, so it waits for this many new steps, and for this share of a long plan.
@@ -37,4 +39,4 @@ class Forecast:
         users.update(self._still_needed())
         kernels = list(self._fuser.kernels(self._open, users, more_to_come=True))
         del self._open[: sum(len(kernel.nests) for kernel in kernels)]
-        return kernels
+        return [*kernels, *(Kernel.sweeping(step) for step in new if isinstance(step, Sweep))]

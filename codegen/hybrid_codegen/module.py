@@ -10,10 +10,10 @@ from hybrid_codegen.forecast import Forecast
 from hybrid_codegen.formulas import Amount, Formulas, Operation
 from hybrid_codegen.image import Image, Packed, Packer, Pass, Port
 from hybrid_codegen.kernel.expr import PER_CALL, STATIC, Buffer, aligned
-from hybrid_codegen.kernel.nest import Kernel
+from hybrid_codegen.kernel.kernel import Kernel
 from hybrid_codegen.kernel.strips import Fuser
 from hybrid_codegen.kernel.view import View
-from hybrid_codegen.lower import loops  # noqa: F401  (registers its rules)
+from hybrid_codegen.lower import attention, loops  # noqa: F401  (they register their rules)
 from hybrid_codegen.lower.context import Lowering
 from hybrid_codegen.lower.graph import GraphLowering
 from hybrid_codegen.lower.in_place import write_in_place
@@ -60,7 +60,7 @@ class Module:
             STATIC if at >= first_weight and at not in graph.updates else PER_CALL for at in range(len(graph.inputs))
         ]
         constant = [tensor for tensor, level in zip(graph.inputs, levels, strict=True) if level == STATIC]
-        self.graph = graph = ir.simplify(unfold_small_convolutions(graph, constant, target.costs))
+        self.graph = graph = ir.fuse_attention(ir.simplify(unfold_small_convolutions(graph, constant, target.costs)))
         inputs = [_whole(tensor, level) for tensor, level in zip(graph.inputs, levels, strict=True)]
         outputs = [_whole(tensor, PER_CALL) for tensor in graph.outputs]
         self._inputs = [view.buffer for view in inputs]

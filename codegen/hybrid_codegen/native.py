@@ -12,8 +12,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from llvmlite import binding as llvm
 
-from hybrid_codegen.emit.loops import emit_kernel
-from hybrid_codegen.kernel.nest import Kernel
+from hybrid_codegen.emit.function import emit_kernel
+from hybrid_codegen.kernel.kernel import Kernel
 from hybrid_codegen.target import Target
 from hybrid_ir import forks
 

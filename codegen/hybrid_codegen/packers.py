@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hybrid_codegen.assemble import Assembly, Unit, assemble, touched
 from hybrid_codegen.formulas import Formulas
 from hybrid_codegen.kernel.expr import Buffer
-from hybrid_codegen.kernel.nest import Kernel
+from hybrid_codegen.kernel.kernel import Kernel
 from hybrid_codegen.kernel.strips import Fuser
 from hybrid_codegen.lower.steps import HostCall, Work
 from hybrid_codegen.plan import Operand

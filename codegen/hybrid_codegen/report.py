@@ -6,8 +6,9 @@ from typing import NamedTuple
 from hybrid_runtime import SharedWork, StepTime
 
 from hybrid_codegen.assemble import Assembly, FusedRepeat, Unit
-from hybrid_codegen.emit.loops import emit_kernel
-from hybrid_codegen.kernel.nest import Kernel, Loop, Nest
+from hybrid_codegen.emit.function import emit_kernel
+from hybrid_codegen.kernel.kernel import Kernel
+from hybrid_codegen.kernel.nest import Loop, Nest
 from hybrid_codegen.lower.steps import IndexCheck
 from hybrid_codegen.module import Module
 from hybrid_codegen.native import assembly_code
@@ -26,7 +27,7 @@ class KernelProfile(NamedTuple):
 
 def _summary(unit: Unit) -> tuple[str, tuple[str, ...], int]:
     if isinstance(unit, Kernel):
-        return unit.description, unit.labels, sum(nest.flops for nest in unit.nests)
+        return unit.description, unit.labels, sum(nest.flops * unit.runs(nest) for nest in unit.nests)
     if isinstance(unit, FusedRepeat):
         flops = unit.loop.iterations * sum(_summary(inner)[2] for inner in unit.units)
         return f"loop of {'at most ' if unit.loop.bound else ''}{unit.loop.iterations}", unit.loop.labels, flops
@@ -62,7 +63,10 @@ def describe_loops(nest: Nest) -> str:
 def _lines(units: Sequence[Unit], indent: str) -> Iterator[str]:
     for number, unit in enumerate(units):
         name, layers, _ = _summary(unit)
-        if isinstance(unit, Kernel):
+        if isinstance(unit, Kernel) and unit.sweep:
+            products = " + ".join(describe_loops(nest) for nest in unit.nests if nest.kind == "matmul")
+            name += f" [{' '.join(_spelled(axis.extent) for axis in unit.sweep.axes)}], in blocks of {products}"
+        elif isinstance(unit, Kernel):
             name = " + ".join(map(describe_loops, unit.nests))
             name += f", in strips of {unit.strips.height}/{_spelled(unit.strips.rows)}" if unit.strips else ""
         yield f"{indent}{number}. {name}" + f"  <- {', '.join(filter(None, layers))}" * any(layers)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import hybrid_runtime
 
 from hybrid_codegen import cache
-from hybrid_codegen.kernel.nest import Kernel
+from hybrid_codegen.kernel.kernel import Kernel
 from hybrid_codegen.native import Translation
 from hybrid_codegen.progress import Progress
 from hybrid_codegen.target import Target

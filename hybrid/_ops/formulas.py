@@ -80,10 +80,7 @@ def softsign(x: Tensor) -> Tensor:
     return ir.with_gradient(x / (1 + abs(x)), lambda g, y, x: [g / (1 + abs(x)) ** 2], x)
 
 
-def softmax(x: Tensor, axis: int) -> Tensor:
-    scores = ir.exp(x - x.max(axis, keepdims=True))
-    value = scores * (1 / scores.sum(axis, keepdims=True))
-    return ir.with_gradient(value, lambda g, y, x: [y * (g - (g * y).sum(axis, keepdims=True))], x)
+softmax = ir.softmax
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:

@@ -17,10 +17,12 @@ from hybrid_ir.extents import (
     smaller,
     varies,
 )
+from hybrid_ir.find_attention import MAX_ATTENTION_WIDTH, fuse_attention
 from hybrid_ir.graph import Graph, ancestors, label_nodes
 from hybrid_ir.guards import Guard
 from hybrid_ir.interpreter import Interpreted, InterpretedJoint
 from hybrid_ir.joint import Joint, Presence, differentiate
+from hybrid_ir.primitives.attention import Attention, AttentionGradient
 from hybrid_ir.primitives.contractions import Conv, ConvDataGrad, ConvWeightGrad, MatMul
 from hybrid_ir.primitives.custom import Callback, Rule, WithGradient, stop_gradient, with_gradient
 from hybrid_ir.primitives.elementwise import (
@@ -76,6 +78,7 @@ from hybrid_ir.primitives.views import (
 )
 from hybrid_ir.random import derive_key, normal, random_bits, uniform
 from hybrid_ir.simplify import simplify
+from hybrid_ir.softmax import softmax
 from hybrid_ir.specialize import replace_extents, sizes_of, specialize
 from hybrid_ir.tensor import Builders, Gradients, Node, Operand, Primitive, Tensor
 from hybrid_ir.types import (
@@ -116,8 +119,11 @@ Tensor.build = Builders(
 __all__ = [
     "COMPARISONS",
     "DTYPES",
+    "MAX_ATTENTION_WIDTH",
     "ArgSort",
     "Array",
+    "Attention",
+    "AttentionGradient",
     "Broadcast",
     "Callback",
     "Cast",
@@ -188,6 +194,7 @@ __all__ = [
     "first_position",
     "floor",
     "full",
+    "fuse_attention",
     "gradients",
     "highest",
     "hint",
@@ -219,6 +226,7 @@ __all__ = [
     "simplify",
     "sizes_of",
     "smaller",
+    "softmax",
     "specialize",
     "sqrt",
     "stack",

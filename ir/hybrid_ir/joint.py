@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from hybrid_ir.autodiff import pull_back
+from hybrid_ir.find_attention import fuse_attention
 from hybrid_ir.flows import Condition, Flow
 from hybrid_ir.graph import Graph
 from hybrid_ir.primitives.sources import placeholder, zeros_like
@@ -70,6 +71,8 @@ class Joint(NamedTuple):
 
 def differentiate(graph: Graph, wanted: Sequence[int], final: bool = True) -> Joint:
     """Add the gradients of the inputs at the positions `wanted`. Unless `final`, they can be differentiated again."""
+    inputs = [graph.inputs[position] for position in wanted]
+    graph = fuse_attention(graph, inputs) if final else graph
     given = [placeholder(*output.type) for output in graph.outputs]
     seeds, every_flag = [Flow(seed) for seed in given], frozenset[Tensor]()
     if len(seeds) > 1:
@@ -77,7 +80,6 @@ def differentiate(graph: Graph, wanted: Sequence[int], final: bool = True) -> Jo
         flags = [used[position] for position in range(len(seeds))]
         seeds = [Flow(seed, Condition.of(flag), zero_if_absent=True) for seed, flag in zip(given, flags, strict=True)]
         given, every_flag = [*given, used], frozenset(flags)
-    inputs = [graph.inputs[position] for position in wanted]
     flows = pull_back(graph.outputs, seeds, inputs, final)
     numbers: dict[frozenset[Tensor], int] = {}
     reported: list[Tensor] = []

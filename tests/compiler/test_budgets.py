@@ -13,7 +13,7 @@ from hybrid._jit.recording import trace
 from hybrid.gluon import nn
 from hybrid.gluon.model_zoo import vision
 from hybrid_codegen import find_target
-from hybrid_codegen.emit.loops import emit_kernel
+from hybrid_codegen.emit.function import emit_kernel
 from hybrid_codegen.fingerprint import Fingerprint
 from hybrid_codegen.module import Module
 from hybrid_codegen.plan import KernelStep, LoopStep

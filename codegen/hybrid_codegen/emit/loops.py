@@ -1,77 +1,25 @@
-"""A kernel as one function over a range of tasks. `plan.KernelStep` gives its signature."""
+"""The loops of one nest."""
 
 import functools
 from collections.abc import Callable, Sequence
 
-from hybrid_codegen.emit.amounts import Amounts
 from hybrid_codegen.emit.builder import Builder, Value, integer
-from hybrid_codegen.emit.memory import Memory, advance
 from hybrid_codegen.emit.sums import Sums
-from hybrid_codegen.emit.tile import START, Frame, Point, Span, Spans, Tile, memory_type
+from hybrid_codegen.emit.tile import START, Frame, Point, Span, Spans, Tile
 from hybrid_codegen.emit.varying import VaryingLoop
-from hybrid_codegen.kernel.expr import Total
-from hybrid_codegen.kernel.nest import Kernel, Loop, Nest, Strips, final_arithmetic
-from hybrid_codegen.target import Target
+from hybrid_codegen.kernel.expr import PartialAxis, Position, Total
+from hybrid_codegen.kernel.nest import Loop, Nest, final_arithmetic
 from hybrid_ir import varies
 
 Body = Callable[[Spans], None]
 
 
-def emit_kernel(kernel: Kernel, target: Target) -> str:
-    builder = Builder()
-    amounts = Amounts(builder, len(kernel.arguments))
-    frame = Frame(builder, amounts, Memory(builder, amounts, target), {}, kernel.arguments)
-    for number, (buffer, origin) in enumerate(kernel.arguments.items()):
-        slot = advance(builder, Value("%operands", "ptr"), "ptr", integer(number))
-        frame.pointers[buffer] = builder.here(f"load ptr, {slot}", "ptr"), origin
-    begin, end = Value("%begin", "i64"), Value("%end", "i64")
-    with builder.when(builder.binary("icmp slt", begin, end)), builder.loop(begin, end, 1) as task:
-        if kernel.strips:
-            _emit_strip(frame, kernel.nests, kernel.strips, task)
-        else:
-            _NestEmitter(frame, kernel.nests[0]).task(task, kernel.task_loops, kernel.serves_any_task_count)
-    width = target.lanes * 32
-    attributes = f'nounwind "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}"'
-    return builder.module(f"@{kernel.name}(ptr %operands, i64 %begin, i64 %end, ptr %scratch)", attributes)
-
-
-def _overlapping_start(builder: Builder, number: Value, size: int, extent: int) -> Value:
+def overlapping_start(builder: Builder, number: Value, size: int, extent: int) -> Value:
     start = builder.binary("mul nuw nsw", number, integer(size))
     return builder.intrinsic("umin", start, integer(extent - size)) if extent % size else start
 
 
-def _emit_strip(frame: Frame, nests: Sequence[Nest], strips: Strips, task: Value) -> None:
-    builder = frame.builder
-    if varies(strips.rows):
-        row = builder.binary("mul nuw nsw", task, integer(strips.height))
-        left = builder.binary("sub", frame.amounts.of(strips.rows), row)
-        height: Value | None = builder.intrinsic("umin", left, integer(strips.height))
-    else:
-        row, height = _overlapping_start(builder, task, strips.height, strips.rows), None
-    offset = 0
-    for buffer, size in strips.scratch.items():
-        place = advance(builder, Value("%scratch", "ptr"), "i8", integer(offset))
-        frame.pointers[buffer] = (
-            advance(builder, place, memory_type(buffer), builder.binary("mul", row, integer(-size))),
-            0,
-        )
-        offset += strips.bytes_of(buffer)
-    written = dict.fromkeys(buffer for nest in nests for buffer in nest.writes)
-    for nest in nests:
-        for buffer in written:  # what one nest loaded says nothing about what the next will find
-            pointer, first_element = frame.pointers[buffer]
-            frame.pointers[buffer] = builder.pin(pointer), first_element
-        first, *others = nest.schedule.loops
-        per_row = first.extent // strips.rows
-        start, count = (x and builder.binary("mul", x, frame.amounts.of(per_row)) for x in (row, height))
-        origin = Span(start, 0, 0, (strips.rows - strips.height) * per_row, count, per_row)
-        loop = nest.schedule.first_loop_over(per_row * strips.height)
-        emitter = _NestEmitter(frame, nest)
-        rest = functools.partial(emitter.outer, others)
-        emitter.loop(loop, {}, rest, nest.schedule.overlap, origin=origin)
-
-
-class _NestEmitter:
+class NestEmitter:
     def __init__(self, frame: Frame, nest: Nest) -> None:
         self._frame = frame
         self._builder = frame.builder
@@ -88,7 +36,7 @@ class _NestEmitter:
         numbers = [task, *reversed(numbers)][:count]
         if any_count:
             axis, extent, tile, _ = loops[0]
-            first = Span(_overlapping_start(builder, task, tile, extent), 0, tile, extent - tile)
+            first = Span(overlapping_start(builder, task, tile, extent), 0, tile, extent - tile)
             self._place(loops[1:], numbers[1:], {axis: first})
         else:
             self._place(loops, numbers, {})
@@ -110,7 +58,7 @@ class _NestEmitter:
         if extent == tile:
             return inner(Span(None, 0, tile))
         if not tail or self._schedule.overlap:
-            return inner(Span(_overlapping_start(builder, number, tile, extent), 0, tile, extent - tile))
+            return inner(Span(overlapping_start(builder, number, tile, extent), 0, tile, extent - tile))
         with builder.when(builder.binary("icmp ult", number, integer(whole))):
             # Defined inside the branch, so that no load of a whole tile is hoisted out of it.
             inner(Span(builder.here(f"mul nuw nsw {number}, {tile}", "i64"), 0, tile, (whole - 1) * tile))
@@ -134,6 +82,9 @@ class _NestEmitter:
         origin: Span = START,
     ) -> None:
         builder, (axis, extent, tile, _) = self._builder, loop
+        if isinstance(axis, PartialAxis):
+            left = Tile(self._frame, self._schedule, spans, ()).value(Position(axis.left), {})
+            origin = START._replace(length=builder.intrinsic("smin", left, integer(extent)), unit=axis.unit)
         if self._has_blocks(loop):
             with builder.loop(integer(0), self._frame.amounts.of(loop.trips), 1, exact=False) as number:
                 return body({**spans, axis: self._block(loop, number)})

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from hybrid_codegen.emit.builder import Value, integer
 from hybrid_codegen.emit.tile import Frame, Span
+from hybrid_codegen.kernel.expr import PartialAxis
 from hybrid_codegen.kernel.nest import Loop
 from hybrid_ir import varies
 
@@ -13,15 +14,16 @@ SpanBody = Callable[[Span], None]
 class VaryingLoop:
     """It runs from `origin`, through its `length` positions if it has one. No position reaches `limit`.
 
-    Where that is fixed, the loop is one block of a product, which is at least a whole tile long.
+    Where that is fixed and the axis is not partial, the loop is one block of a product, at least a whole tile long.
     """
 
     def __init__(self, frame: Frame, loop: Loop, origin: Span, limit: int, overlap: bool, in_lanes: bool) -> None:
         self._builder = frame.builder
         self._origin, self._limit, self._tile = origin, limit, loop.tile
         self._length = origin.length or frame.amounts.of(loop.extent)
-        has_rest = (origin.unit if origin.length else loop.extent) % loop.tile != 0
-        self._short = loop.short if has_rest and varies(limit) else 0
+        self._unit = origin.unit if origin.length else loop.extent
+        has_rest = self._unit % loop.tile != 0
+        self._short = loop.short if has_rest and (varies(limit) or isinstance(loop.axis, PartialAxis)) else 0
         # Where the short tile is as large as the whole one, it serves for all, unless that would mask every vector.
         self._has_whole = self._short < loop.tile or in_lanes
         self._overlaps = overlap and has_rest
@@ -71,7 +73,9 @@ class VaryingLoop:
         if size:
             with builder.loop(begin, end, size, carry, exact=False) as start:
                 count = builder.intrinsic("umin", builder.binary("sub", self._length, start), integer(size))
-                body(Span(self._from_origin(start), 0, size, self._limit - 1, count if size > 1 else None))
+                is_full = size == 1 or (not self._overlaps and self._unit % size == self._tile % size == 0)
+                reach = self._limit - (size if is_full else 1)
+                body(Span(self._from_origin(start), 0, size, reach, None if is_full else count))
 
     def _from_origin(self, start: Value) -> Value:
         return self._builder.binary("add", self._origin.base, start) if self._origin.base else start

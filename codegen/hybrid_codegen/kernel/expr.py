@@ -56,6 +56,17 @@ class Axis:
         return Index({} if self.extent in (0, 1) else {self: 1})
 
 
+class PartialAxis(Axis):
+    """Runs through one block of something longer, of which `left` positions remain. `unit` divides that number."""
+
+    __slots__ = ("left", "unit")
+
+    def __init__(self, extent: int, left: Index, unit: int = 1) -> None:
+        super().__init__(extent)
+        self.left = left
+        self.unit = unit
+
+
 def usual_points(axes: Iterable[Axis]) -> int:
     """How many points these axes span, for a cost model."""
     return math.prod([hint(axis.extent) for axis in axes])

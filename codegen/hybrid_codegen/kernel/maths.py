@@ -57,6 +57,20 @@ def _exp(x: Expr) -> Expr:
     return fma(fraction, scale, scale) * _power_of_two(exponent - half)
 
 
+def decay(x: Expr) -> Expr:
+    """`exp(x)` for `x <= 0`, in fewer steps. What would be subnormal in float32, and slow to multiply by, is zero."""
+    if x.dtype != FLOAT32:
+        return apply("exp", x)
+    exponent, fraction = _reduce_exponent(apply("max", x, -88))
+    scale = _power_of_two(exponent)
+    return fma(fraction, scale, scale)
+
+
+def decayed_below(dtype: DType) -> float:
+    """Where `decay` gives zero."""
+    return -88 if dtype == FLOAT32 else -746
+
+
 def _small_expm1(x: Expr) -> Expr:
     """For `abs(x) < 87`."""
     exponent, fraction = _reduce_exponent(x)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from hybrid_codegen.costs import Costs
-from hybrid_codegen.kernel.expr import Axis, Expr, Index, InRange, Load, Position, Total, walk
+from hybrid_codegen.kernel.expr import Axis, Expr, Index, InRange, Load, PartialAxis, Position, Total, walk
 from hybrid_codegen.kernel.extents import spread_of
 from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions, final_arithmetic
 from hybrid_codegen.target import Target
@@ -26,7 +26,7 @@ def coalesce(axes: Sequence[Axis], indices: Sequence[Index], apart: Axis | None 
     for axis in reversed(axes):
         if axis.extent == 1:
             continue
-        if loops and apart not in (axis, loops[0].axis):
+        if loops and not any(x is apart or isinstance(x, PartialAxis) for x in (axis, loops[0].axis)):
             inner = loops[0]
             terms = ((index.terms.get(axis, 0), index.terms.get(inner.axis, 0)) for index in indices)
             if all(outer == step * inner.extent for outer, step in terms):

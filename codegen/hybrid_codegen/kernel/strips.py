@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Buffer, Index, Load
 from hybrid_codegen.kernel.extents import by_sign, common_factor, smallest
-from hybrid_codegen.kernel.nest import Kernel, Nest, Store, Strips
+from hybrid_codegen.kernel.kernel import Kernel, Strips
+from hybrid_codegen.kernel.nest import Nest, Store
 from hybrid_codegen.target import Target
 from hybrid_ir import at_least, hint, varies
 

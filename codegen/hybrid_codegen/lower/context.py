@@ -230,13 +230,13 @@ class Scope:
         if key not in self.known:
             value = None if tensor in self.lowering.views else inline(tensor.node.primitive, self, tensor, indices)
             if value is None:
-                value = self.load(self._for_lanes(self.lowering.view(tensor), indices), indices)
+                value = self.load(self.for_lanes(self.lowering.view(tensor), indices), indices)
             elif tensor.node.operands:  # layers share equal constants, which carry the first one's label
                 self.labels[tensor.node.label] = None
             self.known[key] = value
         return self.known[key]
 
-    def _for_lanes(self, view: View, indices: Indices) -> View:
+    def for_lanes(self, view: View, indices: Indices) -> View:
         """A transposing copy is faster, and far less code, than loading each vector of a tile lane by lane."""
         dims = [dim for dim, index in enumerate(indices) if index in self.along_lanes]
         if not dims or view.strides[dims[0]] in (0, 1):

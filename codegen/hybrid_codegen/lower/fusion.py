@@ -15,8 +15,19 @@ from hybrid_ir import Node, Shape, Tensor, hint
 CONTRACTIONS = (ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvWeightGrad)
 ANCHORS = (*CONTRACTIONS, ir.Reduce, ir.Fold)
 POINTWISE = (ir.Elementwise, ir.Select, ir.Cast)
+ATTENTION = (ir.Attention, ir.AttentionGradient)
 # These write their results themselves.
-OPAQUE = (ir.Concat, ir.Scattering, ir.ArgSort, ir.CumulativeSum, ir.Suppress, ir.CheckIndex, ir.Callback, ir.Scan)
+OPAQUE = (
+    *ATTENTION,
+    ir.Concat,
+    ir.Scattering,
+    ir.ArgSort,
+    ir.CumulativeSum,
+    ir.Suppress,
+    ir.CheckIndex,
+    ir.Callback,
+    ir.Scan,
+)
 
 _ARITHMETIC = {"add", "sub", "mul", "max", "min", "neg", "abs", "floor", "ceil", "trunc", "rint"}
 _SINGLE_INSTRUCTIONS = {*_ARITHMETIC, "and", "or", "xor", "shr", *ir.COMPARISONS}
@@ -78,7 +89,7 @@ def _needs_memory(node: Node, position: int) -> bool:
         return not only_splits(node.operands[0].shape, primitive.shape)
     if isinstance(primitive, ir.Gather):
         return position == 0
-    return isinstance(primitive, (*CONTRACTIONS, ir.Scan))
+    return isinstance(primitive, (*CONTRACTIONS, *ATTENTION, ir.Scan))
 
 
 def _instructions(node: Node, costs: Costs) -> int:

@@ -78,4 +78,4 @@ def _body(loop: ir.Scan, carried: Sequence[int], read: Sequence[int], stacked: S
     fresh = [ir.placeholder(*body.inputs[at].type) for at in read]
     results = Graph([body.inputs[at] for at in read], [body.outputs[at] for at in (*carried, *stacked)]).inline(fresh)
     changed = {at: new for at, new in enumerate(results[: len(carried)]) if new is not fresh[at]}
-    return ir.simplify(Graph(fresh, results[len(carried) :], changed))
+    return ir.fuse_attention(ir.simplify(Graph(fresh, results[len(carried) :], changed)))

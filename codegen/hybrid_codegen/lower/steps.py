@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hybrid_codegen.kernel.expr import Buffer
 from hybrid_codegen.kernel.nest import Nest
+from hybrid_codegen.kernel.sweep import Sweep
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.plan import Routine
 from hybrid_ir import Callback, CheckIndex
@@ -83,4 +84,4 @@ class Repeat:
         return self._outside(buffer for step in self.steps for buffer in step.writes)
 
 
-Work = Nest | HostCall | IndexCheck | Repeat
+Work = Nest | Sweep | HostCall | IndexCheck | Repeat

@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from hybrid_ir.extents import Extent
 from hybrid_ir.polynomials import of_atom
+from hybrid_ir.primitives.views import Broadcast
 from hybrid_ir.tensor import Operand, Primitive, Tensor
 from hybrid_ir.types import Array, DType, Shape, TensorType
 
@@ -104,6 +105,12 @@ def like(value: Operand, other: Tensor) -> Tensor:
 
 def full(shape: Iterable[int], value: float, dtype: npt.DTypeLike) -> Tensor:
     return constant(value, dtype).broadcast_to(shape)
+
+
+def holds_only(tensor: Tensor, value: float) -> bool:
+    """Whether it is that number, or a broadcast of it."""
+    source = (tensor.node.operands[0] if isinstance(tensor.node.primitive, Broadcast) else tensor).node.primitive
+    return isinstance(source, Constant) and source.type.size == 1 and source.evaluate().item() == value
 
 
 def zeros_like(tensor: Tensor) -> Tensor:
