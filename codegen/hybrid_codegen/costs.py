@@ -92,7 +92,8 @@ class Costs:
     attention_vectors: int = 6  # of queries in a block, at most
     attention_block_bytes: int = 32 << 10  # of its queries and their results
     attention_block_overhead: int = 1  # vectors of queries that take as long as reading the keys once more
-    attention_reuse_worth_copying: int = 256  # queries
+    crowding_distance: int = 1024  # bytes; keys a multiple of this apart are copied,
+    attention_reuse_worth_copying: int = 128  # for at least so many queries
 
     # Strips.
     strip_bytes: int = 16 << 10  # about half of the first-level cache

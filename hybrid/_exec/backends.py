@@ -89,7 +89,7 @@ def _shared_joint(structure: _Structure, inputs: int, outputs: int) -> Any:
 
 
 def _lifted_plain(graph: ir.Graph, weights: int) -> tuple[Any, Sequence[Array]]:
-    structure, scalars = _lift_scalars(graph)
+    structure, scalars = _lift_scalars(ir.fuse_attention(graph))  # which goes by the values of some
     return _shared_plain(structure, weights), scalars
 
 

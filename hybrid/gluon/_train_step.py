@@ -74,7 +74,9 @@ class _Backward(NamedTuple):
     def of(cls, graph: ir.Graph, places: Sequence[int], scaled: bool) -> "_Backward":
         given = [ir.placeholder((1,), "float64")] if scaled else []
         scale = given[0][0] if scaled else ir.constant(1.0)
-        loss, weights = graph.outputs[0], [graph.inputs[at] for at in places]
+        weights = [graph.inputs[at] for at in places]
+        graph = ir.fuse_attention(graph, weights)
+        loss = graph.outputs[0]
         seed = scale.astype(loss.dtype).broadcast_to(loss.shape) if scaled else ir.full(loss.shape, 1, loss.dtype)
         grads = []
         for weight, grad in zip(weights, ir.gradients([loss], [seed], weights), strict=True):

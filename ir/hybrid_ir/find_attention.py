@@ -19,7 +19,7 @@ from hybrid_ir.tensor import Node, Tensor
 from hybrid_ir.types import sum_dtype
 
 # A kernel keeps some queries and their results in the scratch of its thread.
-MAX_ATTENTION_WIDTH = 1024
+MAX_ATTENTION_WIDTH = 768
 # These bound the search, and the size of the kernel.
 _MAX_CHAIN, _MAX_SIDE_NODES = 16, 80
 _COMPUTED_BY_POSITION = (Elementwise, Select, Cast, Reshape, Transpose, Broadcast, Slice, Iota, WithGradient)

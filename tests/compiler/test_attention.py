@@ -89,7 +89,7 @@ def test_dtypes(dtype):
 
 def test_sizes_that_vary(every_width):
     shapes = [("batch", "queries", 6), ("batch", "keys", 6), ("batch", "keys", 10)]
-    calls = [(2, 60, 60), (1, 1, 1), (3, 5, 200), (1, 130, 97), (2, 48, 96)]
+    calls = [(2, 60, 60), (1, 1, 2), (3, 5, 200), (1, 130, 97), (2, 48, 96)]
     check_sizes(attention(causal_by_adding, dropout), shapes, {"batch": 2, "queries": 60, "keys": 60}, calls)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid_codegen.kernel import maths
-from hybrid_codegen.kernel.expr import Axis, Const, Expr, Total, apply, select
+from hybrid_codegen.kernel.expr import Axis, Const, Total, apply, select
 from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.sweep import Each, Stage, Sweep
 from hybrid_codegen.kernel.view import View
@@ -55,7 +55,7 @@ def _(primitive: ir.Attention, lowering: Lowering, node: Node, wanted: Wanted) -
         blocks.nest([query], [peak.store(lowest), total.store(0), undefined.store(0)]),
         blocks.nest([channel, query], [mixed.store(0)]),
         *blocks.each_key_block(queries, peak, step),
-        *blocks.unless_all(is_defined, [query], [finding_nan]),
+        *blocks.unless_all(total, [finding_nan]),
         blocks.nest([channel, query], [mixed.store(select(is_defined, mixed.load() / total.load(), undefined.load()))]),
         blocks.nest([query], [peak.store(select(is_defined, peak.load(), math.nan))]),
     ]
@@ -86,12 +86,14 @@ def _(primitive: ir.AttentionGradient, lowering: Lowering, node: Node, wanted: W
     turn = Axis(min(math.ceil(lowering.target.costs.enough_small_tasks / heads), hint(blocks.query_block.extent)))
 
     # The softmax's gradient takes away the weighted mean of what it is given, which is this, as `weights` is linear.
-    terms = blocks.rows_of(grad_view, channel).load() * blocks.rows_of(mixed_view, channel).load()
+    # It is summed as the slopes are, so that they cancel exactly where one key has all the weight.
+    mixed = blocks.new(channel)
     before = [
         *blocks.fetch(blocks.queries, queries, feature),
         *blocks.fetch(grad_view, grads, channel),
-        blocks.nest([query], [slab.store(0) for slab in (peak, share, mean)]),
-        blocks.nest([row], [blocks.by_row(mean).store(Total("add", terms, [channel]))], [channel]),
+        *blocks.fetch(mixed_view, mixed, channel),
+        blocks.product(mean, [query], mixed, grads, channel, None),
+        blocks.nest([query], [peak.store(0), share.store(0)]),
         blocks.nest(
             [row],
             [

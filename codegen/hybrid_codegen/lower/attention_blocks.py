@@ -28,6 +28,7 @@ from hybrid_codegen.kernel.expr import (
     guard_for,
     select,
 )
+from hybrid_codegen.kernel.extents import known_factor
 from hybrid_codegen.kernel.nest import Loop, Nest, Schedule, Store
 from hybrid_codegen.kernel.schedule import plan_loops, rest_in_lanes
 from hybrid_codegen.kernel.sweep import Each, Stage, When
@@ -96,10 +97,14 @@ class Blocks:
         self.keys, self.values = map(self._readable, (self.keys, self.values))
 
     def _readable(self, view: View) -> View:
-        """Rows that are far apart share few sets of the cache, so they are copied if many blocks read them."""
+        """Rows that crowd a few sets of the cache are copied, if several blocks read them."""
         costs = self.lowering.target.costs
-        is_far = max(abs(hint(stride)) for stride in view.strides[-2:]) >= costs.far_apart
-        if is_far and hint(self._query_count) >= costs.attention_reuse_worth_copying:
+        distance = known_factor(max(view.strides[-2:], key=lambda stride: abs(hint(stride)))) * self.dtype.itemsize
+        if (
+            distance
+            and distance % costs.crowding_distance == 0
+            and hint(self._query_count) >= costs.attention_reuse_worth_copying
+        ):
             return self.lowering.contiguous(view)
         return view
 
@@ -175,14 +180,12 @@ class Blocks:
     def labels(self) -> tuple[str, ...]:
         return tuple(filter(None, self._labels))
 
-    def unless_all(self, holds: Expr, axes: Sequence[Axis], body: Sequence[Stage]) -> list[Stage]:
-        """Run `body` if `holds` fails for a query that exists, at some point of `axes`."""
+    def unless_all(self, holds: Slab, body: Sequence[Stage]) -> list[Stage]:
+        """Run `body` unless `holds` is above zero for each query that exists."""
         count = Slab(Buffer(1, INT32, PER_CALL), ZERO)
         self.scratch.append(count.buffer)
-        fails = select(holds, Const(0, INT32), 1)
-        for check in self._exists:
-            fails = select(check, fails, 0)
-        return [self.nest([], [count.store(Total("add", fails, axes))], axes), When(count.buffer, body)]
+        fails = Total("add", select(self.by_row(holds).load() > 0, Const(0, INT32), 1), [self.row])
+        return [self.nest([], [count.store(fails)], [self.row]), When(count.buffer, body)]
 
     def each_key_block(self, queries: Slab, peak: Slab, body: Sequence[Stage]) -> list[Stage]:
         """Blocks are skipped where a mask puts every logit so far below its query's `peak` that it weighs nothing.
@@ -200,7 +203,10 @@ class Blocks:
             before, reach = [self.nest([self.query], [bound.store(largest)], [self.feature])], bound.load()
         threshold = peak.load() + maths.decayed_below(self.dtype)
         high, low = (self.apply(logits, product) < threshold for product in (reach, apply("neg", reach)))
-        return [*before, Each(self.key_block, self.unless_all(high & low, [self.key, self.query], body))]
+        weighing = Total("add", select(high & low, Const(0, INT32), 1), [self.key])
+        is_masked = self.new()
+        check = self.nest([self.query], [is_masked.store(apply("eq", weighing, 0).cast(self.dtype))], [self.key])
+        return [*before, Each(self.key_block, [check, *self.unless_all(is_masked, body)])]
 
     def _largest_key(self) -> Expr:
         """The size of any feature of any key of this head, at most."""
