@@ -47,6 +47,7 @@ _HELPERS: dict[str, Any] = {
     "KernelEstimate": estimate.KernelEstimate,
     "KernelTime": introspect.KernelTime,
     "Keyed": Keyed,
+    "KeywordHook": _block._KeywordHook,
     "ListedImage": _sources._Listed,
     "ModeScope": modes.Scope,
     "NameScope": _block._NameScope,

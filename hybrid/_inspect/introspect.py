@@ -57,8 +57,8 @@ class Profile:
         return f"{measured}\n\n{self.estimate}" if self.estimate else measured
 
 
-def explain(net: Callable[..., Any], *inputs: Any, view: View = "fusion") -> str:
-    """How `net(*inputs)` compiles for inference: its `ir`, its `fusion` into kernels, or those as `llvm` or `asm`.
+def explain(net: Callable[..., Any], /, *inputs: Any, view: View = "fusion", **keywords: Any) -> str:
+    """How `net(*inputs, **keywords)` compiles for inference: its `ir`, its `fusion` into kernels, `llvm` or `asm`.
 
     For a hybridized block it is the version that this call would run, and the first two views start with its named
     sizes and its guards.
@@ -68,15 +68,17 @@ def explain(net: Callable[..., Any], *inputs: Any, view: View = "fusion") -> str
         version = reasons.for_version(choice.version.sizes, choice.values, choice.recipe.refusal)
         return (version if view in ("ir", "fusion") else "") + explain_inference(Inference.of(choice), view)
 
-    return inspect_call(net, as_arguments(inputs)[0], False, explained)
+    return inspect_call(net, as_arguments(net, inputs, keywords)[0], False, explained)
 
 
-def profile(net: Callable[..., Any], *inputs: Any, repeats: int = 20, threads: int | None = None) -> Profile:
-    """Compile `net(*inputs)` for inference, run it `repeats` times, and time each kernel.
+def profile(
+    net: Callable[..., Any], /, *inputs: Any, repeats: int = 20, threads: int | None = None, **keywords: Any
+) -> Profile:
+    """Compile `net(*inputs, **keywords)` for inference, run it `repeats` times, and time each kernel.
 
     With `threads`, also run it on one thread, and from that estimate its time on that many.
     """
-    arguments, arrays = as_arguments(inputs)
+    arguments, arrays = as_arguments(net, inputs, keywords)
     given = [array._data for array in arrays]
     return inspect_call(net, arguments, False, lambda x: profile_inference(Inference.of(x), given, repeats, threads))
 

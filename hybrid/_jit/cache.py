@@ -95,6 +95,7 @@ class Cache(Generic[Built]):
         self._families: dict[Hashable, History] = {}
         self._recordings: deque[Any] = deque(maxlen=MAX_PROGRAMS)
         self._latest: Key | None = None
+        self._latest_called = self._called_by_keyword = -1
         self._compiles = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -172,10 +173,20 @@ class Cache(Generic[Built]):
             self._note_calls()
             return None if self._latest is None else CallSignature.from_key(self._latest)
 
+    def note_keywords(self) -> None:
+        """The call just made gave an array by keyword, which its signature does not show."""
+        self._called_by_keyword = next(ticket)
+
+    def latest_has_keywords(self) -> bool:
+        with clock.lock:
+            self._note_calls()
+            return self._called_by_keyword > self._latest_called
+
     def _note_calls(self) -> None:
         """A call stamps its own entry only, so what follows from the stamps is worked out when it is needed."""
         for call in sorted(self.calls.values(), key=lambda call: call.called):
-            call.program.called, self._latest = call.called, call.key
+            call.program.called = self._latest_called = call.called
+            self._latest = call.key
 
     def _forget_calls(self) -> None:
         self._note_calls()

@@ -1,6 +1,6 @@
 """A network's forward pass for given input types: what gets deployed, explained and profiled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,9 @@ import numpy as np
 from hybrid._array.creation import array
 from hybrid._array.ndarray import NDArray
 from hybrid._exec.versions import Axis, Choice
-from hybrid._jit import nesting
+from hybrid._jit import naming, nesting
+from hybrid._jit.arguments import Arguments
+from hybrid._jit.owners import formals_of, input_names
 from hybrid._jit.recording import Traced, trace
 from hybrid_ir import Array, Graph, Sizes, Tensor
 
@@ -23,34 +25,42 @@ class Inference(NamedTuple):
     output_names: Sequence[str]
     sizes: Sizes | None = None
     size_sources: Sequence[Axis] = ()  # for each size, the position among the named inputs and the axis that gives it
+    has_output_keys: bool = False  # whether the outputs are named by the keys of a dict
 
     @classmethod
     def of(cls, choice: Choice[Traced]) -> "Inference":
         traced = choice.version
         weights = [parameter.data()._data for parameter in traced.parameters]
         names = traced.input_names, traced.output_names
-        return cls(traced.graph, traced.draws, weights, *names, traced.sizes, choice.recipe.sources)
+        sizes = traced.sizes, choice.recipe.sources
+        return cls(traced.graph, traced.draws, weights, *names, *sizes, naming.has_keys(traced.pattern))
 
     @property
     def inputs(self) -> Sequence[Tensor]:
         return self.graph.inputs[bool(self.draws) :][: len(self.input_names)]
 
 
-def trace_block(net: Callable[..., Any], inputs: Sequence[Any], dynamic: Any = None) -> tuple[Inference, list[Array]]:
-    """`net(*inputs)` outside training, and the arrays among `inputs`, which may be nested and may be NumPy's.
+def trace_block(net: Callable[..., Any], inputs: Any, dynamic: Any = None) -> tuple[Inference, list[Array]]:
+    """`net` on `inputs` outside training, and the arrays among those, which may be nested and may be NumPy's.
 
-    The axes that `dynamic` names vary, as far as the guards of `sizes` let them.
+    `inputs` are a sequence of arguments or a dict. The axes that `dynamic` names vary, as far as the guards of `sizes`
+    let them.
     """
-    arguments, arrays = as_arguments(inputs)
-    return Inference.of(trace(net, arguments, False, dynamic)), [given._data for given in arrays]
+    args, kwargs = formals_of(net).spread(inputs)
+    arguments, arrays = as_arguments(net, args, kwargs)
+    inference = Inference.of(trace(net, arguments, False, dynamic))
+    names = input_names(net, nesting.flatten(arguments, []), by_keyword=bool(kwargs))
+    return inference._replace(input_names=names), [given._data for given in arrays]
 
 
-def as_arguments(inputs: Sequence[Any]) -> tuple[list[Any], list[NDArray]]:
-    """`inputs` with NDArrays in place of NumPy's, and all the arrays among them."""
-    arguments = nesting.map_values(_as_ndarray, list(inputs))
+def as_arguments(
+    net: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Arguments, list[NDArray]]:
+    """The bound arguments of a call, with NDArrays in place of NumPy's, and all the arrays among them."""
+    arguments = formals_of(net).bind(*nesting.map_values(_as_ndarray, (args, dict(kwargs))))
     arrays: list[NDArray] = []
     if not nesting.holds(NDArray, arguments):
-        raise TypeError(f"the example inputs must hold an NDArray or a NumPy array, not only {inputs!r:.100}")
+        raise TypeError(f"the example inputs must hold an NDArray or a NumPy array, not only {arguments!r:.100}")
     nesting.flatten(arguments, arrays)
     return arguments, arrays
 

@@ -18,9 +18,10 @@ from hybrid._graph.lower import lower_graph, static_graph
 from hybrid._graph.nodes import NodeEntry, SymbolNode, variables
 from hybrid._graph.origin import Origin, locate, user_stacklevel
 from hybrid._graph.spelling import output_name
-from hybrid._jit import in_place, nesting, tracing
+from hybrid._jit import in_place, naming, nesting, tracing
+from hybrid._jit.arguments import call_with
 from hybrid._jit.dynamic import declared_recipe
-from hybrid._jit.owners import BlockBase, Weight
+from hybrid._jit.owners import BlockBase, Weight, input_aliases, input_names
 from hybrid._jit.revision import Snapshot, clock
 from hybrid._jit.signature import CallSignature, type_of
 from hybrid._jit.symbol import Symbol
@@ -31,11 +32,6 @@ Found = TypeVar("Found")
 
 def _parameters(nodes: Iterable[SymbolNode]) -> dict[SymbolNode, Weight]:
     return {node: parameter for node in nodes if node.owner and (parameter := node.owner())}
-
-
-def input_names(function: object, count: int) -> Sequence[str]:
-    names = function._input_names(count) if isinstance(function, BlockBase) else None
-    return names or (["data"] if count == 1 else [f"data{number}" for number in range(count)])
 
 
 class Recording:
@@ -49,7 +45,7 @@ class Recording:
         hooks: bool = True,
     ) -> None:
         self.signature = signature
-        self.inputs = [SymbolNode(None, name) for name in names or input_names(None, len(signature.types))]
+        self.inputs = [SymbolNode(None, name) for name in names or naming.numbered(len(signature.types))]
         self._trace = tracing.Trace(dict(zip(self.inputs, signature.types, strict=True)), hooks, varying)
         self.asked = self._trace.asked
         self.heads: list[NodeEntry] = []
@@ -59,7 +55,7 @@ class Recording:
         outputs: list[Any] = []
         with modes.Scope(self.signature.recording, self.signature.training), self._trace:
             try:
-                result = function(*nesting.unflatten(self.signature.pattern, symbols))
+                result = call_with(function, nesting.unflatten(self.signature.pattern, symbols))
             except (TypeError, AttributeError) as error:
                 tracing.explain(error)
                 if self._trace.sizes:  # the error may be reported as text, without its traceback
@@ -165,7 +161,7 @@ class Traced:
 
     @property
     def output_names(self) -> list[str]:
-        return list(map(output_name, self.heads))
+        return naming.result_names(self.pattern) or list(map(output_name, self.heads))
 
     def unflatten(self, outputs: Iterable[Any]) -> Any:
         """The graph's outputs, nested as the function returned them."""
@@ -190,15 +186,14 @@ class KeepsRecordings(Protocol):
 def trace(
     function: Callable[..., Any], arguments: Sequence[Any], training: bool, dynamic: Any = None
 ) -> Choice[Traced]:
-    """`function(*arguments)` for the types of these nested arrays, with the blocks that it calls inlined.
+    """`function` for the types of the arrays in its bound `arguments`, with the blocks that it calls inlined.
 
     The axes that `dynamic` names vary, and no others.
     """
     signature = CallSignature.of(arguments).in_mode(training)
-    names, recipe = input_names(function, len(signature.types)), Recipe(signature.shapes)
+    names, recipe = input_names(function, signature.pattern), Recipe(signature.shapes)
     if dynamic is not None:
-        aliases = function._input_aliases(signature.pattern) if isinstance(function, BlockBase) else None
-        recipe = declared_recipe(dynamic, names, signature.shapes, aliases)
+        recipe = declared_recipe(dynamic, names, signature.shapes, input_aliases(function, signature.pattern))
     varying = Varying.of(recipe, signature.types)
     with clock.lock:
         keeps = isinstance(function, KeepsRecordings)

@@ -7,7 +7,7 @@ from typing import Any
 
 from hybrid._formats.files import PathLike
 from hybrid._graph.origin import user_stacklevel
-from hybrid._jit import recording
+from hybrid._jit import nesting, owners
 from hybrid._jit.dynamic import checked, declared_sizes
 from hybrid._jit.inference import Inference, as_arguments, trace_block
 from hybrid.base import MXNetError
@@ -32,23 +32,24 @@ def compile(
 ) -> None:
     """Write `net`'s inference pass, with its present weights, to `path`.
 
-    `example_inputs` gives the shapes and dtypes: an array, or a tuple of `net`'s arguments. A list of such tuples puts
-    one signature for each into the file. `target` is `native`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or
-    `aarch64-linux-gnu`, and `cc` is the C compiler that links for it. The names are by default those of `export`.
+    `example_inputs` gives the shapes and dtypes: an array, a tuple of `net`'s arguments, or a dict. A list of such
+    tuples or dicts puts one signature for each into the file. `target` is `native`, `x86-64-v2`, `x86-64-v3`,
+    `x86-64-v4` or `aarch64-linux-gnu`, and `cc` is the C compiler that links for it. The names are by default those of
+    `export`.
 
     `dynamic` names the axes that may have any size, as in `{"data": {0: "batch"}}`, and the code is tuned for the
     example's. A list gives one such dict, or None, for each signature.
     """
-    if not isinstance(example_inputs, list | tuple):
-        example_inputs = (example_inputs,)
-    several = isinstance(example_inputs, list) and example_inputs and all(type(x) is tuple for x in example_inputs)
+    listed = example_inputs if isinstance(example_inputs, list) else []
+    several = listed and all(type(x) is tuple or isinstance(x, Mapping) for x in listed)
     examples = example_inputs if several else [example_inputs]
     settings: Sequence[Any] = dynamic if isinstance(dynamic, list | tuple) else [dynamic] * len(examples)
     if len(settings) != len(examples):
         raise ValueError(f"dynamic must have one item for each of the {len(examples)} signatures, not {len(settings)}")
-    inferences = []
+    inferences, first = [], None
     for arguments, axes in zip(examples, settings, strict=True):
         inference, _ = trace_block(net, arguments, _by_traced_names(axes, net, arguments, input_names))
+        _check_same_names(first := first or inference, inference)
         inferences.append(
             inference._replace(
                 input_names=_renamed(inference.input_names, input_names, "input"),
@@ -85,7 +86,7 @@ def write_model(inferences: Sequence[Inference], path: PathLike, target_name: st
 
 
 def _by_traced_names(
-    dynamic: Any, net: Callable[..., Any], arguments: Sequence[Any], input_names: Sequence[str] | None
+    dynamic: Any, net: Callable[..., Any], arguments: Any, input_names: Sequence[str] | None
 ) -> Axes | None:
     """`dynamic`, whose keys may be among `input_names`, with those that a trace gives the inputs."""
     if dynamic is True:
@@ -94,8 +95,9 @@ def _by_traced_names(
         return None
     if input_names is None:
         return axes
-    shapes = tuple(array.shape for array in as_arguments(arguments)[1])
-    traced = recording.input_names(net, len(shapes))
+    bound, arrays = as_arguments(net, *owners.formals_of(net).spread(arguments))
+    shapes = tuple(array.shape for array in arrays)
+    traced = owners.input_names(net, nesting.flatten(bound, []))
     aliases = {name: [position] for position, name in enumerate(traced)}
     translated: dict[str, dict[int, str]] = {}
     for size, places in declared_sizes(axes, _renamed(traced, input_names, "input"), shapes, aliases).items():
@@ -112,6 +114,16 @@ def _renamed(names: Sequence[str], given: Sequence[str] | None, side: str) -> Se
     if len(given) != len(names) or len(set(given)) != len(given):
         raise ValueError(f"{side}_names must be {len(names)} different names, not {given!r:.200}")
     return given
+
+
+def _check_same_names(first: Inference, other: Inference) -> None:
+    """The first signature's names stand for all, so a dict in another order would put arrays under the wrong ones."""
+    sides = [("inputs", first.input_names, other.input_names)]
+    if first.has_output_keys or other.has_output_keys:
+        sides.append(("outputs", first.output_names, other.output_names))
+    for side, ours, theirs in sides:
+        if len(ours) == len(theirs) and list(ours) != list(theirs):
+            raise MXNetError(f"all signatures must have the same {side} in the same order, not {ours} and {theirs}")
 
 
 def _check_signatures(inferences: Sequence[Inference]) -> None:

@@ -15,6 +15,7 @@ from hybrid._base import names
 from hybrid._formats.files import PathLike
 from hybrid._graph.origin import Origin, locate
 from hybrid._jit import dynamic, tracing
+from hybrid._jit.arguments import Formals, split
 from hybrid._jit.owners import BlockBase
 from hybrid._jit.revision import Revision
 from hybrid.base import MXNetError
@@ -76,6 +77,16 @@ def _reporting(name: str) -> Callable[..., Any]:
 
 for _name in ("__setitem__", "__delitem__", "pop", "popitem", "clear", "move_to_end"):
     setattr(_Children, _name, _reporting(_name))
+
+
+class _KeywordHook:
+    """A hook that takes the arguments as the caller spelled them."""
+
+    def __init__(self, hook: Hook) -> None:
+        self.hook = hook
+
+    def __call__(self, *args: Any) -> None:
+        self.hook(*args)
 
 
 class HookHandle:
@@ -318,13 +329,16 @@ class Block(BlockBase):
             name = next(key for key in map(str, itertools.count(len(self._children))) if key not in self._children)
         self._children[name] = block
 
-    def register_forward_pre_hook(self, hook: Hook) -> HookHandle:
-        """Call `hook(block, inputs)` before each forward pass. Inside a hybridized parent it sees only the trace."""
-        return HookHandle(self._forward_pre_hooks, hook)
+    def register_forward_pre_hook(self, hook: Hook, *, with_kwargs: bool = False) -> HookHandle:
+        """Call `hook(block, inputs)` before each forward pass. Inside a hybridized parent it sees only the trace.
 
-    def register_forward_hook(self, hook: Hook) -> HookHandle:
-        """Call `hook(block, inputs, output)` after each forward pass. Inside a hybridized parent it sees the trace."""
-        return HookHandle(self._forward_hooks, hook)
+        Keywords that have a position are among `inputs`. `with_kwargs` calls `hook(block, args, kwargs)` instead.
+        """
+        return HookHandle(self._forward_pre_hooks, _KeywordHook(hook) if with_kwargs else hook)
+
+    def register_forward_hook(self, hook: Hook, *, with_kwargs: bool = False) -> HookHandle:
+        """As `register_forward_pre_hook`, but after each forward pass, and with its output as the last argument."""
+        return HookHandle(self._forward_hooks, _KeywordHook(hook) if with_kwargs else hook)
 
     def register_op_hook(self, callback: Hook | None, monitor_all: bool = False) -> None:
         """After each call of a hybridized block, from this one down, call `callback(name, operator, array)`.
@@ -360,31 +374,56 @@ class Block(BlockBase):
         for parameter in self.params.values():
             parameter.cast(dtype)
 
-    def summary(self, *inputs: Any) -> None:
-        """Run `inputs` through the block, and print each layer's output shape and number of parameters."""
-        print(summarize(self, inputs))
+    def summary(self, /, *inputs: Any, **keywords: Any) -> None:
+        """Run the block on these arguments, and print each layer's output shape and number of parameters."""
+        print(summarize(self, inputs, keywords))
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            if self._forward_pre_hooks or self._forward_hooks or tracing.current.trace:
-                return self._call_watched(args)
-            return self.forward(*args)
+            if kwargs or self._forward_pre_hooks or self._forward_hooks or tracing.current.trace:
+                return self._call_in_full(args, kwargs)
+            # Python makes a call without a star in less time.
+            return self.forward(args[0]) if len(args) == 1 else self.forward(*args)
         except MXNetError as error:
             locate(error, Origin(self._label))
             raise
 
-    def _call_watched(self, args: tuple[Any, ...]) -> Any:
+    def _call_in_full(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if trace := tracing.current.trace:
             trace.blocks[id(self)] = self
-            if not trace.hooks:
-                return self.forward(*args)
-        for hook in list(self._forward_pre_hooks.values()):
-            hook(self, args)
-        output = self.forward(*args)
-        for hook in list(self._forward_hooks.values()):
-            hook(self, args, output)
+        if not (self._forward_pre_hooks or self._forward_hooks) or (trace and not trace.hooks):
+            return self._forward_checked(args, kwargs)
+        inputs = split(self._forward_formals().bind(args, kwargs))[0] if kwargs else args
+
+        def run(hooks: dict[int, Hook], *results: Any) -> None:
+            for hook in list(hooks.values()):
+                hook(self, *((args, dict(kwargs)) if isinstance(hook, _KeywordHook) else (inputs,)), *results)
+
+        run(self._forward_pre_hooks)
+        output = self._forward_checked(args, kwargs)
+        run(self._forward_hooks, output)
         return output
 
-    def forward(self, *args: Any) -> Any:
+    def _forward_checked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return self.forward(*args, **kwargs)
+        except TypeError:
+            # If a keyword is at fault, Python's message does not say which block refused it.
+            try:
+                self._forward_formals().bind(args, kwargs)
+            except TypeError as refusal:
+                raise refusal from None
+            raise
+
+    def _own_formals(self) -> Formals:
+        return Formals(self.forward, self._label)
+
+    def _forward_formals(self) -> Formals:
+        return self._own_formals()
+
+    def _call_formals(self) -> Formals:
+        return self._forward_formals() if type(self).__call__ is Block.__call__ else Formals(self.__call__, self._label)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What the block computes. Call the block itself, not this method."""
         raise NotImplementedError(f"{type(self).__name__} does not define forward")

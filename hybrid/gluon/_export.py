@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from hybrid import model
 from hybrid._exec.versions import Axis
 from hybrid._graph import annotations, write
-from hybrid._graph.nodes import depth_first
+from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first
 from hybrid._graph.origin import Origin
+from hybrid._jit import naming
 from hybrid._jit.general import Record, generalize
 from hybrid._jit.recording import Recording
 from hybrid._jit.signature import CallSignature
+from hybrid._ops import OPERATORS
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol.symbol import Symbol
@@ -39,6 +41,9 @@ def export(record: Record, signature: CallSignature, stem: str, epoch: int, remo
             node.annotations[annotations.MATCHED_AXES] = str(groups)
     if fixed:
         warnings.warn(_mark(recording, signature, fixed), stacklevel=3)
+    if names := naming.result_names(recording.pattern):
+        # A graph's outputs have no names but those of their nodes.
+        heads = [NodeEntry(SymbolNode(OPERATORS["_copy"], name, [x])) for name, x in zip(names, heads, strict=True)]
     text = write.write(heads, types, remove_amp_cast)
     arrays = {node.name: parameter.data() for node, parameter in recording.parameters.items()}
     return write_pair(Symbol(heads), text, arrays, stem, epoch)

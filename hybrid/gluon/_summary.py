@@ -1,9 +1,10 @@
 """The table that `Block.summary` prints."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hybrid._base.errors import printable
 from hybrid.gluon._parameter import Parameter
 from hybrid.gluon._tree import Tree
 from hybrid.ndarray.ndarray import NDArray
@@ -11,9 +12,9 @@ from hybrid.ndarray.ndarray import NDArray
 _WIDTH = 80
 
 
-def summarize(root: Tree, inputs: Sequence[Any]) -> str:
+def summarize(root: Tree, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> str:
     """Hybridized blocks run as Python for this one call, so that every layer shows."""
-    rows = [("Input", _shapes(inputs), 0)]
+    rows = [("Input", ", ".join(filter(None, map(_shapes, (inputs, keywords)))), 0)]
     used: list[Parameter] = []
 
     def add_row(block: Tree, arguments: Any, output: Any) -> None:
@@ -28,7 +29,7 @@ def summarize(root: Tree, inputs: Sequence[Any]) -> str:
             if getattr(block, "_active", False) and block._runs_as_python:
                 vars(block)["_active"] = False
                 stack.callback(setattr, block, "_active", True)
-        root(*inputs)
+        root(*inputs, **keywords)
     total, unique = _count(used), _count(list(set(used)))
     trainable = _count([parameter for parameter in used if parameter.grad_req != "null"])
     header, *body = (f"{a:>20}  {b:>42} {c:>15}" for a, b, c in [("Layer (type)", "Output Shape", "Param #"), *rows])
@@ -48,6 +49,13 @@ def _count(parameters: Sequence[Parameter]) -> int:
 
 
 def _shapes(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{printable(str(key))}: {_bracketed(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):
-        return ", ".join(f"[{_shapes(item)}]" if isinstance(item, list | tuple) else _shapes(item) for item in value)
+        return ", ".join(map(_bracketed, value))
     return str(value.shape if isinstance(value, NDArray) else value)
+
+
+def _bracketed(value: Any) -> str:
+    text = _shapes(value)
+    return f"{{{text}}}" if isinstance(value, dict) else f"[{text}]" if isinstance(value, list | tuple) else text

@@ -16,12 +16,15 @@ from hybrid._array.program import Program
 from hybrid._base import modes
 from hybrid._exec.versions import Declared, Recipe, axis_name
 from hybrid._jit import nesting
+from hybrid._jit.arguments import call_with, split
 from hybrid._jit.cache import Builder, Cache, Specialization
 from hybrid._jit.dynamic import declared_sizes
 from hybrid._jit.histories import Identity
-from hybrid._jit.recording import Recording, Traced, Varying, input_names
+from hybrid._jit.owners import input_aliases, input_names
+from hybrid._jit.recording import Recording, Traced, Varying
 from hybrid._jit.signature import CallSignature, key_of
 from hybrid._ops import OpContext
+from hybrid.gluon._step_arguments import loss_first, step_arguments
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn import Sequential
 from hybrid.gluon.trainer import Trainer, _stale_gradient
@@ -30,10 +33,6 @@ from hybrid.optimizer._builtin import Layout, is_fusable, working_dtype
 from hybrid.optimizer._clipping import checked_limit
 
 _grad_req = attrgetter("_grad_req")
-
-
-def _spread(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, tuple | list) else () if value is None else (value,)
 
 
 def _leaves(value: Any) -> list[Any]:
@@ -49,14 +48,15 @@ def _is_traceable(function: object) -> bool:
     return isinstance(function, HybridBlock) or not isinstance(function, Block)
 
 
-def _takes(loss: Callable[..., Any], count: int) -> bool:
-    """Whether the loss can be called with so many arguments."""
-    weights: dict[str, Any] = {}
+def _takes(loss: Callable[..., Any], labels: Sequence[Any]) -> bool:
+    """Whether the loss can be called with one argument before these."""
+    args, kwargs = split(labels)
+    count, weights = 1 + len(args), dict[str, Any]()
     if isinstance(loss, HybridBlock):
         weights = loss._reg_params
         loss, count = loss.hybrid_forward, count + 1
     try:
-        inspect.signature(loss.forward if isinstance(loss, Block) else loss).bind(*range(count), **weights)
+        inspect.signature(loss.forward if isinstance(loss, Block) else loss).bind(*range(count), **kwargs, **weights)
     except TypeError:
         return False
     return True
@@ -166,8 +166,8 @@ class _Builder(Builder[_Plan]):
         net, shapes, (data, labels) = self._step._net, signature.shapes, signature.pattern
         pattern = nesting.parts_of(data) + (nesting.parts_of(labels) if self._step._loss is None else ())
         count = nesting.count_leaves(pattern)
-        names = [*input_names(net, count), *(f"label{number}" for number in range(len(shapes) - count))]
-        aliases = net._input_aliases(pattern) if self.dynamic and isinstance(net, Block) else None
+        names = [*input_names(net, pattern), *(f"label{number}" for number in range(len(shapes) - count))]
+        aliases = input_aliases(net, pattern) if self.dynamic else None
         declared = dict(declared_sizes(self.dynamic, names[:count], shapes, aliases))
         # The net's setting cannot name the labels' axes, and a fixed one would pin the size that it has to equal.
         # That may be a product, as with one label for each token of a batch.
@@ -195,8 +195,8 @@ class TrainStep:
     """`step(data, label)` trains `net` on one batch in one compiled plan, and returns the loss of each sample.
 
     It gives the weights that `loss(net(data), label).backward()` and `trainer.step(len(data))` give. `data` and
-    `label` may be tuples of arguments. With `loss=None` the net takes them all and returns its own loss. Where a loss
-    returns several arrays, the first is minimised.
+    `label` may be tuples of arguments, or dicts of keywords. With `loss=None` the net takes them all and returns its
+    own loss. Where a loss returns several arrays, the first is minimised, or the item "loss" of a dict.
 
     `loss_scale` multiplies the loss before the backward pass and divides the gradients after it; the attribute may
     be changed between steps. `return_outputs` and `return_gradients` make the result a tuple: the loss, the net's
@@ -258,7 +258,7 @@ class TrainStep:
         if modes.current.recording:
             with autograd.pause():
                 return self(data, label, batch_size=batch_size)
-        arguments = _spread(data), _spread(label)
+        arguments = step_arguments(self._net, self._loss, data, label)
         arrays: list[NDArray] = []
         pattern = nesting.flatten(arguments, arrays)
         if not arrays:
@@ -294,12 +294,12 @@ class TrainStep:
     def _forward(self, data: Sequence[Any], labels: Sequence[Any]) -> list[Any]:
         """The loss, and the net's outputs if they are wanted."""
         if self._loss is None:
-            loss = outputs = self._net(*data, *labels)
+            loss = outputs = call_with(self._net, (*data, *labels))
         else:
-            outputs = self._net(*data)
-            several = isinstance(outputs, list | tuple) and not _takes(self._loss, 1 + len(labels))
-            loss = self._loss(*(outputs if several else [outputs]), *labels)
-        if not _leaves(loss):
+            outputs = call_with(self._net, data)
+            several = isinstance(outputs, list | tuple) and not _takes(self._loss, labels)
+            loss = call_with(self._loss, (*(outputs if several else [outputs]), *labels))
+        if not _leaves(loss := loss_first(loss)):
             raise TypeError(f"the loss must be an array, not {loss!r:.100}")
         return [loss, outputs] if self._gives_outputs else [loss]
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import copy
-import inspect
-import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,12 +27,13 @@ from hybrid._graph.annotations import (
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild, variables
 from hybrid._graph.origin import Origin
 from hybrid._jit import nesting, tracing
+from hybrid._jit.arguments import Formals, GraphInputs, joined, split
 from hybrid._jit.block_program import BlockProgram
 from hybrid._jit.cache import Builder, Cache, ticket
 from hybrid._jit.dynamic import Dynamic, checked, declared_sizes
 from hybrid._jit.histories import Identity
 from hybrid._jit.op_hook import OpHook
-from hybrid._jit.recording import Recording, Traced, Varying, input_names
+from hybrid._jit.recording import Recording, Traced, Varying
 from hybrid._jit.revision import clock
 from hybrid._jit.signature import CallSignature, key_of
 from hybrid.base import MXNetError
@@ -66,8 +65,8 @@ class _Builder(Builder[BlockProgram]):
         return Identity.of(kind, self._block.name, self._block._revision, parameters)
 
     def naming(self, signature: CallSignature) -> tuple[Sequence[str], Declared]:
-        names = input_names(self._block, len(signature.types))
-        aliases = self._block._input_aliases(signature.pattern) if self.dynamic else None
+        formals = self._block._own_formals()
+        names, aliases = formals.input_names(signature.pattern), formals.aliases(signature.pattern)
         return names, declared_sizes(self.dynamic, names, signature.shapes, aliases)
 
     def build(self, signature: CallSignature, recipe: Recipe) -> BlockProgram:
@@ -153,9 +152,9 @@ class HybridBlock(Block):
         self._clear_cached_op()
         super().cast(dtype)
 
-    def infer_shape(self, *args: Any) -> None:
+    def infer_shape(self, /, *args: Any, **kwargs: Any) -> None:
         """Complete the shapes of deferred parameters from example inputs, by one trace."""
-        signature = CallSignature.of(args)
+        signature = CallSignature.of(self._own_formals().bind(args, kwargs))
         with clock.lock:
             recording = Recording(signature, hooks=False)
             try:
@@ -171,11 +170,16 @@ class HybridBlock(Block):
         """A subclass may override `infer_shape` to say what the operators cannot."""
         overridden = type(self).infer_shape is not HybridBlock.infer_shape
         if overridden and not all(parameter._has_shape for parameter in self.collect_params().values()):
-            self.infer_shape(*args)
+            self._infer_shape_from(args)
 
-    def infer_type(self, *args: Any) -> None:
+    def _infer_shape_from(self, arguments: Sequence[Any]) -> None:
+        """An override of `infer_shape` need not take the keywords that say nothing of shapes."""
+        (args, kwargs), formals = split(arguments), Formals(self.infer_shape, self._label)
+        self.infer_shape(*args, **{keyword: value for keyword, value in kwargs.items() if formals.takes(keyword)})
+
+    def infer_type(self, /, *args: Any, **kwargs: Any) -> None:
         """Give each parameter the dtype that these example inputs call for."""
-        signature = CallSignature.of(args)
+        signature = CallSignature.of(self._own_formals().bind(args, kwargs))
         with clock.lock:
             recording = Recording(signature, hooks=False).run(self._forward_symbols)
         given = {node: dtype for node, (_, dtype) in zip(recording.inputs, signature.types, strict=True)}
@@ -186,24 +190,28 @@ class HybridBlock(Block):
     def export(self, path: PathLike, epoch: int = 0, remove_amp_cast: bool = True) -> tuple[str, str]:
         """Write `PATH-symbol.json` and `PATH-0000.params`, which MXNet 1.9.1 loads too, and return their names.
 
-        The block must have been called since `hybridize()`. The inputs are named `data`, or `data0`, `data1`...
+        The block must have been called since `hybridize()`. The inputs are named `data`, or `data0`, `data1`... or, if
+        the latest call gave an array by keyword or in a dict, after the arguments and the keys.
         """
         with clock.lock:
             signature = self._cache.latest()
             if signature is None:
                 raise RuntimeError("there is no graph to export yet: call hybridize(), and then the block on an input")
             signature = signature.in_mode(training=False)
-            names = self._input_names(len(signature.types))
+            formals = self._own_formals()
+            names = formals.input_names(signature.pattern, self._cache.latest_has_keywords())
 
             def record(at: CallSignature, varying: Varying | None) -> Recording:
-                if at is signature and varying is None:
+                if at is signature and varying is None and names == formals.input_names(signature.pattern):
                     return self._recording(signature)
                 return Recording(at, names, varying).run(self._forward_symbols)
 
             return _export.export(record, signature, os.fspath(path), epoch, remove_amp_cast)
 
-    def forward(self, *args: Any) -> Any:
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs `hybrid_forward`: on arrays, as a compiled program, or on symbols."""
+        if kwargs:
+            return self._forward_keywords(args, kwargs)
         if not (len(args) == 1 and type(args[0]) is NDArray):
             if nesting.holds(Symbol, args):
                 return self._forward_symbols(*args)
@@ -224,16 +232,31 @@ class HybridBlock(Block):
         outputs = program.run(arrays, call.sizes)
         return outputs[0] if program.pattern is None else nesting.unflatten(program.pattern, iter(outputs))
 
+    def _forward_keywords(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        arguments = self._own_formals().bind(args, kwargs)
+        result = HybridBlock.forward(self, *arguments)
+        if self._active and nesting.holds(NDArray, kwargs):
+            self._cache.note_keywords()
+        return result
+
+    def _own_formals(self) -> Formals:
+        return Formals(self.hybrid_forward, self._label, skip=1, weights=self._reg_params)
+
+    def _forward_formals(self) -> Formals:
+        return Formals(self.forward, self._label) if self._overrides_forward() else self._own_formals()
+
+    def _overrides_forward(self) -> bool:
+        return type(self).forward is not HybridBlock.forward or "forward" in vars(self)
+
     def _recording(self, signature: CallSignature, varying: Varying | None = None) -> Recording:
-        names = self._input_names(len(signature.types))
+        names = self._own_formals().input_names(signature.pattern)
         return self._cache.recording(
             signature, varying is not None, lambda: Recording(signature, names, varying).run(self._forward_symbols)
         )
 
     def _call_is_program(self) -> bool:
         """False if the block runs as Python, or if a subclass does more in a call than run its program."""
-        overridden = type(self).__call__ is not Block.__call__ or type(self).forward is not HybridBlock.forward
-        return self._active and not overridden and "forward" not in vars(self)
+        return self._active and type(self).__call__ is Block.__call__ and not self._overrides_forward()
 
     def _kept_recording(
         self, signature: CallSignature, varying: Varying | None, arguments: Sequence[Any]
@@ -249,14 +272,6 @@ class HybridBlock(Block):
         recipe, program, values, missed = self._cache.preview(signature.key, _Builder(self, arguments))
         return Choice(recipe, program.traced, values, missed)
 
-    def _input_aliases(self, pattern: Any) -> Mapping[str, Sequence[int]]:
-        parameters = list(inspect.signature(self.hybrid_forward).parameters.values())[1:]
-        names = [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
-        positions, aliases = itertools.count(), {}
-        for name, part in zip(names, pattern, strict=False):
-            aliases[name] = [next(positions) for _ in range(nesting.count_leaves(part))]
-        return aliases
-
     def _forward_arrays(self, args: Sequence[Any]) -> Any:
         try:
             weights = {key: parameter.data() for key, parameter in self._reg_params.items()}
@@ -265,27 +280,30 @@ class HybridBlock(Block):
         if weights is None:
             self._settle(args)
             weights = {key: parameter.data() for key, parameter in self._reg_params.items()}
+        if args and type(args[-1]) is nesting.Keywords:
+            return self.hybrid_forward(ndarray, *args[:-1], **(args[-1] | weights))
         return self.hybrid_forward(ndarray, *args, **weights)
 
     def _settle(self, args: Sequence[Any]) -> None:
         with clock.lock:
             if not all(parameter._has_shape for parameter in self._reg_params.values()):
-                self.infer_shape(*args)
+                self._infer_shape_from(args)
             for parameter in self._reg_params.values():
                 parameter._finish_deferred_init()
 
-    def _forward_symbols(self, *args: Any) -> Any:
+    def _forward_symbols(self, /, *args: Any, **kwargs: Any) -> Any:
         state = tracing.current
         outer, state.block = state.block, self._label
         try:
-            return self._build_graph(args)
+            return self._build_graph(joined(args, kwargs))
         finally:
             state.block = outer
 
-    def _build_graph(self, args: Sequence[Any]) -> Any:
+    def _build_graph(self, arguments: Sequence[Any]) -> Any:
+        args, kwargs = split(arguments)
         weights = {key: parameter.var() for key, parameter in self._reg_params.items()}
         with self.name_scope():
-            return self.hybrid_forward(symbol, *args, **weights)
+            return self.hybrid_forward(symbol, *args, **{**kwargs, **weights})
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         """What the block computes, written with the operators of `F`."""
@@ -295,7 +313,8 @@ class HybridBlock(Block):
 class SymbolBlock(HybridBlock):
     """A block that computes the symbols `outputs` from the variables `inputs`. It is always compiled.
 
-    Every other variable becomes a parameter of its name, or is taken from `params`.
+    Every other variable becomes a parameter of its name, or is taken from `params`. A call gives the inputs in order,
+    or by name as keywords or in a dict.
     """
 
     _runs_as_python = False
@@ -372,21 +391,16 @@ class SymbolBlock(HybridBlock):
         arrays = {name: parameter.data() for name, parameter in self.params.items()}
         return _export.write_pair(self._graph, self._graph.tojson(remove_amp_cast), arrays, os.fspath(path), epoch)
 
-    def _input_aliases(self, pattern: Any) -> Mapping[str, Sequence[int]]:
-        return {}
+    def _own_formals(self) -> Formals:
+        return GraphInputs(self._inputs, self._label)
 
-    def _input_names(self, count: int) -> Sequence[str]:
-        if count != len(self._inputs):
-            raise MXNetError(printable(f"the graph takes the inputs ({', '.join(self._inputs)}), but got {count}"))
-        return self._inputs
-
-    def _build_graph(self, args: Sequence[Any]) -> Any:
+    def _build_graph(self, arguments: Sequence[Any]) -> Any:
         leaves: list[Any] = []
-        nesting.flatten(args, leaves)
+        pattern = nesting.flatten(arguments, leaves)
         if not all(isinstance(leaf, Symbol) for leaf in leaves):
             raise tracing.captured_array()
         given = {name: parameter.var() for name, parameter in self.params.items()}
-        given.update(zip(self._input_names(len(leaves)), leaves, strict=True))
+        given.update(zip(self._own_formals().input_names(pattern), leaves, strict=True))
         trace, origin = tracing.current.trace, Origin(self._label)
         if trace:
             marked = (node for node in variables(self._graph._heads) if MATCHED_AXES in node.annotations)

@@ -17,16 +17,22 @@ __all__ = ["Tolerance", "Trial", "Variable", "checked_tolerance", "first_differe
 
 
 def verify(
-    net: Callable[..., Any], *inputs: Any, training: bool = True, rtol: float | None = None, atol: float = 0.0
+    net: Callable[..., Any],
+    /,
+    *inputs: Any,
+    training: bool = True,
+    rtol: float | None = None,
+    atol: float = 0.0,
+    **keywords: Any,
 ) -> Literal[True]:
-    """Run `net(*inputs)` compiled and interpreted. Return True, or raise an AssertionError that names the first layer
-    whose values or gradients differ.
+    """Run `net(*inputs, **keywords)` compiled and interpreted. Return True, or raise an AssertionError that names the
+    first layer whose values or gradients differ.
 
     It checks inference and, if `training`, the recorded forward and backward passes. An element may be off by
     `atol + rtol * abs(interpreted)`, plus what rounding explains. By default `rtol` follows the dtype.
     """
     tolerance = checked_tolerance(rtol, atol)
-    arguments, arrays = as_arguments(inputs)
+    arguments, arrays = as_arguments(net, inputs, keywords)
     for mode in (False, True) if training else (False,):
         inspect_call(net, arguments, mode, functools.partial(_check, arrays, mode, tolerance))
     return True

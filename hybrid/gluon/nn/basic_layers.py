@@ -362,8 +362,8 @@ class Lambda(Block):
         self._func_name = _function_name(function)
         self._func_impl = functools.partial(_call_eager, function) if isinstance(function, str) else function
 
-    def forward(self, *args: Any) -> Any:
-        return self._func_impl(*args)
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._func_impl(*args, **kwargs)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._func_name})"
@@ -377,19 +377,19 @@ class HybridLambda(HybridBlock):
         self._func_name = _function_name(function)
         self._func = functools.partial(_call_named, function) if isinstance(function, str) else function
 
-    def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
-        return self._func(F, x, *args)
+    def hybrid_forward(self, F: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+        return self._func(F, x, *args, **kwargs)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._func_name})"
 
 
-def _call_named(name: str, F: Any, *args: Any) -> Any:
-    return getattr(F, name)(*args)
+def _call_named(name: str, F: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(F, name)(*args, **kwargs)
 
 
-def _call_eager(name: str, *args: Any) -> Any:
-    return _call_named(name, ndarray, *args)
+def _call_eager(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return _call_named(name, ndarray, *args, **kwargs)
 
 
 def _function_name(function: object) -> str:

@@ -93,9 +93,9 @@ class RecurrentCell(Block):
             return F.Activation(inputs, act_type=activation, **kwargs)
         return activation(inputs)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self._counter += 1
-        return super().__call__(*args)
+        return super().__call__(*args, **kwargs)
 
 
 class HybridRecurrentCell(RecurrentCell, HybridBlock):
@@ -279,7 +279,7 @@ class BidirectionalCell(_Group, HybridRecurrentCell):
         self.register_child(r_cell, "r_cell")
         self._output_prefix = output_prefix
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError("a BidirectionalCell cannot take a single step; call unroll")
 
     def __repr__(self) -> str:
