@@ -16,7 +16,7 @@ SECTIONS = {
     "Creation": ["creation"],
     "Shapes and slices": ["reshaping", "slicing"],
     "Indices": ["lookups", "indexing"],
-    "Products": ["products"],
+    "Products": ["products", "matmul"],
     "Activations and norms": ["activations", "normalization", "rectified_norm"],
     "Convolution and pooling": ["convolution", "deformable", "correlation", "pooling"],
     "Losses": ["losses"],

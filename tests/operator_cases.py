@@ -215,6 +215,8 @@ case("F.ravel_multi_index(a, (3, 5)), F.unravel_index(b, (3, 5))", "b, a", PLACE
 
 # Products
 case("F.dot(a, b), F.dot(b, b, transpose_a=True)", "a @ b, b.T @ b", CUBE, (4, 5))
+case("a @ b, a @ c, c @ b, c @ c", "a @ b, a @ c, c @ b, c @ c", CUBE, (4, 5), (4,))
+case("F.matmul(a, b), c @ b, c.sum(0) @ b", "a @ b, c @ b, c.sum(0) @ b", (2, 1, 3, 4), (6, 4, 5), (3, 4))
 case("F.batch_dot(a, b, transpose_b=True)", "a @ b.mT", CUBE, (2, 5, 4))
 case("F.FullyConnected(a, b, c, num_hidden=5)", "a.reshape(2, 12) @ b.T + c", CUBE, (5, 12), (5,))
 case("F.FullyConnected(a, b, num_hidden=5, no_bias=True, flatten=False)", "a @ b.T", CUBE, (5, 4))
@@ -327,6 +329,16 @@ case(
     (2,),
     (2,),
 )
+case(
+    "F.contrib.GroupNormPerChannel(a, b, c, num_groups=2)",
+    "ref.standardized(a.reshape(2, 2, -1), 2, 1e-5).reshape(a.shape) * b[:, None, None] + c[:, None, None]",
+    MAPS,
+    (4,),
+    (4,),
+)
+case("F.contrib.RMSNorm(a, b)", "a / np.sqrt((a * a).mean(2, keepdims=True) + 1e-6) * b", CUBE, (4,))
+case("F.contrib.RMSNorm(a, b, axis=1, eps=1)", "a / np.sqrt((a * a).mean(1)[:, None] + 1) * b[:, None]", CUBE, (3,))
+case("F.contrib.gelu_tanh(a)", "a / 2 * (1 + np.tanh((2 / np.pi)**0.5 * (a + 0.044715 * a**3)))", real(*M, high=4))
 case("F.contrib.rotary_embedding(a)", "ref.rotated(a, np.arange(5))", MAPS)
 case(
     "F.contrib.rotary_embedding(a, offset=b, base=50, interleaved=True)",

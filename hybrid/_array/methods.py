@@ -93,6 +93,12 @@ class OperatorMethods:
     def __abs__(self) -> Any:
         return self._frontend.call("abs", self)
 
+    def __matmul__(self, other: Any) -> Any:
+        return self._frontend.call("matmul", self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return self._frontend.call("matmul", other, self)
+
     def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
         frontend = self._frontend
         if isinstance(other, frontend.kind):

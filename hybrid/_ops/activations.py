@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, rewrites
 from hybrid._ops.attributes import Hint, Ints, Range
 from hybrid._ops.formulas import widened
-from hybrid._ops.registry import Attrs, OpContext, operator
+from hybrid._ops.registry import Attrs, Make, OpContext, operator
 from hybrid._ops.shape_rules import Found, Known, all_alike, first_like_result
 from hybrid_ir import DType, Tensor
 
 _SELU_SCALE, _SELU_SLOPE = 1.0507009873554805, 1.6732632423543772
+# (1 + tanh(u)) / 2 is sigmoid(2 * u), which is cheaper and keeps its digits far below zero. These make 2 * u.
+_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
 _SMOOTH = {
     "sigmoid": formulas.sigmoid,
     "tanh": ir.tanh,
@@ -69,6 +72,20 @@ def leaky_relu(
             factor = lower_bound + share * (upper_bound - lower_bound)
         result = ir.where(x > 0, x, x * factor)
     return result.astype(data.dtype)
+
+
+def _written_gelu(make: Make, inputs: Sequence[Any], attrs: Attrs, types: Sequence[ir.TensorType]) -> Any:
+    dtype = types[0].dtype
+    x = rewrites.cast(make, inputs[0], dtype, rewrites.wide(dtype))
+    slope = make("_plus_scalar", make("_mul_scalar", make("square", x), scalar=_GELU_CUBIC), scalar=_GELU_LINEAR)
+    result = make("elemwise_mul", x, make("sigmoid", make("elemwise_mul", x, slope)))
+    return rewrites.cast(make, result, rewrites.wide(dtype), dtype)
+
+
+@operator("_contrib_gelu_tanh", input_shapes=all_alike, written_as=_written_gelu)
+def gelu_tanh(data: Tensor) -> Tensor:
+    """GELU's approximation `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3)))`."""
+    return formulas.in_floats(lambda x: x * formulas.sigmoid(x * (x * x * _GELU_CUBIC + _GELU_LINEAR)), data)
 
 
 def _scaled(

@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, rewrites
 from hybrid._ops.attributes import Count, Hint, Ints
 from hybrid._ops.formulas import along, widened
-from hybrid._ops.registry import Attrs, OpContext, operator
+from hybrid._ops.registry import Attrs, Make, OpContext, operator
 from hybrid._ops.shape_rules import all_alike, per_channel
 from hybrid_ir import Tensor
 
@@ -174,12 +174,40 @@ def layer_norm(
     return [result.astype(data.dtype) for result in results[: 3 if output_mean_var else 1]]
 
 
+def _written_rms_norm(make: Make, inputs: Sequence[Any], attrs: Attrs, types: Sequence[ir.TensorType]) -> Any:
+    wide, axis = rewrites.wide(types[0].dtype), attrs["axis"]
+    x, gamma = rewrites.cast_all(make, inputs, types, wide)
+    for _ in range(-1 - axis if axis < 0 else rewrites.rank(types[0]) - 1 - axis):
+        gamma = make("expand_dims", gamma, axis=-1)
+    square = make("mean", make("square", x), axis=axis, keepdims=True)
+    scaled = make("broadcast_mul", x, make("rsqrt", make("_plus_scalar", square, scalar=attrs["eps"])))
+    return rewrites.cast(make, make("broadcast_mul", scaled, gamma), wide, types[0].dtype)
+
+
+@operator("_contrib_RMSNorm", input_shapes=per_channel("gamma"), weights=["gamma"], written_as=_written_rms_norm)
+def rms_norm(data: Tensor, gamma: Tensor, *, axis: int = -1, eps: float = 1e-6) -> Tensor:
+    """`data / sqrt(mean(data ** 2) + eps) * gamma`, with the mean and `gamma` along `axis`."""
+    x, axis = widened(data), ir.normalize_axis(axis, data.ndim)
+
+    def gradient(grad: Tensor, result: Tensor, x: Tensor, scale: Tensor) -> ir.Gradients:
+        return (grad - result * (grad * result).mean(axis, keepdims=True)) * scale, None
+
+    scale = 1 / ir.sqrt((x * x).mean(axis, keepdims=True) + eps)
+    return (ir.with_gradient(x * scale, gradient, x, scale) * _vectors(x, axis, gamma=gamma)[0]).astype(data.dtype)
+
+
 @operator("InstanceNorm", input_shapes=per_channel(*_AFFINE), weights=_AFFINE, outputs_in_file=3)
 def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor, *, eps: float = 1e-3) -> Tensor:
     """Standardise each channel of each sample, then scale and shift."""
     formulas.require_rank("data", data, 3)
     x = widened(data)
     return _normalize(x, tuple(range(2, x.ndim)), eps, _vectors(x, 1, gamma=gamma, beta=beta))[0].astype(data.dtype)
+
+
+def _in_groups(x: Tensor, groups: int) -> Tensor:
+    if x.shape[1] % groups:
+        raise ir.ShapeError(f"{x.shape[1]} channels do not divide into {groups} groups")
+    return x.reshape((x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
 
 
 @operator(
@@ -201,12 +229,34 @@ def group_norm(
 ) -> list[Tensor]:
     """Standardise each group of channels of each sample. `gamma` and `beta` have one element per group."""
     formulas.require_rank("data", data, 3)
-    if data.shape[1] % num_groups:
-        raise ir.ShapeError(f"{data.shape[1]} channels do not divide into {num_groups} groups")
-    x = widened(data).reshape((data.shape[0], num_groups, data.shape[1] // num_groups, *data.shape[2:]))
+    x = _in_groups(widened(data), num_groups)
     result, *statistics = _normalize(x, tuple(range(2, x.ndim)), eps, _vectors(x, 1, gamma=gamma, beta=beta))
     results = [result.reshape(data.shape), *(value.reshape(x.shape[:2]) for value in statistics if output_mean_var)]
     return [value.astype(data.dtype) for value in results]
+
+
+def _written_group_norm(make: Make, inputs: Sequence[Any], attrs: Attrs, types: Sequence[ir.TensorType]) -> Any:
+    wide = rewrites.wide(types[0].dtype)
+    x, *affine = rewrites.cast_all(make, inputs, types, wide)
+    gamma, beta = (make("Reshape", vector, shape=(1, -1, 1)) for vector in affine)
+    neutral = [make("_full", shape=(attrs["num_groups"],), value=value, dtype=wide) for value in (1, 0)]
+    flat = make("Reshape", make("expand_dims", x, axis=-1), shape=(0, 0, -1))
+    flat = make("broadcast_add", make("broadcast_mul", make("GroupNorm", flat, *neutral, **attrs), gamma), beta)
+    return rewrites.cast(make, make("reshape_like", flat, x), wide, types[0].dtype)
+
+
+@operator(
+    "_contrib_GroupNormPerChannel", input_shapes=per_channel(*_AFFINE), weights=_AFFINE, written_as=_written_group_norm
+)
+def group_norm_per_channel(
+    data: Tensor, gamma: Tensor, beta: Tensor, *, num_groups: Count = 1, eps: float = 1e-5
+) -> Tensor:
+    """As `GroupNorm`, but `gamma` and `beta` have one element per channel."""
+    formulas.require_rank("data", data, 2)
+    x = widened(data)
+    affine = [_in_groups(vector, num_groups) for vector in _vectors(x, 1, gamma=gamma, beta=beta)]
+    result = _normalize(_in_groups(x, num_groups), tuple(range(2, x.ndim + 1)), eps, affine)[0]
+    return result.reshape(data.shape).astype(data.dtype)
 
 
 @operator("L2Normalization", input_shapes=all_alike)

@@ -1,5 +1,6 @@
 """What the `written_as` rules share, which spell an operator that MXNet lacks in those that it has."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,3 +22,7 @@ def wide(dtype: ir.DType) -> ir.DType:
 
 def cast(make: Make, data: Any, source: ir.DType, target: ir.DType) -> Any:
     return data if source == target else make("Cast", data, dtype=target)
+
+
+def cast_all(make: Make, inputs: Sequence[Any], types: Sequence[ir.TensorType], target: ir.DType) -> list[Any]:
+    return [cast(make, data, known.dtype, target) for data, known in zip(inputs, types, strict=False)]

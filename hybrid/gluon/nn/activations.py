@@ -1,9 +1,11 @@
 """Activation functions as blocks."""
 
+import warnings
 from typing import Any
 
 from hybrid.gluon.block import HybridBlock
 from hybrid.gluon.nn._arguments import Init
+from hybrid.gluon.parameter import ParameterDict
 from hybrid.initializer import Constant
 
 __all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "Swish"]
@@ -74,9 +76,23 @@ class SELU(HybridBlock):
 
 
 class GELU(HybridBlock):
-    """`x` times the standard normal distribution function at `x`."""
+    """`x` times the standard normal distribution function at `x`: exact with 'erf', or approximated with 'tanh'."""
+
+    _approximation = "erf"  # for pickles and subclasses that lack the field
+
+    def __init__(
+        self, prefix: str | None = None, params: ParameterDict | None = None, *, approximation: str = "erf"
+    ) -> None:
+        if approximation not in ("erf", "tanh"):
+            raise ValueError(f"GELU's approximation must be 'erf' or 'tanh', not {approximation!r}")
+        if prefix in ("erf", "tanh"):
+            warnings.warn(f"GELU's first argument is its prefix; did you mean approximation={prefix!r}?", stacklevel=2)
+        super().__init__(prefix=prefix, params=params)
+        self._approximation = approximation
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
+        if self._approximation == "tanh":
+            return F.contrib.gelu_tanh(x, name="fwd")
         return F.LeakyReLU(x, act_type="gelu", name="fwd")
 
 

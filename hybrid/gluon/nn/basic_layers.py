@@ -29,6 +29,7 @@ __all__ = [
     "InstanceNorm",
     "Lambda",
     "LayerNorm",
+    "RMSNorm",
     "Sequential",
 ]
 
@@ -328,8 +329,34 @@ class LayerNorm(_Norm):
         return F.LayerNorm(data, gamma, beta, axis=self._axis, eps=self._epsilon)
 
 
+class RMSNorm(_Norm):
+    """Divides by the root of the mean square along `axis`, and scales by `gamma`. Nothing is centred or shifted."""
+
+    def __init__(
+        self,
+        axis: int = -1,
+        epsilon: float = 1e-6,
+        scale: bool = True,
+        gamma_initializer: Init = "ones",
+        in_channels: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._kwargs = {"eps": epsilon, "axis": axis, "scale": scale}
+        self.gamma = self._vector("gamma", in_channels, gamma_initializer, learned=scale)
+
+    def hybrid_forward(self, F: Any, data: Any, gamma: Any) -> Any:
+        return F.contrib.RMSNorm(data, gamma, axis=self._kwargs["axis"], eps=self._kwargs["eps"], name="fwd")
+
+
 class GroupNorm(_Norm):
-    """Normalizes each group of channels of each sample. `gamma` and `beta` hold one number a group."""
+    """Normalizes each group of channels of each sample.
+
+    `gamma` and `beta` hold one number a group, as in MXNet 1.9.1. With `per_channel` they hold one a channel, as in
+    PyTorch, and `in_channels=0` leaves their length to the first input.
+    """
+
+    _per_channel = False  # for pickles that lack the field
 
     def __init__(
         self,
@@ -341,17 +368,26 @@ class GroupNorm(_Norm):
         gamma_initializer: Init = "ones",
         prefix: str | None = None,
         params: ParameterDict | None = None,
+        *,
+        per_channel: bool = False,
+        in_channels: int = 0,
     ) -> None:
+        if in_channels and not per_channel:
+            raise ValueError("GroupNorm takes in_channels only with per_channel=True; without it, it scales by group")
+        if in_channels and (num_groups < 1 or in_channels % num_groups):
+            raise ValueError(f"GroupNorm's {in_channels} channels do not divide into {num_groups} groups")
         super().__init__(prefix=prefix, params=params)
+        self._per_channel = per_channel
         self._num_groups, self._epsilon, self._center, self._scale = num_groups, epsilon, center, scale
         self._kwargs = {"eps": epsilon, "num_groups": num_groups, "center": center, "scale": scale}
-        self._add_affine(num_groups, scale, gamma_initializer, center, beta_initializer)
+        self._add_affine(in_channels if per_channel else num_groups, scale, gamma_initializer, center, beta_initializer)
 
     def hybrid_forward(self, F: Any, data: Any, gamma: Any, beta: Any) -> Any:
-        return F.GroupNorm(data, gamma, beta, num_groups=self._num_groups, eps=self._epsilon)
+        operator = F.contrib.GroupNormPerChannel if self._per_channel else F.GroupNorm
+        return operator(data, gamma, beta, num_groups=self._num_groups, eps=self._epsilon)
 
     def _printed(self) -> Mapping[str, object]:
-        return self._kwargs
+        return {**super()._printed(), "per_channel": True} if self._per_channel else self._kwargs
 
 
 class Lambda(Block):
