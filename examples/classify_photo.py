@@ -6,18 +6,13 @@ The default photograph is the portrait of Grace Hopper that comes with matplotli
 """
 
 import argparse
-import re
 from pathlib import Path
-
-from safetensors.numpy import load_file
 
 import hybrid as mx
 from hybrid.gluon.data.vision import transforms
 
 # Both projects build the same network. These turn timm's names into our structural ones, in order.
 RENAMES = [
-    (r"(bn\d|downsample\.1)\.weight", r"\1.gamma"),
-    (r"(bn\d|downsample\.1)\.bias", r"\1.beta"),
     (r"^conv1", "features.0"),
     (r"^bn1", "features.1"),
     *[(f"^layer{stage}", f"features.{stage + 3}") for stage in (1, 2, 3, 4)],
@@ -27,14 +22,8 @@ RENAMES = [
 
 
 def load_resnet18(weights: str) -> mx.gluon.HybridBlock:
-    arrays = {}
-    for name, array in load_file(weights).items():
-        if not name.endswith("num_batches_tracked"):
-            for pattern, replacement in RENAMES:
-                name = re.sub(pattern, replacement, name)
-            arrays[name] = mx.nd.array(array)
     net = mx.gluon.model_zoo.vision.resnet18_v1()
-    net.load_dict(arrays)
+    mx.gluon.weights.load(net, weights, RENAMES)
     net.hybridize()
     return net
 

@@ -11,7 +11,13 @@ from typing import Any, BinaryIO
 
 PathLike = str | os.PathLike[str]
 
+PYTORCH_PICKLE = (
+    "a PyTorch pickle, which is never loaded because it can run code. Convert it where PyTorch is installed: "
+    "safetensors.torch.save_file({name: tensor.contiguous().clone() for name, tensor in "
+    "torch.load(PATH, 'cpu', weights_only=True).items()}, 'model.safetensors')"
+)
 _SIGNATURES = {
+    b"\x80\x02\x8a\x0al\xfc\x9c": PYTORCH_PICKLE,  # before PyTorch 1.6
     b"version https://git-lfs": "a Git LFS pointer, not the file itself; fetch it with `git lfs pull`",
     b"<!doctype html": "an HTML page, probably from a failed download",
     b"<html": "an HTML page, probably from a failed download",
@@ -30,6 +36,8 @@ def identify(start: bytes) -> str | None:
     """Complete "the file is ..." from the first bytes of a file that a reader refused, if they are well known."""
     if not start:
         return "empty"
+    if start.startswith(b"PK\x03\x04") and b"/data.pkl" in start[:512]:
+        return PYTORCH_PICKLE
     text = start[:512].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     return next((kind for signature, kind in _SIGNATURES.items() if text.startswith(signature)), None)
 

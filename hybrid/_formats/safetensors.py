@@ -1,8 +1,10 @@
 """The `.safetensors` format, to and from NumPy arrays."""
 
+import contextlib
+import functools
 import json
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from hybrid._base.errors import MXNetError, printable
 from hybrid._formats import dtype_codes
 from hybrid._formats.files import PathLike, atomic_write, identify
 from hybrid._formats.params import Arrays
-from hybrid_ir import Array
+from hybrid_ir import Array, Shape
 
 SUFFIX = ".safetensors"
 # The format sorts its arrays. This entry of the metadata lists the names of a dict in their order, as JSON.
@@ -22,6 +24,19 @@ _ENCODINGS = dtype_codes.readable("safetensors")
 class Contents(NamedTuple):
     arrays: Arrays
     metadata: dict[str, str]
+
+
+class Stored(NamedTuple):
+    """An array that has not been read yet."""
+
+    name: str
+    source: str
+    shape: Shape
+    read: Callable[[], Array]
+
+    @classmethod
+    def in_memory(cls, name: str, array: Array, source: str) -> "Stored":
+        return cls(name, source, array.shape, lambda: array)
 
 
 def starts_like(start: bytes) -> bool:
@@ -44,7 +59,7 @@ def parse(content: bytes, source: str) -> Contents:
     """The content of a file that errors will call `source`. Floats that NumPy lacks become float32."""
     import safetensors
 
-    try:
+    with _refusing(content[:512], source):
         # The library's NumPy reader fails on bfloat16 and float8, which published weights often are.
         tensors = dict(safetensors.deserialize(content))  # type: ignore[no-untyped-call]
         arrays = {name: _array(name, tensors[name]) for name in sorted(tensors)}
@@ -55,8 +70,40 @@ def parse(content: bytes, source: str) -> Contents:
         # Another program may have added or removed arrays, and kept the metadata.
         ordered = {name: arrays[name] for name in json.loads(metadata[ORDER_KEY]) if name in arrays}
         return Contents(ordered | arrays, metadata)
-    except (safetensors.SafetensorError, ValueError, TypeError, RecursionError) as error:
-        kind = None if starts_like(content) else identify(content[:512])
+
+
+def catalogue(file: BinaryIO, path: str) -> list[Stored]:
+    """The arrays of the open `file`, from its header alone."""
+    import safetensors
+
+    file.seek(0)
+    start = file.read(512)
+    # The library checks the header against the file's size.
+    with _refusing(start, path), safetensors.safe_open(path, "numpy"):
+        file.seek(8)
+        header = json.loads(file.read(int.from_bytes(start[:8], "little")), object_pairs_hook=_without_repeats)
+        data_start = file.tell()
+
+    def read(name: str) -> Array:
+        begin, end = header[name]["data_offsets"]
+        with _refusing(start, path):
+            file.seek(data_start + begin)
+            if len(data := file.read(end - begin)) != end - begin:
+                raise ValueError(f"it was cut short while {name!r:.100} was read")
+            return _array(name, {**header[name], "data": data})
+
+    names = sorted(header.keys() - {"__metadata__"})
+    return [Stored(name, path, tuple(header[name]["shape"]), functools.partial(read, name)) for name in names]
+
+
+@contextlib.contextmanager
+def _refusing(start: bytes, source: str) -> Iterator[None]:
+    import safetensors
+
+    try:
+        yield
+    except (safetensors.SafetensorError, ValueError, TypeError, RecursionError, OSError) as error:
+        kind = None if starts_like(start) else identify(start)
         reason = f"it is {kind}" if kind else f"{error!s:.1000}"
         if isinstance(error, safetensors.SafetensorError) and not kind:
             reason = f"it is cut short or damaged: {reason}"

@@ -1,7 +1,7 @@
 """Layers, models and the tools that train them."""
 
 from hybrid._base.publishing import publish
-from hybrid.gluon import block, contrib, data, loss, model_zoo, nn, parameter, rnn, trainer, utils
+from hybrid.gluon import block, contrib, data, loss, model_zoo, nn, parameter, rnn, trainer, utils, weights
 from hybrid.gluon._train_step import TrainStep
 from hybrid.gluon.block import Block, HybridBlock, SymbolBlock
 from hybrid.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
@@ -27,5 +27,6 @@ __all__ = [
     "rnn",
     "trainer",
     "utils",
+    "weights",
 ]
 publish(globals())
