@@ -19,7 +19,9 @@ from random_programs import resizing
 from random_programs.expected import Expected, Mismatch, compare, seed_for
 from random_programs.reference.bounded import Bounded, Undecided
 
-COSTS = [Costs(), EARLY_INTEL_AVX512, AVX2]
+# In one set, attention's blocks are so small that small arrays have several.
+_SMALL_BLOCKS = {"attention_keys": 16, "attention_vectors": 1, "attention_reuse_worth_copying": 2, "crowding_distance": 4}
+COSTS = [Costs(), dataclasses.replace(EARLY_INTEL_AVX512, **_SMALL_BLOCKS), AVX2]
 _TARGETS = [name for name in TARGET_NAMES if runs_here(find_target(name))]
 _LEARNING_RATE = 0.5
 # For the interpreter's results, by the size of a float: a share of the largest element.

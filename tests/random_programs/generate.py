@@ -6,9 +6,9 @@ import numpy as np
 
 from random_programs.program import Program, Settings
 from random_programs.scope import DTYPES, EXTENTS, Draft, Scope
-from random_programs.steps import control_flow, elements, layers, lookups, views
+from random_programs.steps import attention, control_flow, elements, layers, lookups, views
 
-_FAMILIES = elements, views, lookups, layers, control_flow
+_FAMILIES = elements, views, lookups, layers, attention, control_flow
 _SMALL, _MEDIUM, _LARGE = 6_000, 20_000, 250_000
 # Large enough for threads, strips, cache blocks and Winograd's method.
 _WIDTHS = (3, 16, 24, 35, 64, 80, 130)
