@@ -112,13 +112,13 @@ def softmax(
     """`exp(x / temperature)`, scaled to sum to 1 along `axis`. With `use_length`, positions from `length` on get 0."""
     axis = ir.normalize_axis(axis, data.ndim)
     if length is None:
-        return _scaled(lambda x: formulas.softmax(x, axis), data, temperature, dtype)
+        return _scaled(lambda x: ir.softmax(x, axis), data, temperature, dtype)
     formulas.require_shape("length", length, data.shape[:axis] + data.shape[axis + 1 :] or (1,))
     position = ir.positions(data, axis)
     inside = position < length.astype(position.dtype).reshape(ir.with_extent(data.shape, axis, 1))
 
     def masked(x: Tensor) -> Tensor:
-        return ir.where(inside, formulas.softmax(ir.where(inside, x, -math.inf), axis), 0)
+        return ir.where(inside, ir.softmax(ir.where(inside, x, -math.inf), axis), 0)
 
     return _scaled(masked, data, temperature, dtype)
 
@@ -133,7 +133,7 @@ def softmin(
     use_length: Literal[False, 0] = False,
 ) -> Tensor:
     """The softmax of `-data`."""
-    return _scaled(lambda x: formulas.softmax(-x, axis), data, temperature, dtype)
+    return _scaled(lambda x: ir.softmax(-x, axis), data, temperature, dtype)
 
 
 @operator(input_shapes=all_alike)

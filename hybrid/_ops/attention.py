@@ -148,9 +148,9 @@ def attention(
         conditions.append(key_position <= query_position)
     if conditions:
         allowed = functools.reduce(Tensor.__and__, conditions)
-        weights = ir.where(allowed, formulas.softmax(ir.where(allowed, scores, -math.inf), 4), 0)
+        weights = ir.where(allowed, ir.softmax(ir.where(allowed, scores, -math.inf), 4), 0)
     else:
-        weights = formulas.softmax(scores, 4)
+        weights = ir.softmax(scores, 4)
 
     mixed = activations.dropout(weights, p=dropout, context=context) @ v
     return mixed.transpose((0, 3, 1, 2, 4)).reshape((batch, queries, num_heads * v.shape[4])).astype(query.dtype)

@@ -80,9 +80,6 @@ def softsign(x: Tensor) -> Tensor:
     return ir.with_gradient(x / (1 + abs(x)), lambda g, y, x: [g / (1 + abs(x)) ** 2], x)
 
 
-softmax = ir.softmax
-
-
 def log_softmax(x: Tensor, axis: int) -> Tensor:
     shifted = x - x.max(axis, keepdims=True)
     value = shifted - ir.log(ir.exp(shifted).sum(axis, keepdims=True))

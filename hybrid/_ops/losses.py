@@ -79,7 +79,7 @@ def softmax_output(
         error = error * grad if out_grad else error
         return ir.where(counted, error, 0) if use_ignore else error, None
 
-    result = ir.with_gradient(formulas.softmax(widened(scores), 1), gradient, widened(scores), label)
+    result = ir.with_gradient(ir.softmax(widened(scores), 1), gradient, widened(scores), label)
     return result.reshape(data.shape).astype(data.dtype)
 
 

@@ -86,7 +86,7 @@ def multibox_target(
     if negative_mining_ratio > 0:
         negative = negative & (best < negative_mining_thresh)
         wanted = (positive.astype("float32").sum(1, keepdims=True) * negative_mining_ratio).astype("int64")
-        rank = ir.ArgSort()(boxes.ranking(-formulas.softmax(formulas.widened(cls_pred), 1)[:, 0], negative))
+        rank = ir.ArgSort()(boxes.ranking(-ir.softmax(formulas.widened(cls_pred), 1)[:, 0], negative))
         negative = negative & (rank < ir.maximum(wanted, minimum_negative_samples))
     mask = positive.expand_dims(-1).broadcast_to((batch, count, 4))
     offsets = ir.where(mask, boxes.offsets(anchor, matched[..., 1:5]) / _variances(variances, anchor), 0)

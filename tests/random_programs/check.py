@@ -12,6 +12,7 @@ import numpy as np
 from compiling import fenced
 from hybrid import autograd, gluon, init, nd
 from hybrid._exec import backends, versions
+from hybrid.base import UnknownTypeError
 from hybrid_codegen import compiled
 from hybrid_codegen.costs import AVX2, EARLY_INTEL_AVX512, Costs
 from hybrid_codegen.target import TARGET_NAMES, current_target, find_target, runs_here
@@ -20,7 +21,12 @@ from random_programs.expected import Expected, Mismatch, compare, seed_for
 from random_programs.reference.bounded import Bounded, Undecided
 
 # In one set, attention's blocks are so small that small arrays have several.
-_SMALL_BLOCKS = {"attention_keys": 16, "attention_vectors": 1, "attention_reuse_worth_copying": 2, "crowding_distance": 4}
+_SMALL_BLOCKS = {
+    "attention_keys": 16,
+    "attention_vectors": 1,
+    "attention_reuse_worth_copying": 2,
+    "crowding_distance": 4,
+}
 COSTS = [Costs(), dataclasses.replace(EARLY_INTEL_AVX512, **_SMALL_BLOCKS), AVX2]
 _TARGETS = [name for name in TARGET_NAMES if runs_here(find_target(name))]
 _LEARNING_RATE = 0.5
@@ -202,7 +208,7 @@ def _expected_at_other_sizes(program, seeded):
             assert expected.gradients is not None
             return expected
         return _Interpreted(program, seeded)
-    except Undecided:
+    except (Undecided, UnknownTypeError):  # to `F.full` in a static trace, an extent of 0 is an unknown one
         return None
     except IndexError as error:
         if "out of bounds" in str(error):
