@@ -1,6 +1,6 @@
 """Functions of `nd` and `sym` that choose an operator by their arguments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from hybrid._array.calls import Frontend
@@ -66,7 +66,7 @@ def contrib(frontend: Frontend) -> Functions:
             return frontend.call("_rotary_embedding", data, positions, given="positions", **keywords)
         if offset is None:
             return frontend.call("_rotary_embedding", data, **keywords)
-        if not isinstance(offset, OperatorMethods):
+        if not isinstance(offset, OperatorMethods | Iterable):
             offset = frontend.call("_full", shape=(1,), value=offset, dtype="float64")
         return frontend.call("_rotary_embedding", data, offset, given="offset", **keywords)
 

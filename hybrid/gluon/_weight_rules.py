@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +26,7 @@ class Weight:
 
     def __str__(self) -> str:
         origins = " and ".join(f"{origin.name!r:.200}" for origin in self.origins)
-        sources = " and ".join(dict.fromkeys(origin.source for origin in self.origins))
+        sources = " and ".join(dict.fromkeys(os.path.basename(origin.source) for origin in self.origins))
         renamed = [origin.name for origin in self.origins] != [self.name]
         return f"{origins} in {sources}" + (f", renamed {self.name!r:.200}" if renamed else "")
 

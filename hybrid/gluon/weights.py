@@ -104,25 +104,29 @@ def _fill(matching: Matching) -> None:
         for other in others:
             if not np.array_equal(values, _values(other, parameter, name), equal_nan=True):
                 raise RuleError(f"{weight} and {other} differ, but both are for {name!r}; Ignore or rename one")
-        # An array in memory may be a view of a parameter that is about to change.
-        if not parameter._data or any(origin.source == _IN_MEMORY for origin in weight.origins):
+        if not parameter._data or _is_borrowed(weight):
             kept[parameter] = values
+        del values
     for parameter, (weight, *_) in matching.found.items():
-        values = kept.pop(parameter) if parameter in kept else _values(weight, parameter, matching.names[parameter])
-        parameter._load_init(wrap(values))
+        name = matching.names[parameter]
+        parameter._load_init(wrap(kept.pop(parameter) if parameter in kept else _values(weight, parameter, name)))
     for parameter in matching.names:
         if isinstance(parameter, Constant) and not parameter._data:
             parameter.initialize()
 
 
+def _is_borrowed(weight: Weight) -> bool:
+    """The caller's arrays may be views of parameters that are about to change."""
+    return any(origin.source == _IN_MEMORY for origin in weight.origins)
+
+
 def _values(weight: Weight, parameter: Parameter, name: str) -> Array:
-    """A new array of the parameter's dtype."""
     stored, dtype = weight.read().reshape(weight.shape), np.dtype(parameter.dtype)
     if (stored.dtype.kind == "f") != (dtype.kind == "f"):
         # Quantized weights are integers, and mean nothing without their scales.
         raise RuleError(f"{weight} holds {stored.dtype}, but {name!r} is {dtype}")
     with np.errstate(over="ignore"):
-        values = stored.astype(dtype, order="C")
+        values = stored.astype(dtype, order="C", copy=_is_borrowed(weight))
     if not np.can_cast(stored.dtype, dtype):
         lost = np.isinf(values) & np.isfinite(stored) if dtype.kind == "f" else values != stored
         if lost.any():

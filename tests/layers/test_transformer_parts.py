@@ -169,6 +169,7 @@ X = nd.ones((2, 3, 6))
         (lambda: nn.RotaryEmbedding()(X, nd.ones(3)), mx.MXNetError, r"offset must have the shape \(1,\) or \(2,\)"),
         (lambda: nn.RotaryEmbedding()(X, None, nd.ones(2)), mx.MXNetError, r"positions must .* \(3,\) or \(2, 3\)"),
         (lambda: nn.RotaryEmbedding()(X, 1, nd.ones(3)), TypeError, "not both"),
+        (lambda: nd.contrib.rotary_embedding(X, offset=[1, 2]), TypeError, "must be of type NDArray, not list"),
         (lambda: nn.GELU(approximation="fast"), ValueError, "'erf' or 'tanh'"),
         (lambda: nn.GroupNorm(2, in_channels=4), ValueError, "per_channel=True"),
         (lambda: nn.GroupNorm(3, per_channel=True, in_channels=4), ValueError, "do not divide"),
