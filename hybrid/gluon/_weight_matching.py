@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
+from hybrid._formats.safetensors import Stored
 from hybrid.gluon._parameter import Constant, Parameter, merged_shape
 from hybrid.gluon._weight_rules import Weight
 
@@ -17,8 +18,12 @@ Item = TypeVar("Item")
 class Matching:
     """A shared parameter has several names. Any of them will do, and reports give the first."""
 
-    def __init__(self, parameters: Mapping[str, Parameter], weights: Iterable[Weight]) -> None:
+    def __init__(
+        self, parameters: Mapping[str, Parameter], weights: Sequence[Weight], stored: Iterable[Stored]
+    ) -> None:
         self.parameters = parameters
+        kept = {origin.name for weight in weights for origin in weight.origins}
+        self._left_out = [x.name for x in stored if x.name not in kept]
         self.names: dict[Parameter, str] = {}
         for name, parameter in parameters.items():
             self.names.setdefault(parameter, name)
@@ -46,6 +51,8 @@ class Matching:
             missing,
             lambda name: f"{name!r} {self.parameters[name].shape}{_nearest(name, by_name)}",
         )
+        if missing:
+            yield from _section("Left out by Ignore", self._left_out, lambda name: f"{name!r:.200}")
         yield from _section(
             "Unused by the block (rename or Ignore them, or pass ignore_extra=True)",
             [] if ignore_extra else self.unused,

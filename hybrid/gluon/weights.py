@@ -74,7 +74,7 @@ def load(
     with tensors as stored:
         try:
             weights, idle = _weight_rules.apply(checked, stored)
-            matching = Matching(block._collect_params_with_prefix(), weights)
+            matching = Matching(block._collect_params_with_prefix(), weights, stored)
             faults = list(matching.faults(allow_missing, ignore_extra))
             if faults or any(rule._must_match for rule in idle):
                 faults += [f"No name matches {rule}, after the rules before it." for rule in idle]

@@ -155,6 +155,7 @@ LAST = "transformer.attn.c_proj.bias"
     [
         ({}, [*RULES, ("norm", "nrom")], r"Missing.*'norm.gamma' \(0,\); nearest: 'nrom.*Unused.*ln.bias' in .*model"),
         ({}, [*RULES, Ignore("^key"), ("typo", "")], r"'key.weight' \(4, 0\).*No name matches Rename\(pattern='typo'"),
+        ({}, [Ignore("attn.bias"), *RULES[1:]], r"Missing.*query.bias.*Left out by Ignore.*c_attn.bias"),
         ({}, [*RULES, Transpose("c_proj")], r"No name matches Transpose\(pattern='c_proj'"),
         ({"transformer.wte.weight": random(4, 5)}, [RULES[0], Transpose("c_attn"), *RULES[2:]], "Transp.*Square.*c_pr"),
         ({}, [*RULES, Transpose("tokens")], r"is \(4, 5\) after Transpose, but 'tokens.weight' is \(5, 4\)"),
