@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from hybrid._array.ndarray import NDArray
 from hybrid._base.errors import MXNetError
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first
-from hybrid._graph.origin import Origin
+from hybrid._graph.origin import Origin, user_stacklevel
 from hybrid._graph.symbol_base import SymbolBase
 from hybrid._jit import tracing
 
@@ -33,6 +34,31 @@ def note_write(target: SymbolBase, result: SymbolBase) -> None:
 def note_read(symbol: SymbolBase) -> None:
     if symbol._outdated:
         _warn("does not reach other names or views of the array, so one that is read here has its old value")
+
+
+def watch_dicts(arguments: Sequence[Any]) -> Callable[[], None]:
+    """A trace gets copies of the caller's dicts, so state that the code keeps in one would be lost.
+
+    Returns the function that warns if it has changed any.
+    """
+    trace = tracing.current.trace
+    watched = [(x, dict(x)) for x in _dicts(arguments)] if trace and trace.hooks else []
+
+    def check() -> None:
+        for now, old in watched:
+            if keys := [key for key in old | now if key not in old or key not in now or now[key] is not old[key]]:
+                message = f"when hybridized, a change to the item {keys[0]!r} does not reach the caller's dict"
+                warnings.warn(f"{message}. Change a copy, and return that", stacklevel=user_stacklevel())
+
+    return check
+
+
+def _dicts(value: Any) -> Iterator[dict[Any, Any]]:
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    for item in value if isinstance(value, list | tuple) else ():
+        yield from _dicts(item)
 
 
 def require_writes_reached(nodes: Iterable[SymbolNode], heads: Sequence[NodeEntry]) -> None:

@@ -54,8 +54,10 @@ class Recording:
         symbols = (Symbol(node.outputs) for node in self.inputs)
         outputs: list[Any] = []
         with modes.Scope(self.signature.recording, self.signature.training), self._trace:
+            arguments = nesting.unflatten(self.signature.pattern, symbols)
+            check_dicts = in_place.watch_dicts(arguments)
             try:
-                result = call_with(function, nesting.unflatten(self.signature.pattern, symbols))
+                result = call_with(function, arguments)
             except (TypeError, AttributeError) as error:
                 tracing.explain(error)
                 if self._trace.sizes:  # the error may be reported as text, without its traceback
@@ -66,6 +68,7 @@ class Recording:
                 raise tracing.captured_array()
             for output in outputs:
                 in_place.note_read(output)
+            check_dicts()
         self.heads = [output._entry for output in outputs]
         in_place.require_writes_reached(self._trace.nodes, self.heads)
         used = dict.fromkeys(variables(self.heads))

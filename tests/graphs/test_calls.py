@@ -171,6 +171,34 @@ def test_a_dict_that_cannot_be_made_again_is_refused(value, message):
         net(sample(2), value)
 
 
+def test_a_change_to_the_callers_dict_warns():
+    def count(F, x, state):
+        state[0]["total"] = state[0]["total"] + x
+        return x * 2
+
+    net = Function(count)
+    net.hybridize()
+    with pytest.warns(UserWarning, match="the item 'total' does not reach the caller's dict") as caught:
+        net(sample(2), [{"step": 1, "total": sample(2)}])
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@both_ways
+def test_losses_take_keywords(hybridized):
+    loss, x, weight = gluon.loss.L1Loss(), sample(2, 1), sample(2, 1, seed=1)
+    loss.hybridize(hybridized)
+    assert_close(loss(x, sample_weight=weight, label=-x), (2 * x.abs() * weight)[:, 0])
+
+
+def test_keywords_and_dicts_work_in_the_body_of_a_loop():
+    class Looping(Whole):
+        def hybrid_forward(self, F, steps, mask):
+            return F.contrib.foreach(lambda x, _: (self.encoder(mask=mask, ids=x)["logits"], []), steps, [])[0]
+
+    net, steps, mask = made(Looping), sample(3, 2, 4), sample(2, 4)
+    assert_close(net(mask=mask, steps=steps), nd.stack(*(logits(net, x, mask) for x in steps)))
+
+
 @both_ways
 def test_a_child_takes_keywords_inside_a_trace(hybridized):
     net, batch = made(Whole, hybridized), batch_of()
