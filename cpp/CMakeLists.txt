@@ -29,12 +29,12 @@ if(HYBRID_TESTS)
 endif()
 
 if(SKBUILD AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
-  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
   find_package(pybind11 CONFIG REQUIRED)
   file(GLOB bindings CONFIGURE_DEPENDS python/*.cpp)
   pybind11_add_module(hybrid_runtime NO_EXTRAS ${bindings})
   target_include_directories(hybrid_runtime PRIVATE src)
-  target_link_libraries(hybrid_runtime PRIVATE hybrid)
+  target_link_libraries(hybrid_runtime PRIVATE hybrid Python::NumPy)
   install(TARGETS hybrid_runtime DESTINATION .)
 
   # Beside the module, where `hybrid-tools config` finds it in an editable install too.

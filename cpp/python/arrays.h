@@ -41,6 +41,17 @@ struct ArrayType {
 
 py::array copy(const py::array& source);
 
+// What a type's own slot returns for `work`: its result, or null with its exception raised in Python.
+template <class Work>
+PyObject* from_slot(Work work) {
+  try {
+    return work().release().ptr();
+  } catch (const std::exception&) {
+    // pybind11 turns an exception into Python's only as it leaves one of its own functions.
+    return PyObject_CallNoArgs(py::cpp_function([thrown = std::current_exception()] { std::rethrow_exception(thrown); }).ptr());
+  }
+}
+
 // Python ends a daemon thread at exit by unwinding it when it asks for the GIL. Our destructors need the GIL, so such
 // a thread is parked instead.
 template <class Acquire>

@@ -242,13 +242,10 @@ PyObject* call_slot(PyObject* self, PyObject* arguments, PyObject* keywords) {
                                    &into)) {
     return nullptr;
   }
-  try {
+  return from_slot([&] {
     const py::tuple no_sizes;
-    return py::handle(self).cast<const Call&>()(inputs, sizes ? sizes : no_sizes.ptr(), arena, into).release().ptr();
-  } catch (const std::exception&) {
-    // pybind11 turns an exception into Python's only as it leaves one of its own functions.
-    return PyObject_CallNoArgs(py::cpp_function([thrown = std::current_exception()] { std::rethrow_exception(thrown); }).ptr());
-  }
+    return py::handle(self).cast<const Call&>()(inputs, sizes ? sizes : no_sizes.ptr(), arena, into);
+  });
 }
 
 }  // namespace

@@ -3,7 +3,9 @@
 
 #include "arrays.h"
 #include "call.h"
+#include "inner_loops.h"
 #include "model.h"
+#include "replay.h"
 
 PYBIND11_MODULE(hybrid_runtime, module) {
   using namespace hybrid::python;
@@ -12,6 +14,8 @@ PYBIND11_MODULE(hybrid_runtime, module) {
   threads();  // reads the environment now, and reports a bad thread count at import
   bind_calls(module);
   bind_models(module);
+  bind_inner_loops(module);
+  bind_replays(module);
   module.def(
       "empty",
       [](std::vector<py::ssize_t> shape, const py::object& dtype) {

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 # An integer, or `(number,)` for one of the values that a plan's formulas give.
@@ -69,6 +70,40 @@ class StepTime:
 
 def barrier_seconds() -> float:
     """Measure what it costs to start and end a step on two threads."""
+
+class InnerLoop:
+    """A loop along one axis of its operands. The functions that find one give None if there is none for the dtypes."""
+
+def ufunc_loop(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> InnerLoop | None:
+    """NumPy's own, for inputs and then outputs of these dtypes."""
+
+def cast_loop(source: np.dtype[Any], target: np.dtype[Any]) -> InnerLoop | None:
+    """A cast as in C, so a float must lie in the range of an integer target."""
+
+def named_loop(name: str, dtype: np.dtype[Any]) -> InnerLoop | None:
+    """copy (x, out), erf (x, out), select (condition, a, b, out), add_widened (terms, float64 totals),
+    gather (data, index, out) or scatter_add (data, index, updates). An int64 index is clipped to `data`'s core axis.
+    """
+
+# A loop, its operands, how many last axes of each are the loop's core, and the core's extents. Other axes broadcast.
+_LoopStep: TypeAlias = tuple[InnerLoop, Sequence[NDArray[Any]], Sequence[int], Sequence[int]]
+# A function, and C-contiguous arrays: its operands, and then the place for its result.
+_CallbackStep: TypeAlias = tuple[Callable[..., NDArray[Any]], Sequence[NDArray[Any]]]
+
+class Replay:
+    """Steps on views of stand-in arrays, to be run on others. An operand that views no stand-in is a constant.
+
+    Operands must suit their loop, and none may be empty. Several threads may call at once.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[NDArray[Any]],
+        outputs: Sequence[NDArray[Any]],
+        temporaries: Sequence[NDArray[Any]],
+        steps: Sequence[_LoopStep | _CallbackStep],
+    ) -> None: ...
+    def __call__(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]: ...
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     """An uninitialised array from the memory pool, aligned to 64 bytes."""

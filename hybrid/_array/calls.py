@@ -21,7 +21,13 @@ class Frontend:
         return self.bind(OPERATORS[name], arguments, keywords)
 
     def bind(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """As in MXNet, the inputs come first and then the attributes, each by position or by name."""
+        return self.invoke(operator, self.inputs_of(operator, arguments, keywords), keywords)
+
+    def inputs_of(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+        """As in MXNet, the inputs come first and then the attributes, each by position or by name.
+
+        Afterwards `keywords` holds all of the attributes, and no input.
+        """
         names, kind = operator.inputs, self.kind
         inputs = list(arguments)
         if operator.variadic:
@@ -43,7 +49,7 @@ class Frontend:
                 position = next(at for at, other in enumerate(inputs) if other is value)
                 label = names[position] if position < len(names) else f"input {position}"
                 raise TypeError(f"{operator.name}: {label} must be of type {kind.__name__}, not {type(value).__name__}")
-        return self.invoke(operator, inputs, keywords)
+        return inputs
 
     def _bind_variadic(self, operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> None:
         named = {

@@ -17,6 +17,9 @@ from hybrid._ops import Attrs, OpContext, Operator
 _modes = modes.current
 # Those of all heavy operators, so that a checkpoint need not know who calls them.
 histories: dict[Family, History] = {}
+# The programs of light calls, by all that the caller wrote but the content of the arrays.
+shortcuts: dict[tuple[Any, ...], Program[Any]] = {}
+_MAX_SHORTCUTS = 1024
 
 
 class _Form(NamedTuple):
@@ -42,12 +45,25 @@ def invoke(kind: type[AnyArray], operator: Operator, inputs: Sequence[AnyArray],
     return program(inputs, sizes)
 
 
+def invoke_and_remember(
+    key: tuple[Any, ...], kind: type[AnyArray], operator: Operator, inputs: Sequence[AnyArray], attrs: Attrs
+) -> list[AnyArray]:
+    """As `invoke`. If the call is light, its program is left in `shortcuts` under `key`."""
+    program, sizes = _program(kind, operator, inputs, attrs)
+    if program.is_light and not operator.takes_any_attribute:
+        if len(shortcuts) >= _MAX_SHORTCUTS:
+            shortcuts.clear()
+        shortcuts[key] = program
+    return program(inputs, sizes)
+
+
 def output_shape(operator: Operator, data: NDArrayBase, attrs: Attrs) -> ir.Shape:
     """Of an operator that only reshapes, and so is never compiled."""
     return _program(data._frontend.kind, operator, [data], attrs)[0].graph.outputs[0].shape
 
 
 def forget_traces() -> None:
+    shortcuts.clear()
     _kept_choice.cache_clear()
     _kept_facts.cache_clear()
     _kept_version.cache_clear()
@@ -101,7 +117,7 @@ def _choose(
         return found.version.program, found.values
     graph, draws = _trace(form, attrs, shapes)
     if not (may_be_heavy and backends.Workload.of(graph).is_heavy()):
-        return Program(kind, graph, draws, compiled=False, name=operator.name), ()
+        return Program(kind, graph, draws, compiled=backends.LIGHT, name=operator.name), ()
     if not has_versions:
         return _compiled(form, attrs, graph, draws), ()
     names = [f"input{position}" for position in range(len(shapes))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,15 @@ from hybrid._array import dlpack, eager, indexing, tape
 from hybrid._array.base import UNTRACKED, NDArrayBase
 from hybrid._array.calls import Frontend
 from hybrid._array.methods import BINARY, Binary
+from hybrid._base import modes
 from hybrid._base.context import Context, _resolve
 from hybrid._base.errors import MXNetError
 from hybrid._exec import memory
 from hybrid._ops import OPERATORS, Operator
 from hybrid._ops.getitem import normalize_key
 from hybrid_ir import Array, Shape
+
+_modes, _shortcuts = modes.current, eager.shortcuts
 
 
 def _in_place(name: str) -> Callable[[NDArray, Any], NDArray]:
@@ -199,14 +203,17 @@ class NDArray(NDArrayBase):
     __itruediv__, __imod__ = _in_place("divide"), _in_place("modulo")
 
     def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
-        definition = OPERATORS[binary.arrays]
         if not isinstance(other, NDArray):
             dtype = self._data.dtype
             # With the number as an array, a new number needs no new trace.
-            if not definition.serves_for_numbers or dtype.char not in "fd" or not _fits_float32(other):
+            if not OPERATORS[binary.arrays].serves_for_numbers or dtype.char not in "fd" or not _fits_float32(other):
                 return super()._binary(binary, other, reflected)
             other = NDArray(np.array([other], dtype), self._context)
-        return eager.invoke(NDArray, definition, (other, self) if reflected else (self, other), {})[0]
+        inputs = (other, self) if reflected else (self, other)
+        left, right = inputs[0]._data, inputs[1]._data
+        if program := _shortcuts.get(key := (binary.arrays, left.shape, left.dtype, right.shape, right.dtype)):
+            return program(inputs)[0]
+        return eager.invoke_and_remember(key, NDArray, OPERATORS[binary.arrays], inputs, {})[0]
 
     def _check_writable(self) -> None:
         if tape.is_recorded(self):
@@ -269,7 +276,7 @@ def _restore(data: Array, context: Context) -> NDArray:
 
 
 def _fits_float32(value: Any) -> bool:
-    return isinstance(value, float | int | np.float32) and abs(float(value)) < 3e38
+    return isinstance(value, (float, int, np.float32)) and abs(float(value)) < 3e38
 
 
 def _require_dense(stype: str | None) -> None:
@@ -309,4 +316,40 @@ def _invoke_into(out: Any, definition: Operator, inputs: list[NDArray], attrs: d
     return out
 
 
-NDArray._frontend = Frontend(NDArray, _invoke)
+def _gives_one_array(operator: Operator, arguments: Sequence[Any]) -> bool:
+    """From inputs, so that `out` implies no shape."""
+    return operator.outputs == 1 and bool(arguments) and type(arguments[0]) is NDArray
+
+
+class _ArrayFrontend(Frontend):
+    def bind(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """A light call that was made before, with its inputs by position, goes straight to its program."""
+        if "out" in keywords and type(out := keywords["out"]) is NDArray and _gives_one_array(operator, arguments):
+            del keywords["out"]
+            out._check_writable()
+            return out._adopt(self.bind(operator, arguments, keywords), operator.name)
+        arrays, parts = [], [operator, _modes.training, *keywords.items()]
+        for value in arguments:
+            if type(value) is NDArray:
+                arrays.append(value)
+                value = (NDArray, value._data.shape, value._data.dtype)
+            else:
+                value = (value,)
+            parts.append(value)
+        try:
+            program = _shortcuts.get(key := tuple(parts))
+        except TypeError:  # an attribute is a list, say
+            return super().bind(operator, arguments, keywords)
+        if program:
+            results = program(arrays)
+        else:
+            inputs = [array for array in self.inputs_of(operator, arguments, keywords) if array is not None]
+            is_by_position = len(inputs) == len(arrays) and all(map(is_, inputs, arrays))
+            if not (inputs and is_by_position and keywords.keys().isdisjoint(("out", "ctx", "attr"))):
+                return _invoke(operator, inputs, keywords)
+            keywords.pop("name", None)
+            results = eager.invoke_and_remember(key, NDArray, operator, arrays, keywords)
+        return results[0] if len(results) == 1 else results
+
+
+NDArray._frontend = _ArrayFrontend(NDArray, _invoke)

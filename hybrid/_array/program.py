@@ -72,6 +72,7 @@ class Program(Generic[AnyArray]):
         changing = any(position >= len(graph.inputs) - weights for position in graph.updates)
         self._weights = 0 if changing else weights
         self._plain: tuple[Any, Sequence[Array]] | None = None
+        self._bare: Run | None = None  # the executor, once it is built, if it takes the inputs and nothing else
         self._joints: dict[tuple[int, ...], _Recordable] = {}
         self._gradients: dict[tuple[int, ...], _Gradient] = {}
         self._varies = graph_at is not None and ir.sizes_of(graph) is not None
@@ -82,6 +83,10 @@ class Program(Generic[AnyArray]):
             return Program(kind, graph_at(sizes), draws, weights, compiled, name)
 
         self._static = functools.lru_cache(_STATIC_STAND_INS)(static) if self._varies else static
+
+    @property
+    def is_light(self) -> bool:
+        return self._backend is backends.LIGHT
 
     @property
     def executor(self) -> Any:
@@ -95,6 +100,14 @@ class Program(Generic[AnyArray]):
             wanted = tuple([at for at, array in enumerate(inputs) if array._port[0].alive])
             if wanted:
                 return self._record(inputs, wanted, sizes)
+        if self._bare:
+            # Plain loops, since each comprehension would add a tenth to a small call.
+            values, outputs = [], []
+            for array in inputs:
+                values.append(array._data)
+            for result in self._bare(values):
+                outputs.append(self.kind(result, inputs[0]._context))
+            return outputs
         if not (plain := self._plain or self._attempt(Program._build, sizes)):
             return self._static(tuple(sizes))(inputs)
         run, leading = plain
@@ -159,6 +172,9 @@ class Program(Generic[AnyArray]):
 
     def _build(self) -> tuple[Any, Sequence[Array]]:
         self._plain = self._backend.plain(self.graph, self._weights)
+        executor, leading = self._plain
+        if self.graph.inputs and not (leading or self._weights or self.draws or self._updated or self._varies):
+            self._bare = executor
         return self._plain
 
     def _bound(self, weights: Sequence[NDArrayBase]) -> Run:

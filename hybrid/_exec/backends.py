@@ -1,4 +1,4 @@
-"""The three ways to run a graph, and the choice between them for an eager operator."""
+"""The ways to run a graph, and the choice between them for an eager operator."""
 
 import functools
 import math
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import hybrid_ir as ir
+from hybrid._exec.replay import light_executor
 from hybrid_ir import Array, forks
 
 T = TypeVar("T")
@@ -101,6 +102,10 @@ def _lifted_joint(joint: ir.Joint) -> tuple[Any, Sequence[Array]]:
 
 INTERPRETED = Backend(
     lambda graph, weights: (ir.Interpreted(graph, weights), ()), lambda joint: (ir.InterpretedJoint(joint), ())
+)
+# For an eager call that is not worth compiling. It takes neither weights nor sizes.
+LIGHT = Backend(
+    lambda graph, weights: (light_executor(graph), ()), lambda joint: (ir.InterpretedJoint(joint, light_executor), ())
 )
 COMPILED = Backend(
     lambda graph, weights: (_codegen().Compiled(graph, weights), ()),

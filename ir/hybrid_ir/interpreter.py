@@ -1,4 +1,4 @@
-"""Runs graphs on NumPy: eager mode, and the reference for compiled code.
+"""Runs graphs on NumPy: the reference for compiled code, and the way of eager calls too large to replay.
 
 `hybrid_codegen.Compiled` and `CompiledJoint` have the same interfaces as the two classes here.
 """
@@ -76,9 +76,10 @@ class InterpretedJoint:
 
     `backward` reads the forward inputs at `needed_inputs` and the outputs at `needed_outputs`, which must not have
     changed since `forward`; the other entries of both lists may be None. It can run any number of times.
+    `executor` makes what runs each pass, which is given sizes only if there are any.
     """
 
-    def __init__(self, joint: Joint) -> None:
+    def __init__(self, joint: Joint, executor: Callable[[Graph], Callable[..., list[Array]]] = Interpreted) -> None:
         graph = simplify(joint.graph)
         inputs, seeds = graph.inputs[: joint.inputs], graph.inputs[joint.inputs :]
         outputs, grads = graph.outputs[: joint.outputs], graph.outputs[joint.outputs :]
@@ -88,15 +89,15 @@ class InterpretedJoint:
         self.needed_inputs = tuple(position for position, tensor in enumerate(inputs) if tensor in read)
         self.needed_outputs = tuple(position for position, x in enumerate(outputs) if x in read and x in known)
         self._count, self._presence = len(outputs), joint.presence
-        self._forward = Interpreted(Graph(inputs, [*outputs, *saved], graph.updates))
+        self._forward = executor(Graph(inputs, [*outputs, *saved], graph.updates))
         needed = [inputs[at] for at in self.needed_inputs] + [outputs[at] for at in self.needed_outputs]
         sources = [*saved, *needed, *seeds]
         fresh = [placeholder(*tensor.type) for tensor in sources]
-        self._backward = Interpreted(Graph(fresh, Graph(sources, grads).inline(fresh)))
+        self._backward = executor(Graph(fresh, Graph(sources, grads).inline(fresh)))
 
     def forward(self, inputs: Sequence[Array], sizes: Sequence[int] = ()) -> tuple[list[Array], Any]:
         """The outputs, and what `backward` needs besides."""
-        results = self._forward(inputs, sizes)
+        results = self._forward(inputs, sizes) if sizes else self._forward(inputs)
         return results[: self._count], results[self._count :]
 
     def backward(
@@ -113,7 +114,8 @@ class InterpretedJoint:
         A gradient with an array in `into`, which must alias nothing else, is written there even if it is absent.
         """
         needed = [inputs[at] for at in self.needed_inputs] + [outputs[at] for at in self.needed_outputs]
-        grads = self._backward([*saved, *needed, *self._presence.seeds(seeds, sizes)], sizes)
+        values = [*saved, *needed, *self._presence.seeds(seeds, sizes)]
+        grads = self._backward(values, sizes) if sizes else self._backward(values)
         for position, target in enumerate(into or ()):
             if target is not None:
                 target[...] = grads[position]

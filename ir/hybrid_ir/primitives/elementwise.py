@@ -107,6 +107,11 @@ _RULES = {
 class Elementwise(Primitive):
     op: str
 
+    @property
+    def function(self) -> Callable[..., Any]:
+        """On NumPy arrays. Most are ufuncs."""
+        return _RULES[self.op].evaluate
+
     def infer(self, *operands: TensorType) -> TensorType:
         dtype = common_dtype(*operands)
         if dtype.kind not in _RULES[self.op].kinds:
@@ -115,7 +120,7 @@ class Elementwise(Primitive):
         return TensorType(shape, np.dtype("bool") if self.op in COMPARISONS else dtype)
 
     def evaluate(self, *operands: Array) -> Any:
-        return _RULES[self.op].evaluate(*operands)
+        return self.function(*operands)
 
     def vjp(self, grad: Tensor, result: Tensor, *operands: Tensor) -> Gradients:
         rule = _RULES[self.op].vjp

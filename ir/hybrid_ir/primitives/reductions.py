@@ -29,11 +29,17 @@ class Reduce(Primitive):
     def infer(self, data: TensorType) -> TensorType:
         return TensorType(tuple(1 if axis in self.axes else n for axis, n in enumerate(data.shape)), data.dtype)
 
-    def evaluate(self, data: Array) -> Any:
+    @property
+    def ufunc(self) -> np.ufunc:
+        return _UFUNCS[self.op]
+
+    def total_dtype(self, dtype: DType) -> DType:
         # NumPy sums pairwise only along the last axis.
-        wide = np.dtype("float64") if self.op == "add" and data.dtype.kind == "f" else sum_dtype(data.dtype)
+        return np.dtype("float64") if self.op == "add" and dtype.kind == "f" else sum_dtype(dtype)
+
+    def evaluate(self, data: Array) -> Any:
         start = reduction_identity(self.op, data.dtype)
-        total = _UFUNCS[self.op].reduce(data, self.axes, wide, keepdims=True, initial=start)
+        total = self.ufunc.reduce(data, self.axes, self.total_dtype(data.dtype), keepdims=True, initial=start)
         return total.astype(data.dtype, copy=False)
 
     def vjp(self, grad: Tensor, result: Tensor, data: Tensor) -> Gradients:

@@ -235,7 +235,12 @@ class Unfold(Primitive):
     def evaluate(self, data: Array) -> Any:
         window, lead = self.window, data.ndim - self.window.rank
         padded = Pad(((0, 0),) * lead + tuple(zip(window.low, window.high, strict=True)), self.fill).evaluate(data)
-        spans: Any = np.lib.stride_tricks.sliding_window_view(padded, window.span, tuple(range(lead, data.ndim)))
+        return self.windows_of(padded)
+
+    def windows_of(self, padded: Array) -> Any:
+        """The result as a view of data that has its padding already."""
+        window = self.window
+        spans: Any = np.lib.stride_tricks.sliding_window_view(padded, window.span, tuple(range(-window.rank, 0)))
         return spans[(..., *(slice(None, None, step) for step in window.stride + window.dilation))]
 
     def vjp(self, grad: Tensor, result: Tensor, data: Tensor) -> Gradients:
