@@ -38,8 +38,9 @@ class Costs:
     unrolled_reduction_nodes: int = 240
     unrolled_reduction_steps: int = 8
 
-    # Scatters.
-    scattered_rows: int = 4  # that share each index, where elements are moved one by one
+    # Gathers and scatters.
+    max_fetched_row: int = 32 << 10  # bytes; longer ones, fetched ahead of a gather, evict the row in use
+    scattered_rows: int = 2  # that share an index, where elements move one by one; more crowd the first-level cache
     scattered_block: int = 1024  # bytes of a row; shorter pieces are too short for the processor to fetch ahead
 
     # The register tile of a product, in issue slots of one vector multiply-add.

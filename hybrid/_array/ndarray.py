@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._array import dlpack, eager, indexing, tape
+from hybrid._array import dlpack, eager, indexing, patching, tape
 from hybrid._array.base import UNTRACKED, NDArrayBase
 from hybrid._array.calls import Frontend
 from hybrid._array.methods import BINARY, Binary
@@ -308,6 +308,10 @@ def _invoke_into(out: Any, definition: Operator, inputs: list[NDArray], attrs: d
     if not inputs and targets:
         implied = {"shape": targets[0].shape, "dtype": targets[0].dtype}
         attrs = {name: value for name, value in implied.items() if name in definition.kinds} | attrs
+    is_in_place = definition.patches and len(targets) == 1 and bool(inputs) and targets[0] is inputs[0]
+    if is_in_place and not any(map(tape.is_recorded, inputs)):
+        patching.patch(NDArray, definition, inputs, attrs)
+        return out
     results = eager.invoke(NDArray, definition, inputs, attrs)
     if len(results) != len(targets):
         raise MXNetError(f"{definition.name} has {len(results)} output(s), but out has {len(targets)}")

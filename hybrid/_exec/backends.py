@@ -129,7 +129,7 @@ class Workload(NamedTuple):
         passes: dict[tuple[tuple[int, ...], int], int] = {}
         for node in graph.nodes:
             if not isinstance(node.primitive, _FREE):
-                kind = _moved(node), _cost(node.primitive)
+                kind = _moved(node, bool(graph.updates)), _cost(node.primitive)
                 passes[kind] = passes.get(kind, 0) + 1
                 has_loop |= isinstance(node.primitive, ir.Scan)
                 if count := _products(node):
@@ -157,7 +157,9 @@ class Workload(NamedTuple):
         return self.has_loop or product >= _PRODUCTS or work >= (_FUSED_WORK if work >= 2 * largest else _PLAIN_WORK)
 
 
-def _moved(node: ir.Node) -> tuple[int, ...]:
+def _moved(node: ir.Node, may_be_in_place: bool) -> tuple[int, ...]:
+    if isinstance(node.primitive, ir.Scatter) and not may_be_in_place:
+        return (node.operands[2].size,)  # the rest is a plain copy either way
     tensors = node.results if isinstance(node.primitive, ir.Gather) else (*node.results, *node.operands)
     return tuple(map(math.prod, {tensor.shape: None for tensor in tensors})) or (0,)
 

@@ -111,6 +111,11 @@ def first_max(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return ir.with_gradient(x.max(axes, keepdims=True), to_first, x)
 
 
+def narrowed(index: Tensor, extent: int) -> Tensor:
+    """Positions below `extent` as int32 if they are sure to fit, which makes a gather of single elements faster."""
+    return index if ir.varies(extent) or extent > 2**31 else index.astype("int32")
+
+
 def gather(data: Tensor, index: Tensor, axis: int) -> Tensor:
     return ir.Gather(ir.normalize_axis(axis, data.ndim))(data, index)
 
@@ -118,12 +123,6 @@ def gather(data: Tensor, index: Tensor, axis: int) -> Tensor:
 def scatter(shape: ir.Shape, index: Tensor, updates: Tensor, axis: int) -> Tensor:
     """Zeros with `updates` added at `index`."""
     return ir.ScatterAdd(ir.normalize_axis(axis, len(shape)))(ir.full(shape, 0, updates.dtype), index, updates)
-
-
-def never_empty(x: Tensor, axis: int) -> Tensor:
-    """With a zero after the end of `axis` if that may be empty, for a gather whose results are then masked."""
-    spare = 0 if ir.at_least(x.shape[axis], 1) else 1
-    return ir.pad(x, [(0, spare if at == axis else 0) for at in range(x.ndim)])
 
 
 def identity_matrix(size: int) -> Tensor:

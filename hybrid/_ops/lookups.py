@@ -20,7 +20,8 @@ def _within(index: Tensor, extent: int, mode: str) -> Tensor:
 @operator()
 def take(a: Tensor, indices: Tensor, *, axis: int = 0, mode: Literal["clip", "wrap"] = "clip") -> Tensor:
     """The slices of `a` at `indices` along `axis`. An index out of range is clipped or wraps around."""
-    return ir.take(a, _within(indices, a.shape[ir.normalize_axis(axis, a.ndim)], mode), axis)
+    extent = a.shape[ir.normalize_axis(axis, a.ndim)]
+    return ir.take(a, formulas.narrowed(_within(indices, extent, mode), extent), axis)
 
 
 @operator(aliases=["choose_element_0index"])
@@ -113,15 +114,7 @@ def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
 
 def _assign_rows(target: Tensor, index: Tensor, values: Tensor) -> Tensor:
     """`target[index] = values`, where the last of equal indices wins."""
-    count, size = index.size, target.shape[0]
-    if ir.same(count, 0):
-        return target
-    order = ir.ArgSort()(index)
-    ranked = ir.take(index, order, 0)
-    is_last = ir.not_equal(ranked, ir.pad(ranked, [(0, 1)], -1)[1:])
-    source = formulas.scatter((size,), ranked, ir.where(is_last, order + 1, 0), 0)
-    assigned = ir.take(formulas.never_empty(values, 0), source - 1, 0)
-    return ir.where(formulas.along(source > 0, 0, target.ndim), assigned, target)
+    return ir.Scatter(0)(target, formulas.along(index, 0, target.ndim), values)
 
 
 @operator(takes_extents=["shape"])
@@ -130,7 +123,7 @@ def scatter_nd(data: Tensor, indices: Tensor, *, shape: Extents) -> Tensor:
     return scatter_set_nd(ir.full(shape, 0, data.dtype), data, indices, shape=shape)
 
 
-@operator("_scatter_set_nd", takes_extents=["shape"])
+@operator("_scatter_set_nd", takes_extents=["shape"], patches=True)
 def scatter_set_nd(lhs: Tensor, rhs: Tensor, indices: Tensor, *, shape: Extents) -> Tensor:
     """As `scatter_nd` of `rhs`, but onto `lhs`, which has the given `shape`."""
     formulas.require_shape("lhs", lhs, shape)
@@ -140,7 +133,7 @@ def scatter_set_nd(lhs: Tensor, rhs: Tensor, indices: Tensor, *, shape: Extents)
     return _assign_rows(lhs.reshape(joined), flat.reshape((flat.size,)), values).reshape(shape)
 
 
-@operator("_contrib_index_copy")
+@operator("_contrib_index_copy", patches=True)
 def index_copy(old_tensor: Tensor, index_vector: Tensor, new_tensor: Tensor) -> Tensor:
     """`old_tensor` with the rows at `index_vector` replaced by those of `new_tensor`."""
     formulas.require_shape("new_tensor", new_tensor, index_vector.shape[:1] + old_tensor.shape[1:])

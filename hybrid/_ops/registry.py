@@ -139,6 +139,8 @@ class Operator:
     # Eager calls.
     # Whether its weights, which must be its last inputs, are worth keeping packed from one call to the next.
     packs_weights: bool = False
+    # Whether it replaces a part of its first input, and so writes only that part if the input is also `out`.
+    patches: bool = False
     # Whether it takes one image or a batch. Single images come in all sizes, so they are not worth compiling for.
     takes_images: bool = False
     # Whether its numbers tend to change from call to call, floats or not, so that one program should serve them all.

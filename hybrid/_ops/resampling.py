@@ -152,7 +152,8 @@ def interpolated(data: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
     pixels = data.reshape((batch, channels, height * width))
     corners = [
-        ir.where(has_y & has_x, formulas.gather(pixels, y * width + x, 2), 0) * (y_share * x_share)
+        ir.where(has_y & has_x, formulas.gather(pixels, formulas.narrowed(y * width + x, height * width), 2), 0)
+        * (y_share * x_share)
         for y, y_share, has_y in neighbours(rows, height)
         for x, x_share, has_x in neighbours(columns, width)
     ]

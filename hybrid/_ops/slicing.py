@@ -26,21 +26,28 @@ def slice_(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Te
     return data[tuple(map(slice, begin, end, step))]
 
 
-@operator("_slice_assign", aliases=["_crop_assign"], input_shapes=first_like_result, takes_extents=_BOUNDS)
+@operator(
+    "_slice_assign", aliases=["_crop_assign"], input_shapes=first_like_result, takes_extents=_BOUNDS, patches=True
+)
 def slice_assign(lhs: Tensor, rhs: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
     """`lhs` with `rhs` in the place of `slice(lhs, begin, end, step)`."""
     formulas.require_shape("rhs", rhs, slice_(lhs, begin=begin, end=end, step=step).shape)
     if ir.same(rhs.size, 0):
         return lhs
-    inside = ir.constant(True)
-    for axis, span in enumerate(map(slice, begin, end, step or (None,) * len(begin))):
-        start, _, stride = ir.Stretch.of(span, lhs.shape[axis])
-        distance = ir.iota(lhs.shape[axis]) - start
-        source = distance / stride
-        chosen = ir.equal(source * stride, distance) & (source >= 0) & (source < rhs.shape[axis])
-        inside = inside & formulas.along(chosen, axis, lhs.ndim)
-        rhs = ir.take(formulas.never_empty(rhs, axis), source, axis)
-    return ir.where(inside, rhs, lhs)
+    spans = map(slice, begin, end, step or (None,) * len(begin))
+    parts = {axis: ir.Stretch.of(span, lhs.shape[axis]) for axis, span in enumerate(spans)}
+    cut = [axis for axis, part in parts.items() if part.step != 1 or not ir.same(part.length, lhs.shape[axis])]
+    # The axis that leaves least comes first, so that the others move little.
+    cut.sort(key=lambda axis: ir.hint(rhs.shape[axis]) / max(ir.hint(lhs.shape[axis]), 1))
+    return _assigned(lhs, rhs, [(axis, parts[axis]) for axis in cut])
+
+
+def _assigned(target: Tensor, values: Tensor, parts: Sequence[tuple[int, ir.Stretch]]) -> Tensor:
+    if not parts:
+        return values
+    (axis, part), *others = parts
+    index = formulas.along(ir.iota(part.length) * part.step + part.start, axis, target.ndim)
+    return ir.Scatter(axis)(target, index, _assigned(ir.Gather(axis)(target, index), values, others))
 
 
 @operator(
@@ -48,6 +55,7 @@ def slice_assign(lhs: Tensor, rhs: Tensor, *, begin: Bounds, end: Bounds, step: 
     aliases=["_crop_assign_scalar"],
     input_shapes=first_like_result,
     takes_extents=["scalar", *_BOUNDS],
+    patches=True,
 )
 def slice_assign_scalar(data: Tensor, *, scalar: float = 0, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
     """`data` with `scalar` in the place of `slice(data, begin, end, step)`."""
@@ -209,15 +217,36 @@ def pad(
     widths = list(zip(pad_width[::2], pad_width[1::2], strict=True))
     if mode == "constant":
         return ir.pad(data, widths, constant_value)
-    for axis, (low, high) in enumerate(widths):
-        last, border = data.shape[axis] - 1, ir.larger(low, high)
-        if ir.same(border, 0):
-            continue
-        if last < (border if mode == "reflect" else 0):
+    padded = [axis for axis, width in enumerate(widths) if not ir.same(ir.larger(*width), 0)]
+    for axis in padded:
+        border = ir.larger(*widths[axis])
+        if data.shape[axis] - 1 < (border if mode == "reflect" else 0):
             raise ir.ShapeError(f"axis {axis} is too short for a border of {border} in the mode {mode!r}")
-        position = ir.iota(low + last + 1 + high) - low
-        data = ir.take(data, position if mode == "edge" else last - abs(last - abs(position)), axis)
-    return data
+    if not padded:
+        return data
+
+    def with_outer_borders(part: Tensor) -> Tensor:
+        for axis in padded[:-1]:
+            (low, high), last = widths[axis], part.shape[axis] - 1
+            position = ir.iota(low + last + 1 + high) - low
+            part = ir.take(part, position if mode == "edge" else last - abs(last - abs(position)), axis)
+        return part
+
+    # The innermost axis is joined from slices, so that rows are copied whole.
+    before, after = _borders(data, padded[-1], *widths[padded[-1]], mode)
+    parts = [part for part in (before, data, after) if not ir.same(part.shape[padded[-1]], 0)]
+    return ir.concat(list(map(with_outer_borders, parts)), padded[-1])
+
+
+def _borders(data: Tensor, axis: int, low: int, high: int, mode: str) -> list[Tensor]:
+    def along(part: ir.Stretch) -> Tensor:
+        return ir.Slice(tuple(part if at == axis else ir.Stretch(0, n) for at, n in enumerate(data.shape)))(data)
+
+    last = data.shape[axis] - 1
+    if mode == "reflect":
+        return [along(ir.Stretch(low, low, -1)), along(ir.Stretch(last - 1, high, -1))]
+    edges = (0, low), (last, high)
+    return [along(ir.Stretch(at, 1)).broadcast_to(ir.with_extent(data.shape, axis, width)) for at, width in edges]
 
 
 @operator()

@@ -4,16 +4,20 @@
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hybrid_ir.graph import Graph, ancestors
 from hybrid_ir.joint import Joint
+from hybrid_ir.primitives.indexing import Scatter
 from hybrid_ir.primitives.sources import Constant, placeholder
+from hybrid_ir.primitives.views import Reshape
 from hybrid_ir.simplify import simplify
 from hybrid_ir.specialize import specialize
-from hybrid_ir.types import Array
+from hybrid_ir.tensor import Tensor
+from hybrid_ir.types import Array, Shape
 
 
 class Interpreted:
@@ -26,6 +30,18 @@ class Interpreted:
     def __init__(self, graph: Graph, weights: int = 0) -> None:
         self.graph = graph = simplify(graph)
         self.weights = weights
+        # An update that scatters into its own input is done there, from its index and its values.
+        self._writes: list[tuple[int, Callable[..., None], int]] = []
+        results = list(graph.outputs)
+        for position, value in graph.updates.items():
+            scatter = _unreshaped(value).node
+            if isinstance(scatter.primitive, Scatter) and _unreshaped(scatter.operands[0]) is graph.inputs[position]:
+                self._writes.append((position, partial(_scatter, scatter.primitive, scatter.results[0].shape), 2))
+                results += scatter.operands[1:]
+            else:
+                self._writes.append((position, np.copyto, 1))
+                results.append(value)
+        graph = Graph(graph.inputs, results)
         places = {tensor: place for place, tensor in enumerate(graph.inputs)}
         for node in graph.nodes:
             places.update({result: len(places) + offset for offset, result in enumerate(node.results)})
@@ -62,13 +78,22 @@ class Interpreted:
                 result = result.copy()
             taken.add(id(result))
             results.append(result)
-        for position in reversed(self.graph.updates):
-            inputs[position][...] = results.pop()
+        for position, write, count in reversed(self._writes):
+            write(inputs[position], *results[-count:])
+            del results[-count:]
         return results
 
     def bind(self, weights: Sequence[Array], stamps: object = None) -> Callable[..., list[Array]]:
         """A function of the other inputs and the sizes. Bind again after any change to the weights' content."""
         return lambda inputs, sizes=(): self([*inputs, *weights], sizes)
+
+
+def _unreshaped(tensor: Tensor) -> Tensor:
+    return tensor.node.operands[0] if isinstance(tensor.node.primitive, Reshape) else tensor
+
+
+def _scatter(primitive: Scatter, shape: Shape, target: Array, index: Array, updates: Array) -> None:
+    primitive.write(target.reshape(shape), index, updates)
 
 
 class InterpretedJoint:

@@ -1,5 +1,7 @@
 """Scatters, and their writes in place."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,6 @@ import hybrid_ir as ir
 from compiling import assert_same, check, check_sizes, fenced, normal, trace
 from hybrid_codegen.compiled import Compiled, CompiledJoint
 
-pytestmark = pytest.mark.usefixtures("every_width")
 SCATTERS = [ir.Scatter, ir.ScatterAdd]
 
 
@@ -30,6 +31,7 @@ def test_the_last_update_of_a_place_stays_and_gets_its_gradient():
 @pytest.mark.parametrize(
     ("axis", "index"), [(0, (9, 1, 1)), (1, (3, 9, 1)), (1, (1, 1, 1)), (2, (1, 1, 50)), (2, (3, 7, 5)), (0, (0, 1, 1))]
 )
+@pytest.mark.usefixtures("every_width")
 def test_scatters(scatter, dtype, axis, index):
     data = normal(3, 7, 37, dtype=dtype)
     updates = normal(*ir.with_extent(data.shape, axis, index[axis]), dtype=dtype)
@@ -38,6 +40,7 @@ def test_scatters(scatter, dtype, axis, index):
 
 @pytest.mark.parametrize("scatter", SCATTERS)
 @pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.usefixtures("every_width")
 def test_scatters_at_sizes_that_vary(scatter, axis):
     def function(data, updates):
         index = ir.iota(ir.with_extent((1, 1), axis, updates.shape[axis])) * 5 % 7
@@ -54,6 +57,14 @@ def test_threads_share_long_rows(scatter, row):
         return scatter(0)(data * 2, index, ir.tanh(updates - updates.mean(-1, keepdims=True))[:, ::-1])
 
     check(function, normal(5, *row), places(300, *[1] * len(row), extent=5), normal(300, *row))
+
+
+@pytest.mark.parametrize("scatter", SCATTERS)
+def test_updates_with_channels_last(scatter):
+    def function(index, updates):
+        return scatter(2)(ir.full((2, 19, 7), 1, "float32"), index, updates.mT)
+
+    assert "19/" in check(function, places(2, 1, 30, extent=7), normal(2, 30, 19)).explain("fusion").split("scatter")[1]
 
 
 def updating(function, inputs):
@@ -193,6 +204,29 @@ def test_sums_in_float16_are_rounded_once():
 
     data, updates = normal(9, 20, dtype="float16"), normal(30, 20, dtype="float16")
     check(add, data, places(30, 1, extent=9), updates, tolerance=0)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_random_writes_to_inputs(seed):
+    def function(a, b, c, at):
+        pick = random.Random(seed).choice
+        states, values = [a, b, c], [a, b, c]
+        for _ in range(8):
+            which, axis, other = pick(range(3)), pick([0, 1]), pick(values)
+            other = pick([other, other.mT, other[::-1], other * 0.5 + pick(values), ir.tanh(other @ pick(values))])
+            index = pick([at, at[::-1], ir.CheckIndex(99, 0)(at + 1), ir.CheckIndex(2, 0)(_signs(other))])
+            index = index.expand_dims(1 - axis)
+            data = pick([states[which]] * 5 + [other])
+            states[which] = pick(SCATTERS)(axis)(data, index, ir.Gather(axis)(other, index + pick([0, 1])))
+            values += [other, states[which]]
+        outputs = [pick(values) * 2 for _ in range(pick([0, 1, 2]))]
+        return outputs, {which: pick([state] * 5 + states) for which, state in enumerate(states)}
+
+    check_updates(function, *normal(3, 11, 11), places(4, extent=11))
+
+
+def _signs(x):
+    return (x[0, :4] > 0).astype("int64")
 
 
 def test_a_failed_check_leaves_every_cache_as_it_was():

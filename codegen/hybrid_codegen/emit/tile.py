@@ -142,7 +142,8 @@ class Tile:
         operands = [self.value(operand, point) for operand in expr.operands]
         if isinstance(expr, Clamp):
             above = builder.intrinsic("smax", operands[0], self._like(0, operands[0]))
-            return builder.intrinsic("smin", above, self._like(expr.extent - 1, above))
+            inside = builder.intrinsic("smin", above, self._like(expr.extent - 1, above))
+            return inside if inside.scalar == "i64" else builder.convert("sext", inside, "i64")
         assert isinstance(expr, Apply)
         if expr.op == "cast":
             return arithmetic.cast(builder, operands[0], expr.operands[0].dtype, expr.dtype)

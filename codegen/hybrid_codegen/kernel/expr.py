@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybrid_codegen.kernel.extents import by_sign
-from hybrid_ir import COMPARISONS, DType, at_least, ceil_divide, hint
+from hybrid_ir import COMPARISONS, DType, at_least, ceil_divide, hint, varies
 
 BOOL, INT16, INT32, INT64 = map(np.dtype, ("bool", "int16", "int32", "int64"))
 FLOAT16, FLOAT32 = map(np.dtype, ("float16", "float32"))
@@ -228,7 +228,9 @@ class Clamp(Expr):
     __slots__ = ("extent",)
 
     def __init__(self, value: Expr, extent: int) -> None:
-        super().__init__(INT64, (value.cast(INT64),))
+        # Twice as many int32 fit a vector, and a gather takes them as they are.
+        is_narrow = value.dtype == INT32 and not varies(extent) and extent <= 2**31
+        super().__init__(INT64, (value if is_narrow else value.cast(INT64),))
         self.extent = extent
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Axis, Expr, Index, InRange, Load, PartialAxis, Position, Total, walk
 from hybrid_codegen.kernel.extents import spread_of
-from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions, final_arithmetic
+from hybrid_codegen.kernel.nest import Fetches, Loop, Schedule, Store, expressions, final_arithmetic
 from hybrid_codegen.target import Target
-from hybrid_ir import hint, varies
+from hybrid_ir import ceil_divide, hint, varies
 
 # Strides up to this load whole vectors and drop what lies between.
 SHUFFLED_STRIDE = 4
@@ -181,4 +181,22 @@ def plan_loops(
             return loop._replace(tile=min(tile, loop.extent))
         return loop._replace(tile=tile, short=rest_in_lanes(loop.axis, stores, lanes) if loop is vector else 1)
 
-    return Schedule(tiled(outer), tiled(inner), vector.axis, lanes, across, abreast=abreast)
+    loops = tiled(outer)
+    warm = () if inner else _next_rows(loads, loops, lanes, costs)
+    return Schedule(loops, tiled(inner), vector.axis, lanes, across, warm=warm, abreast=abreast)
+
+
+def _next_rows(loads: Sequence[Load], loops: Sequence[Loop], lanes: int, costs: Costs) -> Fetches:
+    """The processor cannot foresee a gather within a row, so the next row is fetched meanwhile, from end to end."""
+    if len(loops) < 2 or varies(loops[-1].extent):
+        return ()
+    rows, columns = loops[-2:]
+    fetches = {}
+    for load in loads:
+        length, itemsize = load.index.stride(rows.axis), load.buffer.dtype.itemsize
+        if load.index.stride(columns.axis) is None and length and not varies(length):
+            step = ceil_divide(length, columns.extent)
+            if 0 < length * itemsize <= costs.max_fetched_row and step * lanes * itemsize <= 2 * costs.cache_line:
+                start = {term: factor for term, factor in load.index.terms.items() if columns.axis not in term.axes}
+                fetches[load.buffer] = Index({**start, columns.axis: step}, load.index.constant + length)
+    return tuple(fetches.items())

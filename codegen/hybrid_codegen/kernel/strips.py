@@ -73,8 +73,11 @@ def _shared_rows(group: Sequence[Nest], target: Target) -> tuple[int, dict[Buffe
     rows = common_factor([nest.schedule.loops[0].extent for nest in group])
     written = {buffer for nest in group for buffer in nest.writes}
     passed = {buffer for nest in group for buffer in nest.reads if buffer in written}
-    if hint(rows) < 2 or passed.isdisjoint(group[-1].reads):
+    # Plain parts of a join pass nothing, but fill the same rows.
+    is_join = len(written) == 1 and not any(nest.schedule.reduction for nest in group)
+    if hint(rows) < 2 or (passed.isdisjoint(group[-1].reads) and not is_join):
         return None
+    passed = written if is_join else passed
     row_sizes: dict[Buffer, int] = {}
     reread: set[Buffer] = set()
     for nest in group:

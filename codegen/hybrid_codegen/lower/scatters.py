@@ -25,7 +25,9 @@ def _(primitive: ir.Scattering, lowering: Lowering, node: Node, wanted: Wanted) 
     writer = _Writer(lowering, node, primitive.axis)
     source = _whole_buffer(lowering, data, level) if updates.size else None
     if source is None or (home and not _lie_alike(home, source)):
-        view = home if home and dtype == result.dtype else View.dense(result.shape, dtype, level)
+        order = writer.order_for_vectors()
+        suits = home and dtype == result.dtype and (order is None or home.strides[order[-1]] == 1)
+        view = home if home and suits else View.dense(result.shape, dtype, level, order)
         lowering.commit(lowering.draft(data), view)
         writer.write(view, adds)
         lowering.views[result] = view if dtype == result.dtype else converted(lowering, view, result.dtype)
@@ -89,6 +91,16 @@ class _Writer:
                 draft = lowering.draft(operand)
                 self._copies[operand] = View.dense(*operand.type, lowering.levels[operand], draft.preferred_order())
                 lowering.commit(draft, self._copies[operand])
+
+    def order_for_vectors(self) -> tuple[int, ...] | None:
+        """The layout of the updates, if their innermost elements go to neighbouring places."""
+        if not self._updates.size:
+            return None
+        shape = self._updates.shape
+        order = self._lowering.draft(self._updates).preferred_order()
+        order = tuple(sorted(order, key=lambda dim: dim == self._axis or shape[dim] != 1))
+        is_wide = hint(shape[order[-1]]) >= self._lowering.target.lanes // 2
+        return order if is_wide and order[-1] != self._axis and self._index.shape[order[-1]] == 1 else None
 
     def write(self, view: View, adds: bool) -> None:
         self._emit(view, lambda place, update: view.load(place) + update if adds else update)

@@ -117,8 +117,11 @@ class Scatter(Scattering):
 
     def evaluate(self, data: Array, index: Array, updates: Array) -> Array:
         result = data.copy("C")
-        result[_numpy_key(data.shape, index, self.axis)] = updates
+        self.write(result, index, updates)
         return result
+
+    def write(self, data: Array, index: Array, updates: Array) -> None:
+        data[_numpy_key(data.shape, index, self.axis)] = updates
 
     def vjp(self, grad: Tensor, result: Tensor, data: Tensor, index: Tensor, updates: Tensor) -> Gradients:
         gather = Gather(self.axis)

@@ -278,6 +278,13 @@ def rearranged(x, arrange, fill=0):
     return Bounded(value, x.dtype, error, [(x, lambda g: scattered(g, positions, x.shape))])
 
 
+def assigned(x, key, values):
+    """`x` after `x[key] = values`."""
+    positions = np.arange(math.prod(x.shape)).reshape(x.shape)
+    positions[key] = positions_in(values.shape).reshape(positions[key].shape) + positions.size - 1
+    return rearranged(joined([x.reshape((-1,)), values.reshape((-1,))], 0), lambda at: at[positions])
+
+
 def scattered(x, positions, shape):
     """Zeros of `shape`, with the floats `x` added at `positions`."""
 

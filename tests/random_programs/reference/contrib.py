@@ -1,4 +1,4 @@
-"""Control flow as Python's own: a step or a branch that is not taken never runs."""
+"""`F.contrib`. Control flow is Python's own: a step or a branch that is not taken never runs."""
 
 import numpy as np
 
@@ -37,3 +37,7 @@ def while_loop(condition, body, states, limit):
 
 def cond(condition, then, otherwise):
     return then() if _holds(condition) else otherwise()
+
+
+def index_copy(x, index, rows):
+    return bounded.assigned(x, bounded.whole_numbers(index), rows)

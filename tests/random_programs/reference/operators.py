@@ -2,6 +2,7 @@
 
 import functools
 import math
+import types
 
 import numpy as np
 
@@ -243,6 +244,17 @@ def Embedding(index, table, input_dim, output_dim):
 
 def gather_nd(x, index):
     return rearranged(x, lambda at: at[tuple(whole_numbers(index))])
+
+
+def _scatter_set_nd(x, values, index, shape):
+    return bounded.assigned(x, tuple(whole_numbers(index)), values)
+
+
+def _slice_assign(x, values, begin, end, step):
+    return bounded.assigned(x, tuple(map(slice, begin, end, step)), values)
+
+
+_internal = types.SimpleNamespace(_scatter_set_nd=_scatter_set_nd, _slice_assign=_slice_assign)
 
 
 def one_hot(index, depth, dtype):

@@ -1,4 +1,4 @@
-"""Reads at indices that are inputs, views, constants or computed. Their gradients scatter."""
+"""Reads and writes at indices that are inputs, views, constants or computed."""
 
 import math
 
@@ -96,4 +96,43 @@ def one_hot(s, x):
     return s.let(f"{x} * F.one_hot({at}, depth={x.shape[-1]}, dtype={x.dtype!r})")
 
 
-STEPS = {take: 2.5, pick: 1, embed: 3, gather: 1, subscript: 1.5, one_hot: 0.3}
+def _written(s, x, shape):
+    """Values to write into `x`, which often come from it."""
+    return s.conform(s.pick(x, s.pick(*s.visible)), shape, x.dtype) if s.chance(0.5) else s.partner(shape, x.dtype)
+
+
+def set_rows(s, x):
+    count = s.extent()
+    at = index(s, (count,), x.shape[0], margin=0)
+    rows = s.let(f"F.take({x}, {at}[::-1], axis=0, mode='wrap')") if s.chance(0.3) else None
+    return s.let(f"F.contrib.index_copy({x}, {at}, {rows or _written(s, x, (count, *x.shape[1:]))})")
+
+
+def set_elements(s, x):
+    extents = x.shape[: s.axis(x) + 1]
+    shape = _index_shape(s, x, math.prod(extents))
+    at = index(s, (len(extents), *shape), min(extents), margin=0)
+    values = _written(s, x, shape + x.shape[len(extents) :])
+    return s.let(f"F._internal._scatter_set_nd({x}, {values}, {at}, shape={x}.shape)")
+
+
+def set_slice(s, x):
+    def span(extent):
+        start = s.random.randrange(extent)
+        return s.pick((None, None, 1), (start, start + 1, 1), (start, None, s.pick(1, 2, -1, -3)))
+
+    spans = [span(extent) for extent in x.shape[: s.axis(x) + 1]]
+    part = s.let(f"{x}[{', '.join(f'slice{span}' for span in spans)}]")
+    values = s.pick(lambda: s.let(f"{part}[::-1]"), lambda: _written(s, x, part.shape))()
+    begin, end, step = zip(*spans, strict=True)
+    return s.let(f"F._internal._slice_assign({x}, {values}, begin={begin}, end={end}, step={step})")
+
+
+def overwrite(s, x):
+    """All but the first of a chain of writes can be in place."""
+    for _ in range(s.pick(1, 1, 2, 3)):
+        x = s.pick(set_rows, set_rows, set_elements, set_slice)(s, x)
+    return x
+
+
+STEPS = {overwrite: 3, take: 2.5, pick: 1, embed: 3, gather: 1, subscript: 1.5, one_hot: 0.3}
