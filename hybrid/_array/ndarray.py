@@ -321,8 +321,8 @@ def _invoke_into(out: Any, definition: Operator, inputs: list[NDArray], attrs: d
 
 
 def _gives_one_array(operator: Operator, arguments: Sequence[Any]) -> bool:
-    """From inputs, so that `out` implies no shape."""
-    return operator.outputs == 1 and bool(arguments) and type(arguments[0]) is NDArray
+    """From inputs, so that `out` implies no shape, and all of it new."""
+    return operator.outputs == 1 and not operator.patches and bool(arguments) and type(arguments[0]) is NDArray
 
 
 class _ArrayFrontend(Frontend):
