@@ -54,6 +54,31 @@ OPERATORS = {
     "rmspropalex_update": (3, {**STEP, "clip_weights": 0.5}),
     "lamb_update_phase1": (2, {"wd": 0.1, "t": 3}),
 }
+MOMENTUM = {**COMMON, "momentum": 0.9}
+# After the name of the optimizer, the words "twice", "tied", "take" and "rescaled" say how the table is used.
+SPARSE = {
+    "sgd sparse": COMMON,
+    "sgd sparse momentum": MOMENTUM,
+    "sgd sparse eager": {**MOMENTUM, "lazy_update": False},
+    "sgd sparse twice": MOMENTUM,
+    "sgd sparse tied": MOMENTUM,
+    "sgd sparse take": MOMENTUM,
+    "sgd sparse rescaled": MOMENTUM,
+    "nag sparse": COMMON,
+    "nag sparse momentum": MOMENTUM,
+    "lars sparse": {**MOMENTUM, "eta": 0.5},
+    "lars sparse tied": {**MOMENTUM, "eta": 0.5},
+    "lars sparse eager": {**MOMENTUM, "eta": 0.5, "lazy_update": False},
+    "lbsgd sparse": MOMENTUM,
+    "lbsgd sparse lars": {**MOMENTUM, "warmup_strategy": "lars"},
+    "adam sparse": COMMON,
+    "adam sparse twice": COMMON,
+    "adam sparse eager": {**COMMON, "lazy_update": False},
+    "adagrad sparse": {**COMMON, "wd": 0},
+    "groupadagrad sparse": {**COMMON, "wd": 0},
+    "ftrl sparse": COMMON,
+    **{f"{name} sparse": COMMON for name in ("signum", "dcasgd", "nadam", "lamb", "ftml", "adadelta", "rmsprop")},
+}
 METRICS = {
     "acc": {},
     "top_k_acc": {"top_k": 2},
@@ -83,6 +108,53 @@ def run_optimizer(mx, case):
     return weight.asnumpy().ravel().tolist()
 
 
+def sparse_net(mx, uses=(), dtype="float32"):
+    """Its loss weighs each row that it looks up, so a weight of 0 gives a used row whose gradient is zero."""
+
+    class Net(mx.gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.table = self.params.get("table_weight", shape=(12, 2), dtype=dtype, grad_stype="row_sparse")
+
+        def hybrid_forward(self, F, index, weights, table):
+            def look_up(index):
+                return F.take(table, index) if "take" in uses else F.Embedding(index, table, 12, 2, sparse_grad=True)
+
+            found = look_up(index) + (2 * look_up(index + 1) if "twice" in uses else 0)
+            if "tied" in uses:
+                found = F.broadcast_add(found, F.slice_axis(table, axis=0, begin=10, end=11))
+            return F.broadcast_mul(F.sin(found), weights)
+
+    net = Net()
+    net.initialize()
+    net.table.set_data(mx.nd.array(np.random.RandomState(0).randn(12, 2), dtype=dtype))
+    return net
+
+
+def sparse_batches(mx, dtype="float32"):
+    random = np.random.RandomState(1)
+    for index in [0, 3, 3, 5, 0], [5, 2, 7], [3, 2, 2, 2, 8, 0, 2], [7, 4]:
+        weights = 3 * random.randn(len(index), 1)
+        weights[0] = 0
+        yield mx.nd.array(index), mx.nd.array(weights, dtype=dtype)
+
+
+def run_sparse(mx, case, hybridize=False):
+    name, *uses = case.split()
+    net = sparse_net(mx, uses)
+    net.hybridize(hybridize)
+    trainer = mx.gluon.Trainer(net.collect_params(), name, dict(SPARSE[case]))
+    for batch in sparse_batches(mx):
+        with mx.autograd.record():
+            loss = net(*batch)
+        loss.backward()
+        if "rescaled" in uses:
+            grad = net.table.grad()
+            grad *= 0.5
+        trainer.step(len(loss))
+    return net.table.data().asnumpy().astype(float).round(6).ravel().tolist()
+
+
 def run_operator(mx, name):
     random, (count, attributes) = np.random.RandomState(0), OPERATORS[name]
     weight, grad = (mx.nd.array(random.randn(3)) for _ in range(2))
@@ -105,6 +177,6 @@ def run_metric(mx, case):
 if __name__ == "__main__":
     import mxnet
 
-    runs = (run_optimizer, OPTIMIZERS), (run_operator, OPERATORS), (run_metric, METRICS)
+    runs = (run_optimizer, OPTIMIZERS), (run_operator, OPERATORS), (run_metric, METRICS), (run_sparse, SPARSE)
     lines = [f"{json.dumps(case)}: {json.dumps(run(mxnet, case))}" for run, cases in runs for case in cases]
     RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -3,6 +3,7 @@
 from typing import Any, Self, TypeVar
 
 from hybrid._array.methods import OperatorMethods
+from hybrid._array.rows import UsedRows
 from hybrid._array.storage import Storage
 from hybrid._base.context import _CPU, Context
 from hybrid._exec import memory
@@ -26,6 +27,7 @@ class NDArrayBase(OperatorMethods):
     """NumPy's array, its context, its storage and its place on the tape."""
 
     _port = UNTRACKED
+    _rows: UsedRows | None = None  # if it stands for a row-sparse gradient
 
     def __init__(self, data: Array, context: Context = _CPU, storage: Storage | None = None) -> None:
         self._data = data

@@ -13,13 +13,14 @@ import hybrid_ir as ir
 from hybrid._array import tape
 from hybrid._array.base import AnyArray, NDArrayBase, Port
 from hybrid._array.binding import Binding, Run
+from hybrid._array.rows import RowGradient
 from hybrid._array.storage import Kept, Storage
 from hybrid._base import modes
 from hybrid._base.context import current_context
 from hybrid._base.errors import MXNetError
 from hybrid._exec import backends, rng
 from hybrid._exec.versions import describe
-from hybrid_ir import Array
+from hybrid_ir import Array, forks
 
 _modes = modes.current
 _STATIC_STAND_INS = 64
@@ -33,6 +34,7 @@ class _Recordable(NamedTuple):
     joint: Any
     leading: Sequence[Array]  # what it takes before the inputs
     read: list[int]  # the inputs that the gradients depend on
+    by_rows: tuple[int, ...]  # those whose gradients are rows
 
 
 class _Gradient(NamedTuple):
@@ -73,7 +75,7 @@ class Program(Generic[AnyArray]):
         self._weights = 0 if changing else weights
         self._plain: tuple[Any, Sequence[Array]] | None = None
         self._bare: Run | None = None  # the executor, once it is built, if it takes the inputs and nothing else
-        self._joints: dict[tuple[int, ...], _Recordable] = {}
+        self._joints: dict[tuple[tuple[int, ...], tuple[int, ...]], _Recordable] = {}
         self._gradients: dict[tuple[int, ...], _Gradient] = {}
         self._varies = graph_at is not None and ir.sizes_of(graph) is not None
         self._refused: set[Hashable] = set()  # the parts that could not be built for every size
@@ -213,16 +215,23 @@ class Program(Generic[AnyArray]):
                 if other != written and np.may_share_memory(values[written], values[other]):
                     values[other] = values[other].copy()
 
-    def _build_joint(self, wanted: tuple[int, ...]) -> _Recordable:
-        both = ir.differentiate(self.graph, [at + self._keys for at in wanted])
+    @forks.cached_property
+    def _tables(self) -> list[int]:
+        """The inputs whose gradients can be had as rows."""
+        return sorted(self.graph.inputs.index(table) - self._keys for table in ir.lookups_of(self.graph))
+
+    def _build_joint(self, wanted: tuple[int, ...], by_rows: tuple[int, ...]) -> _Recordable:
+        keys = self._keys
+        both = ir.differentiate(self.graph, [at + keys for at in wanted], by_rows=[at + keys for at in by_rows])
         read = [at - self._keys for at in both.inputs_read() if at >= self._keys]
-        self._joints[wanted] = _Recordable(*self._backend.joint(both), read)
-        return self._joints[wanted]
+        self._joints[wanted, by_rows] = _Recordable(*self._backend.joint(both), read, by_rows)
+        return self._joints[wanted, by_rows]
 
     def _record(self, inputs: Sequence[AnyArray], wanted: tuple[int, ...], sizes: Sequence[int]) -> list[AnyArray]:
-        if not (recordable := self._joints.get(wanted) or self._attempt(Program._build_joint, sizes, wanted)):
+        key = wanted, tuple([at for at in self._tables if tape.wants_rows(inputs[at])]) if self._tables else ()
+        if not (recordable := self._joints.get(key) or self._attempt(Program._build_joint, sizes, *key)):
             return self._static(tuple(sizes))(inputs)
-        joint, leading, read = recordable
+        joint, leading, read, _ = recordable
         if self.draws:
             leading = [*leading, rng.reserve(self.draws)]
         kept = tape.keep(inputs, read)
@@ -231,7 +240,7 @@ class Program(Generic[AnyArray]):
         else:
             results, saved = joint.forward([*leading, *kept.values], sizes)
         outputs = [self.kind(result, inputs[0]._context) for result in results]
-        _ProgramEntry(self, wanted, leading, [array._port for array in inputs], kept, outputs, saved, sizes)
+        _ProgramEntry(self, wanted, recordable, leading, [array._port for array in inputs], kept, outputs, saved, sizes)
         return outputs
 
     def _gradient(self, wanted: tuple[int, ...]) -> _Gradient:
@@ -251,6 +260,7 @@ class _ProgramEntry(tape.Entry):
         self,
         program: Program[Any],
         wanted: tuple[int, ...],
+        recordable: _Recordable,
         leading: Sequence[Array],
         ports: list[Port],
         inputs: Kept,
@@ -259,19 +269,23 @@ class _ProgramEntry(tape.Entry):
         sizes: Sequence[int],
     ) -> None:
         """`leading` is what the executor took before the inputs: lifted scalars, and then the key."""
-        self.program, self.wanted, self.joint = program, wanted, program._joints[wanted].joint
+        self.program, self.wanted, self.joint, self.by_rows = program, wanted, recordable.joint, recordable.by_rows
         self.leading, self.ports, self.inputs, self.saved, self.sizes = leading, ports, inputs, saved, sizes
         needed = [outputs[at] for at in self.joint.needed_outputs]
         self.results = tape.keep(needed) if needed else None
         super().__init__(program.name, [ports[at] for at in wanted], outputs)
 
-    def backward(self, seeds: list[Array | None], into: list[Array | None]) -> Sequence[Array | None]:
+    def backward(self, seeds: list[Array | None], into: list[Array | None]) -> Sequence[Any]:
         results: list[Array | None] = [None] * self.outputs
         if self.results:
             for at, value in zip(self.joint.needed_outputs, self.results.values, strict=True):
                 results[at] = value
         inputs = [*self.leading, *self.inputs.values]
-        grads: list[Array | None] = self.joint.backward(self.saved, inputs, results, seeds, into, self.sizes)
+        into = into + [None] * len(self.by_rows)
+        grads: list[Any] = self.joint.backward(self.saved, inputs, results, seeds, into, self.sizes)
+        for table in reversed(self.by_rows):
+            at, numbers = self.wanted.index(table), grads.pop()
+            grads[at] = RowGradient(self.inputs.values[table].shape, [(numbers, grads[at])])
         return grads
 
     def recorded_backward(self, seeds: list[NDArrayBase | None]) -> Sequence[NDArrayBase | None]:
@@ -291,7 +305,7 @@ class _ProgramEntry(tape.Entry):
             # Python code that ran again may have drawn other random numbers than it did in the forward pass.
             for grad, exact in zip(grads, self.backward(values, [None] * len(grads)), strict=True):
                 if grad is not None:
-                    grad._data = np.zeros_like(grad._data) if exact is None else exact
+                    grad._data = np.zeros_like(grad._data) if exact is None else exact.copy()
         return grads
 
 

@@ -41,8 +41,11 @@ class Entry(Producer):
         for slot, output in enumerate(outputs):
             output._port = (self, slot)
 
-    def backward(self, seeds: list[Array | None], into: list[Array | None]) -> Sequence[Array | None]:
-        """A gradient per source. It may write to the arrays of `into`, and may return one of them or a seed itself."""
+    def backward(self, seeds: list[Array | None], into: list[Array | None]) -> Sequence[Any]:
+        """A gradient per source. It may write to the arrays of `into`, and may return one of them or a seed itself.
+
+        For a source that `wants_rows`, the gradient may be a `RowGradient`.
+        """
         wrapped = [None if seed is None else self.kind(seed, self.context) for seed in seeds]
         return [None if grad is None else grad._data for grad in self.recorded_backward(wrapped)]
 
@@ -75,6 +78,12 @@ def is_recorded(array: NDArrayBase) -> bool:
     return array._port[0].alive and modes.current.recording
 
 
+def wants_rows(array: NDArrayBase) -> bool:
+    """Whether `array` has a row-sparse gradient attached."""
+    producer = array._port[0]
+    return producer.alive and isinstance(producer, Leaf) and producer.grad._rows is not None
+
+
 def record_linear(name: str, source: NDArrayBase, result: AnyArray, adjoint: Callable[[Any], Any]) -> AnyArray:
     """Note that `result` holds elements of `source`, which `adjoint` moves back to where they came from."""
     if is_recorded(source):
@@ -102,6 +111,9 @@ def backward(
     """Write or add the gradient of every leaf that `heads` depend on."""
     seeds = _seeds(heads, head_grads)
     entries, leaves = _reachable(heads)
+    sparse = {leaf: leaf.grad._rows for leaf in leaves if leaf.grad._rows}
+    for leaf in sparse:
+        del leaves[leaf]
     into = {leaf: leaf.grad._data for leaf, uses in leaves.items() if uses == 1 and leaf.request == "write"}
     values = [seed._data.copy() if seed._storage.holds_gradient else seed._data for seed in seeds]
     for leaf in leaves:
@@ -115,6 +127,12 @@ def backward(
                     target += total
                 elif total is not target:
                     target[...] = total
+                leaf.fresh = True
+            for leaf, rows in sparse.items():
+                if (leaf, 0) in totals:
+                    rows.receive(totals[leaf, 0], adds=leaf.request == "add")
+                elif leaf.request == "write":
+                    rows.clear()
                 leaf.fresh = True
     finally:
         for leaf in leaves:

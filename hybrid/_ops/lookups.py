@@ -5,7 +5,7 @@ from typing import Literal
 
 import hybrid_ir as ir
 from hybrid._ops import formulas, integers
-from hybrid._ops.attributes import Count, Hint
+from hybrid._ops.attributes import Count
 from hybrid._ops.creation import FLOAT32, Extent, Extents
 from hybrid._ops.formulas import as_index
 from hybrid._ops.getitem import checked_index
@@ -77,11 +77,14 @@ def embedding(
     input_dim: Count,
     output_dim: Count,
     dtype: DType = FLOAT32,
-    sparse_grad: Hint = False,
+    sparse_grad: bool = False,
 ) -> Tensor:
-    """The row of `weight` for each index in `data`, clipped to the range. `dtype` is that of a weight made for it."""
+    """The row of `weight` for each index in `data`, clipped to the range. `dtype` is that of a weight made for it.
+
+    With `sparse_grad`, a parameter whose `grad_stype` is 'row_sparse' gets a gradient for these rows alone.
+    """
     formulas.require_shape("weight", weight, (input_dim, output_dim))
-    return ir.take(weight, as_index(data), 0)
+    return ir.look_up(weight, as_index(data)) if sparse_grad else ir.take(weight, as_index(data), 0)
 
 
 @operator(takes_extents=["depth"])

@@ -9,6 +9,7 @@ from typing import Any
 import hybrid_runtime
 import numpy as np
 
+from hybrid._array.rows import UsedRows, union
 from hybrid.base import MXNetError
 from hybrid.gluon._attendance import Attendance
 from hybrid.gluon.parameter import Parameter
@@ -77,7 +78,12 @@ class Ranks:
             self._world.Allreduce(self._mpi.IN_PLACE, fresh)
             arrays = []
             for weight, grad, ranks in zip(weights, grads, fresh.tolist(), strict=True):
-                if ranks:
+                if ranks and grad._rows:
+                    if not weight._fresh_grad:
+                        grad._rows.clear()
+                        weight._fresh_grad = True
+                    self._average_rows(grad._rows, grad._data)
+                elif ranks:
                     grad._storage.before_write()
                     if not weight._fresh_grad:
                         grad._data[...], weight._fresh_grad = 0, True
@@ -85,6 +91,14 @@ class Ranks:
                     grad._storage.after_write()
             for bucket in buckets(arrays):
                 self._average(bucket)
+
+    def _average_rows(self, rows: UsedRows, table: Array) -> None:
+        """Only the rows that some rank used are sent, and all ranks then count them as used."""
+        numbers = union(*self._world.allgather(rows.numbers))
+        values = table.take(numbers, 0)
+        for bucket in buckets([values]):
+            self._average(bucket)
+        rows.assign(numbers, values)
 
     def _average(self, bucket: list[Array]) -> None:
         dtype, count = np.promote_types(bucket[0].dtype, "float32"), sum(map(len, bucket))

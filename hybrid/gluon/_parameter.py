@@ -10,6 +10,7 @@ import numpy as np
 
 from hybrid import autograd, initializer, ndarray
 from hybrid._array.ndarray import _require_dense
+from hybrid._array.rows import UsedRows, no_rows
 from hybrid._base.context import _resolve
 from hybrid._base.errors import printable
 from hybrid._graph import annotations
@@ -20,7 +21,7 @@ from hybrid.base import MXNetError
 from hybrid.context import Context
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol.symbol import Symbol
-from hybrid_ir import Shape
+from hybrid_ir import Array, Shape
 
 Contexts = Context | Sequence[Context] | None
 
@@ -53,6 +54,7 @@ class Parameter:
     """An array that a block learns. An extent of 0 in `shape` is settled by the first forward pass or by a load.
 
     `grad_req` is 'write', 'add' or 'null'. `init` overrides the initializer given to `Block.initialize`.
+    With `grad_stype='row_sparse'`, lazy optimizers update only the rows that were used. `grad()` is dense all the same.
     """
 
     def __init__(
@@ -70,7 +72,7 @@ class Parameter:
         grad_stype: str = "default",
     ) -> None:
         _require_dense(stype)
-        if grad_stype not in ("default", "row_sparse"):  # a dense gradient holds the same numbers
+        if grad_stype not in ("default", "row_sparse"):
             raise MXNetError(f"grad_stype must be 'default' or 'row_sparse', not {grad_stype!r}")
         self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
         self._shape = None if shape is None else annotations.checked_shape(shape, name)
@@ -91,7 +93,18 @@ class Parameter:
         return f"{type(self).__name__} {self._label} (shape={self.shape}, dtype={self.dtype})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_variable": None, "_on_initialized": None}
+        rows = self._grad[0]._rows if self._grad else None
+        used = {"_used_rows": rows.numbers} if rows else {}
+        return {**vars(self), "_variable": None, "_on_initialized": None, **used}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._track_rows(vars(self).pop("_used_rows", None))
+
+    def _track_rows(self, used: Array | None) -> None:
+        if self._grad and self._grad_stype == "row_sparse":
+            grad = self._grad[0]
+            grad._rows = UsedRows(grad._data, grad._storage, used)
 
     @property
     def _label(self) -> str:
@@ -177,6 +190,7 @@ class Parameter:
         if self._grad_req != "null":
             array.attach_grad(self._grad_req)
         self._shape, self._grad = array.shape, None if array.grad is None else [array.grad]
+        self._track_rows(no_rows())
         self._data, self._deferred_init = [array], ()
         self._revision.advance()
         if notify and self._on_initialized:
@@ -191,6 +205,7 @@ class Parameter:
             else:
                 array.attach_grad(self._grad_req)
                 self._grad = [array._port[0].grad]
+                self._track_rows(no_rows())
 
     def _check_loadable(self, data: NDArray, cast_dtype: bool) -> None:
         self._fitted(data.shape)
@@ -278,7 +293,9 @@ class Parameter:
             self._adopt(self.data().detach().copyto(context), notify=False)
 
     def zero_grad(self) -> None:
-        if self._grad:
+        if self._grad and self._grad[0]._rows:
+            self._grad[0]._rows.clear()
+        elif self._grad:
             with autograd.pause():
                 self._grad[0][:] = 0
 

@@ -5,6 +5,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import compress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 import hybrid_ir as ir
 from hybrid import autograd
 from hybrid._array.program import Program
+from hybrid._array.rows import RowGradient
 from hybrid._base import modes
 from hybrid._exec.versions import Declared, Recipe, axis_name
 from hybrid._jit import nesting
@@ -29,8 +31,9 @@ from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn import Sequential
 from hybrid.gluon.trainer import Trainer, _stale_gradient
 from hybrid.ndarray.ndarray import NDArray, wrap
-from hybrid.optimizer._builtin import Layout, is_fusable, working_dtype
-from hybrid.optimizer._clipping import checked_limit
+from hybrid.optimizer._builtin import is_fusable, working_dtype
+from hybrid.optimizer._clipping import checked_limit, rescale
+from hybrid.optimizer._layout import Gradient, Layout
 
 _grad_req = attrgetter("_grad_req")
 
@@ -68,21 +71,33 @@ class _Backward(NamedTuple):
     graph: ir.Graph
     scale: list[ir.Tensor]  # the input that holds the loss scale, if there is one
     weights: list[ir.Tensor]
-    grads: list[ir.Tensor]
+    grads: list[Gradient]
 
     @classmethod
-    def of(cls, graph: ir.Graph, places: Sequence[int], scaled: bool) -> "_Backward":
+    def of(cls, graph: ir.Graph, places: Sequence[int], sparse: Sequence[bool], scaled: bool) -> "_Backward":
         given = [ir.placeholder((1,), "float64")] if scaled else []
         scale = given[0][0] if scaled else ir.constant(1.0)
         weights = [graph.inputs[at] for at in places]
         graph = ir.fuse_attention(graph, weights)
         loss = graph.outputs[0]
         seed = scale.astype(loss.dtype).broadcast_to(loss.shape) if scaled else ir.full(loss.shape, 1, loss.dtype)
-        grads = []
-        for weight, grad in zip(weights, ir.gradients([loss], [seed], weights), strict=True):
-            grad = (ir.zeros_like(weight) if grad is None else grad).astype(working_dtype(weight.dtype))
-            grads.append(grad / scale.astype(grad.dtype) if scaled else grad)
+
+        def unscaled(grad: ir.Tensor) -> ir.Tensor:
+            grad = grad.astype(working_dtype(grad.dtype))
+            return grad / scale.astype(grad.dtype) if scaled else grad
+
+        grads: list[Gradient] = []
+        tables = list(compress(weights, sparse))
+        for weight, grad in zip(weights, ir.row_gradients(graph, seed, weights, tables), strict=True):
+            if isinstance(grad, ir.Rows):
+                grads.append(ir.Rows(grad.numbers, unscaled(grad.values)))
+            else:
+                grads.append(unscaled(ir.zeros_like(weight) if grad is None else grad))
         return cls(graph, given, weights, grads)
+
+
+def _dense(grad: Gradient, weight: ir.Tensor) -> ir.Tensor:
+    return grad.dense(weight.shape[0]) if isinstance(grad, ir.Rows) else grad
 
 
 class _Step(NamedTuple):
@@ -91,32 +106,47 @@ class _Step(NamedTuple):
     traced: Traced
     places: list[int]  # of the trained weights among the graph's inputs
     adds: list[bool]  # for each, whether its gradient accumulates
+    sparse: list[bool]  # and whether it is row-sparse
     scaled: bool
     gives_gradients: bool
 
     def graph(self, backward: _Backward, layout: Layout | None) -> tuple[ir.Graph, int]:
-        """With a layout, it updates the weights. Without, it writes their gradients, which are its last inputs."""
+        """With a layout, it updates the weights. Without, it writes their gradients, which are its last inputs.
+
+        Row-sparse gradients are then further outputs instead: a dense array, or numbers and values.
+        """
         graph, scale, weights, grads = backward
         context, inputs, outputs = OpContext(training=True), [*graph.inputs, *scale], list(graph.outputs)
         if self.traced.draws:
             context.key, context.draws = inputs.pop(0), self.traced.draws
         context.updates = {graph.inputs[at]: value for at, value in graph.updates.items()}
         if layout:
-            inputs += layout.trace(context, weights, grads)
+            taken = [
+                grad.summed(weight.shape[0])
+                if isinstance(grad, ir.Rows) and layout.is_lazy(slot)
+                else _dense(grad, weight)
+                for slot, weight, grad in zip(layout.slots, weights, grads, strict=True)
+            ]
+            inputs += layout.trace(context, weights, taken)
             inputs.append(steps := ir.placeholder((1,), "int64"))
             context.updates[steps] = steps + 1
             if self.gives_gradients:
-                outputs += [grad.astype(weight.dtype) for grad, weight in zip(grads, weights, strict=True)]
+                outputs += [_dense(grad, x).astype(x.dtype) for grad, x in zip(grads, weights, strict=True)]
         else:
-            for adds, weight, grad in zip(self.adds, weights, grads, strict=True):
-                inputs.append(stored := ir.placeholder(*weight.type))
-                grad = grad.astype(weight.dtype)
-                context.updates[stored] = stored + grad if adds else grad
+            for adds, sparse, weight, grad in zip(self.adds, self.sparse, weights, grads, strict=True):
+                if isinstance(grad, ir.Rows):
+                    outputs += [grad.numbers, grad.values.astype(weight.dtype)]
+                elif sparse:
+                    outputs.append(grad.astype(weight.dtype))
+                else:
+                    inputs.append(stored := ir.placeholder(*weight.type))
+                    grad = grad.astype(weight.dtype)
+                    context.updates[stored] = stored + grad if adds else grad
         return context.graph(inputs, outputs), context.draws
 
     def graph_at(self, layout: Layout | None, sizes: Sequence[int]) -> ir.Graph:
         assert self.traced.graph_at
-        return self.graph(_Backward.of(self.traced.graph_at(sizes), self.places, self.scaled), layout)[0]
+        return self.graph(_Backward.of(self.traced.graph_at(sizes), self.places, self.sparse, self.scaled), layout)[0]
 
 
 class _Plan(Specialization):
@@ -134,8 +164,10 @@ class _Plan(Specialization):
         self.weights = [parameter.data() for parameter in self.trained]
         self.fusable = bool(self.trained) and "add" not in map(_grad_req, wanted)
         adds = [parameter.grad_req == "add" for parameter in self.trained]
-        self._step = _Step(traced, [places[parameter] for parameter in self.trained], adds, scaled, gives_gradients)
-        self._backward = _Backward.of(traced.graph, self._step.places, scaled)
+        sparse = [parameter.grad()._rows is not None for parameter in self.trained]
+        trained_places = [places[parameter] for parameter in self.trained]
+        self._step = _Step(traced, trained_places, adds, sparse, scaled, gives_gradients)
+        self._backward = _Backward.of(traced.graph, trained_places, sparse, scaled)
         # The program counts its runs here. After Ctrl-C nothing else tells whether it had updated the weights.
         self.steps = wrap(np.zeros(1, "int64"))
         self._layout: Layout | None = None
@@ -150,6 +182,20 @@ class _Plan(Specialization):
                 self._programs[layout] = Program(NDArray, graph, draws, name="TrainStep", graph_at=graph_at)
             self._layout, self._program = layout, self._programs[layout]
         return self._program
+
+    def run_backward(self, arrays: list[NDArray], sizes: Sequence[int]) -> list[NDArray]:
+        """Run as far as the gradients, and leave them in the parameters."""
+        stored = [parameter.grad() for parameter in self.trained]
+        outputs = self.program(None)(arrays + [grad for grad in stored if not grad._rows], sizes)
+        further = (output._data for output in outputs[len(self.traced.graph.outputs) :])
+        for grad, traced, adds in zip(stored, self._backward.grads, self._step.adds, strict=True):
+            if grad._rows and isinstance(traced, ir.Rows):
+                grad._rows.receive(RowGradient(grad.shape, [(next(further), next(further))]), adds)
+            elif grad._rows:
+                grad._rows.receive(next(further), adds)
+        for weight in self.weights:
+            weight._fresh_grad = True
+        return outputs
 
 
 class _Builder(Builder[_Plan]):
@@ -286,10 +332,7 @@ class TrainStep:
             trainer._report(update.settle() if layout.clips else None)
             grads = outputs[len(plan.traced.graph.outputs) :]
             return self._result(plan.traced.unflatten(outputs), plan.trained, grads)
-        outputs = plan.program(None)(arrays + [parameter.grad() for parameter in plan.trained], call.sizes)
-        for weight in plan.weights:
-            weight._fresh_grad = True
-        return self._finish(plan.traced.unflatten(outputs), batch_size)
+        return self._finish(plan.traced.unflatten(plan.run_backward(arrays, call.sizes)), batch_size)
 
     def _forward(self, data: Sequence[Any], labels: Sequence[Any]) -> list[Any]:
         """The loss, and the net's outputs if they are wanted."""
@@ -311,11 +354,11 @@ class TrainStep:
         trained = [x for x in self._trainer._params if x._grad and self._scaled]
         for parameter in trained:
             if parameter.grad_req == "add":
-                parameter.grad()[:] *= self.loss_scale
+                rescale(parameter.grad(), self.loss_scale)
         loss.backward(loss.ones_like() * self.loss_scale)
         for parameter in trained:
             if parameter.grad_req == "add" or parameter.data()._fresh_grad:
-                parameter.grad()[:] /= self.loss_scale
+                rescale(parameter.grad(), 1 / self.loss_scale)
         return self._finish(results, batch_size)
 
     def _finish(self, results: list[Any], batch_size: float) -> Any:

@@ -17,7 +17,7 @@ from hybrid._base.sampling import at_least, one_of, share
 from hybrid._formats.files import PathLike
 from hybrid.context import Context
 from hybrid.ndarray.ndarray import NDArray
-from hybrid.optimizer._clipping import global_norm
+from hybrid.optimizer._clipping import global_norm, rescale
 
 __all__ = ["check_sha1", "clip_global_norm", "download", "shape_is_known", "split_and_load", "split_data"]
 
@@ -53,13 +53,13 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
     """
     if not arrays:
         raise ValueError("clip_global_norm needs at least one array")
-    norm = global_norm(array._data for array in arrays)
+    norm = global_norm(arrays)
     if check_isfinite and not math.isfinite(norm):
         warnings.warn("the norm is NaN or infinite, so the clipped arrays are meaningless", stacklevel=2)
     scale = max_norm / (norm + 1e-8)
     if scale < 1:
         for array in arrays:
-            array *= scale
+            rescale(array, scale)
     total = nd.array([norm], arrays[0].context, np.promote_types(arrays[0].dtype, np.float32))
     return total.asscalar() if check_isfinite else total
 

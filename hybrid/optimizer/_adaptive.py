@@ -8,6 +8,7 @@ from hybrid._ops.update_rules import Values, adam_values, limit
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.optimizer._base import Index, Optimizer
 from hybrid.optimizer._builtin import BuiltIn, zeros_like
+from hybrid.optimizer._layout import Laziness
 
 
 class _Moments(BuiltIn):
@@ -29,7 +30,10 @@ class _Moments(BuiltIn):
 
 @Optimizer.register
 class Adam(_Moments):
-    """Steps of the mean gradient over its root mean square. `lazy_update` concerns sparse gradients only."""
+    """Steps of the mean gradient over its root mean square.
+
+    With `lazy_update`, a row-sparse gradient leaves the other rows and their averages alone.
+    """
 
     _rule = rules.adam
 
@@ -45,6 +49,9 @@ class Adam(_Moments):
         super().__init__(beta1, beta2, epsilon, learning_rate=learning_rate, **kwargs)
         self.lazy_update = lazy_update
 
+    def _laziness(self) -> Laziness:
+        return Laziness.ROWS if self.lazy_update else Laziness.NONE
+
     def _scalars(self, index: Index) -> dict[str, float]:
         scalars = super()._scalars(index)
         # MXNet corrects the rate and not the averages, so epsilon weighs more in the first steps.
@@ -57,6 +64,7 @@ class AdamW(_Moments):
     """Adam whose weight decay bypasses the averages: each step also takes `lr * wd * weight` from the weight.
 
     The numbers and the defaults are PyTorch's. `learning_rate` is 0.001 unless it or an `lr_scheduler` is given.
+    `lazy_update` is as in `Adam`.
     """
 
     _rule = rules.adamw
@@ -68,11 +76,16 @@ class AdamW(_Moments):
         beta2: float = 0.999,
         epsilon: float = 1e-8,
         wd: float = 0.01,
+        lazy_update: bool = True,
         **kwargs: Any,
     ) -> None:
         if learning_rate is None and kwargs.get("lr_scheduler") is None:
             learning_rate = 0.001
         super().__init__(beta1, beta2, epsilon, learning_rate=learning_rate, wd=wd, **kwargs)
+        self.lazy_update = lazy_update
+
+    def _laziness(self) -> Laziness:
+        return Laziness.ROWS if self.lazy_update else Laziness.NONE
 
 
 @Optimizer.register
@@ -187,6 +200,9 @@ class AdaGrad(BuiltIn):
     def __init__(self, eps: float = 1e-7, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.float_stable_eps = eps
+
+    def _laziness(self) -> Laziness:
+        return Laziness.ROWS
 
     def _values(self, index: Index, count: int) -> Values:
         return {"epsilon": self.float_stable_eps}

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 import hybrid_ir as ir
 from hybrid._array.program import Program
-from hybrid._ops.registry import OpContext
-from hybrid._ops.update_rules import Rule, Scalars, Values, limit
+from hybrid._ops.update_rules import Rule, Values, limit
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray, wrap
-from hybrid.optimizer import _clipping
 from hybrid.optimizer._base import Index, Optimizer
-from hybrid_ir import DType, Tensor, TensorType
+from hybrid.optimizer._layout import Layout, Laziness, Slot, compile_update
+from hybrid_ir import DType, TensorType
 
 _multipliers_of = operator.attrgetter("lr_mult", "wd_mult")
 
@@ -41,6 +39,9 @@ class BuiltIn(Optimizer):
     _rule: ClassVar[Rule]
     # How many state arrays the rule needs.
     _states: int = 0
+
+    def _laziness(self) -> Laziness:
+        return Laziness.NONE
 
     def _values(self, index: Index, count: int) -> Values:
         """The rule's own scalars for the `count`th update of a parameter."""
@@ -75,8 +76,9 @@ class BuiltIn(Optimizer):
             if source.shape != target.shape:
                 raise MXNetError(f"parameter {name} has the shape {target.shape}, but its gradient {source.shape}")
         self._update_count(index)
-        update = FusedUpdate(self, index, weight, state, masters=False)
-        update.run(update.refresh(), [array.astype(w.dtype, copy=False) for array, w in zip(grad, weight, strict=True)])
+        grad = [array.astype(w.dtype, copy=False) for array, w in zip(grad, weight, strict=True)]
+        update = FusedUpdate(self, index, weight, state, [array._rows is not None for array in grad], masters=False)
+        update.run(update.refresh(), grad)
 
 
 _HOOKS = ("update", "update_multi_precision", "_update_count", "_get_lr", "_get_lrs", "_get_wd", "_get_wds")
@@ -87,66 +89,6 @@ _OWN_HOOKS = _hooks_of(BuiltIn)
 def is_fusable(optimizer: Optimizer) -> bool:
     """Whether no code of the user's expects to be called for each parameter."""
     return _hooks_of(type(optimizer)) == _OWN_HOOKS and vars(optimizer).keys().isdisjoint(_HOOKS)
-
-
-class Slot(NamedTuple):
-    """One parameter's part of an update. Its states end with the weight's float32 copy if it has a `master`."""
-
-    weight: TensorType
-    states: tuple[TensorType, ...]
-    master: bool
-    group: int
-
-
-class Layout(NamedTuple):
-    """All that an update's code depends on. A group of parameters reads one array of named scalars."""
-
-    rule: Rule
-    slots: tuple[Slot, ...]
-    groups: tuple[tuple[tuple[str, ...], DType], ...]
-    clips: bool  # the joint norm of the gradients
-
-    def trace(self, context: OpContext, weights: Sequence[Tensor], grads: Sequence[Tensor]) -> list[Tensor]:
-        """Add the updates to `context`, and return the inputs that stand for `FusedUpdate.arrays`."""
-        tables = [ir.placeholder((len(names),), dtype) for names, dtype in self.groups]
-        scalars = [
-            Scalars({name: table[at] for at, name in enumerate(names)}, context)
-            for table, (names, _) in zip(tables, self.groups, strict=True)
-        ]
-        inputs = list(tables)
-        grads = [grad.astype(tables[slot.group].dtype) for slot, grad in zip(self.slots, grads, strict=True)]
-        proceeds = None
-        if self.clips:
-            settings, reported = ir.placeholder((2,), "float64"), ir.placeholder((1,), "float64")
-            inputs += [settings, reported]
-            norm = abs(settings[0]) * _clipping.traced_norm(grads)
-            factor, proceeds = _clipping.traced_shrinking(norm, settings[1]), norm < math.inf
-            ir.label_nodes([factor, proceeds], [*grads, settings], "global norm")
-            context.updates[reported] = norm.reshape((1,))
-            grads = [grad * factor.astype(grad.dtype) for grad in grads]
-        for slot, weight, grad in zip(self.slots, weights, grads, strict=True):
-            states = [ir.placeholder(*state) for state in slot.states]
-            inputs += states
-            source = states.pop() if slot.master else context.current(weight)
-            operands = [x.astype(tables[slot.group].dtype) for x in (source, grad, *states)]
-            results = self.rule(scalars[slot.group], *operands)
-            if proceeds is not None:
-                before = [operands[0], *operands[2:]]
-                results = [ir.where(proceeds, new, old) for new, old in zip(results, before, strict=True)]
-            ir.label_nodes(results, [*operands, *tables], f"{self.rule.__name__} update")
-            for target, value in zip([weight, *states], results, strict=True):
-                context.updates[target] = value.astype(target.dtype)
-            if slot.master:
-                context.updates[source] = results[0]
-        return inputs
-
-
-@functools.lru_cache(maxsize=256)
-def _compile(layout: Layout) -> Program[NDArray]:
-    context = OpContext(training=True)
-    weights, grads = ([ir.placeholder(*slot.weight) for slot in layout.slots] for _ in range(2))
-    others = layout.trace(context, weights, grads)
-    return Program(NDArray, context.graph([*grads, *weights, *others], []), context.draws, name="the optimizer")
 
 
 def _leaves(state: Any) -> list[NDArray]:
@@ -171,19 +113,21 @@ class FusedUpdate:
         indices: Sequence[Index],
         weights: Sequence[NDArray],
         states: Sequence[Any],
+        sparse: Sequence[bool],
         masters: bool = True,
     ) -> None:
         self.optimizer, self.indices, self.weights, self.states = optimizer, indices, weights, states
         self._slots: list[Slot] = []
         self._state_arrays: list[NDArray] = []
-        for index, weight, state in zip(indices, weights, states, strict=True):
+        for index, weight, state, is_sparse in zip(indices, weights, states, sparse, strict=True):
             master = masters and optimizer._has_master(weight)
             arrays = _leaves(state[::-1] if master and not optimizer._master_position else state)
             if len(arrays) < optimizer._states + master or any(len(x) != len(weight) for x in arrays):
                 raise MXNetError(f"the state of parameter {index} does not fit {type(optimizer).__name__}")
-            self._slots.append(Slot(type_of(weight), tuple(map(type_of, arrays)), master, 0))
+            self._slots.append(Slot(type_of(weight), tuple(map(type_of, arrays)), master, is_sparse, 0))
             self._state_arrays += arrays
         self._fewest_states = min(len(slot.states) - slot.master for slot in self._slots)
+        self._has_sparse = any(sparse)
         self._grouping: object = None
         self._clip_settings, self._norm = wrap(np.zeros(2)), wrap(np.zeros(1))
         self._program: tuple[Layout, Program[NDArray]] | None = None
@@ -222,9 +166,10 @@ class FusedUpdate:
             self._regroup(grouping[0], counts)
             self._grouping = grouping
         scalars = [optimizer._scalars(index) for index, _ in self._leaders]
-        clips = max_norm is not None
-        if (names := list(map(tuple, scalars))) != self._names or clips != self._layout.clips:
-            self._lay_out(names, clips)
+        names, clips = list(map(tuple, scalars)), max_norm is not None
+        laziness = optimizer._laziness() if self._has_sparse else Laziness.NONE
+        if names != self._names or clips != self._layout.clips or laziness is not self._layout.laziness:
+            self._lay_out(names, clips, laziness)
         if clips:
             self._clip_settings._data[:] = optimizer.rescale_grad, max_norm
         for table, values in zip(self.arrays, scalars, strict=False):
@@ -233,8 +178,9 @@ class FusedUpdate:
 
     def run(self, layout: Layout, grads: Sequence[NDArray]) -> None:
         if self._program is None or self._program[0] is not layout:
-            self._program = layout, _compile(layout)
-        self._program[1]([*grads, *self.weights, *self.arrays])
+            self._program = layout, compile_update(layout)
+        rows = [] if layout.laziness is Laziness.NONE else [wrap(grad._rows.numbers) for grad in grads if grad._rows]
+        self._program[1]([*grads, *self.weights, *self.arrays, *rows], list(map(len, rows)))
 
     def _regroup(self, kinds: Sequence[Hashable], counts: Sequence[int]) -> None:
         groups: dict[Hashable, int] = {}
@@ -247,9 +193,9 @@ class FusedUpdate:
             self._slots[at] = self._slots[at]._replace(group=group)
         self._names: list[tuple[str, ...]] = []
 
-    def _lay_out(self, names: list[tuple[str, ...]], clips: bool) -> None:
+    def _lay_out(self, names: list[tuple[str, ...]], clips: bool, laziness: Laziness) -> None:
         groups = tuple((each, dtype) for each, (_, dtype) in zip(names, self._leaders, strict=True))
-        self._layout: Layout = Layout(type(self.optimizer)._rule, tuple(self._slots), groups, clips)
+        self._layout: Layout = Layout(type(self.optimizer)._rule, tuple(self._slots), groups, clips, laziness)
         tables = [wrap(np.zeros(len(each), dtype)) for each, dtype in groups]
         self.arrays = [*tables, *([self._clip_settings, self._norm] if clips else []), *self._state_arrays]
         self._names = names

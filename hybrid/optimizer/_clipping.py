@@ -9,7 +9,8 @@ from numbers import Real
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid_ir import Array, Tensor
+from hybrid.ndarray.ndarray import NDArray
+from hybrid_ir import Tensor
 
 # PyTorch's, so that clipped steps have its numbers.
 _EPSILON = 1e-6
@@ -23,15 +24,23 @@ def checked_limit(max_norm: float | None) -> float | None:
     return float(max_norm)
 
 
-def global_norm(arrays: Iterable[Array]) -> float:
+def global_norm(arrays: Iterable[NDArray]) -> float:
     # In float64, since gradients that need clipping are the ones whose squares overflow.
-    flat = (array.reshape(-1) for array in arrays)
+    flat = ((array._rows.values() if array._rows else array._data).reshape(-1) for array in arrays)
     return math.sqrt(sum(np.einsum("i,i", values, values, dtype=np.float64) for values in flat))
 
 
 def shrinking(norm: float, max_norm: float) -> float:
     """The factor that brings gradients of a finite `norm` within the limit."""
     return min(max_norm / (norm + _EPSILON), 1.0)
+
+
+def rescale(grad: NDArray, factor: float) -> None:
+    """Multiply in place. Of a row-sparse gradient only the used rows are touched, and they stay in use."""
+    if grad._rows:
+        grad._rows.assign(grad._rows.numbers, (grad._rows.values() * np.float64(factor)).astype(grad.dtype))
+    else:
+        grad *= factor
 
 
 def traced_norm(grads: Sequence[Tensor]) -> Tensor:

@@ -1,6 +1,6 @@
 """Gradient descent and its variants. Each takes the keywords of `Optimizer` too.
 
-`lazy_update` concerns sparse gradients, so it changes nothing here.
+With `lazy_update`, a row-sparse gradient leaves the other rows alone: they get neither momentum nor weight decay.
 """
 
 import math
@@ -12,6 +12,7 @@ from hybrid._ops.update_rules import Values
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.optimizer._base import Index, Optimizer
 from hybrid.optimizer._builtin import BuiltIn, zeros_like
+from hybrid.optimizer._layout import Laziness
 
 
 class _Momentum(BuiltIn):
@@ -38,6 +39,9 @@ class SGD(_Momentum):
         super().__init__(momentum, **kwargs)
         self.lazy_update = lazy_update
 
+    def _laziness(self) -> Laziness:
+        return Laziness.ROWS if self.lazy_update else Laziness.NONE
+
 
 @Optimizer.register
 class ccSGD(SGD):
@@ -50,6 +54,9 @@ class NAG(_Momentum):
 
     _rule = rules.nag
     _master_position = 1
+
+    def _laziness(self) -> Laziness:
+        return Laziness.NONE if self.momentum else Laziness.ROWS  # as in MXNet, where that is SGD
 
 
 @Optimizer.register
@@ -94,6 +101,9 @@ class LARS(_Momentum):
         self.momentum_correction = momentum_correction
         self.last_lr = self.cur_lr = 0.0
         self._rated_update = -1
+
+    def _laziness(self) -> Laziness:
+        return Laziness.MASKED if self.lazy_update else Laziness.NONE
 
     def _is_plain(self, index: Index) -> bool:
         return self.idx2name.get(index, str(index)).endswith(("gamma", "beta", "bias"))
@@ -143,6 +153,11 @@ class LBSGD(_Momentum):
         self.updates_per_epoch = updates_per_epoch
         self.init_updates = begin_epoch * updates_per_epoch
         self.num_epochs = num_epochs
+
+    def _laziness(self) -> Laziness:
+        if self.batch_scale > 1:
+            return Laziness.NONE  # the rows of the earlier batches are due too
+        return Laziness.MASKED if self.warmup_strategy == "lars" else Laziness.ROWS
 
     @property
     def _states(self) -> int:  # type: ignore[override]

@@ -7,10 +7,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from hybrid._array import trees
+from hybrid._array import tape, trees
 from hybrid._base import modes
 from hybrid.ndarray.ndarray import NDArray
-from hybrid.optimizer._base import Index, Optimizer
+from hybrid.optimizer._base import Index, Optimizer, like_gradient
 from hybrid.optimizer._builtin import BuiltIn, FusedUpdate, is_fusable
 from hybrid.optimizer._clipping import global_norm, shrinking
 from hybrid.optimizer._snapshot import plan_restore, snapshot
@@ -71,7 +71,8 @@ class Updater:
             or not all(map(is_, map(self.states.get, indices), update.states))
         ):
             states = list(map(self._state, indices, weights))
-            update = self._updates[indices] = FusedUpdate(cast(BuiltIn, self.optimizer), indices, weights, states)
+            optimizer, sparse = cast(BuiltIn, self.optimizer), list(map(tape.wants_rows, weights))
+            update = self._updates[indices] = FusedUpdate(optimizer, indices, weights, states, sparse)
         return update
 
     def _update_all(
@@ -85,11 +86,11 @@ class Updater:
         if max_norm is None:
             self._update_each(indices, grads, weights)
             return None
-        norm: float = abs(self.optimizer.rescale_grad) * global_norm(grad._data for grad in grads)
+        norm: float = abs(self.optimizer.rescale_grad) * global_norm(grads)
         if math.isfinite(norm):
             if (factor := shrinking(norm, max_norm)) < 1:
                 # The product is in float64, as float16 may not hold the factor.
-                grads = [grad._beside((grad._data * np.float64(factor)).astype(grad.dtype)) for grad in grads]
+                grads = [like_gradient(grad, (grad._data * np.float64(factor)).astype(grad.dtype)) for grad in grads]
             self._update_each(indices, grads, weights)
         return norm
 
@@ -100,7 +101,8 @@ class Updater:
         # All are counted first, so that each sees the learning rate that the one update would use.
         self.optimizer._update_count(indices)
         for index, grad, weight in zip(indices, grads, weights, strict=True):
-            update = FusedUpdate(cast(BuiltIn, self.optimizer), [index], [weight], [self._state(index, weight)])
+            state, sparse = self._state(index, weight), grad._rows is not None
+            update = FusedUpdate(cast(BuiltIn, self.optimizer), [index], [weight], [state], [sparse])
             update.run(update.refresh(), [grad])
 
 

@@ -77,6 +77,7 @@ from hybrid_ir.primitives.views import (
     stack,
 )
 from hybrid_ir.random import derive_key, normal, random_bits, uniform
+from hybrid_ir.rows import Rows, look_up, lookups_of, row_gradients
 from hybrid_ir.simplify import simplify
 from hybrid_ir.softmax import softmax
 from hybrid_ir.specialize import replace_extents, sizes_of, specialize
@@ -156,6 +157,7 @@ __all__ = [
     "Primitive",
     "Reduce",
     "Reshape",
+    "Rows",
     "Rule",
     "Scan",
     "Scatter",
@@ -204,6 +206,8 @@ __all__ = [
     "larger",
     "like",
     "log",
+    "look_up",
+    "lookups_of",
     "lowest",
     "maximum",
     "minimum",
@@ -220,6 +224,7 @@ __all__ = [
     "reduce",
     "reduction_identity",
     "replace_extents",
+    "row_gradients",
     "same",
     "scan",
     "sign",

@@ -5,12 +5,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from hybrid_ir.autodiff import pull_back
 from hybrid_ir.find_attention import fuse_attention
 from hybrid_ir.flows import Condition, Flow
 from hybrid_ir.graph import Graph
 from hybrid_ir.primitives.sources import placeholder, zeros_like
 from hybrid_ir.primitives.views import stack
+from hybrid_ir.rows import Rows, pull_back_rows
 from hybrid_ir.specialize import replace_extents
 from hybrid_ir.tensor import Tensor
 from hybrid_ir.types import Array, TensorType
@@ -69,8 +69,12 @@ class Joint(NamedTuple):
         return [at for at, tensor in enumerate(self.graph.inputs[: self.inputs]) if tensor in read]
 
 
-def differentiate(graph: Graph, wanted: Sequence[int], final: bool = True) -> Joint:
-    """Add the gradients of the inputs at the positions `wanted`. Unless `final`, they can be differentiated again."""
+def differentiate(graph: Graph, wanted: Sequence[int], final: bool = True, by_rows: Sequence[int] = ()) -> Joint:
+    """Add the gradients of the inputs at the positions `wanted`. Unless `final`, they can be differentiated again.
+
+    Those at `by_rows`, which must be among `lookups_of(graph)`, get the values of their `Rows`. The numbers of those
+    rows follow the last gradient, in the order of `wanted`.
+    """
     inputs = [graph.inputs[position] for position in wanted]
     graph = fuse_attention(graph, inputs) if final else graph
     given = [placeholder(*output.type) for output in graph.outputs]
@@ -80,7 +84,9 @@ def differentiate(graph: Graph, wanted: Sequence[int], final: bool = True) -> Jo
         flags = [used[position] for position in range(len(seeds))]
         seeds = [Flow(seed, Condition.of(flag), zero_if_absent=True) for seed, flag in zip(given, flags, strict=True)]
         given, every_flag = [*given, used], frozenset(flags)
-    flows = pull_back(graph.outputs, seeds, inputs, final)
+    pulled = pull_back_rows(graph, seeds, inputs, [graph.inputs[position] for position in by_rows], final)
+    flows = [Flow(flow.values) if isinstance(flow, Rows) else flow for flow in pulled]
+    flows += [Flow(flow.numbers) for flow in pulled if isinstance(flow, Rows)]
     numbers: dict[frozenset[Tensor], int] = {}
     reported: list[Tensor] = []
 
@@ -95,7 +101,7 @@ def differentiate(graph: Graph, wanted: Sequence[int], final: bool = True) -> Jo
         return numbers[flow.when.flags]
 
     presence = Presence(tuple(output.type for output in graph.outputs), tuple(map(flag_of, flows)))
-    grads = [flow.value if flow else zeros_like(tensor) for flow, tensor in zip(flows, inputs, strict=True)]
+    grads = [flow.value if flow else zeros_like(inputs[at]) for at, flow in enumerate(flows)]
     outputs = [*graph.outputs, *grads, *([stack(reported)] if reported else [])]
     joint = Graph([*graph.inputs, *given], outputs, graph.updates)
     return Joint(joint, len(graph.inputs), len(graph.outputs), presence)

@@ -60,11 +60,6 @@ def test_batchnorm_statistics_stay_frozen_and_in_float32():
     assert np.dtype(norm.gamma.dtype) == np.float32
 
 
-def test_a_sparse_gradient_is_not_dropped_silently():
-    with pytest.warns(UserWarning, match="dense gradient"):
-        nn.Embedding(3, 2, sparse_grad=True)
-
-
 def test_the_full_poisson_loss_takes_a_count_of_zero():
     assert loss.PoissonNLLLoss(compute_full=True)(mx.nd.zeros((1, 2)), mx.nd.zeros((1, 2))).asscalar() == 1
 

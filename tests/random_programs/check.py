@@ -42,10 +42,12 @@ class _Block(gluon.HybridBlock):
         self.in_training, self.varies = program.settings.training, varies
         self.function, self.arrays, self.arguments = program.function(), {}, {}
         self.steps = []  # its TrainStep, once it has one
+        has_sparse_lookup = "sparse_grad=True" in program.source
         for name, given in program.inputs.items():
             if given.is_parameter:
                 request = "write" if given.has_gradient else "null"
-                parameter = self.params.get(name, shape=given.array.shape, dtype=given.array.dtype, grad_req=request)
+                options = {"grad_req": request, "grad_stype": "row_sparse" if has_sparse_lookup else "default"}
+                parameter = self.params.get(name, shape=given.array.shape, dtype=given.array.dtype, **options)
                 setattr(self, name, parameter)
                 parameter.initialize(init.Zero())
         self.load(program)
@@ -66,6 +68,8 @@ class _Block(gluon.HybridBlock):
             # No public way in keeps the memory: `record` copies an array that is shared with NumPy.
             for guarded in (array, array.grad) if given.has_gradient else (array,):
                 guarded._data = fenced(guarded._data, program.settings.guard_at_end)
+                if guarded._rows:
+                    guarded._rows._table = guarded._data
             self.arrays[name] = array
 
     def dynamic(self, arrays):

@@ -5,7 +5,7 @@ import pytest
 
 import hybrid as mx
 from hybrid import gluon
-from hybrid.optimizer._builtin import _compile
+from hybrid.optimizer._layout import compile_update
 from training_helpers import assert_close, backward, batch, make_net, weights
 
 
@@ -103,11 +103,11 @@ def test_a_new_limit_reaches_the_next_step_and_compiles_nothing():
     parameter = zeros("weight")
     trainer = gluon.Trainer([parameter], "sgd", {"learning_rate": 1}, clip_global_norm=2)
     for limit, expected in (2, -1), (4, -3), (np.inf, -13), (None, -23):
-        compiled, trainer.clip_global_norm = _compile.cache_info().misses, limit
+        compiled, trainer.clip_global_norm = compile_update.cache_info().misses, limit
         give_gradient(parameter, 10)
         trainer.step(1)
         assert_close(parameter.data().asnumpy(), expected)
-        assert limit in (2, None) or _compile.cache_info().misses == compiled
+        assert limit in (2, None) or compile_update.cache_info().misses == compiled
         assert trainer.grad_norm == (limit and 20)
         parameter, trainer = copy.deepcopy((parameter, trainer))
 

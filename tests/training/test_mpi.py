@@ -84,6 +84,34 @@ def test_the_norm_that_is_clipped_is_that_of_the_joined_batch():
     assert finished.returncode == 0, finished.stderr
 
 
+SPARSE = """
+indices = [[1, 4, 4], [4, 6, 0]], [[2, 2, 2], [1, 3, 3]]
+results = []
+for way, kvstore in ("loop", None), ("loop", "mpi"), ("step", "mpi"):
+    layer = nn.Embedding(8, 2, sparse_grad=True)
+    layer.initialize(mx.init.One())
+    trainer = gluon.Trainer(layer.collect_params(), "sgd", {"momentum": 0.9, "wd": 1}, kvstore=kvstore)
+    step = gluon.TrainStep(layer, lambda found, index: found * index.expand_dims(1), trainer)
+    for shares in indices:
+        index = mx.nd.array(shares[rank] if kvstore else shares[0] + shares[1])
+        if way == "step":
+            step(index, index)
+        else:
+            with mx.autograd.record():
+                loss = layer(index) * index.expand_dims(1)
+            loss.backward()
+            trainer.step(len(index))
+    results.append(weights(layer))
+    assert_close(results[-1], results[0])
+assert np.flatnonzero(results[0][::2] == 1).tolist() == [5, 7]
+"""
+
+
+def test_each_rank_updates_the_rows_that_any_rank_used():
+    finished = launch(SPARSE)
+    assert finished.returncode == 0, finished.stderr
+
+
 IN_PIECES = """
 from hybrid.gluon import _mpi
 _mpi.BUCKET_BYTES = 40

@@ -8,7 +8,7 @@ import pytest
 import hybrid as mx
 import training_reference as reference
 from hybrid import gluon
-from hybrid.optimizer._builtin import _compile
+from hybrid.optimizer._layout import compile_update
 from training_helpers import assert_close, backward, batch, make_net, train, weights
 
 EXPECTED = json.loads(reference.RESULTS.read_text())
@@ -67,7 +67,7 @@ def test_new_settings_reach_the_next_step_and_compile_nothing():
     net = make_net()
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"momentum": 0.9})
     train(net, trainer, [0])
-    compiled = _compile.cache_info().misses
+    compiled = compile_update.cache_info().misses
     for rate, decay in (0, 0), (0.5, 0.25):
         trainer.set_learning_rate(rate)
         trainer.optimizer.momentum, trainer.optimizer.wd = 0, decay
@@ -75,7 +75,7 @@ def test_new_settings_reach_the_next_step_and_compile_nothing():
         before, grad = net[1].weight.data().asnumpy(), net[1].weight.grad().asnumpy()
         trainer.step(2)
         assert_close(net[1].weight.data().asnumpy(), before - rate * (grad / 2 + decay * before))
-    assert _compile.cache_info().misses == compiled
+    assert compile_update.cache_info().misses == compiled
 
 
 def test_multipliers_freezing_and_new_arrays_are_seen_between_steps():

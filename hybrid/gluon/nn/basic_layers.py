@@ -149,7 +149,10 @@ class Dropout(HybridBlock):
 
 
 class Embedding(HybridBlock):
-    """Looks up a learned vector of `output_dim` numbers for each index below `input_dim`."""
+    """Looks up a learned vector of `output_dim` numbers for each index below `input_dim`.
+
+    With `sparse_grad`, a lazy optimizer such as SGD or Adam updates only the rows that a batch uses.
+    """
 
     def __init__(
         self,
@@ -161,15 +164,20 @@ class Embedding(HybridBlock):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if sparse_grad:
-            warnings.warn(
-                f"{self.name} gets a dense gradient, as hybrid has no sparse arrays: "
-                "momentum and weight decay will also move the rows that a batch does not use",
-                stacklevel=2,
-            )
-        self._kwargs = {"input_dim": input_dim, "output_dim": output_dim, "dtype": dtype, "sparse_grad": False}
+        self._kwargs = {
+            "input_dim": input_dim,
+            "output_dim": output_dim,
+            "dtype": dtype,
+            "sparse_grad": bool(sparse_grad),
+        }
+        sparse = {"grad_stype": "row_sparse"} if sparse_grad else {}
         self.weight = self.params.get(
-            "weight", shape=(input_dim, output_dim), init=weight_initializer, dtype=dtype, allow_deferred_init=True
+            "weight",
+            shape=(input_dim, output_dim),
+            init=weight_initializer,
+            dtype=dtype,
+            allow_deferred_init=True,
+            **sparse,
         )
 
     def cast(self, dtype: Any) -> None:

@@ -238,7 +238,7 @@ def pick(x, index, axis, mode):
     return rearranged(x, lambda at: np.take_along_axis(at, index, axis).squeeze(axis))
 
 
-def Embedding(index, table, input_dim, output_dim):
+def Embedding(index, table, input_dim, output_dim, sparse_grad=False):
     return take(table.reshape((input_dim, output_dim)), index, 0, "clip")
 
 

@@ -68,7 +68,7 @@ def embed(s, x):
     rows = x.size // width
     table = x if x.shape == (rows, width) else s.let(f"F.reshape({x}, {(rows, width)})")
     at = index(s, _index_shape(s, x, rows), rows, margin=3)
-    return s.let(f"F.Embedding({at}, {table}, input_dim={rows}, output_dim={width})")
+    return s.let(f"F.Embedding({at}, {table}, input_dim={rows}, output_dim={width}, sparse_grad={rows % 3 > 0})")
 
 
 def gather(s, x):
