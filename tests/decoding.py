@@ -25,12 +25,12 @@ class Decoder(nn.HybridBlock):
         return [layer.begin_cache(batch_size, capacity) for layer in self.layers]
 
     def hybrid_forward(self, F, tokens, caches=None, valid_length=None):
-        places = F.contrib.arange_like(tokens, axis=1).reshape((1, -1))
+        places = F.contrib.arange_like(tokens.astype("int64"), axis=1).reshape((1, -1))
         if caches:
-            places = F.broadcast_add(places, caches[0].length.reshape((-1, 1)))
+            places = F.broadcast_add(places, caches[0].length.astype("int64").reshape((-1, 1)))
         x = F.broadcast_add(self.words(tokens), self.places(places))
         for layer, cache in zip(self.layers, caches or [None, None], strict=True):
-            x = x + layer(x, None, None, None, valid_length, cache)
+            x = x + layer(x, valid_length=valid_length, cache=cache)
         return self.scores(x)
 
 

@@ -14,6 +14,7 @@ from hybrid_tools.cli import main
 
 SAMPLE = Path(__file__).with_name("deploy") / "format1.model"
 VARYING_SAMPLE = SAMPLE.with_name("format2.model")
+STATE_SAMPLE = SAMPLE.with_name("format3.model")
 
 
 class Result(NamedTuple):

@@ -107,8 +107,8 @@ class CompiledJoint:
 
 def freeze(graph: Graph, weights: Sequence[Array], target: Target) -> Frozen:
     """Compile for any target. The weights, the graph's last inputs, are packed here, to that target's layout."""
-    if graph.updates:
-        raise ValueError("a graph that updates its inputs cannot be deployed")
+    if any(position >= len(graph.inputs) - len(weights) for position in graph.updates):
+        raise ValueError("a graph that updates its weights cannot be deployed; pass a cache as an argument")
     host = current_target()
     built = build(graph, len(weights), None, target, host)
     image = built.image
@@ -126,4 +126,5 @@ def freeze(graph: Graph, weights: Sequence[Array], target: Target) -> Frozen:
         [port.shape for port in inputs],
         [port.shape for port in image.outputs],
         tuple((slot, array) for slot, array in fixed if slot in used),
+        image.forward.committed_steps,
     )

@@ -190,3 +190,4 @@ class Frozen(NamedTuple):
     input_shapes: Sequence[Sequence[Amount]]
     output_shapes: Sequence[Sequence[Amount]]
     data: tuple[tuple[int, Array], ...]  # read-only slots and their content, to be aligned to 64 bytes
+    committed_steps: int  # the last ones, from the first update of an input on

@@ -54,6 +54,15 @@ std::optional<std::vector<int64_t>> sizes_for(const LoadedModel& model, size_t n
   return values;
 }
 
+std::vector<Shape> state_shapes(const LoadedModel& model, size_t number, const std::vector<int64_t>& sizes) {
+  const std::vector<Signature>& signatures = model.info().descriptor.signatures;
+  if (sizes.size() != signatures.at(number).sizes.size()) throw py::value_error("the signature has other sizes");
+  const Selection selection = select_sizes(signatures, number, sizes);
+  std::vector<Shape> shapes;
+  for (const Selection::Tensor& tensor : selection.tensors[HYBRID_STATE]) shapes.push_back(tensor.shape);
+  return shapes;
+}
+
 void translate(std::exception_ptr thrown) {
   try {
     if (thrown) std::rethrow_exception(thrown);
@@ -80,6 +89,8 @@ void bind_models(py::module_& module) {
   py::class_<Signature>(module, "Signature")
       .def_property_readonly("inputs", [](const Signature& signature) { return signature.tensors[HYBRID_INPUT]; })
       .def_property_readonly("outputs", [](const Signature& signature) { return signature.tensors[HYBRID_OUTPUT]; })
+      .def_property_readonly("states", [](const Signature& signature) { return signature.tensors[HYBRID_STATE]; })
+      .def_readonly("committed_steps", &Signature::committed_steps)
       .def_readonly("arena_bytes", &Signature::arena_bytes)
       .def_readonly("key_slot", &Signature::key_slot)
       .def_readonly("draws", &Signature::draws)
@@ -103,6 +114,7 @@ void bind_models(py::module_& module) {
       .def(py::init<const std::string&>(), "path"_a)
       .def_property_readonly("info", &LoadedModel::info)
       .def("sizes_for", &sizes_for, "signature"_a, "shapes"_a)
+      .def("state_shapes", &state_shapes, "signature"_a, "sizes"_a)
       .def("kernel",
            [](const LoadedModel& model, size_t number) {
              if (number >= static_cast<size_t>(model.info().descriptor.kernel_count)) throw py::index_error();

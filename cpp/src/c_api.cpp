@@ -60,7 +60,7 @@ const T& item(const std::vector<T>& items, size_t index, const char* kind) {
                               std::to_string(items.size()));
 }
 
-const char* side_name(hybrid_side side) { return side == HYBRID_INPUT ? "input" : "output"; }
+const char* side_name(hybrid_side side) { return side == HYBRID_INPUT ? "input" : side == HYBRID_STATE ? "state" : "output"; }
 
 size_t find_tensor(const Descriptor& descriptor, hybrid_side side, const char* name) {
   required(name, "the name");
@@ -69,7 +69,8 @@ size_t find_tensor(const Descriptor& descriptor, hybrid_side side, const char* n
     if (tensors[index].name == name) return index;
   }
   throw std::invalid_argument(std::string("there is no ") + side_name(side) + " named " + quote(name) +
-                              "; the model has " + join(tensors, ", ", [](auto& spec) { return quote(spec.name); }));
+                              "; the model has " +
+                              (tensors.empty() ? "none" : join(tensors, ", ", [](auto& spec) { return quote(spec.name); })));
 }
 
 hybrid_tensor view(const TensorSpec& spec, const Selection::Tensor& tensor, void* data) {
@@ -119,7 +120,8 @@ size_t hybrid_model_signature_count(const hybrid_model* model) {
 }
 
 size_t hybrid_model_tensor_count(const hybrid_model* model, hybrid_side side) {
-  return model ? model->descriptor().signatures[0].tensors[side == HYBRID_OUTPUT].size() : 0;
+  const bool is_known = model && static_cast<size_t>(side) < std::size(kSides);
+  return is_known ? model->descriptor().signatures[0].tensors[side].size() : 0;
 }
 
 hybrid_status hybrid_model_find_tensor(const hybrid_model* model, hybrid_side side, const char* name, size_t* index) {
@@ -170,6 +172,10 @@ hybrid_status hybrid_context_set_threads(hybrid_context* context, int threads) {
 
 hybrid_status hybrid_context_seed(hybrid_context* context, uint64_t seed) {
   return guarded([&] { required(context, "the context")->seed(seed); });
+}
+
+hybrid_status hybrid_context_reset(hybrid_context* context) {
+  return guarded([&] { required(context, "the context")->reset(); });
 }
 
 hybrid_status hybrid_context_select(hybrid_context* context, size_t signature) {

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "failure.h"
+
 namespace hybrid::runtime {
 namespace {
 
@@ -25,7 +27,7 @@ Context::Context(std::shared_ptr<const LoadedModel> model, int threads)
       arena_(largest(selections_, [](auto& example) { return example.arena_bytes; })),
       table_(largest(descriptor().signatures, [](auto& signature) { return signature.plan.table_size(); })),
       kernels_(largest(descriptor().signatures, [](auto& signature) { return signature.kernels.size(); })) {
-  for (hybrid_side side : {HYBRID_INPUT, HYBRID_OUTPUT}) {
+  for (hybrid_side side : kSides) {
     for (size_t index = 0; index < signature().tensors[side].size(); ++index) {
       buffers_[side].emplace_back(largest(selections_, [&](auto& example) { return example.tensors[side][index].bytes; }));
     }
@@ -39,7 +41,7 @@ void Context::set_threads(int threads) { reservation_.set_threads(threads == 0 ?
 void Context::make_room(const Selection& selection) {
   // All is allocated before anything is replaced, since any of it may fail.
   std::vector<std::pair<Buffer*, Buffer>> replacements;
-  for (hybrid_side side : {HYBRID_INPUT, HYBRID_OUTPUT}) {
+  for (hybrid_side side : kSides) {
     for (size_t index = 0; index < buffers_[side].size(); ++index) {
       Buffer& buffer = buffers_[side][index];
       const size_t bytes = selection.tensors[side][index].bytes;
@@ -54,17 +56,38 @@ void Context::make_room(const Selection& selection) {
   for (auto& [buffer, larger] : replacements) outgrown_.push_back(std::exchange(*buffer, std::move(larger)));
 }
 
+bool Context::keeps_state(const Selection& selection) const {
+  const std::vector<TensorSpec>& specs = descriptor().signatures[selection.signature].tensors[HYBRID_STATE];
+  for (size_t index = 0; index < specs.size(); ++index) {
+    const Shape &present = tensor(HYBRID_STATE, index).shape, &wanted = selection.tensors[HYBRID_STATE][index].shape;
+    if (wanted == present) continue;
+    if (!state_is_used_) return false;
+    throw Failure(HYBRID_BAD_ARGUMENT, "the state " + quote(specs[index].name) + " is in use with the shape " +
+                                           spell(present) + ", and these inputs need " + spell(wanted) + "; reset it first");
+  }
+  return true;
+}
+
+void Context::reset() {
+  for (size_t index = 0; index < buffers_[HYBRID_STATE].size(); ++index) {
+    std::memset(buffer(HYBRID_STATE, index), 0, tensor(HYBRID_STATE, index).bytes);
+  }
+  state_is_used_ = false;
+}
+
 void Context::select(const Selection& selection) {
+  const bool state_stays = keeps_state(selection);
   make_room(selection);
   selected_ = selection.signature;
   // Each vector is assigned one of its own length, so none allocates or moves.
   selections_[selected_] = selection;
+  if (!state_stays) reset();
 
   const Signature& chosen = signature();
   threads_worth_ = chosen.plan.threads(selection.values.data());
   table_[0] = arena_.data();
   if (chosen.key_slot != kNoSlot) table_[chosen.key_slot] = &key_;
-  for (hybrid_side side : {HYBRID_INPUT, HYBRID_OUTPUT}) {
+  for (hybrid_side side : kSides) {
     for (size_t index = 0; index < buffers_[side].size(); ++index) {
       if (const int64_t slot = chosen.tensors[side][index].slot; slot != kNoSlot) table_[slot] = buffer(side, index);
     }
@@ -78,6 +101,7 @@ void Context::run() {
   Team team(reservation_.pool(), std::min<int64_t>(reservation_.threads(), threads_worth_));
   signature().plan.run({table_.data(), selections_[selected_].values.data(), kernels_.data(), nullptr, team});
   key_.counter += signature().draws;
+  state_is_used_ = true;
 }
 
 }  // namespace hybrid::runtime

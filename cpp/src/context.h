@@ -8,8 +8,8 @@
 
 namespace hybrid::runtime {
 
-// All that one run of a model writes to. It starts with room for every signature's example, and only larger sizes make
-// it grow.
+// All that one run of a model writes to, and the state that the next goes on from. It starts with room for every
+// signature's example, and only larger sizes make it grow.
 class Context {
  public:
   Context(std::shared_ptr<const LoadedModel> model, int threads);
@@ -19,6 +19,7 @@ class Context {
   // If it throws, nothing has changed.
   void select(const Selection& selection);
   void run();
+  void reset();
 
   const Descriptor& descriptor() const { return model_->info().descriptor; }
   const Signature& signature() const { return descriptor().signatures[selected_]; }
@@ -28,14 +29,17 @@ class Context {
 
  private:
   void make_room(const Selection& selection);
+  // Throws if the state is in use, and would be lost.
+  bool keeps_state(const Selection& selection) const;
 
   std::shared_ptr<const LoadedModel> model_;
   std::vector<Selection> selections_;  // the latest of each signature
   size_t selected_ = 0;
   int64_t threads_worth_ = 1;
   Buffer arena_;
-  std::array<std::vector<Buffer>, 2> buffers_;  // by hybrid_side
-  std::vector<Buffer> outgrown_;                // callers may still point into these
+  BySide<Buffer> buffers_;
+  bool state_is_used_ = false;
+  std::vector<Buffer> outgrown_;  // callers may still point into these
   std::vector<void*> table_;
   std::vector<Kernel> kernels_;
   struct alignas(kAlignment) {

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int64_t kMaxRank = 64;
 constexpr int64_t kMaxSignatures = 1024;
+constexpr int64_t kFirstFormatWithState = 3;
 
 template <class Read>
 auto read_list(Words& words, const char* what, Read read) {
@@ -69,7 +70,7 @@ void check_slots(const Signature& signature) {
   }
 }
 
-Signature read_signature(Words& words, const Descriptor& file) {
+Signature read_signature(Words& words, const Descriptor& file, int64_t format) {
   const int64_t last_block = static_cast<int64_t>(file.block_bytes.size()) - 1;
   auto inputs = read_list(words, "the input count", [&] { return read_tensor(words, kNoSlot); });
   auto outputs = read_list(words, "the output count", [&] { return read_tensor(words, 1); });
@@ -85,7 +86,11 @@ Signature read_signature(Words& words, const Descriptor& file) {
   std::vector<SizeSource> sizes(plan.formulas().names().size());
   for (SizeSource& size : sizes) size = read_size_source(words, inputs);
   Signature signature{{std::move(inputs), std::move(outputs)}, arena_bytes, key_slot, draws, std::move(blocks),
-                      std::move(kernels), std::move(plan_words), std::move(plan), std::move(sizes)};
+                      std::move(kernels), std::move(plan_words), std::move(plan), std::move(sizes), 0};
+  if (format >= kFirstFormatWithState) {
+    signature.tensors[HYBRID_STATE] = read_list(words, "the state count", [&] { return read_tensor(words, kNoSlot); });
+    signature.committed_steps = words.take("the number of committed steps", 0, signature.plan.steps());
+  }
   check_amounts(signature);
   check_slots(signature);
   return signature;
@@ -105,6 +110,10 @@ bool same_names(const std::vector<TensorSpec>& a, const std::vector<TensorSpec>&
   return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](auto& x, auto& y) { return x.name == y.name; });
 }
 
+bool same_dtypes(const std::vector<TensorSpec>& a, const std::vector<TensorSpec>& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](auto& x, auto& y) { return x.dtype == y.dtype; });
+}
+
 }  // namespace
 
 Descriptor read_descriptor(Words words, int64_t format) {
@@ -114,10 +123,13 @@ Descriptor read_descriptor(Words words, int64_t format) {
   file.kernel_count = words.take("the number of kernels", 0, words.left());
   file.block_bytes = read_list(words, "the number of blocks", [&] { return words.take("a block's size", 0, kMaxBytes); });
   for (int64_t left = words.take("the signature count", 1, kMaxSignatures); left > 0; --left) {
-    file.signatures.push_back(read_signature(words, file));
+    file.signatures.push_back(read_signature(words, file, format));
     const auto &first = file.signatures.front().tensors, &last = file.signatures.back().tensors;
     if (!std::equal(first.begin(), first.end(), last.begin(), same_names)) {
       throw std::invalid_argument("its signatures have different names");
+    }
+    if (!same_dtypes(first[HYBRID_STATE], last[HYBRID_STATE])) {
+      throw std::invalid_argument("its signatures have state of different dtypes");
     }
     if (format == 1 && !file.signatures.back().sizes.empty()) throw std::invalid_argument("format 1 has no sizes");
     file.examples.push_back(example_of(file.signatures, file.examples.size()));

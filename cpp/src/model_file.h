@@ -9,7 +9,7 @@
 
 namespace hybrid::runtime {
 
-constexpr int64_t kModelFormat = 2;
+constexpr int64_t kModelFormat = 3;
 
 struct ModelInfo {
   int64_t format;

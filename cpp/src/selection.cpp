@@ -6,11 +6,14 @@
 #include "failure.h"
 
 namespace hybrid::runtime {
-namespace {
 
 std::string spell(const Shape& shape) {
   return "(" + join(shape, ", ", [](int64_t extent) { return std::to_string(extent); }) + ")";
 }
+
+namespace {
+
+using runtime::spell;
 
 std::string spell(const TensorSpec& spec) {
   const auto extent = [](const Axis& axis) {
@@ -67,7 +70,7 @@ Selection select_sizes(const std::vector<Signature>& signatures, size_t number, 
   selection.values.resize(formulas.value_count());
   int64_t* values = selection.values.data();
   signature.plan.evaluate(values);
-  for (hybrid_side side : {HYBRID_INPUT, HYBRID_OUTPUT}) {
+  for (hybrid_side side : kSides) {
     for (const TensorSpec& spec : signature.tensors[side]) selection.tensors[side].push_back(measure(spec, formulas, values));
   }
   selection.arena_bytes = signature.arena_bytes.at(values);

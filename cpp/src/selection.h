@@ -21,8 +21,8 @@ struct Selection {
   };
 
   size_t signature;
-  std::vector<int64_t> values;                 // the plan's, which start with the sizes
-  std::array<std::vector<Tensor>, 2> tensors;  // by hybrid_side
+  std::vector<int64_t> values;  // the plan's, which start with the sizes
+  BySide<Tensor> tensors;
   int64_t arena_bytes;
 };
 
@@ -32,6 +32,8 @@ Selection select_sizes(const std::vector<Signature>& signatures, size_t number, 
 Selection select_shapes(const std::vector<Signature>& signatures, size_t number, const GivenShapes& shapes);
 // The first signature of fixed shapes that fits, or else the first whose sizes vary.
 Selection select_shapes(const std::vector<Signature>& signatures, const GivenShapes& shapes);
+
+std::string spell(const Shape& shape);
 
 // Whether the ranks and the fixed extents agree.
 bool may_fit(const Signature& signature, const GivenShapes& shapes);

@@ -23,6 +23,10 @@ struct DTypeInfo {
 inline constexpr DTypeInfo kDTypes[] = {{"float32", 4}, {"float64", 8}, {"float16", 2}, {"uint8", 1},
                                         {"int32", 4},   {"int8", 1},    {"int64", 8},   {"bool", 1}};
 
+inline constexpr hybrid_side kSides[] = {HYBRID_INPUT, HYBRID_OUTPUT, HYBRID_STATE};
+template <class Item>
+using BySide = std::array<std::vector<Item>, std::size(kSides)>;
+
 struct Axis {
   Amount extent;
   std::string name;  // of one that varies: a size's name, or a formula in those
@@ -42,7 +46,7 @@ struct SizeSource {
 };
 
 struct Signature {
-  std::array<std::vector<TensorSpec>, 2> tensors;  // by hybrid_side
+  BySide<TensorSpec> tensors;
   Amount arena_bytes;
   int64_t key_slot;                                 // of the random key, or kNoSlot
   int64_t draws;                                    // how far one run moves the key's counter
@@ -51,6 +55,7 @@ struct Signature {
   std::vector<int64_t> plan_words;
   Plan plan;
   std::vector<SizeSource> sizes;  // none for fixed shapes
+  int64_t committed_steps;        // the last ones, from the first write to the state, which must not be interrupted
 };
 
 }  // namespace hybrid::runtime

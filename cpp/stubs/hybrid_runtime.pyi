@@ -129,6 +129,8 @@ class TensorSpec:
 class Signature:
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
+    states: list[TensorSpec]
+    committed_steps: int
     arena_bytes: _Amount
     key_slot: int  # -1 if it draws no random numbers
     draws: int
@@ -161,6 +163,7 @@ class LoadedModel:
     def sizes_for(self, signature: int, shapes: Sequence[Sequence[int]]) -> list[int] | None:
         """Its sizes for inputs of these shapes, or ValueError. None if a rank or a fixed extent differs."""
 
+    def state_shapes(self, signature: int, sizes: Sequence[int]) -> list[list[int]]: ...
     def kernel(self, number: int) -> int:
         """A kernel's address."""
 

@@ -46,6 +46,7 @@ int main(int argc, char** argv) {
   CHECK(hybrid_model_axis_name(model, 0, HYBRID_INPUT, 0, 0, &axis) == HYBRID_OK);
   if (*axis) a_number_stands_for_any_sizes(model);
   CHECK(hybrid_context_create(model, 1, &context) == HYBRID_OK);
+  CHECK(hybrid_model_tensor_count(model, HYBRID_STATE) == 0 && hybrid_context_reset(context) == HYBRID_OK);
   hybrid_model_free(model);
 
   CHECK(hybrid_context_tensor(context, HYBRID_INPUT, index, &data) == HYBRID_OK);

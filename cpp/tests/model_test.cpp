@@ -1,4 +1,4 @@
-// <hybrid/model.h> on tests/deploy/format1.model or format2.model, which tests/deploy/make_sample.py describes.
+// <hybrid/model.h> on tests/deploy/formatN.model, which tests/deploy/make_sample.py describes.
 #include <hybrid/model.h>
 #include <unistd.h>
 
@@ -194,8 +194,8 @@ void bad_files_are_refused() {
     CHECK(refused(saved(sample.substr(0, size)), HYBRID_BAD_MODEL, "cut short"));
   }
   std::string changed = sample;
-  changed[descriptor_offset()] = 3;
-  CHECK(refused(saved(changed), HYBRID_UNSUPPORTED, "format 3, which is newer"));
+  changed[descriptor_offset()] = 4;
+  CHECK(refused(saved(changed), HYBRID_UNSUPPORTED, "format 4, which is newer"));
   changed = sample;
   changed.replace(changed.find("popcnt"), 6, "future");
   CHECK(refused(saved(changed), HYBRID_BAD_MODEL, "checksum"));
@@ -246,6 +246,40 @@ void forged_descriptors_are_read_safely() {
   CHECK(caught > 500);
 }
 
+float add(hybrid::Context& context, float value) {
+  const hybrid::Tensor data = context.input("data");
+  std::fill_n(data.data<float>(), data.size(), value);
+  context.run();
+  return context.output(0).data<float>()[0];
+}
+
+void each_context_keeps_its_own_state() {
+  hybrid::Model model(sample_path);
+  hybrid::Context other = model.context();
+  CHECK(model.num_inputs() == 1 && model.num_states() == 2 && model.state(0).name() == "totals");
+  CHECK(add(model, 1) == 3 && add(other, 10) == 30 && add(model, 2) == 9 && add(model, 1) == 12);
+  CHECK(throws(HYBRID_BAD_ARGUMENT, "a cache of capacity 3 cannot hold 4 positions", [&] { add(model, 1); }));
+  CHECK(model.state("totals").data<float>()[2] == 4 && *model.state("count").data<int64_t>() == 3);
+  const size_t before = allocations;
+  model.reset();
+  model.run();
+  CHECK(allocations == before && add(model, 1) == 6 && add(other, 10) == 60);
+  CHECK(throws(HYBRID_BAD_ARGUMENT, "no input named 'totals'", [&] { model.input("totals"); }));
+  CHECK(throws(HYBRID_BAD_ARGUMENT, "there is no state 2", [&] { model.state(2); }));
+}
+
+void state_takes_another_shape_only_after_a_reset() {
+  hybrid::Model model(sample_path);
+  model.select({{"data", {4, 3}}});
+  CHECK(add(model, 1) == 3);
+  model.select(1);
+  CHECK(throws(HYBRID_BAD_ARGUMENT, "'totals' is in use with the shape (4, 3)", [&] { model.select({{"data", {900, 3}}}); }));
+  CHECK(add(model, 1) == 6);
+  model.reset();
+  model.select({{"data", {900, 3}}});
+  CHECK(model.state(0).shape() == hybrid::Shape{900, 3} && add(model, 2) == 6 && model.state(0).data<float>()[2699] == 2);
+}
+
 }  // namespace
 
 // Out of line, or GCC takes the pairing of `new` with `free` for a mistake.
@@ -266,6 +300,12 @@ int main(int argc, char** argv) {
   scratch_path = std::filesystem::temp_directory_path() / "hybrid-model-XXXXXX";
   CHECK(close(mkstemp(scratch_path.data())) == 0);
 
+  if (sample[descriptor_offset()] == 3) {
+    each_context_keeps_its_own_state();
+    state_takes_another_shape_only_after_a_reset();
+    forged_descriptors_are_read_safely();
+    return !std::filesystem::remove(scratch_path);
+  }
   signatures_are_selected_by_number_or_shape();
   a_seed_repeats_the_random_numbers();
   running_allocates_nothing();

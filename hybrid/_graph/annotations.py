@@ -20,6 +20,8 @@ FIXED_SHAPE = "__fixed_shape__"
 FREE_AXES = "__free_axes__"
 # On an input: a number for each axis. Axes with the same number, 0 aside, must be equally long, and may not broadcast.
 MATCHED_AXES = "__matched_axes__"
+# On an input that the graph updates in place: its shape in the call that was exported.
+STATE_SHAPE = "__state_shape__"
 # On a same-shape operator that stands for Python arithmetic, which broadcasts here.
 BROADCASTS = "__broadcasts__"
 MAX_RANK = 32

@@ -8,9 +8,9 @@ from typing import Any
 
 from hybrid._base.errors import MXNetError
 from hybrid._graph import stand_ins
-from hybrid._graph.annotations import BROADCASTS
+from hybrid._graph.annotations import BROADCASTS, STATE_SHAPE, dtype_code
 from hybrid._graph.infer import FLOAT32, Solver, open_shape
-from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild
+from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild, state_variables
 from hybrid._ops import OPERATORS, attributes
 from hybrid_ir import ShapeError, TensorType
 
@@ -72,6 +72,7 @@ def _portable(
     extended = any(node.op and (node.op.written_as or BROADCASTS in node.annotations) for node in nodes)
     solvers = _solvers(heads, types) if extended else []
     infers_backwards = any(map(open_shape, nodes))
+    all_state = set(state_variables(nodes))
     updates: dict[NodeEntry, NodeEntry] = {}  # the new value of each input that has been written so far
 
     def may_broadcast(node: SymbolNode) -> bool:
@@ -84,6 +85,8 @@ def _portable(
         )
 
     def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
+        if all_state and node in types and not node.owner:
+            return _described(node, types[node], node in all_state).outputs
         if node.op is None:
             return node.outputs
         state = [inputs[at] for at in node.state_positions]
@@ -102,6 +105,13 @@ def _portable(
 
     outputs = [updates.get(head, head) for head in rebuild(heads, replace)]
     return [*outputs, *(stand_ins.update_output(state.node, value) for state, value in updates.items())]
+
+
+def _described(variable: SymbolNode, kind: TensorType, is_state: bool) -> SymbolNode:
+    """An input of a graph with state. Each gives its dtype, or inference would spread that of a cache's length."""
+    copy = variable.copy(())
+    copy.annotations |= {"__dtype__": dtype_code(kind.dtype)} | ({STATE_SHAPE: str(kind.shape)} if is_state else {})
+    return copy
 
 
 def _check_state(node: SymbolNode, state: Sequence[NodeEntry], written: Container[NodeEntry]) -> None:

@@ -13,7 +13,7 @@ from hybrid._inspect.tables import table
 from hybrid._jit import reasons
 from hybrid._jit.inference import Inference, as_arguments
 from hybrid._jit.recording import Traced, inspect_call
-from hybrid_ir import Array, forks, sizes_of
+from hybrid_ir import Array, Graph, forks, sizes_of
 
 View = Literal["ir", "fusion", "llvm", "asm"]
 
@@ -92,6 +92,13 @@ def explain_inference(inference: Inference, view: str, target: str | None = None
     return report.explain(Module(inference.graph, chosen, len(inference.weights)), view)
 
 
+def _repeatable(graph: Graph) -> Graph:
+    """With new counts as outputs and not as updates, so that repeated runs do not fill a cache."""
+    counts = {at: value for at, value in graph.updates.items() if value.dtype.kind == "i"}
+    others = {at: value for at, value in graph.updates.items() if at not in counts}
+    return Graph(graph.inputs, [*graph.outputs, *counts.values()], others) if counts else graph
+
+
 def profile_inference(
     inference: Inference, inputs: Sequence[Array], repeats: int, threads: int | None = None
 ) -> Profile:
@@ -106,7 +113,7 @@ def profile_inference(
     key = [np.zeros(2, np.int64)] if inference.draws else []
     arrays = [*key, *inputs, *inference.weights]
     arrays = [array.copy() if at in inference.graph.updates else array for at, array in enumerate(arrays)]
-    compiled = Compiled(inference.graph, len(inference.weights))
+    compiled = Compiled(_repeatable(inference.graph), len(inference.weights))
     sizes = [inputs[at].shape[axis] for at, axis in inference.size_sources] if sizes_of(inference.graph) else []
     timed = compiled.profile(arrays, repeats, False, sizes)
     kernels = tuple(KernelTime(x.name, x.layers, x.seconds, x.flops) for x in timed)

@@ -39,6 +39,11 @@ class Inference(NamedTuple):
     def inputs(self) -> Sequence[Tensor]:
         return self.graph.inputs[bool(self.draws) :][: len(self.input_names)]
 
+    @property
+    def state_positions(self) -> list[int]:
+        """Those of the named inputs that the graph updates."""
+        return [at for at in range(len(self.input_names)) if at + bool(self.draws) in self.graph.updates]
+
 
 def trace_block(net: Callable[..., Any], inputs: Any, dynamic: Any = None) -> tuple[Inference, list[Array]]:
     """`net` on `inputs` outside training, and the arrays among those, which may be nested and may be NumPy's.

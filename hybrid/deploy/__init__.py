@@ -2,7 +2,7 @@
 
 from hybrid._base.publishing import publish
 from hybrid.deploy._compile import compile
-from hybrid.deploy._model import Model, Signature, TensorSpec, load
+from hybrid.deploy._model import Context, Model, Signature, TensorSpec, load
 
-__all__ = ["Model", "Signature", "TensorSpec", "compile", "load"]
+__all__ = ["Context", "Model", "Signature", "TensorSpec", "compile", "load"]
 publish(globals())

@@ -39,6 +39,9 @@ def compile(
 
     `dynamic` names the axes that may have any size, as in `{"data": {0: "batch"}}`, and the code is tuned for the
     example's. A list gives one such dict, or None, for each signature.
+
+    Arrays that `net` updates in place, such as caches, are not inputs of the model but state, which each context keeps.
+    It starts as zeros whatever the example holds, and `input_names` may leave it out.
     """
     listed = example_inputs if isinstance(example_inputs, list) else []
     several = listed and all(type(x) is tuple or isinstance(x, Mapping) for x in listed)
@@ -46,6 +49,7 @@ def compile(
     settings: Sequence[Any] = dynamic if isinstance(dynamic, list | tuple) else [dynamic] * len(examples)
     if len(settings) != len(examples):
         raise ValueError(f"dynamic must have one item for each of the {len(examples)} signatures, not {len(settings)}")
+    input_names = input_names and _with_names_of_state(net, examples[0], input_names)
     inferences, first = [], None
     for arguments, axes in zip(examples, settings, strict=True):
         inference, _ = trace_block(net, arguments, _by_traced_names(axes, net, arguments, input_names))
@@ -85,6 +89,18 @@ def write_model(inferences: Sequence[Inference], path: PathLike, target_name: st
     link(contents, compiler, path)
 
 
+def _with_names_of_state(net: Callable[..., Any], arguments: Any, names: Sequence[str]) -> Sequence[str]:
+    """If `names` leaves out just the state, that keeps the names of the trace."""
+    _, arrays = as_arguments(net, *owners.formals_of(net).spread(arguments))
+    if isinstance(names, str) or len(names) >= len(arrays):
+        return names
+    inference, _ = trace_block(net, arguments)
+    state, given = inference.state_positions, iter(names)
+    if len(names) + len(state) != len(arrays):
+        return names
+    return [name if at in state else next(given) for at, name in enumerate(inference.input_names)]
+
+
 def _by_traced_names(
     dynamic: Any, net: Callable[..., Any], arguments: Any, input_names: Sequence[str] | None
 ) -> Axes | None:
@@ -97,8 +113,9 @@ def _by_traced_names(
         return axes
     bound, arrays = as_arguments(net, *owners.formals_of(net).spread(arguments))
     shapes = tuple(array.shape for array in arrays)
-    traced = owners.input_names(net, nesting.flatten(bound, []))
-    aliases = {name: [position] for position, name in enumerate(traced)}
+    pattern = nesting.flatten(bound, [])
+    traced = owners.input_names(net, pattern)
+    aliases = {**owners.input_aliases(net, pattern), **{name: [position] for position, name in enumerate(traced)}}
     translated: dict[str, dict[int, str]] = {}
     for size, places in declared_sizes(axes, _renamed(traced, input_names, "input"), shapes, aliases).items():
         for position, axis in places:
@@ -131,11 +148,15 @@ def _check_signatures(inferences: Sequence[Inference]) -> None:
         raise MXNetError(f"a model holds at most {MAX_SIGNATURES} signatures, not {len(inferences)}")
     if len({(len(inference.input_names), len(inference.output_names)) for inference in inferences}) > 1:
         raise MXNetError("the signatures of a model must all have the same inputs and outputs")
+    if len({tuple((at, x.inputs[at].dtype) for at in x.state_positions) for x in inferences}) > 1:
+        raise MXNetError("the signatures of a model must all have the same arrays as state, with the same dtypes")
     for name in (*inferences[0].input_names, *inferences[0].output_names):
         if "\0" in name:
             raise MXNetError(f"the name {name!r:.100} holds a NUL character, which a C program cannot spell")
     for inference in inferences:
         refuse_pinned(inference)
-    types = Counter((", ".join(str(x.type) for x in y.inputs), y.sizes and y.sizes.digest) for y in inferences)
+    state = inferences[0].state_positions
+    given = ([str(x.type) for at, x in enumerate(y.inputs) if at not in state] for y in inferences)
+    types = Counter((", ".join(x), y.sizes and y.sizes.digest) for x, y in zip(given, inferences, strict=True))
     if repeated := [inputs for (inputs, _), count in types.items() if count > 1]:
         raise MXNetError(f"the signature {repeated[0]} is given twice")

@@ -5,16 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from hybrid._exec.versions import Axis
 from hybrid._formats import dtype_codes
 from hybrid._jit.inference import Inference
+from hybrid.base import MXNetError
 from hybrid_codegen.formulas import Amount, Computed
 from hybrid_codegen.plan import Frozen, encode_text
-from hybrid_ir import Array, Tensor
+from hybrid_ir import Array, Tensor, same
 
 _DTYPE_CODES = dtype_codes.writable("model")
 _NO_SLOT = -1
 # A model gets the oldest format that can hold it, so that as many runtimes as possible load it.
-_FIXED_FORMAT, _VARYING_FORMAT = 1, 2
+_FIXED_FORMAT, _VARYING_FORMAT, _STATE_FORMAT = 1, 2, 3
 
 
 class Contents:
@@ -32,15 +34,15 @@ class Contents:
     def add(self, inference: Inference, frozen: Frozen) -> None:
         key_slot, *input_slots = frozen.inputs if inference.draws else (_NO_SLOT, *frozen.inputs)
         sizes = inference.sizes.declared if inference.sizes else ()
-        sources = list(zip(inference.size_sources, sizes, strict=True))
-        if sizes:
-            self._format = _VARYING_FORMAT
+        sources = list(zip(_size_sources(inference), sizes, strict=True))
+        state = inference.state_positions
+        self._format = max(self._format, _STATE_FORMAT if state else _VARYING_FORMAT if sizes else _FIXED_FORMAT)
         input_shapes = frozen.input_shapes[bool(inference.draws) :]
-        inputs = map(_tensor, inference.input_names, inference.inputs, input_shapes, input_slots)
+        inputs = list(map(_tensor, inference.input_names, inference.inputs, input_shapes, input_slots))
         outputs = map(_tensor, inference.output_names, inference.graph.outputs, frozen.output_shapes, frozen.outputs)
         self._signatures.append(
             [
-                *_listed(inputs),
+                *_listed(words for at, words in enumerate(inputs) if at not in state),
                 *_listed(outputs),
                 _amount(frozen.arena_bytes),
                 key_slot,
@@ -49,6 +51,7 @@ class Contents:
                 *_counted([self._kernel(symbol, code) for symbol, code in frozen.kernels]),
                 *_counted(frozen.words),
                 *(word for (position, axis), size in sources for word in (position, axis, size.value)),
+                *([*_listed(inputs[at] for at in state), frozen.committed_steps] if state else ()),
             ]
         )
 
@@ -69,6 +72,25 @@ class Contents:
         if number == len(self.blocks):
             self.blocks.append(content)
         return number
+
+
+def _size_sources(inference: Inference) -> Iterator[Axis]:
+    """Where a run reads each size: on an input that is not state, and counted among those."""
+    state = inference.state_positions
+    given = [at for at in range(len(inference.inputs)) if at not in state]
+    for position, axis in inference.size_sources if inference.sizes else ():
+        if position in given:
+            yield given.index(position), axis
+            continue
+        size = inference.inputs[position].shape[axis]
+        axes = ((number, x) for number, at in enumerate(given) for x in enumerate(inference.inputs[at].shape))
+        alike = [(number, other_axis) for number, (other_axis, extent) in axes if same(extent, size)]
+        if not alike:
+            raise MXNetError(
+                f"axis {axis} of the state {inference.input_names[position]!r:.100} is named {size}, but no input has "
+                "that size. Give it a number: a compiled model's cache has a fixed capacity"
+            )
+        yield alike[0]
 
 
 def _counted(words: Sequence[int]) -> list[int]:

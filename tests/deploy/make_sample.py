@@ -1,4 +1,7 @@
-"""Writes a small model in today's format: `python make_sample.py formatN.model`. A kept sample is never made again."""
+"""Writes a small model in today's format: `python make_sample.py formatN.model`. A kept sample is never made again.
+
+Format 2 had `varying_sample(sample)` and `sample(4096)`. The first signature of format 1 is `sample(1)`.
+"""
 
 import sys
 
@@ -26,12 +29,25 @@ def sample(rows):
     return Inference(graph, context.draws, [np.float32([[1, 4], [2, 5], [3, 6]])], ["data", "shift"], list(outputs))
 
 
-def varying_sample():
+def sample_with_state(rows):
+    """`totals` adds up the inputs so far, and `count` allows three runs."""
+    context = OpContext(training=False)
+    data, totals, count = (
+        ir.placeholder((rows, 3), "float32"),
+        ir.placeholder((rows, 3), "float32"),
+        ir.placeholder((1,), "int64"),
+    )
+    context.update(count, ir.CheckIndex(3, ir.CheckIndex.CACHE)(count) + 1)
+    context.update(totals, totals + data)
+    graph = context.graph([data, totals, count], [(totals + data).sum(1)])
+    return Inference(graph, 0, [], ["data", "totals", "count"], ["sums"])
+
+
+def varying_sample(make):
     sizes = ir.Sizes([ir.Size("rows", 1, 64)])
     assert sizes["rows"] <= 100_000  # asking makes it a guard
-    return sizes.settle(lambda: sample(sizes["rows"]))._replace(sizes=sizes, size_sources=[(0, 0)])
+    return sizes.settle(lambda: make(sizes["rows"]))._replace(sizes=sizes, size_sources=[(0, 0)])
 
 
 if __name__ == "__main__":
-    # The first signature of format 1 is sample(1).
-    write_model([varying_sample(), sample(4096)], sys.argv[1], "x86-64-v2", None)
+    write_model([varying_sample(sample_with_state), sample_with_state(4)], sys.argv[1], "x86-64-v2", None)

@@ -12,12 +12,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import hybrid as mx
-from deploying import SAMPLE, VARYING_SAMPLE, every_kind_of_step, succeeds, tools
+from deploying import SAMPLE, STATE_SAMPLE, VARYING_SAMPLE, every_kind_of_step, succeeds, tools
 from graph_helpers import assert_same, sample
 
 CONTENT = SAMPLE.read_bytes()
-CONTENTS = [CONTENT, VARYING_SAMPLE.read_bytes()]
-each_format = pytest.mark.parametrize("original", CONTENTS, ids=["format1", "format2"])
+CONTENTS = [CONTENT, VARYING_SAMPLE.read_bytes(), STATE_SAMPLE.read_bytes()]
+each_format = pytest.mark.parametrize("original", CONTENTS, ids=["format1", "format2", "format3"])
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the sample holds x86-64 code")
 fuzz = settings(
@@ -43,6 +43,16 @@ def check_sample(model, sizes=(1, 4096)):
         assert 0 <= noise.asscalar() < 1
 
 
+def check_state_sample(model):
+    for rows in 4, 7:
+        model.reset()
+        assert [model(np.ones((rows, 3), "float32")).asnumpy().tolist() for _ in range(3)] == [
+            [total] * rows for total in (3, 6, 9)
+        ]
+        with pytest.raises(IndexError, match="capacity 3 cannot hold 4"):
+            model(np.ones((rows, 3), "float32"))
+
+
 def descriptor_at(content):
     return content.index(b"hybrid\0\0") + 8
 
@@ -63,8 +73,21 @@ def test_format_1_still_runs():
 
 @on_x86
 def test_format_2_still_runs():
-    assert hybrid_runtime.MODEL_FORMAT == 2, "keep this sample, and add one of the new format"
     check_sample(mx.deploy.load(VARYING_SAMPLE), (1, 4096, 0, 77))
+
+
+@on_x86
+def test_format_3_still_runs():
+    assert hybrid_runtime.MODEL_FORMAT == 3, "keep this sample, and add one of the new format"
+    check_state_sample(mx.deploy.load(STATE_SAMPLE))
+
+
+@pytest.mark.parametrize(("content", "claimed"), [(CONTENTS[2], 2), (CONTENTS[1], 3)], ids=["older", "newer"])
+def test_only_format_3_has_state(path, content, claimed):
+    path.write_bytes(with_word(content, 0, claimed))
+    hybrid_runtime.seal_model(bytes(path))
+    with pytest.raises(mx.MXNetError, match="is damaged"):
+        mx.deploy.load(path)
 
 
 def test_format_1_cannot_have_sizes(path):
@@ -87,7 +110,7 @@ def test_a_stripped_model_still_runs(path):
         (b'{"nodes": []}', "is not a compiled model"),
         (CONTENT[:30], "is cut short"),
         (CONTENT[:-1], "is cut short"),
-        (with_word(CONTENT, 0, 3), "has format 3, which is newer"),
+        (with_word(CONTENT, 0, 4), "has format 4, which is newer"),
         (with_word(CONTENT, 5, 1), "is damaged: its checksum does not match"),
     ],
     ids=["empty", "json", "header", "cut", "newer", "damaged"],
@@ -131,7 +154,7 @@ def test_a_damaged_model_is_refused_or_still_right(path, original, data):
         model = mx.deploy.load(path)
     except mx.MXNetError:
         return
-    check_sample(model)
+    (check_state_sample if model.state else check_sample)(model)
 
 
 @each_format

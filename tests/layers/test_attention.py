@@ -48,7 +48,7 @@ def test_a_query_without_keys_gives_zeros_and_no_gradient(hybridized):
     attention, x = layer(hybridized, use_bias=False), sample(2, 3, 12)
     x.attach_grad()
     with autograd.record():
-        y = attention(x, None, None, None, nd.array([0, 2]))
+        y = attention(x, valid_length=nd.array([0, 2]))
     y.backward()
     assert not y[0].asnumpy().any() and not x.grad[0].asnumpy().any()
     assert np.isfinite(x.grad.asnumpy()).all() and x.grad[1].asnumpy().all()
@@ -99,8 +99,8 @@ def test_prompts_of_unequal_length_share_a_batch(hybridized):
 def test_without_causal_a_query_sees_all_of_the_cache():
     attention, x = layer(True), sample(2, 6, 12)
     cache = attention.begin_cache(2, 10)
-    attention(x[:, :2], None, None, None, None, cache)
-    assert_same(attention(x[:, 2:], None, None, None, None, cache), attention(x)[:, 2:])
+    attention(x[:, :2], cache=cache)
+    assert_same(attention(x[:, 2:], cache=cache), attention(x)[:, 2:])
 
 
 @both_ways
@@ -141,9 +141,9 @@ def test_a_block_reads_a_cache_as_it_is_at_that_line(hybridized):
 
     def twice(F, x, cache):
         before = cache[2] * 1
-        first = attention(x, None, None, None, None, cache)
+        first = attention(x, cache=cache)
         between = cache[2] * 1
-        return before, between, cache[2], first, attention(x * 2, None, None, None, None, cache)
+        return before, between, cache[2], first, attention(x * 2, cache=cache)
 
     x = sample(1, 3, 12)
     *lengths, first, second = Function(twice, hybridized)(x, attention.begin_cache(1, 6))
@@ -156,7 +156,7 @@ def test_a_loop_may_fill_a_cache(hybridized):
     attention = layer(causal=True, in_units=12)
 
     def loop(F, steps, cache):
-        outputs, _ = F.contrib.foreach(lambda x, _: (attention(x, None, None, None, None, cache), []), steps, [])
+        outputs, _ = F.contrib.foreach(lambda x, _: (attention(x, cache=cache), []), steps, [])
         return outputs, cache[2] * 1
 
     x, cache = sample(2, 4, 12), attention.begin_cache(2, 4)
@@ -169,11 +169,11 @@ def test_a_write_that_a_graph_would_lose_is_refused():
     attention, x = layer(in_units=12), sample(1, 3, 12)
 
     def computed(F, x, cache):
-        return attention(x, None, None, None, None, [cache[0][:, :, :4], cache[1][:, :, :4], cache[2]])
+        return attention(x, cache=[cache[0][:, :, :4], cache[1][:, :, :4], cache[2]])
 
     def unused(F, x, cache):
-        attention(x, None, None, None, None, cache)
-        return attention(x, None, None, None, None, cache)
+        attention(x, cache=cache)
+        return attention(x, cache=cache)
 
     for function, message in (computed, "must therefore be an input as it is"), (unused, "result is not used"):
         with pytest.raises(mx.MXNetError, match=message):
@@ -190,8 +190,8 @@ def test_gradients_stop_at_what_earlier_calls_cached(hybridized):
         wanted = attention(nd.concat(old.detach(), new, dim=1))[:, 3:] ** 2
     wanted = autograd.grad(wanted, [new])[0]
     with autograd.record():
-        attention(old, None, None, None, None, cache)
-        y = attention(new, None, None, None, None, cache) ** 2
+        attention(old, cache=cache)
+        y = attention(new, cache=cache) ** 2
     cache.reset()
     y.backward()
     assert_same(new.grad, wanted)
@@ -204,7 +204,7 @@ def test_a_cache_has_the_dtype_of_its_layer(dtype):
     wanted = attention(x).asnumpy()
     attention.cast(dtype)
     cache = pickle.loads(pickle.dumps(attention.begin_cache(1, 5)))
-    got = attention(x.astype(dtype), None, None, None, None, cache).asnumpy()
+    got = attention(x.astype(dtype), cache=cache).asnumpy()
     assert got.dtype == cache.keys.asnumpy().dtype == dtype
     np.testing.assert_allclose(got, wanted, atol=1e-2)
 
@@ -286,7 +286,7 @@ def test_a_file_tells_reads_before_a_write_from_those_after_it(tmp_path, marks):
 
     def step(F, x, cache):
         before = cache.length * 1
-        return attention(x, None, None, None, None, cache), before, cache.length * 1, cache.length
+        return attention(x, cache=cache), before, cache.length * 1, cache.length
 
     net, cache = Function(step), attention.begin_cache(1, 9)
     results = imported(*exported(net, tmp_path, x, cache), 4, marks)(x, *cache)
@@ -304,7 +304,7 @@ def test_rotary_turns_each_head_by_its_position():
 
 def test_a_file_cannot_hold_two_writes_to_one_cache(tmp_path):
     attention = layer(in_units=12)
-    twice = Function(lambda F, x, cache: [attention(y, None, None, None, None, cache) for y in (x, x * 2)])
+    twice = Function(lambda F, x, cache: [attention(y, cache=cache) for y in (x, x * 2)])
     with pytest.raises(mx.MXNetError, match="data1 is updated twice"):
         exported(twice, tmp_path, sample(1, 2, 12), attention.begin_cache(1, 8))
 

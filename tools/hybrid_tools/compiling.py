@@ -69,6 +69,7 @@ def read_weights(path: Path | None) -> dict[str, Array]:
 
 def _inference(file: GraphFile, inputs: Mapping[str, Input], weights: Mapping[str, Array] | None) -> Inference:
     types = {name: TensorType(array.shape, array.dtype) for name, array in (weights or {}).items()}
+    inputs = file.with_state(inputs)
     lowered = file.lower(inputs, types)
     if weights is None:
         weights = {name: _made_up(kind) for name, kind in lowered.weights.items()}

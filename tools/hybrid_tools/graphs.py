@@ -8,9 +8,10 @@ from typing import NamedTuple
 import hybrid_ir as ir
 from hybrid import symbol
 from hybrid._exec.versions import Axis
+from hybrid._graph.annotations import STATE_SHAPE, declared_dtype, declared_shape
 from hybrid._graph.infer import Solver, infer
 from hybrid._graph.lower import lower_graph
-from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, variables
+from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, state_variables, variables
 from hybrid._graph.origin import Origin
 from hybrid._jit.dynamic import declared_recipe
 from hybrid._jit.tracing import Varying
@@ -37,6 +38,19 @@ class GraphFile:
         self.variables: dict[str, list[SymbolNode]] = {}
         for node in variables(self.heads):
             self.variables.setdefault(node.name, []).append(node)
+
+    def with_state(self, inputs: Mapping[str, Input]) -> dict[str, Input]:
+        """`inputs`, and then the other arrays that the graph updates: as exported, with the first input's batch."""
+        completed, first = dict(inputs), next(iter(inputs.values()), None)
+        state = set(state_variables(as_created(self.heads)))
+        for node in sorted(state, key=lambda node: _natural(node.name)):
+            if node.name in completed:
+                continue
+            if not (first and (shape := declared_shape(node, STATE_SHAPE))) or 0 in shape:
+                raise MXNetError(f"{self.path} updates {node.name!r:.100}; give its shape with --input")
+            names = tuple((axis, size) for axis, size in first.names if axis == 0)
+            completed[node.name] = Input((first.shape[0], *shape[1:]), declared_dtype(node), names)
+        return completed
 
     def lower(self, inputs: Mapping[str, Input], weights: Mapping[str, TensorType], training: bool = False) -> Lowered:
         """The forward pass. The types of variables that are in neither mapping are inferred."""
@@ -93,6 +107,11 @@ class GraphFile:
         updates = {kept.index(graph.inputs[at]): value for at, value in graph.updates.items()}
         graph = ir.Graph(kept, graph.outputs, updates)
         return Lowered(graph, draws, {name: types[name] for name in read}, solver, sizes, recipe.sources)
+
+
+def _natural(name: str) -> list[tuple[int, str]]:
+    """By which data2 comes before data10."""
+    return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", name)]
 
 
 def some(names: Sequence[str]) -> str:

@@ -89,6 +89,7 @@ def describe_model(path: Path) -> Report:
     signatures = []
     for number, (signature, example) in enumerate(zip(info.signatures, info.examples, strict=True)):
         sides = {"input": signature.inputs, "output": signature.outputs}
+        sides |= {"state": signature.states} if signature.states else {}
         rows = ((side, x.name, spell_shape(x.shape), x.dtype) for side, tensors in sides.items() for x in tensors)
         sizes = ", ".join(f"{name}={value}" for name, value in signature.sizes)
         memory = f"{quantity(example.arena_bytes, 'B')} of working memory" + (f" at {sizes}" if sizes else "")

@@ -29,7 +29,7 @@ def describe_graph(path: Path, input_options: Sequence[str]) -> Report:
         summary += f", {counted(len(file.variables), 'variable')}; --input adds shapes, FLOPs and memory"
         return Report(data, f"{table(('layer', 'operator', 'inputs'), rows, '<<<')}\n{summary}")
 
-    lowered = file.lower(parse_fixed_signature(input_options), {})
+    lowered = file.lower(file.with_state(parse_fixed_signature(input_options)), {})
     uncounted = dict(lowered.weights)
     for layer, (node, _) in zip(layers, operators, strict=True):
         layer |= _measure(node, lowered)

@@ -45,6 +45,7 @@ def _trials(arguments: Namespace) -> Iterator[Trial]:
     file, inputs = GraphFile(arguments.graph), parse_fixed_signature(arguments.input)
     data = _read_data(arguments.data, inputs) if arguments.data else {}
     inputs |= {name: Input(array.shape, array.dtype) for name, array in data.items()}
+    inputs = file.with_state(inputs)
     weights = read_weights(arguments.params)
     types = {name: TensorType(array.shape, array.dtype) for name, array in weights.items()}
     arrays = {name: array for name, array in weights.items() if name not in inputs} | data

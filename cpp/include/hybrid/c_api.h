@@ -1,7 +1,8 @@
 /* Runs a model made by `hybrid-tools compile`. This is the stable ABI; <hybrid/model.h> wraps it for C++.
  *
- * A model is read-only, and any number of threads may use it. A context holds the buffers of one run, and is for one
- * thread at a time. A compiled model is native code: load only files that you would run as programs. */
+ * A model is read-only, and any number of threads may use it. A context holds the buffers of one run and the state
+ * between runs, and is for one thread at a time.
+ * A compiled model is native code: load only files that you would run as programs. */
 #ifndef HYBRID_C_API_H
 #define HYBRID_C_API_H
 
@@ -36,7 +37,8 @@ typedef enum hybrid_dtype {
   HYBRID_BOOL = 7
 } hybrid_dtype;
 
-typedef enum hybrid_side { HYBRID_INPUT = 0, HYBRID_OUTPUT = 1 } hybrid_side;
+/* State, such as a cache of keys and values, is what a run updates in place and the next one goes on from. */
+typedef enum hybrid_side { HYBRID_INPUT = 0, HYBRID_OUTPUT = 1, HYBRID_STATE = 2 } hybrid_side;
 
 /* A dense row-major array. Its pointers last as long as the model or context that it came from. */
 typedef struct hybrid_tensor {
@@ -74,22 +76,26 @@ hybrid_status hybrid_model_axis_name(const hybrid_model* model, size_t signature
 hybrid_status hybrid_model_find_signature(const hybrid_model* model, const hybrid_tensor* inputs, size_t count,
                                           size_t* signature);
 
-/* Starts at signature 0, with inputs of zeros. `threads` includes the caller; 0 means HYBRID_NUM_THREADS, else
- * OMP_NUM_THREADS, else the CPUs that the process may use. Contexts share the process's workers, so one gets fewer
+/* Starts at signature 0, with inputs and state of zeros. `threads` includes the caller; 0 means HYBRID_NUM_THREADS,
+ * else OMP_NUM_THREADS, else the CPUs that the process may use. Contexts share the process's workers, so one gets fewer
  * threads while it and the others that are running want more than there are CPUs. */
 hybrid_status hybrid_context_create(const hybrid_model* model, int threads, hybrid_context** context);
 void hybrid_context_free(hybrid_context* context);
 hybrid_status hybrid_context_set_threads(hybrid_context* context, int threads);
 /* Restarts the random numbers of a model that draws any. A new context has seed 0. */
 hybrid_status hybrid_context_seed(hybrid_context* context, uint64_t seed);
+/* Sets the state to zeros, as in a new context. */
+hybrid_status hybrid_context_reset(hybrid_context* context);
 /* Changes the tensors' shapes, or nothing if it fails. Their addresses stay, unless sizes vary and a tensor needs more
- * room than it has had: then it moves, and its old memory is valid but no longer used. So take the tensors again. */
+ * room than it has had: then it moves, and its old memory is valid but no longer used. So take the tensors again.
+ * State that keeps its shapes keeps its content. Other shapes are refused from a run until the next reset. */
 hybrid_status hybrid_context_select(hybrid_context* context, size_t signature);
 /* The same for the first signature of fixed shapes that has these, or else the first of varying sizes that takes them.
  * Only the name, rank and shape of each of `inputs` are read. An input may be left out if others give its sizes. */
 hybrid_status hybrid_context_select_shapes(hybrid_context* context, const hybrid_tensor* inputs, size_t count);
 hybrid_status hybrid_context_tensor(hybrid_context* context, hybrid_side side, size_t index, hybrid_tensor* tensor);
-/* Computes the outputs from the inputs, which it leaves as they are. It allocates nothing. */
+/* Computes the outputs from the inputs, which it leaves as they are, and updates the state. It allocates nothing.
+ * If it fails, as it does when a cache is full, the state is unchanged. */
 hybrid_status hybrid_context_run(hybrid_context* context);
 
 #ifdef __cplusplus

@@ -110,7 +110,8 @@ class Tensor {
   std::shared_ptr<hybrid_context> owner_;
 };
 
-// The buffers of one run at a time. Each thread that shares a model takes its own from Model::context.
+// The buffers of one run at a time, and the state between runs. Each thread that shares a model, and each conversation
+// with one that has state, takes its own from Model::context.
 class Context {
  public:
   Context(Context&&) = default;
@@ -123,7 +124,14 @@ class Context {
   Tensor input(const std::string& name) const { return input(find(HYBRID_INPUT, name)); }
   Tensor output(const std::string& name) const { return output(find(HYBRID_OUTPUT, name)); }
 
-  // Computes the outputs from the inputs, which it leaves as they are. It allocates nothing.
+  // State, such as a cache of keys and values, starts as zeros. It may be read and written between runs.
+  size_t num_states() const { return hybrid_model_tensor_count(model_.get(), HYBRID_STATE); }
+  Tensor state(size_t index) const { return tensor(HYBRID_STATE, index); }
+  Tensor state(const std::string& name) const { return state(find(HYBRID_STATE, name)); }
+  void reset() { detail::check(hybrid_context_reset(context_.get())); }
+
+  // Computes the outputs from the inputs, which it leaves as they are, and updates the state unless it throws.
+  // It allocates nothing.
   void run() { detail::check(hybrid_context_run(context_.get())); }
 
   // A signature is one set of input shapes that the model was compiled for. The first is selected at the start.
@@ -132,6 +140,7 @@ class Context {
   void select(size_t signature) { detail::check(hybrid_context_select(context_.get(), signature)); }
 
   // Selects these input shapes: `select({{"data", {8, 3, 224, 224}}})`. It changes nothing if it throws.
+  // After a run, shapes that would change those of the state need a `reset` first.
   void select(const std::vector<std::pair<std::string, Shape>>& shapes) {
     std::vector<hybrid_tensor> inputs;
     for (const auto& [name, shape] : shapes) {
