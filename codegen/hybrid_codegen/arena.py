@@ -1,12 +1,19 @@
 """Places buffers in one block of memory, so that those whose lives do not overlap share it."""
 
 import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from hybrid_codegen.formulas import Amount, Formulas, Operation
 from hybrid_codegen.kernel.expr import Buffer, aligned
-from hybrid_ir import hint, varies
+from hybrid_ir import at_least, hint, varies
+
+
+class Ports(NamedTuple):
+    """The buffers that the caller gives for each call."""
+
+    inputs: Sequence[Buffer] = ()
+    outputs: Sequence[Buffer] = ()
 
 
 class Layout(NamedTuple):
@@ -16,7 +23,7 @@ class Layout(NamedTuple):
 
 def place(uses: Sequence[Sequence[Buffer]], formulas: Formulas) -> Layout:
     """Give each buffer the lowest gap that is free from the first step that `uses` it to the last."""
-    last_use = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
+    lives = _lives(uses)
     offsets: dict[Buffer, int] = {}
     space = _Space()
     for step, listed in enumerate(uses):
@@ -25,15 +32,11 @@ def place(uses: Sequence[Sequence[Buffer]], formulas: Formulas) -> Layout:
         for buffer in sorted(new, key=lambda buffer: -hint(buffer.nbytes)):
             offsets[buffer] = space.take(aligned(hint(buffer.nbytes)))
         for buffer in buffers:
-            if last_use[buffer] == step and buffer.size:
+            if lives[buffer][-1] == step and buffer.size:
                 space.give_back(offsets[buffer], aligned(hint(buffer.nbytes)))
     if not varies(*(buffer.size for buffer in offsets)):
         return Layout(offsets, space.peak)
-    first_use = {buffer: step for step, buffers in reversed(list(enumerate(uses))) for buffer in buffers}
-    lives = {
-        buffer: range(first_use[buffer], last_use[buffer] + 1) for buffer in sorted(offsets, key=offsets.__getitem__)
-    }
-    return _stacked(lives, len(uses), formulas)
+    return _stacked({x: lives[x] for x in sorted(offsets, key=offsets.__getitem__)}, len(uses), formulas)
 
 
 def _stacked(lives: Mapping[Buffer, range], steps: int, formulas: Formulas) -> Layout:
@@ -45,6 +48,32 @@ def _stacked(lives: Mapping[Buffer, range], steps: int, formulas: Formulas) -> L
         end = formulas.apply(Operation.ADD, offsets[buffer], formulas.of(aligned(buffer.nbytes)))
         tops[life.start : life.stop] = [end] * len(life)
     return Layout(offsets, formulas.combine(Operation.MAXIMUM, dict.fromkeys(tops), 0))
+
+
+def lodge(uses: Sequence[Sequence[Buffer]], guests: Collection[Buffer], ports: Ports) -> dict[Buffer, Buffer]:
+    """For some of `guests`, an output that has room for it and is written only after its last use.
+
+    They come after the last use of any input, since a caller may give the same memory for both.
+    """
+    lives = _lives(uses)
+    start = max((lives[buffer].stop for buffer in ports.inputs if buffer in lives), default=0)
+    free = {output: set(range(start, lives[output].start)) for output in ports.outputs if output in lives}
+    hosts = {}
+    for guest in sorted(guests, key=lambda buffer: (-hint(buffer.nbytes), -lives[buffer].stop)):
+        for output, steps in free.items():
+            if guest.dtype == output.dtype and at_least(output.size, guest.size) and steps.issuperset(lives[guest]):
+                hosts[guest] = output
+                steps.difference_update(lives[guest])
+                break
+    return hosts
+
+
+def _lives(uses: Sequence[Sequence[Buffer]]) -> dict[Buffer, range]:
+    lives: dict[Buffer, range] = {}
+    for step, buffers in enumerate(uses):
+        for buffer in buffers:
+            lives[buffer] = range(lives[buffer].start if buffer in lives else step, step + 1)
+    return lives
 
 
 class _Gap(NamedTuple):

@@ -55,11 +55,24 @@ def count_users(steps: Iterable[Work]) -> Counter[Buffer]:
 
 
 def assemble(
-    steps: Sequence[Work], outside: Mapping[Buffer, Operand], slots: int, fuser: Fuser, formulas: Formulas
+    steps: Sequence[Work],
+    outside: Mapping[Buffer, Operand],
+    slots: int,
+    fuser: Fuser,
+    formulas: Formulas,
+    ports: arena.Ports | None = None,
 ) -> Assembly:
-    """Buffers that are not `outside` go in the arena. The plan's own slots start at `slots`."""
+    """Buffers that are not `outside` go in the arena, or in the outputs among `ports`.
+
+    The plan's own slots start at `slots`.
+    """
     units = _fuse(steps, outside, fuser)
-    layout = arena.place([[buffer for buffer in _buffers(unit) if buffer not in outside] for unit in units], formulas)
+    uses = list(map(_buffers, units))
+    if ports:
+        large = [x for listed in uses for x in listed if hint(x.nbytes) >= fuser.target.costs.worth_lodging]
+        hosts = arena.lodge(uses, dict.fromkeys(x for x in large if x not in outside), ports)
+        outside = {**outside, **{guest: outside[host] for guest, host in hosts.items()}}
+    layout = arena.place([[buffer for buffer in listed if buffer not in outside] for listed in uses], formulas)
     inside = {buffer: Operand(_ARENA_SLOT, offset) for buffer, offset in layout.offsets.items()}
     # All kernels share the scratch, at the end of the arena, so that it stays in cache.
     encoder = _Encoder({**inside, **outside}, Operand(_ARENA_SLOT, layout.nbytes), slots, fuser.target.costs, formulas)

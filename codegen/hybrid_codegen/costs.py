@@ -93,7 +93,7 @@ class Costs:
     attention_vectors: int = 6  # of queries in a block, at most
     attention_block_bytes: int = 32 << 10  # of its queries and their results
     attention_block_overhead: int = 1  # vectors of queries that take as long as reading the keys once more
-    crowding_distance: int = 1024  # bytes; keys a multiple of this apart are copied,
+    crowding_distance: int = 2048  # bytes; keys a multiple of this apart are copied,
     attention_reuse_worth_copying: int = 128  # for at least so many queries
 
     # Strips.
@@ -105,6 +105,9 @@ class Costs:
     max_strip_nests: int = 12
     max_strip_waste: float = 1.1  # joining may repeat this much work, at the edges of strips and tiles
     odd_strip_size: float = 0.005  # the waste that each doubling away from `strip_bytes` counts as
+
+    # The arena.
+    worth_lodging: int = 1 << 20  # bytes, of a buffer that borrows the memory of an output
 
     # Threads. A plan is the same for any number of them.
     enough_tasks: int = 96  # to balance many threads

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import hybrid_ir as ir
+from hybrid_codegen.arena import Ports
 from hybrid_codegen.assemble import Assembly, assemble, touched
 from hybrid_codegen.fingerprint import Fingerprint
 from hybrid_codegen.forecast import Forecast
@@ -115,7 +116,8 @@ class Module:
         contents = {buffer: constant.content for buffer, constant in self._constants.items()}
         self.packings = plan_packing(packing, self._weights, contents, packed, self.target)
         slots = _SAVED_SLOT + 1 + len(self._slots)
-        self.forward = assemble(forward, places, slots, self._fuser, formulas)
+        ports = Ports([buffer for buffer in self._inputs if buffer not in self._weights], self._outputs)
+        self.forward = assemble(forward, places, slots, self._fuser, formulas, ports)
         self.backward = assemble(backward, places, slots, self._fuser, formulas)
         assemblies = [*(packing.assembly for packing in self.packings), self.forward, self.backward]
         self.kernels = {kernel.name: kernel for assembly in assemblies for kernel in assembly.kernels}

@@ -254,7 +254,8 @@ class NDArray(NDArrayBase):
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Give this array a gradient of zeros, for backward to 'write' or 'add' to, and cut it from its history."""
         _require_dense(stype)
-        self._port = (tape.Leaf(NDArray(memory.zeros(self.shape, self._data.dtype), self._context), grad_req), 0)
+        grad = NDArray(memory.untouched_zeros(self.shape, self._data.dtype), self._context)
+        self._port = (tape.Leaf(grad, grad_req), 0)
 
     def detach(self) -> NDArray:
         """A view through which no gradient flows."""

@@ -1,4 +1,5 @@
 import gc
+import pickle
 import threading
 import weakref
 
@@ -220,3 +221,13 @@ def test_backward_frees_activations_without_the_collector():
         assert memory() is None
     finally:
         gc.enable()
+
+
+def test_a_large_gradient_starts_as_zeros_that_can_be_added_to():
+    x = nd.ones((600, 600))
+    x.attach_grad("add")
+    assert not x.grad.asnumpy().any()
+    with autograd.record():
+        y = x * 3
+    y.backward()
+    assert (pickle.loads(pickle.dumps(x.grad)).asnumpy() == 3).all()

@@ -159,3 +159,21 @@ def test_a_state_is_replaced_once_in_each_step(rows):
         return ir.scan(step, [start], [xs], 3)[0]
 
     check(normalised, normal(3, rows, 100), normal(rows, 100), gradients=False)
+
+
+def test_an_output_lends_its_memory_until_it_is_written():
+    def layers(x, w):
+        return (ir.tanh(w * x.sum(0)) @ w).sum(0) * w  # two arrays as large as the result are alive at once
+
+    x, w = normal(520, 520), normal(520, 520) / 23
+    compiled = check(layers, x, w, weights=1, gradients=False)
+    assert compiled.arena_bytes < 1.5 * x.nbytes
+    (wanted,), call = compiled([x, w]), compiled.bind([w])
+    assert_same(call([x], (), None, [x]), [wanted], 0)
+
+
+def test_an_output_lends_no_memory_while_an_input_is_still_to_be_read():
+    x, w = normal(520, 520), normal(520, 520) / 23
+    compiled = check(lambda x, w: ir.tanh((x @ w).mT @ x).mT @ w, x, w, weights=1, gradients=False)
+    (wanted,), call = compiled([x, w]), compiled.bind([w])
+    assert_same(call([x], (), None, [x]), [wanted], 0)

@@ -20,12 +20,13 @@ from random_programs import resizing
 from random_programs.expected import Expected, Mismatch, compare, seed_for
 from random_programs.reference.bounded import Bounded, Undecided
 
-# In one set, attention's blocks are so small that small arrays have several.
+# In one set, small arrays are treated as large ones are: in several blocks of attention, and lodged in outputs.
 _SMALL_BLOCKS = {
     "attention_keys": 16,
     "attention_vectors": 1,
     "attention_reuse_worth_copying": 2,
     "crowding_distance": 4,
+    "worth_lodging": 1,
 }
 COSTS = [Costs(), dataclasses.replace(EARLY_INTEL_AVX512, **_SMALL_BLOCKS), AVX2]
 _TARGETS = [name for name in TARGET_NAMES if runs_here(find_target(name))]
