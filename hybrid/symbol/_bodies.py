@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hybrid._base.errors import MXNetError
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._graph.subgraph import Subgraph
 from hybrid.symbol.symbol import Symbol
@@ -40,6 +41,8 @@ def close_over(
         if node.op:
             inner.update(zip(node.outputs, node.copy(list(map(inside, node.inputs))).outputs, strict=True))
     body = Subgraph(map(inside, heads))
+    if any(is_state and isinstance(sources[x], int) for x, is_state in zip(body.variables, body.is_state, strict=True)):
+        raise MXNetError("a cache is updated in place, so a loop cannot carry it; let the body close over it")
     return body, [sources[node] for node in body.variables]
 
 

@@ -175,7 +175,10 @@ def test_a_write_that_a_graph_would_lose_is_refused():
         attention(x, cache=cache)
         return attention(x, cache=cache)
 
-    for function, message in (computed, "must therefore be an input as it is"), (unused, "result is not used"):
+    def carried(F, x, cache):
+        return F.contrib.foreach(lambda y, state: (attention(y[None], cache=state), state), x, list(cache))[0]
+
+    for function, message in (computed, "be an input as it is"), (unused, "is not used"), (carried, "cannot carry it"):
         with pytest.raises(mx.MXNetError, match=message):
             Function(function)(x, attention.begin_cache(1, 8))
 
