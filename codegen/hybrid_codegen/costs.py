@@ -40,6 +40,7 @@ class Costs:
 
     # Gathers and scatters.
     max_fetched_row: int = 32 << 10  # bytes; longer ones, fetched ahead of a gather, evict the row in use
+    gathered_rows: int = 4  # that share the indices of several gathers
     scattered_rows: int = 2  # that share an index, where elements move one by one; more crowd the first-level cache
     scattered_block: int = 1024  # bytes of a row; shorter pieces are too short for the processor to fetch ahead
 

@@ -111,9 +111,9 @@ def first_max(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return ir.with_gradient(x.max(axes, keepdims=True), to_first, x)
 
 
-def narrowed(index: Tensor, extent: int) -> Tensor:
-    """Positions below `extent` as int32 if they are sure to fit, which makes a gather of single elements faster."""
-    return index if ir.varies(extent) or extent > 2**31 else index.astype("int32")
+def position_dtype(extent: int) -> str:
+    """For positions below `extent`. Where int32 is sure to do, it makes a gather of single elements faster."""
+    return "int64" if ir.varies(extent) or extent >= 2**31 else "int32"
 
 
 def gather(data: Tensor, index: Tensor, axis: int) -> Tensor:

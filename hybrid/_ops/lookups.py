@@ -21,7 +21,7 @@ def _within(index: Tensor, extent: int, mode: str) -> Tensor:
 def take(a: Tensor, indices: Tensor, *, axis: int = 0, mode: Literal["clip", "wrap"] = "clip") -> Tensor:
     """The slices of `a` at `indices` along `axis`. An index out of range is clipped or wraps around."""
     extent = a.shape[ir.normalize_axis(axis, a.ndim)]
-    return ir.take(a, formulas.narrowed(_within(indices, extent, mode), extent), axis)
+    return ir.take(a, _within(indices, extent, mode).astype(formulas.position_dtype(extent)), axis)
 
 
 @operator(aliases=["choose_element_0index"])

@@ -144,16 +144,17 @@ def bilinear_resize(
 def interpolated(data: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Each channel at the pixel coordinates `(batch, 1, points)`, with zeros outside."""
     batch, channels, height, width = data.shape
+    dtype = formulas.position_dtype(height * width)
 
     def neighbours(position: Tensor, extent: int) -> list[tuple[Tensor, Tensor, Tensor]]:
         low = ir.floor(position)
         pairs = (low, 1 - (position - low)), (low + 1, position - low)
-        return [(formulas.as_index(at), share, (at >= 0) & (at < extent)) for at, share in pairs]
+        # Floats convert to int32 a vector at a time. A position that it cannot hold is outside, and so is not used.
+        return [(at.astype("int32").astype(dtype), share, (at >= 0) & (at < extent)) for at, share in pairs]
 
     pixels = data.reshape((batch, channels, height * width))
     corners = [
-        ir.where(has_y & has_x, formulas.gather(pixels, formulas.narrowed(y * width + x, height * width), 2), 0)
-        * (y_share * x_share)
+        ir.where(has_y & has_x, formulas.gather(pixels, y * width + x, 2), 0) * (y_share * x_share)
         for y, y_share, has_y in neighbours(rows, height)
         for x, x_share, has_x in neighbours(columns, width)
     ]

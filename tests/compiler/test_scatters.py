@@ -1,4 +1,4 @@
-"""Scatters, and their writes in place."""
+"""Gathers, scatters, and writes in place."""
 
 import random
 
@@ -65,6 +65,16 @@ def test_updates_with_channels_last(scatter):
         return scatter(2)(ir.full((2, 19, 7), 1, "float32"), index, updates.mT)
 
     assert "19/" in check(function, places(2, 1, 30, extent=7), normal(2, 30, 19)).explain("fusion").split("scatter")[1]
+
+
+@pytest.mark.usefixtures("every_width")
+def test_rows_share_the_indices_of_several_gathers():
+    def interpolate(x):
+        index = ir.iota((1, 2 * x.shape[1])) / 2
+        return ir.Gather(1)(x, index) + ir.Gather(1)(x, (index + 1).astype("int32"))
+
+    assert "[7/4 " in check(interpolate, normal(7, 21)).explain("fusion")
+    check_sizes(interpolate, [("n", "m")], {"n": 20, "m": 30}, [(1, 1), (9, 37), (4, 8), (0, 3)], gradients=False)
 
 
 def updating(function, inputs):

@@ -163,6 +163,9 @@ def plan_loops(
     else:
         vectors = _vectors_per_step(len(nodes) * min(steps, most), bool(inner), abreast > 1, costs)
     tiles = {vector.axis: lanes * vectors, **({across: lanes} if across else {})}
+    if not (inner or across) and len(nodes) <= costs.max_transposed_nodes:
+        for rows in [loop for loop in outer if loop is not vector and loop.axis is not serial][-1:]:
+            tiles[rows.axis] = _rows_sharing_indices(loads, rows.axis, vector.axis, target)
     if inner and vector in inner and hint(vector.extent) < most * lanes * vectors:
         tiles[vector.axis] = lanes
     budget = costs.unrolled_reduction_nodes // max(len(repeated) * vectors, 1)
@@ -186,6 +189,16 @@ def plan_loops(
     return Schedule(loops, tiled(inner), vector.axis, lanes, across, warm=warm, abreast=abreast)
 
 
+def _rows_sharing_indices(loads: Sequence[Load], rows: Axis, vector: Axis, target: Target) -> int:
+    """Several gathers within each row, as in interpolation, spend most of their time on indices that rows can share."""
+    gathers = [load for load in loads if load.index.stride(vector) is None]
+    row_bytes = [abs(hint(load.index.stride(rows) or 0)) * load.buffer.dtype.itemsize for load in gathers]
+    if len(gathers) < 2 or not all(row_bytes):
+        return 1
+    fitting = int(target.cache_bytes * target.costs.held_share) // max(row_bytes)
+    return max(min(target.costs.gathered_rows, fitting), 1)
+
+
 def _next_rows(loads: Sequence[Load], loops: Sequence[Loop], lanes: int, costs: Costs) -> Fetches:
     """The processor cannot foresee a gather within a row, so the next row is fetched meanwhile, from end to end."""
     if len(loops) < 2 or varies(loops[-1].extent):
@@ -198,5 +211,5 @@ def _next_rows(loads: Sequence[Load], loops: Sequence[Loop], lanes: int, costs: 
             step = ceil_divide(length, columns.extent)
             if 0 < length * itemsize <= costs.max_fetched_row and step * lanes * itemsize <= 2 * costs.cache_line:
                 start = {term: factor for term, factor in load.index.terms.items() if columns.axis not in term.axes}
-                fetches[load.buffer] = Index({**start, columns.axis: step}, load.index.constant + length)
+                fetches[load.buffer] = Index({**start, columns.axis: step}, load.index.constant + length * rows.tile)
     return tuple(fetches.items())
