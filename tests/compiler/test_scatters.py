@@ -1,4 +1,4 @@
-"""Gathers, scatters, and writes in place."""
+"""Gathers, scatters, the padding made of them, and writes in place."""
 
 import random
 
@@ -7,6 +7,7 @@ import pytest
 
 import hybrid_ir as ir
 from compiling import assert_same, check, check_sizes, fenced, normal, trace
+from hybrid._ops.slicing import pad
 from hybrid_codegen.compiled import Compiled, CompiledJoint
 
 SCATTERS = [ir.Scatter, ir.ScatterAdd]
@@ -75,6 +76,18 @@ def test_rows_share_the_indices_of_several_gathers():
 
     assert "[7/4 " in check(interpolate, normal(7, 21)).explain("fusion")
     check_sizes(interpolate, [("n", "m")], {"n": 20, "m": 30}, [(1, 1), (9, 37), (4, 8), (0, 3)], gradients=False)
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect"])
+def test_a_border_is_added_in_one_pass(mode):
+    def padded(x):
+        return pad(x, mode=mode, pad_width=(0, 0, 2, 1, 1, 3))
+
+    data = normal(37, 30, 41)
+    compiled = check(padded, data)
+    np.testing.assert_array_equal(compiled([data])[0], np.pad(data, [(0, 0), (2, 1), (1, 3)], mode))
+    assert len(compiled.profile([data], 1)) == 1
+    check_sizes(padded, [("n", "h", "w")], {"n": 37, "h": 30, "w": 41}, [(1, 4, 4), (13, 9, 35), (0, 5, 5)])
 
 
 def updating(function, inputs):
