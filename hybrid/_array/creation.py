@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._array.indexing import exact_array
+from hybrid._array.indexing import assign, exact_array
 from hybrid._array.ndarray import NDArray, _require_dense
 from hybrid._base.context import Context, _resolve
 from hybrid._base.errors import MXNetError
@@ -16,11 +16,14 @@ from hybrid._ops import attributes
 
 ShapeLike = int | Sequence[int]
 _call = NDArray._frontend.call
+_FLOAT32 = np.dtype("float32")
 
 
 def _dtype(dtype: Any) -> ir.DType:
+    if dtype is None:
+        return _FLOAT32
     try:
-        checked: ir.DType = attributes.convert(ir.DType, "float32" if dtype is None else dtype)
+        checked: ir.DType = attributes.convert(ir.DType, dtype)
     except ValueError:
         raise MXNetError(f"dtype must be {attributes.describe(ir.DType)}, not {dtype!r}") from None
     return checked
@@ -31,7 +34,7 @@ def _shape(shape: Any) -> ir.Shape:
         extents = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
     except TypeError:
         raise TypeError(f"shape must be an integer or a tuple of integers, not {shape!r}") from None
-    if min(extents, default=0) < 0:
+    if extents and min(extents) < 0:
         raise MXNetError(f"no array can have the shape {extents}")
     return extents or (1,)
 
@@ -42,12 +45,12 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     if isinstance(source_array, NDArray):
         converted = source_array if dtype is None else source_array.astype(dtype, copy=False)
         return converted.copyto(context)
-    source = np.atleast_1d(exact_array(source_array, _dtype(dtype)))
+    dtype = _dtype(dtype)
+    source = np.atleast_1d(exact_array(source_array, dtype))
     if source.dtype.kind == "c" or source_array is None:
         raise TypeError(f"cannot make an NDArray of {source_array!r:.100}")
-    data = memory.empty(source.shape, _dtype(dtype))
-    with np.errstate(all="ignore"):
-        data[...] = source
+    data = memory.empty(source.shape, dtype)
+    assign(data, ..., source)
     return NDArray(data, context)
 
 
@@ -83,7 +86,10 @@ def full(
     context = _resolve(ctx)
     dtype = out.dtype if out is not None and dtype is None else dtype
     result = NDArray(memory.empty(_shape(shape), _dtype(dtype)), context)
-    result[...] = val
+    if type(val) is int and val in (0, 1):  # which every dtype holds
+        result._data.fill(val)
+    else:
+        result[...] = val
     return result if out is None else result.copyto(out)
 
 

@@ -17,8 +17,9 @@ from hybrid._ops import Attrs, OpContext, Operator
 _modes = modes.current
 # Those of all heavy operators, so that a checkpoint need not know who calls them.
 histories: dict[Family, History] = {}
-# The programs of light calls, by all that the caller wrote but the content of the arrays.
-shortcuts: dict[tuple[Any, ...], Program[Any]] = {}
+# All that the caller of a light call wrote, but for the content of its arrays.
+Shortcut = tuple[Any, ...]
+shortcuts: dict[Shortcut, Program[Any]] = {}
 _MAX_SHORTCUTS = 1024
 
 
@@ -39,21 +40,18 @@ class _Version(NamedTuple):
     workload: backends.Workload | None
 
 
-def invoke(kind: type[AnyArray], operator: Operator, inputs: Sequence[AnyArray], attrs: Attrs) -> list[AnyArray]:
-    """The outputs of `operator`, as arrays of `kind`. The attributes need not have been checked."""
-    program, sizes = _program(kind, operator, inputs, attrs)
-    return program(inputs, sizes)
-
-
-def invoke_and_remember(
-    key: tuple[Any, ...], kind: type[AnyArray], operator: Operator, inputs: Sequence[AnyArray], attrs: Attrs
+def invoke(
+    kind: type[AnyArray], operator: Operator, inputs: Sequence[AnyArray], attrs: Attrs, shortcut: Shortcut | None = None
 ) -> list[AnyArray]:
-    """As `invoke`. If the call is light, its program is left in `shortcuts` under `key`."""
+    """The outputs of `operator`, as arrays of `kind`. The attributes need not have been checked.
+
+    If the call is light, its program is left in `shortcuts` under `shortcut`.
+    """
     program, sizes = _program(kind, operator, inputs, attrs)
-    if program.is_light and not operator.takes_any_attribute:
+    if shortcut and program.is_light and not operator.takes_any_attribute:
         if len(shortcuts) >= _MAX_SHORTCUTS:
             shortcuts.clear()
-        shortcuts[key] = program
+        shortcuts[shortcut] = program
     return program(inputs, sizes)
 
 

@@ -46,6 +46,15 @@ def exact_array(source: Any, dtype: DType) -> Array:
     return array
 
 
+def assign(target: Array, key: Any, values: Array) -> None:
+    """Values that do not fit the target's dtype are converted without a warning."""
+    if values.dtype == target.dtype:
+        target[key] = values  # setting NumPy's error state would take longer than a small copy
+    else:
+        with np.errstate(all="ignore"):
+            target[key] = values
+
+
 def write(target: NDArrayBase, key: Key, value: Any) -> None:
     is_array = isinstance(value, NDArrayBase)
     values = value._data if is_array else exact_array(value, target._data.dtype)
@@ -53,8 +62,8 @@ def write(target: NDArrayBase, key: Key, value: Any) -> None:
         raise TypeError(f"cannot assign {value!r:.100} to an NDArray")
     if _is_advanced(key) and np.may_share_memory(values, target._data):
         values = values.copy()
-    with target._storage, np.errstate(all="ignore"):
-        target._data[key] = values
+    with target._storage:
+        assign(target._data, key, values)
     keeps_earlier = is_being_filled(target) and (_is_advanced(key) or target._data[key].size < target.size)
     recorded = value if is_array and tape.is_recorded(value) else None
     if keeps_earlier or recorded is not None:

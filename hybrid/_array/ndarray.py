@@ -213,7 +213,7 @@ class NDArray(NDArrayBase):
         left, right = inputs[0]._data, inputs[1]._data
         if program := _shortcuts.get(key := (binary.arrays, left.shape, left.dtype, right.shape, right.dtype)):
             return program(inputs)[0]
-        return eager.invoke_and_remember(key, NDArray, OPERATORS[binary.arrays], inputs, {})[0]
+        return eager.invoke(NDArray, OPERATORS[binary.arrays], inputs, {}, key)[0]
 
     def _check_writable(self) -> None:
         if tape.is_recorded(self):
@@ -285,7 +285,9 @@ def _require_dense(stype: str | None) -> None:
         raise MXNetError(f"stype must be 'default', not {stype!r}: hybrid has no sparse arrays")
 
 
-def _invoke(definition: Operator, inputs: list[Any], keywords: dict[str, Any]) -> Any:
+def _invoke(
+    definition: Operator, inputs: list[Any], keywords: dict[str, Any], shortcut: eager.Shortcut | None = None
+) -> Any:
     inputs = [array for array in inputs if array is not None]
     keywords.pop("name", None)
     keywords.pop("attr", None)  # both label a symbol's node
@@ -293,7 +295,7 @@ def _invoke(definition: Operator, inputs: list[Any], keywords: dict[str, Any]) -
     context = _resolve(keywords.pop("ctx", None)) if not inputs or "ctx" in keywords else None
     if out is not None:
         return _invoke_into(out, definition, inputs, keywords)
-    results = eager.invoke(NDArray, definition, inputs, keywords)
+    results = eager.invoke(NDArray, definition, inputs, keywords, shortcut)
     if context is not None:
         for result in results:
             result._context = context
@@ -345,15 +347,14 @@ class _ArrayFrontend(Frontend):
             program = _shortcuts.get(key := tuple(parts))
         except TypeError:  # an attribute is a list, say
             return super().bind(operator, arguments, keywords)
-        if program:
-            results = program(arrays)
-        else:
+        if program is None:
             inputs = [array for array in self.inputs_of(operator, arguments, keywords) if array is not None]
             is_by_position = len(inputs) == len(arrays) and all(map(is_, inputs, arrays))
-            if not (inputs and is_by_position and keywords.keys().isdisjoint(("out", "ctx", "attr"))):
-                return _invoke(operator, inputs, keywords)
-            keywords.pop("name", None)
-            results = eager.invoke_and_remember(key, NDArray, operator, arrays, keywords)
+            is_plain = is_by_position and keywords.keys().isdisjoint(("out", "ctx"))
+            return _invoke(operator, inputs, keywords, key if is_plain else None)
+        if not arrays:
+            _resolve(None)  # the result goes to the scope's context, which may name a GPU
+        results = program(arrays)
         return results[0] if len(results) == 1 else results
 
 

@@ -1,7 +1,7 @@
 """What an array shares with its views: the knowledge of when their memory changed."""
 
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from hybrid._exec import memory
@@ -94,12 +94,14 @@ class Storage:
 class Kept:
     """Arrays as they are now, for a backward pass. Each is copied only when its memory is about to be written."""
 
-    def __init__(self, values: Sequence[Array], storages: Sequence[Storage], read: Iterable[int]) -> None:
+    def __init__(self, values: Sequence[Array], storages: Sequence[Storage], read: Sequence[int]) -> None:
         """Only the arrays at the positions `read` are looked after."""
-        self.values, self.storages = list(values), list(storages)
+        self.values, self.storages = [*values], [*storages]
+        if not read:
+            return
         with _lock:
-            for storage in map(storages.__getitem__, read):
-                if storage.loans:
+            for at in read:
+                if (storage := storages[at]).loans:
                     self.move_out_of(storage, {})
                 else:
                     storage.add_keeper(weakref.ref(self))

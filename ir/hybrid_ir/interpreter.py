@@ -138,8 +138,13 @@ class InterpretedJoint:
 
         A gradient with an array in `into`, which must alias nothing else, is written there even if it is absent.
         """
-        needed = [inputs[at] for at in self.needed_inputs] + [outputs[at] for at in self.needed_outputs]
-        values = [*saved, *needed, *self._presence.seeds(seeds, sizes)]
+        # Plain loops, since comprehensions would take as long as a small pass.
+        values = [*saved]
+        for at in self.needed_inputs:
+            values.append(inputs[at])
+        for at in self.needed_outputs:
+            values.append(outputs[at])
+        values += self._presence.seeds(seeds, sizes)
         grads = self._backward(values, sizes) if sizes else self._backward(values)
         for position, target in enumerate(into or ()):
             if target is not None:

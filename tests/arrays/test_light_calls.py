@@ -149,6 +149,16 @@ def test_a_repeated_call_follows_all_that_can_differ():
             nd.relu(values)
 
 
+def test_a_repeated_source_follows_the_scope_and_draws_anew():
+    for _ in range(3):
+        assert len({nd.random.uniform(dtype="float64").asscalar() for _ in range(3)}) == 3
+        assert nd.random.uniform(ctx=mx.cpu(2)).context == mx.cpu(2)
+        with mx.cpu(1):
+            assert nd.random.uniform().context == mx.cpu(1)
+        with mx.gpu(), pytest.raises(mx.MXNetError, match="CPU framework"):
+            nd.random.uniform()
+
+
 def test_a_repeated_call_records_and_writes():
     x, out = nd.array([1, -2]), nd.zeros(2)
     x.attach_grad()
