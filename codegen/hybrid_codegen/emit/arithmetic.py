@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hybrid_codegen.emit.builder import Builder, Value, literal, scalar_type
+from hybrid_codegen.emit.builder import Builder, Value, integer, literal, scalar_type
 from hybrid_ir import DType
 
 _FLOAT = {
@@ -40,13 +40,42 @@ def _float(builder: Builder, op: str, dtype: DType, operands: Sequence[Value]) -
         best = builder.select(builder.binary("fcmp ogt" if op == "max" else "fcmp olt", b, a), b, a)
         known = not b.text.startswith("%") and "0x7ff8" not in b.text
         return best if known else builder.select(builder.binary("fcmp uno", b, b), b, best)
-    function = {"rem": "fmod"}.get(op, op) + ("f" if dtype == "float32" else "")
+    function = _library_name(op, dtype)
     if not a.lanes:
         return builder.call(function, *operands)
     result = Value("poison", a.scalar, a.lanes)
     for lane in range(a.lanes):
         result = builder.insert(result, builder.call(function, *(builder.extract(x, lane) for x in operands)), lane)
     return result
+
+
+def _library_name(op: str, dtype: DType) -> str:
+    return {"rem": "fmod"}.get(op, op) + ("f" if dtype == "float32" else "")
+
+
+def patched(builder: Builder, op: str, dtype: DType, is_rare: Value, argument: Value, usual: Value) -> Value:
+    """See `expr.Patched`."""
+    function, lanes, scalar, result = _library_name(op, dtype), usual.lanes, usual.scalar, [usual]
+
+    def call(x: Value) -> Value:
+        return builder.here(builder.call_text(function, scalar, [x]), scalar)
+
+    with builder.hoisted(is_rare, argument, usual):
+        # A lane that is not in use may be poison, on which nothing may branch.
+        is_rare = builder.here(f"freeze {is_rare}", "i1", lanes)
+        if not lanes:
+            with builder.when(is_rare, result, rarely=True):
+                result[0] = call(argument)
+            return result[0]
+        bits = builder.here(f"bitcast {is_rare} to i{lanes}", f"i{lanes}")
+        any_is_rare = builder.binary("icmp ne", bits, integer(0, bits.scalar))
+        with builder.when(any_is_rare, result, rarely=True):
+            # A loop, since a call for each lane would make this branch most of the kernel.
+            with builder.loop(integer(0), integer(lanes), 1, result) as lane:
+                exact = call(builder.here(f"extractelement {argument}, {lane}", scalar))
+                result[0] = builder.here(f"insertelement {result[0]}, {exact}, {lane}", scalar, lanes)
+            result[0] = builder.select(is_rare, result[0], usual)
+    return result[0]
 
 
 def _integer(builder: Builder, op: str, dtype: DType, operands: Sequence[Value]) -> Value:

@@ -219,14 +219,23 @@ class Builder:
             self._merge(label, initial, carry)
 
     @contextlib.contextmanager
-    def when(self, condition: Value, carry: list[Value] | None = None) -> Iterator[None]:
+    def hoisted(self, *operands: Value) -> Iterator[None]:
+        """Writes the body where a pure instruction on `operands` would go."""
+        depth = max(operand.depth for operand in operands)
+        self._scopes, inner = self._scopes[: depth + 1], self._scopes[depth + 1 :]
+        yield
+        self._scopes += inner
+
+    @contextlib.contextmanager
+    def when(self, condition: Value, carry: list[Value] | None = None, rarely: bool = False) -> Iterator[None]:
         """The body may replace entries of `carry`, as a loop's does."""
         carry = [] if carry is None else carry
         label, initial = f"when{next(self._names)}", list(carry)
         self._scopes.append(_Scope())
         yield
         body = self._scopes.pop().lines
-        head = f"br {condition}, label %{label}, label %{label}.exit\n{label}:"
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rarely else ""
+        head = f"br {condition}, label %{label}, label %{label}.exit{weights}\n{label}:"
         if carry:
             head = f"br label %{label}.entry\n{label}.entry:\n{head}"
             body.append(f"br label %{label}.latch\n{label}.latch:")

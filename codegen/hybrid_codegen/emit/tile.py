@@ -22,6 +22,7 @@ from hybrid_codegen.kernel.expr import (
     Index,
     InRange,
     Load,
+    Patched,
     Position,
     storage_dtype,
 )
@@ -151,6 +152,8 @@ class Tile:
             return builder.convert("bitcast", operands[0], scalar_type(expr.dtype))
         lanes = max(operand.lanes for operand in operands)
         operands = [builder.splat(operand, lanes) for operand in operands]
+        if isinstance(expr, Patched):
+            return arithmetic.patched(builder, expr.op, expr.dtype, *operands)
         return arithmetic.compute(builder, expr.op, expr.operands[-1].dtype, operands)
 
     def _like(self, number: int, value: Value) -> Value:

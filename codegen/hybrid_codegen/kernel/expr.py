@@ -12,7 +12,7 @@ from hybrid_codegen.kernel.extents import by_sign
 from hybrid_ir import COMPARISONS, DType, at_least, ceil_divide, hint, varies
 
 BOOL, INT16, INT32, INT64 = map(np.dtype, ("bool", "int16", "int32", "int64"))
-FLOAT16, FLOAT32 = map(np.dtype, ("float16", "float32"))
+FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
 
 # How often a buffer's content changes. Each enclosing loop of the plan adds one to PER_CALL.
 STATIC, PER_CALL = 0, 1
@@ -212,6 +212,15 @@ class Apply(Expr):
         self.op = op
 
 
+class Patched(Apply):
+    """`usual`, but the C library's `op` of `argument` wherever `is_rare` holds. Only those lanes pay for the call."""
+
+    __slots__ = ()
+
+    def __init__(self, op: str, is_rare: Expr, argument: Expr, usual: Expr) -> None:
+        super().__init__(op, (is_rare, argument, usual), usual.dtype)
+
+
 class Position(Expr):
     """The value of an index."""
 
@@ -293,6 +302,14 @@ def apply(op: str, *values: Expr | float) -> Expr:
 
 def fma(a: Expr | float, b: Expr | float, c: Expr | float) -> Expr:
     return apply("fma", a, b, c)
+
+
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Lowest power first."""
+    total = fma(x, coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        total = fma(total, x, coefficient)
+    return total
 
 
 def select(condition: Expr, chosen: Expr | float, otherwise: Expr | float) -> Expr:

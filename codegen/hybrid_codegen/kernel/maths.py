@@ -5,7 +5,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hybrid_codegen.kernel.expr import BOOL, FLOAT32, INT16, INT32, INT64, Expr, apply, compute_dtype, fma, select
+from hybrid_codegen.kernel import powers, trigonometry
+from hybrid_codegen.kernel.expr import (
+    BOOL,
+    FLOAT32,
+    INT16,
+    INT32,
+    INT64,
+    Expr,
+    apply,
+    compute_dtype,
+    fma,
+    polynomial,
+    select,
+)
 from hybrid_ir import DType, integer_limits
 
 _HALF = np.finfo(np.float16)
@@ -28,20 +41,12 @@ _ERF = (
 )
 
 
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """Lowest power first."""
-    total = fma(x, coefficients[-1], coefficients[-2])
-    for coefficient in reversed(coefficients[:-2]):
-        total = fma(total, x, coefficient)
-    return total
-
-
 def _reduce_exponent(x: Expr) -> tuple[Expr, Expr]:
     """`(n, p)` with `exp(x) = 2**n * (1 + p)`."""
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
     rest = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
-    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8)])
+    series = polynomial(rest, [1 / math.factorial(power) for power in range(2, 8)])
     return shifted.bitcast(INT32) - 0x4B400000, fma(series, rest * rest, rest)
 
 
@@ -89,7 +94,7 @@ def _tanh(x: Expr) -> Expr:
 
 def _erf(x: Expr) -> Expr:
     size = apply("min", apply("abs", x), 4)
-    return apply("copysign", _small_expm1(size * _polynomial(size, [-c for c in _ERF])), x)
+    return apply("copysign", _small_expm1(size * polynomial(size, [-c for c in _ERF])), x)
 
 
 def _log(x: Expr) -> Expr:
@@ -102,7 +107,7 @@ def _log(x: Expr) -> Expr:
     ratio = rest / (rest + 2)
     square = ratio * ratio
     # log(1 + r) = 2 atanh(s) for s = r / (2 + r), and 2s = r - rs.
-    series = fma(square, _polynomial(square, [2 / 3, 2 / 5, 2 / 7, 2 / 9]), apply("neg", rest))
+    series = fma(square, polynomial(square, [2 / 3, 2 / 5, 2 / 7, 2 / 9]), apply("neg", rest))
     finite = fma(exponent, _LN2_HIGH, fma(exponent, _LN2_LOW, fma(ratio, series, rest)))
     special = select(apply("eq", x, 0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), finite, special)
@@ -114,13 +119,15 @@ def _log1p(x: Expr) -> Expr:
     return _log(grown) + select((grown > 0) & (grown < math.inf), rounding, 0)
 
 
-_FLOAT32_FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
+_FLOAT32_FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "exp": _exp,
     "expm1": _expm1,
     "log": _log,
     "log1p": _log1p,
     "tanh": _tanh,
     "erf": _erf,
+    **trigonometry.FUNCTIONS,
+    **powers.FUNCTIONS,
 }
 
 

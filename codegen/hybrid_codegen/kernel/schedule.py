@@ -112,7 +112,9 @@ def plan_loops(
     source = dominant_load(nodes, [*axes, *reduction])
     outer = coalesce(by_stride(axes, stores[0].index), indices, serial)
     inner = coalesce(by_stride(reduction, source.index if source else None), indices)
-    lanes = min(map(target.lanes_of, {node.dtype for node in nodes}))
+    # What is float64 only in passing takes two vectors, which then run side by side.
+    lasting = [*(node for node in nodes if isinstance(node, Load | Total)), *(store.value for store in stores)]
+    lanes = min(target.lanes_of(node.dtype) for node in lasting)
     steps = math.prod(hint(loop.extent) for loop in inner)
     repeated = set(walk(node for node in nodes if isinstance(node, Total)))
     others_per_step = len(repeated.difference(loads))

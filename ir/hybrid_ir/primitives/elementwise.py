@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid_ir.primitives.sources import constant, like
+from hybrid_ir.primitives.sources import Constant, constant, like
 from hybrid_ir.tensor import Gradients, Operand, Primitive, Tensor
 from hybrid_ir.types import Array, DType, ShapeError, TensorType, broadcast_shapes, common_dtype
 
@@ -52,7 +52,10 @@ def _quotient(a: Tensor, b: Tensor) -> Tensor:
 def _power_gradients(grad: Tensor, result: Tensor, base: Tensor, exponent: Tensor) -> Gradients:
     # 0 ** 0 does not vary with its base, nor 0 ** 2 with its exponent, but the formulas would give 0 * inf.
     zero = equal(base, 0)
-    slope = exponent * where(zero & equal(exponent, 0), 1, base) ** (exponent - 1)
+    # A known exponent stays known, since some have cheaper code.
+    source = exponent.node.primitive
+    lowered = constant(source.evaluate() - 1, exponent.dtype) if isinstance(source, Constant) else exponent - 1
+    slope = exponent * where(zero & equal(exponent, 0), 1, base) ** lowered
     return grad * slope, grad * result * log(where(zero & (exponent >= 0), 1, base))
 
 

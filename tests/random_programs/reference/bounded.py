@@ -71,6 +71,23 @@ class Bounded:
         result = rounded(value, error + abs(value) * rounding(wide(self.dtype)), self.dtype, sources)
         return result
 
+    def __pow__(self, other):
+        """For a positive base, where the extremes lie at the corners."""
+        other = self.like(other)
+        value = self.value**other.value
+        bases = np.maximum(self.value - self.error, 0), self.value + self.error
+        corners = [abs(base ** (other.value + side * other.error) - value) for base in bases for side in (-1, 1)]
+        error = np.max(corners, 0) + 4 * rounding(wide(self.dtype)) * value
+
+        def log():
+            return smooth(self, np.log, lambda low, high: 1 / np.maximum(low, 0), lambda x, y: x.like(1) / x)
+
+        sources = _broadcasting(
+            (self, lambda g: g * (other * self ** (other - 1))), (other, lambda g: g * result * log())
+        )
+        result = rounded(value, error, self.dtype, sources)
+        return result
+
     def __mod__(self, other):
         if self.is_float:
             raise NotImplementedError("the remainder of floats")

@@ -92,6 +92,16 @@ def erf(x):
 
 
 @_widened
+def arctan(x):
+    return smooth(x, np.arctan, lambda *ends: 1, lambda x, y: x.like(1) / (1 + x * x))
+
+
+@_widened
+def sinh(x):
+    return smooth(x, np.sinh, lambda low, high: np.cosh(np.maximum(-low, high)), lambda x, y: (exp(x) + exp(-x)) / 2)
+
+
+@_widened
 def sin(x):
     return smooth(x, np.sin, lambda *ends: 1, lambda x, y: cos(x))
 

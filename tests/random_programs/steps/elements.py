@@ -7,6 +7,9 @@ _OF_FLOATS = (
     "F.exp(F.tanh({0}))",
     "F.log(1 + F.square({0}))",
     "F.sqrt(F.abs({0}) + 0.5)",
+    *(f"(F.abs({{0}}) + 0.5) ** {exponent}" for exponent in (-2, -0.5, 0.3, 1.5)),
+    "F.arctan({0})",
+    "F.sinh(F.tanh({0}))",
     "{0} * 0.5 + 1",
     "F.relu({0} - 0.125)",
 )
@@ -30,7 +33,9 @@ def binary(s, x):
     forms = ("F.broadcast_maximum({}, {})", "F.broadcast_minimum({1}, {0})")
     if x.dtype != "bool":
         forms += ("{} + {}", "{} + {}", "{1} - {0}", "{} * {}")
-        forms += ("{} * F.tanh({})", "{} / (2 + F.sin({}))") if x.is_float else _OF_INTEGERS
+        forms += (
+            ("{} * F.tanh({})", "{} / (2 + F.sin({}))", "(2 + F.cos({})) ** F.tanh({})") if x.is_float else _OF_INTEGERS
+        )
     return s.let(s.pick(*forms).format(x, _broadcast_partner(s, x)))
 
 
