@@ -181,7 +181,7 @@ def test_a_child_forked_at_any_stage_of_a_compile_can_compile_and_collects_garba
         constant = secrets.randbelow(1 << 24)  # which no cache knows
         return Function(lambda F, x: x * 0 + constant)(x).max() == constant
 
-    for file, function in ("hybrid_codegen/module.py", "<module>"), ("graph.py", "nodes"), ("nest.py", "name"):
+    for file, function in ("hybrid_codegen/module.py", "<module>"), ("graph.py", "nodes"), ("kernel.py", "name"):
         reached = threading.Event()
 
         def pause(frame, event, _, file=file, function=function, reached=reached):
