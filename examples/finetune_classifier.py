@@ -8,6 +8,8 @@ The default, support_requests.tsv, is a toy: its texts are model-written and mod
 
 import argparse
 import random
+import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,11 +35,17 @@ class Classifier(gluon.HybridBlock):
         return self.output(self.dropout(self.encoder(tokens, lengths)))
 
 
+def tidied(field: str) -> str:
+    """Without the quotes that a spreadsheet puts around it, and with one spelling for each accent."""
+    field = unicodedata.normalize("NFC", field.strip())
+    return field[1:-1].replace('""', '"').strip() if re.fullmatch(r'"([^"]|"")*"', field) else field
+
+
 def read_labelled(path: Path) -> dict[str, list[str]]:
     """The texts of each label, without repeats, which could land on both sides of the test."""
     found: dict[str, dict[str, int]] = {}
     for number, line in read_lines(path):
-        fields = [field.strip() for field in line.rstrip().split("\t")]
+        fields = [tidied(field) for field in line.rstrip().split("\t")]
         if len(fields) != 2 or not all(fields):
             raise ValueError(f"{path}, line {number}: expected a label, one tab and a text, not {line!r:.80}")
         found.setdefault(fields[0], {}).setdefault(fields[1], number)

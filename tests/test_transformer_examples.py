@@ -206,8 +206,9 @@ def test_one_program_trains_on_every_length(run, tiny_bert, compiles):
 
 def test_labelled_lines_may_be_untidy(tmp_path):
     path = tmp_path / "lines.tsv"
-    path.write_bytes('\ufeffb\tone\r\n\r\n a \t"two", too\t\r\n\t\r\nb\tone\r\nb\tthree\r\na\tfour'.encode())
-    assert finetuning.read_labelled(path) == {"a": ['"two", too', "four"], "b": ["one", "three"]}
+    lines = ["é\tone", "", ' a \t"two", too\t', "\t", "é\tone", "e\u0301\tthree", '"a"\t"a ""four"""']
+    path.write_text("\r\n".join(lines), encoding="utf-8-sig")
+    assert finetuning.read_labelled(path) == {"a": ['"two", too', 'a "four"'], "é": ["one", "three"]}
 
 
 @pytest.mark.parametrize(
