@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import bert
-from pretrained import fetch, read_lines, visible
+from pretrained import fetch, read_lines, utf8_text, visible
 
 import hybrid as mx
 from hybrid import gluon, nd
@@ -90,14 +90,14 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--learning-rate", type=float, default=1e-4)
     parser.add_argument("--model", default=bert.MINILM, help="a name on Hugging Face, or a folder")
-    parser.add_argument("--classify", action="append", default=[], metavar="TEXT", help="label this text afterwards")
+    parser.add_argument("--classify", type=utf8_text, action="append", default=[], help="a text to label afterwards")
     args = parser.parse_args()
     if not min(args.epochs, args.batch_size, args.learning_rate) > 0:
         parser.error("--epochs, --batch-size and --learning-rate must be above 0")
     try:
         labelled = read_labelled(args.file)
         encoder, batcher = bert.load(fetch(args.model))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, mx.MXNetError) as error:
         parser.error(visible(str(error)))
 
     random.seed(0)

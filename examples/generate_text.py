@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pretrained import fetch, read_config, read_tokenizer, visible
+from pretrained import fetch, read_config, read_tokenizer, utf8_text, visible
 
+import hybrid as mx
 from hybrid import gluon, nd
 from hybrid.gluon import nn
 from hybrid.gluon.weights import Ignore, Split, Transpose
@@ -114,7 +115,7 @@ def as_text(tokenizer: Any, tokens: Iterable[int]) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("prompt")
+    parser.add_argument("prompt", type=utf8_text)
     parser.add_argument("--tokens", type=int, default=50, help="the most tokens to add")
     parser.add_argument("--temperature", type=float, help="sample; lower gives a more predictable text")
     parser.add_argument("--top-k", type=int, help="sample among this many of the likeliest tokens")
@@ -129,7 +130,7 @@ def main() -> None:
         random, folder = np.random.default_rng(args.seed), fetch(args.model)
         tokenizer, net = read_tokenizer(folder), load(folder)
         prompt = list(tokenizer.encode(args.prompt).ids) or [net.end_token]  # which also starts a text
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, mx.MXNetError) as error:
         parser.error(visible(str(error)))
     room = net.context_length - len(prompt)
     if room < 1:

@@ -16,13 +16,19 @@ def fetch(model: str) -> Path:
         return Path(model)
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download(model, allow_patterns=FILES))
+    try:
+        return Path(snapshot_download(model, allow_patterns=FILES))
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{model} is not a folder, and cannot be downloaded: {error}") from None
 
 
 def read_config(folder: Path, **required: Any) -> dict[str, Any]:
     """The model's settings. Any of `required` that it states must have the value given here."""
     path = folder / "config.json"
-    config: dict[str, Any] = json.loads(path.read_bytes())
+    try:
+        config: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not JSON: {error}") from None
     for key, value in required.items():
         if config.get(key, value) != value:
             raise ValueError(f"{path} has {key}={config[key]!r}, and this example needs {value!r}")
@@ -40,6 +46,11 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text: {error}") from None
     return [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def utf8_text(argument: str) -> str:
+    """For argparse. Python lets stray bytes into an argument, and no tokenizer takes those."""
+    return argument.encode().decode()
 
 
 def visible(text: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 import bert
 import numpy as np
-from pretrained import fetch, read_lines, visible
+from pretrained import fetch, read_lines, utf8_text, visible
 
 import hybrid as mx
 
@@ -56,7 +56,7 @@ def compile_for_cpp(net: Embedder, batcher: bert.Batcher, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("queries", nargs="*")
+    parser.add_argument("queries", nargs="*", type=utf8_text)
     parser.add_argument("--documents", type=Path, help="a UTF-8 file with one document a line")
     parser.add_argument("--top", type=int, default=3, help="documents to show for a query")
     parser.add_argument("--model", default=bert.MINILM, help="a name on Hugging Face, or a folder")
@@ -71,11 +71,11 @@ def main() -> None:
         if not lines:
             raise ValueError(f"{args.documents} holds no documents")
         net, batcher = load(fetch(args.model))
-    except (OSError, ValueError) as error:
+        if args.compile:
+            compile_for_cpp(net, batcher, args.compile)
+    except (OSError, ValueError, mx.MXNetError) as error:
         parser.error(visible(str(error)))
 
-    if args.compile:
-        compile_for_cpp(net, batcher, args.compile)
     if args.queries:
         documents = [line if args.documents else line.partition("\t")[2] for _, line in lines]
         cosines = embed(net, batcher, documents) @ embed(net, batcher, args.queries).T

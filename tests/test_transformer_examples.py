@@ -106,13 +106,17 @@ def test_one_program_embeds_every_length(tiny_bert, compiles):
         net(mx.nd.ones((1, 513), dtype="int32"), mx.nd.array([513], dtype="int32")).asnumpy()
 
 
-def test_search_refuses_what_it_cannot_read(refusal, distilgpt2, tmp_path):
+def test_search_refuses_what_it_cannot_read(refusal, minilm, distilgpt2, tmp_path):
     documents = tmp_path / "documents.txt"
     for content, message in {b"\n \n": "holds no documents", b"caf\xe9": "documents.txt is not UTF-8"}.items():
         documents.write_bytes(content)
         assert message in refusal(search, "query", "--documents", documents)
     assert "model_type='gpt2'" in refusal(search, "query", "--model", distilgpt2)
-    assert "config.json" in refusal(search, "query", "--model", tmp_path)
+    assert "invalid utf8_text" in refusal(search, "caf\udce9")
+    assert "is not a folder" in refusal(search, "query", "--model", tmp_path / "missing")
+    for config, message in {"{": "config.json is not JSON", (minilm / "config.json").read_text(): "holds no"}.items():
+        (tmp_path / "config.json").write_text(config)
+        assert message in refusal(search, "query", "--model", tmp_path)
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
