@@ -23,6 +23,8 @@ class Costs:
     emulated: int = 8  # how many times dearer a gather is, or anything in float16
     max_inlined: int = 600  # bounds a kernel's size, and so the time that LLVM takes
     update_worth_interleaving: int = 16 << 10  # bytes; the gradient of a smaller update stays in cache anyway
+    update_worth_joining: int = 128 << 10  # bytes, from which it becomes the epilogue of its gradient's product
+    max_update_wait: int = 8  # steps; a product that waits longer for its update keeps its operands in memory
 
     # Elementwise loops and reductions, in instructions for one vector.
     store: int = 3

@@ -18,6 +18,7 @@ from hybrid_codegen.lower import attention, loops  # noqa: F401  (they register 
 from hybrid_codegen.lower.context import Lowering
 from hybrid_codegen.lower.graph import GraphLowering
 from hybrid_codegen.lower.in_place import write_in_place
+from hybrid_codegen.lower.joined_updates import join_updates
 from hybrid_codegen.lower.steps import Work
 from hybrid_codegen.lower.unfolding import unfold_small_convolutions
 from hybrid_codegen.packers import Packing, plan_packing
@@ -88,7 +89,8 @@ class Module:
         forward = lower(slice(0, edge), update=True)
         backward = lower(slice(edge, None), update=False)
         ports, in_forward = [*self._inputs, *self._outputs], touched(forward)
-        forward = write_in_place(forward, lowering.duplicates, [*ports, *touched(backward)], set(self._inputs))
+        kept = {*ports, *touched(backward)}
+        forward = write_in_place(join_updates(forward, kept, target), lowering.duplicates, kept, set(self._inputs))
         # It may run again, so it leaves alone what the forward pass saved.
         backward = write_in_place(backward, lowering.duplicates, [*ports, *in_forward])
         self._constants = lowering.constants

@@ -114,7 +114,7 @@ class NestEmitter:
         inner = [other for other in self._schedule.loops if other.axis is loop.axis][-1]
         size = amounts.of(inner.extent)
         start = builder.binary("mul nuw nsw", number, size)
-        if not varies(loop.extent):  # then it has room for a whole tile, and needs no code for short ones
+        if self._schedule.overlap and not varies(loop.extent):  # then a whole tile fits, and no short one is needed
             start = builder.intrinsic("umin", start, integer(loop.extent - inner.tile))
         length = builder.intrinsic("umin", builder.binary("sub", amounts.of(loop.extent), start), size)
         return Span(start, 0, loop.tile, length=length, unit=loop.extent)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from hybrid_codegen.emit.builder import Value, integer
 from hybrid_codegen.emit.tile import Frame, Span
-from hybrid_codegen.kernel.expr import PartialAxis
 from hybrid_codegen.kernel.nest import Loop
 from hybrid_ir import varies
 
@@ -14,7 +13,7 @@ SpanBody = Callable[[Span], None]
 class VaryingLoop:
     """It runs from `origin`, through its `length` positions if it has one. No position reaches `limit`.
 
-    Where that is fixed and the axis is not partial, the loop is one block of a product, at least a whole tile long.
+    Where that is fixed and tiles may overlap, the loop is one block of a product, at least a whole tile long.
     """
 
     def __init__(self, frame: Frame, loop: Loop, origin: Span, limit: int, overlap: bool, in_lanes: bool) -> None:
@@ -23,7 +22,7 @@ class VaryingLoop:
         self._length = origin.length or frame.amounts.of(loop.extent)
         self._unit = origin.unit if origin.length else loop.extent
         has_rest = self._unit % loop.tile != 0
-        self._short = loop.short if has_rest and (varies(limit) or isinstance(loop.axis, PartialAxis)) else 0
+        self._short = loop.short if has_rest and (varies(limit) or not overlap) else 0
         # Where the short tile is as large as the whole one, it serves for all, unless that would mask every vector.
         self._has_whole = self._short < loop.tile or in_lanes
         self._overlaps = overlap and has_rest
