@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hybrid_ir as ir
-from compiling import assert_same, check, normal, recurrence, window
+from compiling import assert_same, check, fenced, normal, recurrence, window
 from hybrid_codegen.compiled import Compiled
 
 pytestmark = pytest.mark.usefixtures("every_width")
@@ -177,3 +177,16 @@ def test_an_output_lends_no_memory_while_an_input_is_still_to_be_read():
     compiled = check(lambda x, w: ir.tanh((x @ w).mT @ x).mT @ w, x, w, weights=1, gradients=False)
     (wanted,), call = compiled([x, w]), compiled.bind([w])
     assert_same(call([x], (), None, [x]), [wanted], 0)
+
+
+@pytest.mark.parametrize(("rows", "columns", "batch"), [(192, 256, 20), (1031, 64, 300), (257, 131, 9)])
+def test_an_update_in_the_epilogue_of_its_gradient_happens_once_and_after_the_old_value_is_read(rows, columns, batch):
+    shapes = (batch, rows), (batch, columns), (rows, columns), (rows, columns)
+    slope, x, weight, momentum = inputs = [ir.placeholder(shape, "float32") for shape in shapes]
+    moved = momentum * 0.9 - slope.mT @ x
+    graph, results = ir.Graph(inputs, [slope @ weight], {2: weight + moved, 3: moved}), []
+    for runner in Compiled(graph), ir.Interpreted(graph):
+        arrays = [fenced(normal(*shape) + n) for n, shape in enumerate(shapes)]
+        results.append(runner(arrays) + arrays)
+    assert_same(*results)
+    assert columns % 64 or "and update" in Compiled(graph).explain("fusion")

@@ -20,15 +20,17 @@ from random_programs import resizing
 from random_programs.expected import Expected, Mismatch, compare, seed_for
 from random_programs.reference.bounded import Bounded, Undecided
 
-# In one set, small arrays are treated as large ones are: in several blocks of attention, and lodged in outputs.
-_SMALL_BLOCKS = {
+# In one set, small arrays are treated as large ones are: in attention, in the arena and in updates.
+_AS_IF_LARGE = {
     "attention_keys": 16,
     "attention_vectors": 1,
     "attention_reuse_worth_copying": 2,
     "crowding_distance": 4,
     "worth_lodging": 1,
+    "update_worth_joining": 1,
+    "update_worth_interleaving": 1,
 }
-COSTS = [Costs(), dataclasses.replace(EARLY_INTEL_AVX512, **_SMALL_BLOCKS), AVX2]
+COSTS = [Costs(), dataclasses.replace(EARLY_INTEL_AVX512, **_AS_IF_LARGE), AVX2]
 _TARGETS = [name for name in TARGET_NAMES if runs_here(find_target(name))]
 _LEARNING_RATE = 0.5
 # For the interpreter's results, by the size of a float: a share of the largest element.
