@@ -1,7 +1,7 @@
 """Time examples/generate_text.py beside transformers' `generate`, on the same weights, prompt and threads.
 
 Each round starts a new process for each engine, which generates twice: once as a user's script would, and once more for
-the steady speed. A round before them is not counted. It fills the plan cache and the system's cache of files.
+the steady speed. A round before them is not counted. It fills the caches of plans, of bytecode and of files.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -69,10 +70,12 @@ def serve(engine: str, folder: str, prompt: str, count: int, started: float) -> 
     return Result(tokens, ready - started, finished - started, steady, peak)
 
 
-def measure(python: str, threads: int, *job: Any) -> Result:
+def measure(python: str, threads: int, bytecode: str, *job: Any) -> Result:
     settings = dict.fromkeys(("OMP_NUM_THREADS", "HYBRID_NUM_THREADS"), str(threads))
+    # Otherwise an editable install may compile its Python sources in every process, which a wheel never does.
+    settings |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
     # On Linux all processes read the same monotonic clock.
-    command = [python, "-B", __file__, "--serve", json.dumps([*job, time.monotonic()])]
+    command = [python, __file__, "--serve", json.dumps([*job, time.monotonic()])]
     finished = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     if finished.returncode:
         sys.exit(f"{job[0]} failed in {python}:\n{finished.stderr}")
@@ -113,12 +116,13 @@ def main() -> None:
 
     job = str(fetch(args.model)), args.prompt, args.tokens
     results: dict[str, list[Result]] = {engine: [] for engine in ENGINES}
-    for _ in range(1 + args.rounds):
-        for engine, python in ("hybrid", sys.executable), ("torch", args.python):
-            results[engine].append(measure(python, args.threads, engine, *job))
-        ours, theirs = (results[engine][-1].tokens for engine in ENGINES)
-        if ours != theirs:
-            sys.exit(f"The tokens differ.\nhybrid: {ours}\ntorch: {theirs}")
+    with tempfile.TemporaryDirectory() as bytecode:
+        for _ in range(1 + args.rounds):
+            for engine, python in ("hybrid", sys.executable), ("torch", args.python):
+                results[engine].append(measure(python, args.threads, bytecode, engine, *job))
+            ours, theirs = (results[engine][-1].tokens for engine in ENGINES)
+            if ours != theirs:
+                sys.exit(f"The tokens differ.\nhybrid: {ours}\ntorch: {theirs}")
     if not ours:
         sys.exit("The model ends the text at once. Give another prompt.")
     print(f"Both give the same {len(ours)} tokens, on {args.threads} threads.")
