@@ -40,7 +40,7 @@ def test_elementwise_chains(shape):
         lambda x: [x, x.broadcast_to((x.shape[2], *x.shape))],
         lambda x: ir.CumulativeSum()(x.mT),
         lambda x: ir.Gather(2)(x, ir.ArgSort(True)(x)),
-        lambda x: ir.Gather(2)(x, ir.ArgSort(True, 1)(x)),
+        lambda x: ir.Gather(2)(x, ir.ArgSort(True, ir.smaller(x.shape[2], 1))(x)),
         lambda x: ir.Gather(2)(x, ir.ArgSort(False, (x.shape[2] + 1) // 2)(x)),
         lambda x: ir.Gather(1)(x, ir.constant(2).broadcast_to(x.shape)),
     ],
