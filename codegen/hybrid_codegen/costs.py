@@ -78,6 +78,15 @@ class Costs:
     steps_per_task: int = 2048  # a small result is cut into blocks of this, so that threads have work
     max_task_partials: int = 1 << 19
 
+    # A few rows times a matrix that is not packed, which is read a band of its rows at a time.
+    max_streaming_rows: int = 32  # with more, each line of the matrix is used often enough to wait for
+    streamed_share: float = 8  # of the second-level cache; a smaller matrix comes fast enough in any order
+    lone_band_factor: int = 4  # on that share, where each task has one band and so writes many partial sums
+    streamed_row_bytes: int = 2048  # shorter rows lie close enough for the prefetcher anyway
+    band_steps: int = 8  # about as many streams as the prefetcher follows at full speed
+    band_steps_per_row: int = 4  # each row of the result reads and writes its sums once in a band
+    streaming_tasks: int = 16  # memory feeds few more threads
+
     # Copies of a product's operands, in cycles for one element.
     copy: float = 0.2
     transpose: float = 0.5
@@ -89,6 +98,8 @@ class Costs:
     reuse_worth_packing: int = 128  # and are packed if each is used this often
     far_broadcasts: float = math.inf  # elements; an operand that is broadcast from steps so far apart is packed too
     winograd_transform: int = 7  # for one vector of one point
+    result_over_windows: int = 4  # strided windows are copied only if the result is this many times larger
+    gathered_copy: float = 3  # of overlapping windows, which are read lane by lane
     unfolding_ratio: int = 4  # windows are copied only if they are this many times smaller than the weights
 
     # Attention.

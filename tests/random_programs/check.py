@@ -29,6 +29,13 @@ _AS_IF_LARGE = {
     "worth_lodging": 1,
     "update_worth_joining": 1,
     "update_worth_interleaving": 1,
+    "streamed_share": 0,
+    "streamed_row_bytes": 8,
+    "band_steps": 2,
+    "band_steps_per_row": 0,
+    "streaming_tasks": 2,
+    "result_over_windows": 0,
+    "gathered_copy": 0,
 }
 COSTS = [Costs(), dataclasses.replace(EARLY_INTEL_AVX512, **_AS_IF_LARGE), AVX2]
 _TARGETS = [name for name in TARGET_NAMES if runs_here(find_target(name))]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import STATIC, Axis, Expr, Index, Indices, guard_for, usual_points
 from hybrid_codegen.kernel.extents import fixed_bound
 from hybrid_codegen.kernel.schedule import by_stride
@@ -140,7 +141,7 @@ def rearrange(
     if stride:
         dims = [dim for dim, index in enumerate(factor.indices) if vector in index.axes]
         if [factor.indices[dim].terms[vector] for dim in dims] != [1]:
-            return None
+            return _unfolded(factor, other, vector, axes, reduction, costs)
         layout.sort(key=lambda dim: dim == dims[0])
 
     def placed(copy: View, widths: Borders) -> Factor:
@@ -153,3 +154,14 @@ def rearrange(
     shape = tuple(extent + sum(border) for extent, border in zip(view.shape, borders, strict=True))
     copy = View.dense(shape, view.buffer.dtype, view.level, layout)
     return Rearrangement(factor, placed(copy, borders), hint(copy.size) * price, None, borders)
+
+
+def _unfolded(
+    factor: Factor, other: Factor, vector: Axis, axes: Sequence[Axis], reduction: Sequence[Axis], costs: Costs
+) -> Rearrangement | None:
+    """A copy of each strided window, if that is far smaller than the result, as in the first layer for audio."""
+    points = usual_points(factor.axes)
+    if vector not in axes or vector in other.axes or points * costs.result_over_windows > usual_points(axes):
+        return None
+    order = [axis for axis in by_stride([*axes, *reduction], factor.address) if axis is not vector] + [vector]
+    return Rearrangement(factor, factor.by_axes(order), points * costs.gathered_copy, order)

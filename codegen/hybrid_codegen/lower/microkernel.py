@@ -75,7 +75,7 @@ class Product(NamedTuple):
         # The operand that is broadcast sets the order, since the other one is packed to follow it.
         order = sorted(by_stride(self.reduction, self._broadcast.address), key=lambda axis: axis is vector)
         steps = [self._tiled(loop, tiles, stores) for loop in coalesce(order, indices)]
-        reduction = self._unrolled(steps, math.prod(tiles.values()))
+        reduction = self._unrolled(steps, tiles)
         chosen = vector if vector.extent != 1 else None
         abreast = points_abreast(stores, self.target.costs)
         schedule = Schedule(
@@ -167,9 +167,9 @@ class Product(NamedTuple):
         stride = self.a.address.terms.get(axis, 0) or self.b.address.terms.get(axis, 0)
         return _rows_in_cache(known_factor(stride) * self.a.view.buffer.dtype.itemsize, self.target.costs)
 
-    def _unrolled(self, reduction: list[Loop], tile_size: int) -> list[Loop]:
+    def _unrolled(self, reduction: list[Loop], tiles: dict[Axis, int]) -> list[Loop]:
         """The loops of the reduction, with the steps that each iteration takes."""
-        costs = self.target.costs
+        costs, tile_size = self.target.costs, math.prod(tiles.values())
         if self.elementwise:
             return _with_taps_unrolled(
                 reduction, costs.depthwise_products * self.lanes // tile_size, costs.depthwise_taps
@@ -179,11 +179,22 @@ class Product(NamedTuple):
         *outer, inner = reduction
         if inner.axis is self.vector:
             steps = self.lanes if varies(inner.extent) else min(self.lanes, inner.extent)
+        elif self._steps_share_loads(inner.axis, tiles):
+            steps = 1
         else:
             # A small tile is unrolled, so that the loop's own instructions count for less.
             most = max(costs.products_per_step * self.lanes // tile_size, 1)
             steps = max(count for count in range(1, most + 1) if inner.extent % count == 0)
         return [*outer, inner._replace(tile=steps)]
+
+    def _steps_share_loads(self, step: Axis, tiles: dict[Axis, int]) -> bool:
+        """Whether the next tap reads what the next row does. Unrolled, it would hold more values than registers."""
+        strides = {axis: abs(hint(stride)) for axis, stride in self._broadcast.address.terms.items()}
+        rows = [tile for axis, tile in tiles.items() if axis in strides and strides[axis] == strides.get(step)]
+        vectors = math.ceil(tiles[self.vector] / self.lanes)
+        all_rows = math.prod(tile for axis, tile in tiles.items() if axis is not self.vector)
+        spare = _free_registers(self.target) - (all_rows + 1) * vectors - 1
+        return any(all_rows - all_rows // tile > max(spare, 0) for tile in rows)
 
     def _bytes(self, factor: Factor) -> float:
         """How much of an operand one product of a batch reads."""

@@ -3,7 +3,7 @@
 import hybrid_ir as ir
 from hybrid_codegen.kernel.expr import Indices
 from hybrid_codegen.kernel.view import View, domain
-from hybrid_codegen.lower import winograd
+from hybrid_codegen.lower import streaming, winograd
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece, draft_anchor
 from hybrid_codegen.lower.contraction import Contraction, contract
 from hybrid_codegen.lower.elements import broadcast_indices, number
@@ -25,7 +25,8 @@ def _(
     a, b = map(lowering.view, result.node.operands)
     lowering.labels = labels
     if isinstance(primitive, ir.MatMul):
-        draft = contract(lowering, _matmul(a, b, result.shape), home)
+        direct = _matmul(a, b, result.shape)
+        draft = streaming.try_matmul(lowering, direct) or contract(lowering, direct, home)
     elif isinstance(primitive, ir.ConvDataGrad):
         draft = _data_gradient(lowering, a, b, primitive, home)
     elif isinstance(primitive, ir.ConvWeightGrad):
