@@ -93,10 +93,7 @@ def _in_memory(name: str, value: Any) -> Stored:
 
 
 def _fill(matching: Matching) -> None:
-    """Everything is read and checked before anything changes.
-
-    What would lie beside a parameter's old values is dropped and read again, so that memory holds one model.
-    """
+    """Everything is read and checked before anything changes, as a second read could fail."""
     kept: dict[Parameter, Array] = {}
     for parameter, (weight, *others) in matching.found.items():
         name = matching.names[parameter]
@@ -104,12 +101,9 @@ def _fill(matching: Matching) -> None:
         for other in others:
             if not np.array_equal(values, _values(other, parameter, name), equal_nan=True):
                 raise RuleError(f"{weight} and {other} differ, but both are for {name!r}; Ignore or rename one")
-        if not parameter._data or _is_borrowed(weight):
-            kept[parameter] = values
-        del values
-    for parameter, (weight, *_) in matching.found.items():
-        name = matching.names[parameter]
-        parameter._load_init(wrap(kept.pop(parameter) if parameter in kept else _values(weight, parameter, name)))
+        kept[parameter] = values
+    for parameter in matching.found:
+        parameter._load_init(wrap(kept.pop(parameter)))
     for parameter in matching.names:
         if isinstance(parameter, Constant) and not parameter._data:
             parameter.initialize()

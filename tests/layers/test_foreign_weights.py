@@ -280,7 +280,16 @@ def test_pytorch_pickles_are_refused_with_the_way_to_convert(tmp_path):
             load(Decoder(), source)
 
 
-def test_new_values_do_not_pile_up_beside_the_old(saved):
+def test_no_read_can_fail_once_a_parameter_has_changed(saved, monkeypatch):
+    net = chain(*(nn.Dense(256, in_units=256, use_bias=False) for _ in range(3)))
+    net.initialize()
+    path, write = saved({f"{at}.weight": random(256, 256) for at in range(3)}), mx.gluon.Parameter._load_init
+    monkeypatch.setattr(mx.gluon.Parameter, "_load_init", lambda *given: [write(*given), os.truncate(path, 0)])
+    load(net, path)
+    assert list(values(net).values()) == [random(256, 256).tolist()] * 3
+
+
+def test_a_load_holds_the_new_values_only_once(saved):
     net = chain(*(nn.Dense(256, in_units=256, use_bias=False) for _ in range(32)))
     net.initialize()
     path = saved({f"{at}.weight": random(256, 256) for at in range(32)})
@@ -289,4 +298,4 @@ def test_new_values_do_not_pile_up_beside_the_old(saved):
     load(net, path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < path.stat().st_size / 4
+    assert peak < path.stat().st_size * 1.25
