@@ -115,7 +115,8 @@ def _choose(
         return found.version.program, found.values
     graph, draws = _trace(form, attrs, shapes)
     if not (may_be_heavy and backends.Workload.of(graph).is_heavy()):
-        return Program(kind, graph, draws, compiled=backends.LIGHT, name=operator.name), ()
+        state = operator.state_positions(attrs)
+        return Program(kind, graph, draws, compiled=backends.LIGHT, name=operator.name, state=state), ()
     if not has_versions:
         return _compiled(form, attrs, graph, draws), ()
     names = [f"input{position}" for position in range(len(shapes))]
@@ -176,7 +177,7 @@ def _compiled(form: _Form, attrs: Attrs, graph: ir.Graph, draws: int, varying: R
     backend = backends.COMPILED_FOR_ANY_SCALARS if has_scalars else backends.COMPILED
     packed = len(operator.weight_positions(attrs)) if operator.packs_weights else 0
     graph_at = (lambda values: _trace(form, attrs, varying.shapes_at(values))[0]) if varying else None
-    return Program(form.kind, graph, draws, packed, backend, operator.name, graph_at)
+    return Program(form.kind, graph, draws, packed, backend, operator.name, graph_at, operator.state_positions(attrs))
 
 
 def _is_scalar(operator: Operator, name: str, value: object) -> bool:

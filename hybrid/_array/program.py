@@ -48,7 +48,7 @@ class _Gradient(NamedTuple):
 class Program(Generic[AnyArray]):
     """Call it on arrays of exactly the graph's input types, less the random key. The last `weights` seldom change.
 
-    `kind` is NDArray, whose own methods run programs.
+    `kind` is NDArray, whose own methods run programs. The inputs at `state`, such as caches, must not overlap.
     A graph with named sizes is called with their values, which must pass the guards. It comes with `graph_at`, which
     builds it for fixed values: the guards are closed by the time that it is differentiated or compiled.
     Executors are built on first use and without a lock, which a fork could leave held: threads that race build twins.
@@ -63,8 +63,9 @@ class Program(Generic[AnyArray]):
         compiled: bool | backends.Backend = True,
         name: str = "a hybridized block",
         graph_at: Callable[[Sequence[int]], ir.Graph] | None = None,
+        state: Sequence[int] = (),
     ) -> None:
-        self.kind, self.graph, self.draws, self.name = kind, graph, draws, name
+        self.kind, self.graph, self.draws, self.name, self._state = kind, graph, draws, name, state
         if isinstance(compiled, bool):
             compiled = backends.COMPILED if compiled else backends.INTERPRETED
         self._backend = compiled
@@ -82,7 +83,7 @@ class Program(Generic[AnyArray]):
 
         def static(sizes: tuple[int, ...]) -> Program[AnyArray]:
             assert graph_at
-            return Program(kind, graph_at(sizes), draws, weights, compiled, name)
+            return Program(kind, graph_at(sizes), draws, weights, compiled, name, state=state)
 
         self._static = functools.lru_cache(_STATIC_STAND_INS)(static) if self._varies else static
 
@@ -213,6 +214,11 @@ class Program(Generic[AnyArray]):
                 raise MXNetError(f"{self.name} must update its input {written}, which is read-only")
             for other in groups[None if storages[written].loans else storages[written]]:
                 if other != written and np.may_share_memory(values[written], values[other]):
+                    if written in self._state and other in self._state:
+                        raise MXNetError(
+                            f"{self.name} updates its inputs {written} and {other} in place, but they share memory; "
+                            "give each layer a cache of its own, and each part of a cache an array of its own"
+                        )
                     values[other] = values[other].copy()
 
     @forks.cached_property

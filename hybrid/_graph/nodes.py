@@ -121,6 +121,12 @@ def state_variables(nodes: Iterable[SymbolNode]) -> list[SymbolNode]:
     return list(dict.fromkeys(node for node in written if node.op is None))
 
 
+def state_among(inputs: Iterable[Sequence[SymbolNode]], heads: Iterable[NodeEntry]) -> list[int]:
+    """The positions of the `inputs` that are state. Each is given by the variables that stand for it."""
+    state = set(state_variables(depth_first(heads)))
+    return [at for at, nodes in enumerate(inputs) if state.intersection(nodes)]
+
+
 def rebuild(
     heads: Sequence[NodeEntry], replace: Callable[[SymbolNode, list[NodeEntry]], Sequence[NodeEntry]]
 ) -> list[NodeEntry]:

@@ -22,7 +22,9 @@ class BlockProgram(Specialization):
         traced = (hook.widen(recording) if hook else recording).lower(signature, varying)
         super().__init__(traced.sizes, traced.snapshots)
         weights = [parameter.data() for parameter in traced.parameters]
-        program = Program(NDArray, traced.graph, traced.draws, len(weights), name=name, graph_at=traced.graph_at)
+        program = Program(
+            NDArray, traced.graph, traced.draws, len(weights), name=name, graph_at=traced.graph_at, state=traced.state
+        )
         run = program.with_weights(weights)
         self.run: FlatCall = hook.report(recording, run) if hook else run
         self.pattern = traced.pattern

@@ -21,7 +21,7 @@ from hybrid._exec.versions import Declared, Recipe, digest
 from hybrid._graph import infer
 from hybrid._graph.annotations import checked_shape
 from hybrid._graph.lower import lower_graph, static_graph
-from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, variables
+from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, state_among, variables
 from hybrid._graph.symbol_base import SymbolBase
 from hybrid._jit.cache import Builder, Cache, Call, Specialization
 from hybrid._jit.histories import Identity
@@ -64,7 +64,8 @@ class _Builder(Builder[_BoundProgram]):
         inputs = list(zip(groups.values(), [*types, *map(type_of, self._weights)], strict=True))
         graph, draws = lower_graph(self._heads, inputs, signature.training, sizes)
         graph_at = functools.partial(static_graph, self._heads, inputs, signature.training, sizes) if sizes else None
-        program = Program(NDArray, graph, draws, len(self._weights), name=self.label, graph_at=graph_at)
+        state = state_among(groups.values(), self._heads)
+        program = Program(NDArray, graph, draws, len(self._weights), name=self.label, graph_at=graph_at, state=state)
         return _BoundProgram(sizes, program, self._weights)
 
 

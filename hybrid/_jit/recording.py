@@ -15,7 +15,7 @@ from hybrid._base.errors import MXNetError
 from hybrid._exec.versions import Choice, Recipe, describe
 from hybrid._graph.infer import Solver
 from hybrid._graph.lower import lower_graph, static_graph
-from hybrid._graph.nodes import NodeEntry, SymbolNode, variables
+from hybrid._graph.nodes import NodeEntry, SymbolNode, state_among, variables
 from hybrid._graph.origin import Origin, locate, user_stacklevel
 from hybrid._graph.spelling import output_name
 from hybrid._jit import in_place, naming, nesting, tracing
@@ -144,6 +144,7 @@ class Recording:
             (self._blocks, self._arrays, copy.copy(self._read)),
             sizes,
             functools.partial(static_graph, self.heads, inputs, signature.training, sizes) if sizes else None,
+            state_among((nodes for nodes, _ in inputs), self.heads),
         )
 
 
@@ -161,6 +162,7 @@ class Traced:
     sizes: ir.Sizes | None
     # If there are sizes: the graph, lowered afresh for values of them.
     graph_at: Callable[[Sequence[int]], ir.Graph] | None
+    state: Sequence[int]  # the inputs that it updates and that are no weights, not counting the key
 
     @property
     def output_names(self) -> list[str]:

@@ -179,7 +179,9 @@ class _Plan(Specialization):
             if layout not in self._programs:
                 graph, draws = self._step.graph(self._backward, layout)
                 graph_at = functools.partial(self._step.graph_at, layout) if self.sizes else None
-                self._programs[layout] = Program(NDArray, graph, draws, name="TrainStep", graph_at=graph_at)
+                self._programs[layout] = Program(
+                    NDArray, graph, draws, name="TrainStep", graph_at=graph_at, state=self.traced.state
+                )
             self._layout, self._program = layout, self._programs[layout]
         return self._program
 

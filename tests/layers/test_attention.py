@@ -165,6 +165,37 @@ def test_a_loop_may_fill_a_cache(hybridized):
     assert length.asnumpy().tolist() == cache.length.asnumpy().tolist() == [4, 4]
 
 
+@pytest.mark.parametrize("recording", [False, True])
+def test_caches_that_share_memory_are_refused(recording):
+    attention, x = layer(in_units=12), sample(1, 3, 12)
+    stack = Function(lambda F, x, first, second: attention(attention(x, cache=first), cache=second))
+    step = mx.gluon.TrainStep(stack, None, mx.gluon.Trainer(attention.collect_params(), "sgd"))
+    cache, other = attention.begin_cache(1, 8), attention.begin_cache(1, 8)
+    bound = stack(sym.var("x"), *([sym.var(side + part) for part in "kvn"] for side in "ab"))
+    arrays = {x.name: x.data() for x in attention.collect_params().values()} | {"x": x}
+    states = {side + part: array for side in "ab" for part, array in zip("kvn", cache, strict=True)}
+    for call in (
+        lambda: stack(x, cache, cache),
+        lambda: stack(x, cache, other._replace(length=cache.length[:])),
+        lambda: step((x, cache, cache)),
+        lambda: attention(x, cache=cache._replace(values=cache.keys)),
+        lambda: bound.bind(mx.cpu(), arrays, aux_states=states).forward(),
+    ):
+        with autograd.record() if recording else autograd.pause(), pytest.raises(mx.MXNetError, match="share memory"):
+            call()
+    assert contents(cache, other) == contents(attention.begin_cache(1, 8)) * 2
+
+
+def test_caches_may_be_parts_of_one_array():
+    attention, x = layer(in_units=12), sample(1, 3, 12)
+    stack = Function(lambda F, x, first, second: attention(attention(x, cache=first), cache=second))
+    apart = [attention.begin_cache(1, 8) for _ in range(2)]
+    pool, lengths = nd.zeros((2, 2, *apart[0].keys.shape)), nd.zeros((2, 1), dtype="int32")
+    joined = [nn.KeyValueCache(pool[at][0], pool[at][1], lengths[at]) for at in range(2)]
+    assert_same(stack(x, *joined), stack(x, *apart))
+    assert contents(*joined) == contents(*apart)
+
+
 def test_a_write_that_a_graph_would_lose_is_refused():
     attention, x = layer(in_units=12), sample(1, 3, 12)
 
