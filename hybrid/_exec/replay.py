@@ -156,6 +156,9 @@ def _reshape(script: _Script, primitive: ir.Reshape, result: ir.TensorType, data
 
 def _elementwise(script: _Script, primitive: ir.Elementwise, result: ir.TensorType, *operands: Array) -> Array:
     out = script.new(*result)
+    if len(operands) == 1 and not operands[0].flags.c_contiguous:
+        # Or the loop might stride through `out`, which NumPy's `negative` and other unary loops get wrong.
+        operands = (script.copy(operands[0]),)
     if isinstance(primitive.function, np.ufunc):
         script.ufunc(primitive.function, *operands, out=out)
     elif primitive.op == "div" and out.dtype.kind == "f":

@@ -58,6 +58,16 @@ def test_elementwise_work_and_casts_give_numpys_values(dtype):
     check(lambda x, y, chosen: [ir.where(chosen, x, y), ir.where(chosen, x, 0)], x, x[:3, None].copy(), x > 0)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+@pytest.mark.parametrize("width", [4, 8])
+def test_elementwise_work_on_a_few_columns(dtype, width):
+    x = abs(sample((40, width), dtype)) + 1
+    for op, rule in _RULES.items():
+        if x.dtype.kind in rule.kinds:
+            count = getattr(rule.evaluate, "nin", 2 if op in ("div", "shr") else 1)
+            check(lambda x, op=op, count=count: [ir.elementwise(op, *[x[:, :2], x[:, 1:3]][:count])], x, rtol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", ir.DTYPES, ids=str)
 @pytest.mark.parametrize("shape", [(3, 4, 5), (2, 19, 3), (11, 1, 37)])
 def test_reductions_over_any_axes_of_any_view(dtype, shape):
