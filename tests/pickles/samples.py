@@ -115,6 +115,34 @@ def blocks():
     yield "name scope", nn.Dense(1, prefix="outer_").name_scope(), lambda scope: inside(scope, lambda: nn.Dense(1).name)
 
 
+def transformers():
+    def on_sequence(net):
+        return net(nd.array(np.arange(8).reshape(1, 2, 4) / 10))
+
+    def next_step(pair):
+        return [pair[0](rows()[None], cache=pair[1]), pair[1].length]
+
+    attention = ready(nn.MultiHeadAttention(4, 2, num_kv_heads=1, causal=True, rotary=True))
+    yield "attention and cache", *used((attention, attention.begin_cache(1, 12)), next_step)
+    net = nn.HybridSequential()
+    net.add(nn.RMSNorm(), nn.GELU(approximation="tanh"), nn.GroupNorm(1, per_channel=True), nn.RotaryEmbedding())
+    yield "transformer parts", *used(ready(net), on_sequence)
+    ignoring = gluon.loss.SoftmaxCrossEntropyLoss(ignore_index=-1)
+    yield "ignoring loss", ignoring, lambda loss: loss(rows(), nd.array([0, -1, 2, 1]))
+    table = ready(nn.Embedding(5, 3, sparse_grad=True))
+    trainer = gluon.Trainer(table.collect_params(), "adamw", {"learning_rate": 0.1}, clip_global_norm=0.1)
+    step = gluon.TrainStep(table, ignoring, trainer, clip_global_norm=0.2)
+    yield "clipped sparse step", *used(step, lambda step: [step(nd.array([3, 1]), nd.array([0, -1])) for _ in range(2)])
+    weights = gluon.weights
+    rules = [weights.Rename("w", "weight"), weights.Transpose("weight"), weights.Ignore("other")]
+
+    def load(rules):
+        return weights.load(nn.Dense(3, use_bias=False), {"w": ROWS, "other": ROWS}, rules)
+
+    yield "weight rules", rules, lambda rules: repr(load(rules))
+    yield "weight report", load(rules), repr
+
+
 def inside(scope, action):
     with scope:
         return action()
@@ -232,7 +260,8 @@ def reports():
 def samples():
     """By name: the object, and the use of it."""
     mx.random.seed(0)
-    return {name: (thing, use) for kind in (blocks, training, graphs, inputs, reports) for name, thing, use in kind()}
+    kinds = blocks, training, graphs, inputs, reports, transformers
+    return {name: (thing, use) for kind in kinds for name, thing, use in kind()}
 
 
 def public_names():
