@@ -51,6 +51,9 @@ def new_node(
         notes[annotations.BROADCASTS] = "1"
     node = SymbolNode(operator, name, entries, checked, notes, origin)
     node.formulas = varying
+    for at in operator.state_positions(checked):
+        if at < len(aligned) and (state := aligned[at]) is not None:
+            in_place.note_update(state)
     if tracing.current.trace:
         tracing.current.trace.nodes.append(node)
     return node

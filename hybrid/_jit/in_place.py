@@ -31,7 +31,16 @@ def note_write(target: SymbolBase, result: SymbolBase) -> None:
             _warn(f"leaves the parameter {symbol._entry.node.name} as it is")
 
 
+def note_update(state: SymbolBase) -> None:
+    """An operator updates `state` in place. Later reads of it see that, but its earlier views do not."""
+    if (trace := tracing.current.trace) and trace.hooks:
+        trace.stale_views.update(map(id, _aliases(trace, state)))
+
+
 def note_read(symbol: SymbolBase) -> None:
+    if (trace := tracing.current.trace) and id(symbol) in trace.stale_views and id(symbol) in trace.views:
+        message = "when hybridized, a view of a cache keeps the value that it had before the layer's call"
+        warnings.warn(f"{message}, and eagerly it does not. Copy it, or take it after the call{Origin()}", stacklevel=1)
     if symbol._outdated:
         _warn("does not reach other names or views of the array, so one that is read here has its old value")
 

@@ -94,6 +94,7 @@ class Trace:
         self.nodes: list[SymbolNode] = []
         self.blocks: dict[int, Any] = {}  # those that ran, by identity
         self.views: dict[int, View] = {}  # by the identity of their symbols
+        self.stale_views: set[int] = set()  # those taken of state before an operator updated it
         self._solver, self._solved = Solver(), 0
         self._solver.give(inputs)
 

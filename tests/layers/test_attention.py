@@ -186,6 +186,19 @@ def test_caches_that_share_memory_are_refused(recording):
     assert contents(cache, other) == contents(attention.begin_cache(1, 8)) * 2
 
 
+def test_a_view_of_a_cache_that_is_read_after_a_write_warns():
+    attention, x = layer(in_units=12), sample(1, 3, 12)
+
+    def late(F, x, cache, copies):
+        start = cache.length.reshape((-1, 1, 1))
+        start = start.copy() if copies else start
+        return attention(x, cache=cache) + start.astype("float32") + cache.length[:1].astype("float32")
+
+    with pytest.warns(UserWarning, match="a view of a cache"):
+        Function(late)(x, attention.begin_cache(1, 8), False)
+    assert_same(Function(late)(x, attention.begin_cache(1, 8), True), late(nd, x, attention.begin_cache(1, 8), True))
+
+
 def test_caches_may_be_parts_of_one_array():
     attention, x = layer(in_units=12), sample(1, 3, 12)
     stack = Function(lambda F, x, first, second: attention(attention(x, cache=first), cache=second))
