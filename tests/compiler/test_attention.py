@@ -1,5 +1,6 @@
 """Attention that is spelled out in primitives, fused, against the interpreter on the same primitives."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import hybrid_ir as ir
 from compiling import assert_same, check, check_sizes, normal, trace
+from hybrid_codegen import compiled
 from hybrid_codegen.compiled import Compiled, CompiledJoint
 
 
@@ -91,6 +93,12 @@ def test_sizes_that_vary(every_width):
     shapes = [("batch", "queries", 6), ("batch", "keys", 6), ("batch", "keys", 10)]
     calls = [(2, 60, 60), (1, 1, 2), (3, 5, 200), (1, 130, 97), (2, 48, 96)]
     check_sizes(attention(causal_by_adding, dropout), shapes, {"batch": 2, "queries": 60, "keys": 60}, calls)
+
+
+def test_a_last_block_stays_short_where_the_cache_is_too_small_for_a_block(every_width, monkeypatch):
+    target = dataclasses.replace(compiled.current_target(), cache_bytes=2048)
+    monkeypatch.setattr(compiled, "current_target", lambda: target)
+    check(attention(), *operands((2,), 96, 107, 64))
 
 
 def test_grouped_keys():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hybrid_codegen.costs import Costs
-from hybrid_codegen.kernel.expr import Axis, Indices, usual_points
+from hybrid_codegen.kernel.expr import Axis, Indices, PartialAxis, usual_points
 from hybrid_codegen.kernel.extents import known_factor, quotient, spread_of
 from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions
 from hybrid_codegen.kernel.schedule import by_stride, coalesce, indices_in, points_abreast, rest_in_lanes
@@ -229,7 +229,8 @@ class Product(NamedTuple):
         times_too_large = self._bytes(held) / (self.target.cache_bytes * self.target.costs.held_share)
         is_cut = False
         for at, loop in enumerate(inner):
-            if loop.axis in streamed.axes:
+            # A partial axis is a block already, and blocks of it would run past its end.
+            if loop.axis in streamed.axes or isinstance(loop.axis, PartialAxis):
                 continue
             if varies(loop.extent) and (times_too_large > 1 or not is_cut):
                 # It may be longer than usual, so it has blocks even where the usual length needs none.
