@@ -91,8 +91,11 @@ def test_dtypes(dtype):
 
 def test_sizes_that_vary(every_width):
     shapes = [("batch", "queries", 6), ("batch", "keys", 6), ("batch", "keys", 10)]
-    calls = [(2, 60, 60), (1, 1, 2), (3, 5, 200), (1, 130, 97), (2, 48, 96)]
-    check_sizes(attention(causal_by_adding, dropout), shapes, {"batch": 2, "queries": 60, "keys": 60}, calls)
+    hints = {"batch": 2, "queries": 60, "keys": 60}
+    calls = [(2, 60, 60), (1, 2, 2), (3, 5, 200), (1, 130, 97), (2, 48, 96)]
+    check_sizes(attention(causal_by_adding, dropout), shapes, hints, calls)
+    # One causal query has no gradient, which the scale of dropout would turn into rounding noise.
+    check_sizes(attention(causal_by_adding), shapes, hints, [(1, 1, 2)])
 
 
 def test_a_last_block_stays_short_where_the_cache_is_too_small_for_a_block(every_width, monkeypatch):
