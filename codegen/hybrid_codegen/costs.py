@@ -67,6 +67,7 @@ class Costs:
     held_share: float = 0.5  # for a block of the operand that is read again and again; two panels need room too
     whole_operand_share: float = 0.6  # an operand up to this size is held whole
     cold_result_share: float = 0.125  # a larger result is fetched ahead of the epilogue
+    prefetch_streams: int = 1  # in which the next panel is fetched, where one tile may be all that reads a panel
     dominant_result: float = 1.5  # a result so many times larger than the operands and the cache sets the loop order
 
     # Cutting a product's reduction into blocks, whose results are added afterwards.
@@ -144,7 +145,13 @@ class Costs:
 
 # Fitted on Zen 3. A core starts two 256-bit multiply-adds in a cycle, so memory delivers less in each slot.
 AVX2 = Costs(
-    memory_bytes_per_cycle=2.5, far_apart=128, far_broadcasts=512, copy=0.4, transpose=1.0, samples_innermost=0.5
+    memory_bytes_per_cycle=2.5,
+    far_apart=128,
+    far_broadcasts=512,
+    prefetch_streams=3,
+    copy=0.4,
+    transpose=1.0,
+    samples_innermost=0.5,
 )
 
 # Fitted on Ice Lake, which starts two 512-bit multiply-adds in a cycle, where Zen 4 starts one.

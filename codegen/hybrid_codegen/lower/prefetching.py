@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
+from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import STATIC, Axis, Index, Load, weighted_sum
-from hybrid_codegen.kernel.extents import quotient
+from hybrid_codegen.kernel.extents import quotient, smallest
 from hybrid_codegen.kernel.nest import Fetches, Loop, Store, expressions
 from hybrid_codegen.lower.factors import Factor
 from hybrid_codegen.target import Target
@@ -42,13 +43,14 @@ def next_panel(
     rows_are_even = at_least(row_length, 1) and panel_length == row_length * math.prod(
         loop.extent for loop in reduction
     )
-    if not (passes and rows_are_even) or (panels.axis is not vector and panels.tile > 1):
+    gains_from_streams = panels.axis is not vector and target.costs.prefetch_streams > 1
+    if not ((passes or gains_from_streams) and rows_are_even) or (panels.axis is not vector and panels.tile > 1):
         return ()
     line = target.costs.cache_line // buffer.dtype.itemsize
     if panels.axis is vector:
         indices = _beside(address, panels.tile, passes, reduction[-1], line)
     else:
-        indices = _behind(address, panel_length, passes, reduction, line)
+        indices = _behind(address, panel_length, passes, reduction, line, target.costs)
     return tuple((buffer, index) for index in indices)
 
 
@@ -61,12 +63,14 @@ def _beside(address: Index, width: int, passes: Sequence[Loop], steps: Loop, lin
 
 
 def _behind(
-    address: Index, panel_length: int, passes: Sequence[Loop], reduction: Sequence[Loop], line: int
+    address: Index, panel_length: int, passes: Sequence[Loop], reduction: Sequence[Loop], line: int, costs: Costs
 ) -> list[Index]:
     """The next panel follows this one in memory. Each pass fetches one stretch of it, from start to end."""
     count = math.prod(loop.trips for loop in passes)
     row_length = address.terms[reduction[-1].axis]
-    per_step = quotient(row_length + count - 1, count)
+    # With one pass the product waits for memory, which delivers more to several streams.
+    streams = costs.prefetch_streams if smallest(count) == 1 else 1
+    per_step = quotient(row_length + count * streams - 1, count * streams)
     this_panel = [(term, stride) for term, stride in address.terms.items() if abs(hint(stride)) >= hint(panel_length)]
     within_stretch = [(loop.axis, address.terms.get(loop.axis, 0) // row_length * per_step) for loop in reduction]
     stretches, inner_passes = [], 1
@@ -75,4 +79,5 @@ def _behind(
         inner_passes *= loop.trips
     parts = [(Index({term: 1}), stride) for term, stride in (*this_panel, *within_stretch, *stretches)]
     first = weighted_sum(parts, address.constant + panel_length)
-    return [first + offset for offset in range(0, hint(per_step) * reduction[-1].tile, line)]
+    starts = [first + quotient(panel_length * stream, count * streams) for stream in range(streams)]
+    return [start + offset for start in starts for offset in range(0, hint(per_step) * reduction[-1].tile, line)]
