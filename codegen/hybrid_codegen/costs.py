@@ -103,6 +103,15 @@ class Costs:
     gathered_copy: float = 3  # of overlapping windows, which are read lane by lane
     unfolding_ratio: int = 4  # windows are copied only if they are this many times smaller than the weights
 
+    # Long sums of outer products, which go through a thread's scratch.
+    outer_product_steps: float = math.inf  # from here on; the rows of a shorter sum stay in cache as they lie
+    outer_product_row: int = 32  # elements, in the rows of both operands, at least
+    outer_product_short_row: int = 256  # where both are longer, packing them once for all tasks costs less
+    outer_product_band: int = 128  # steps
+    outer_product_rows: int = 256  # of a task's block of the result, in float32
+    outer_product_columns: int = 128
+    outer_product_tasks: int = 16
+
     # Attention.
     attention_keys: int = 96  # in a block; the usual tiles and vectors all divide it
     attention_vectors: int = 6  # of queries in a block, at most
@@ -149,6 +158,7 @@ AVX2 = Costs(
     far_apart=128,
     far_broadcasts=512,
     prefetch_streams=3,
+    outer_product_steps=384,
     copy=0.4,
     transpose=1.0,
     samples_innermost=0.5,

@@ -119,6 +119,8 @@ class Kernel:
 
     @property
     def labels(self) -> tuple[str, ...]:
+        if self.sweep:
+            return self.sweep.labels
         return tuple(dict.fromkeys(label for nest in self.nests for label in nest.labels))
 
     @cached_property

@@ -38,6 +38,7 @@ class Sweep:
     stages: Sequence[Stage]
     scratch: Sequence[Buffer]
     kind: str
+    labels: tuple[str, ...]
     may_raise = False
 
     @property

@@ -11,10 +11,11 @@ from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.sweep import Each, Stage, Sweep
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower import pairs
-from hybrid_codegen.lower.attention_blocks import Blocks, Slab
+from hybrid_codegen.lower.attention_blocks import Blocks
 from hybrid_codegen.lower.context import Draft, Lowering
 from hybrid_codegen.lower.opaque import Wanted, lower_opaque
 from hybrid_codegen.lower.reductions import combine_partials
+from hybrid_codegen.lower.slabs import Slab
 from hybrid_ir import Node, Tensor, hint
 
 
@@ -62,7 +63,7 @@ def _(primitive: ir.Attention, lowering: Lowering, node: Node, wanted: Wanted) -
     for result, slab, column in zip(node.results, (mixed, peak, total), (channel, None, None), strict=True):
         if result in wanted:
             stages.append(_put_back(blocks, slab, result, wanted[result], column))
-    lowering.emit(Sweep([*blocks.batch, blocks.query_block], stages, blocks.scratch, "attention"))
+    lowering.emit(Sweep([*blocks.batch, blocks.query_block], stages, blocks.scratch, "attention", blocks.labels))
 
 
 def _put_back(blocks: Blocks, slab: Slab, result: Tensor, home: View | None, column: Axis | None) -> Nest:
@@ -135,7 +136,7 @@ def _(primitive: ir.AttentionGradient, lowering: Lowering, node: Node, wanted: W
 
     body = [*before, *blocks.each_key_block(queries, peak, step), *after]
     stages = [Each(blocks.key_block, clearing), Each(blocks.query_block, body, turn.index, turn.extent)]
-    lowering.emit(Sweep([*blocks.batch, turn], stages, blocks.scratch, "attention gradient"))
+    lowering.emit(Sweep([*blocks.batch, turn], stages, blocks.scratch, "attention gradient", blocks.labels))
     for result, view in partials.items():
         lowering.views[result] = _first_turn(view)
         if turn.extent != 1:

@@ -6,7 +6,6 @@ the softmax needs no sum across lanes. A few queries would leave the lanes idle,
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from hybrid_codegen.kernel.expr import (
     Const,
     Expr,
     Index,
-    Load,
     PartialAxis,
     Total,
     apply,
@@ -29,43 +27,19 @@ from hybrid_codegen.kernel.expr import (
     select,
 )
 from hybrid_codegen.kernel.extents import known_factor
-from hybrid_codegen.kernel.nest import Loop, Nest, Schedule, Store
-from hybrid_codegen.kernel.schedule import plan_loops, rest_in_lanes
+from hybrid_codegen.kernel.nest import Nest, Store
 from hybrid_codegen.kernel.sweep import Each, Stage, When
 from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower import pairs
 from hybrid_codegen.lower.context import Draft, Lowering
 from hybrid_codegen.lower.elements import broadcast_indices
-from hybrid_codegen.lower.factors import Factor
-from hybrid_codegen.lower.microkernel import Product
 from hybrid_codegen.lower.reductions import reduce
+from hybrid_codegen.lower.slabs import Slab, cut, plain_nest, product_nest
 from hybrid_codegen.target import Target
 from hybrid_ir import DType, Graph, Tensor, ceil_divide, hint, varies
 
 # A sum of as many products as a query has features rounds to less than this times the sum of their sizes.
 _ROUNDING = 1 + 2 * ir.MAX_ATTENTION_WIDTH * float(np.finfo("float32").eps)
-
-
-class Slab(NamedTuple):
-    """Part of a buffer: its element at each point of the axes in `address`."""
-
-    buffer: Buffer
-    address: Index
-
-    def load(self) -> Expr:
-        return Load(self.buffer, self.address)
-
-    def store(self, value: Expr | float) -> Store:
-        return Store(self.buffer, self.address, value if isinstance(value, Expr) else Const(value, self.buffer.dtype))
-
-    def along(self, old: Axis, new: Axis) -> "Slab":
-        return Slab(self.buffer, self.address.substitute({old: new.index}))
-
-    def as_factor(self, axes: Sequence[Axis]) -> Factor:
-        """One block alone, which is what the cost model should see."""
-        used = [axis for axis in axes if axis in self.address.axes]
-        view = View(self.buffer, tuple(axis.extent for axis in used), tuple(self.address.terms[axis] for axis in used))
-        return Factor(view, tuple(axis.index for axis in used))
 
 
 class Blocks:
@@ -86,13 +60,13 @@ class Blocks:
 
         width = self.feature.extent + self.channel.extent
         height = self._query_count if self.has_few_queries else _height(self._query_count, width, self.dtype, target)
-        self.query_block, self.row = _cut(self._query_count, height)
+        self.query_block, self.row = cut(self._query_count, height)
         self._first_query = self.query_block.index * height
         left = ZERO + ceil_divide(self._query_count, lanes) * lanes - self._first_query
         self.query = PartialAxis(height, left, lanes) if varies(self._query_count) else Axis(height)
         self._exists = guard_for([self._first_query + self.query.index], [self._query_count])
 
-        self.key_block, self.key = _cut(key_count, target.costs.attention_keys)
+        self.key_block, self.key = cut(key_count, target.costs.attention_keys)
         self._key_position = self.key_block.index * self.key.extent + self.key.index
         self.keys, self.values = map(self._readable, (self.keys, self.values))
 
@@ -150,31 +124,10 @@ class Blocks:
         return scope.element(body.outputs[0], (*self._sample, self._first_query + self.query.index, self._key_position))
 
     def nest(self, axes: Sequence[Axis], stores: Sequence[Store], reduction: Sequence[Axis] = ()) -> Nest:
-        schedule = plan_loops(axes, reduction, stores, self.lowering.target)
-        return self._finished(stores, schedule, "reduce" if reduction else "elementwise")
+        return plain_nest(self.lowering.target, axes, stores, reduction)
 
     def product(self, result: Slab, axes: Sequence[Axis], a: Slab, b: Slab, over: Axis, start: Expr | None) -> Nest:
-        """Store the sum of `a * b`, added to `start`."""
-        total = Total("add", apply("product", a.load(), b.load()), [over])
-        stores = [result.store(total if start is None else start + total)]
-        every = [*axes, over]
-        factors = a.as_factor(every), b.as_factor(every)
-        # An axis of one position keeps the code scalar, if no other will do.
-        vectors = [x for x in every if all(slab.address.stride(x) in (0, 1) for slab in (a, b)) and x.extent != 1]
-        vectors = [x for x in vectors if x is over or result.address.stride(x) == 1] or [Axis(1)]
-        products = [Product(self.lowering.target, axes, [over], *factors, vector) for vector in vectors]
-        tiling, product = min(((x.estimate(None, None), x) for x in products), key=lambda entry: entry[0].cycles)
-        # Tiles that overlap would add to `start` twice.
-        schedule = product.schedule(tiling.width, stores)._replace(overlap=False, prefetch=(), warm=())
-        return self._finished(stores, schedule, "matmul")
-
-    def _finished(self, stores: Sequence[Store], schedule: Schedule, kind: str) -> Nest:
-        def with_short(loop: Loop) -> Loop:
-            is_vector = loop.axis is schedule.vector and isinstance(loop.axis, PartialAxis)
-            return loop._replace(short=rest_in_lanes(loop.axis, stores, schedule.lanes)) if is_vector else loop
-
-        loops, reduction = (tuple(map(with_short, x)) for x in (schedule.loops, schedule.reduction))
-        return Nest(tuple(stores), schedule._replace(loops=loops, reduction=reduction), self.labels, kind)
+        return product_nest(self.lowering.target, result, axes, a, b, [over], start)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -221,14 +174,6 @@ class Blocks:
         spare = tensor.ndim - len(self.queries.shape)
         order = [*range(spare), *(spare + dim for dim in self.queries.order)]
         return View.dense(tensor.shape, tensor.dtype, self.lowering.levels[tensor], order)
-
-
-def _cut(extent: int, size: int) -> tuple[Axis, Axis]:
-    """An axis that numbers blocks, and one that runs through a block."""
-    if not varies(extent) and extent <= size:
-        return Axis(1), Axis(extent)
-    block = Axis(ceil_divide(extent, size))
-    return block, Axis(size) if extent % size == 0 else PartialAxis(size, ZERO + extent - block.index * size)
 
 
 def _height(queries: int, width: int, dtype: DType, target: Target) -> int:

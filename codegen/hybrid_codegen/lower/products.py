@@ -8,6 +8,7 @@ from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece, draft_
 from hybrid_codegen.lower.contraction import Contraction, contract
 from hybrid_codegen.lower.elements import broadcast_indices, number
 from hybrid_codegen.lower.factors import Factor
+from hybrid_codegen.lower.outer_products import contract_steps
 from hybrid_codegen.lower.reductions import constant_draft, phases, rounded_draft
 from hybrid_ir import Tensor, Window
 
@@ -26,12 +27,12 @@ def _(
     lowering.labels = labels
     if isinstance(primitive, ir.MatMul):
         direct = _matmul(a, b, result.shape)
-        draft = streaming.try_matmul(lowering, direct) or contract(lowering, direct, home)
+        draft = streaming.try_matmul(lowering, direct) or contract_steps(lowering, direct, home)
     elif isinstance(primitive, ir.ConvDataGrad):
         draft = _data_gradient(lowering, a, b, primitive, home)
     elif isinstance(primitive, ir.ConvWeightGrad):
         direct = _weight_gradient(a, b, primitive.window, primitive.groups)
-        draft = winograd.try_weight_gradient(lowering, direct, a, b, primitive.window) or contract(
+        draft = winograd.try_weight_gradient(lowering, direct, a, b, primitive.window) or contract_steps(
             lowering, direct, home
         )
     else:

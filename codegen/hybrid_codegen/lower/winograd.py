@@ -17,6 +17,7 @@ from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
 from hybrid_codegen.lower.contraction import Contraction, choose_strategy, contract
 from hybrid_codegen.lower.factors import Factor
 from hybrid_codegen.lower.microkernel import panel_width
+from hybrid_codegen.lower.outer_products import contract_steps
 from hybrid_codegen.target import Target
 from hybrid_ir import Shape, Window, ceil_divide, hint, varies
 
@@ -224,7 +225,7 @@ def try_weight_gradient(
     _store_tiles(lowering, data, problem.a.view, counts(tile), tile, window.low, toom.transform_data)
     _store_tiles(lowering, grad, problem.b.view, counts(tile), tile, (0, 0), toom.spread)
     products = _by_tile(channels, problem.shape[1], filters, problem.level)
-    lowering.commit(contract(lowering, problem, products), products)
+    lowering.commit(contract_steps(lowering, problem, products), products)
     axes, (channel, out) = domain((channels, filters))
     grid = [[products.load((channel, ZERO + i * side + j, out)) for j in range(side)] for i in range(tile[0] + 2)]
     taps = toom.both_ways(toom.gather_filter, grid, tile)
