@@ -20,7 +20,7 @@ from random_programs import resizing
 from random_programs.expected import Expected, Mismatch, compare, seed_for
 from random_programs.reference.bounded import Bounded, Undecided
 
-# In one set, small arrays are treated as large ones are: in attention, in the arena and in updates.
+# In one set, small arrays are treated as large ones are, so that they reach what only those would.
 _AS_IF_LARGE = {
     "attention_keys": 16,
     "attention_vectors": 1,
