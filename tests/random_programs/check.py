@@ -12,7 +12,7 @@ import numpy as np
 from compiling import fenced
 from hybrid import autograd, gluon, init, nd
 from hybrid._exec import backends, versions
-from hybrid.base import UnknownTypeError
+from hybrid.base import MXNetError
 from hybrid_codegen import compiled
 from hybrid_codegen.costs import AVX2, EARLY_INTEL_AVX512, Costs
 from hybrid_codegen.target import TARGET_NAMES, current_target, find_target, runs_here
@@ -219,16 +219,22 @@ def _run(way, block, program, expected, label):
 
 def _expected_at_other_sizes(program, seeded):
     """None if the new values leave no single right answer, or hold an index that is out of range."""
+    has_empty_input = not all(given.array.size for given in program.inputs.values())
     try:
-        if not all(given.array.size for given in program.inputs.values()):
+        if has_empty_input:
             _Interpreted(program, ())  # it refuses a wrong index even for an empty result, which NumPy lets pass
         with contextlib.suppress(ValueError, ZeroDivisionError):
             expected = Expected(program)
             assert expected.gradients is not None
             return expected
         return _Interpreted(program, seeded)
-    except (Undecided, UnknownTypeError):  # to `F.full` in a static trace, an extent of 0 is an unknown one
+    except Undecided:
         return None
+    except MXNetError:
+        # To `F.full` in a trace of fixed shapes, an extent of 0 is an unknown one, as in MXNet.
+        if has_empty_input and "F.full" in program.source:
+            return None
+        raise
     except IndexError as error:
         if "out of bounds" in str(error):
             return None
