@@ -68,6 +68,7 @@ class Costs:
     whole_operand_share: float = 0.6  # an operand up to this size is held whole
     cold_result_share: float = 0.125  # a larger result is fetched ahead of the epilogue
     prefetch_streams: int = 1  # in which the next panel is fetched, where one tile may be all that reads a panel
+    few_passes: int = 8  # and as a rule no more than so many do; the streams cost others 2%
     dominant_result: float = 1.5  # a result so many times larger than the operands and the cache sets the loop order
 
     # Cutting a product's reduction into blocks, whose results are added afterwards.

@@ -105,7 +105,10 @@ def test_wrong_sizes_are_refused(formulas, sizes, message):
         (LoopStep(Computed(2), (), ()), "an iteration count is out of range"),
         (CheckStep(1, Computed(2), 0, Operand(0, 0), ""), "an extent is out of range"),
         (HostStep(Routine.CUMULATIVE_SUM, (0, Computed(2), 1), (Operand(0, 0),) * 2), "a row count is out of range"),
-        (HostStep(Routine.FIRST_IN_ORDER, (0, 1, 3, 0, LENGTH), (Operand(0, 0),) * 3), "a count of positions is out of range"),
+        (
+            HostStep(Routine.FIRST_IN_ORDER, (0, 1, 3, 0, LENGTH), (Operand(0, 0),) * 3),
+            "a count of positions is out of range",
+        ),
         (HostStep(Routine.SUPPRESS, (0, 2**16, LENGTH, 0), (Operand(0, 0),) * 5), "a row length is out of range"),
         (HostStep(Routine.SUPPRESS, (0, LENGTH, LENGTH, 0), (Operand(0, 0),) * 5), "65536 rows of 65536 are too many"),
         (LoopStep(0, (), ()), "the arena's size is negative"),

@@ -43,7 +43,8 @@ def next_panel(
     rows_are_even = at_least(row_length, 1) and panel_length == row_length * math.prod(
         loop.extent for loop in reduction
     )
-    gains_from_streams = panels.axis is not vector and target.costs.prefetch_streams > 1
+    is_uncached = hint(buffer.nbytes) > target.cache_bytes
+    gains_from_streams = is_uncached and panels.axis is not vector and target.costs.prefetch_streams > 1
     if not ((passes or gains_from_streams) and rows_are_even) or (panels.axis is not vector and panels.tile > 1):
         return ()
     line = target.costs.cache_line // buffer.dtype.itemsize
@@ -69,7 +70,7 @@ def _behind(
     count = math.prod(loop.trips for loop in passes)
     row_length = address.terms[reduction[-1].axis]
     # With one pass the product waits for memory, which delivers more to several streams.
-    streams = costs.prefetch_streams if smallest(count) == 1 else 1
+    streams = costs.prefetch_streams if smallest(count) == 1 and hint(count) <= costs.few_passes else 1
     per_step = quotient(row_length + count * streams - 1, count * streams)
     this_panel = [(term, stride) for term, stride in address.terms.items() if abs(hint(stride)) >= hint(panel_length)]
     within_stretch = [(loop.axis, address.terms.get(loop.axis, 0) // row_length * per_step) for loop in reduction]
