@@ -60,3 +60,9 @@ def test_a_strided_layer_with_many_filters_writes_its_result_in_place(pad):
     compiled = check(layer, normal(2, 1, 1503), normal(256, 1, 10), weights=1)
     assert "convolution" in compiled.explain("fusion").splitlines()[-1]
     check_sizes(layer, [(1, 1, "n"), (256, 1, 10)], {"n": 1500}, [(11,), (333,), (1777,)], weights=1, gradients=False)
+
+
+def test_a_strided_layer_sees_the_border_of_an_image_whose_rows_are_broadcast():
+    layer = ir.Conv(window((3, 3), stride=(1, 2), pad=1), 1)
+    row, weight = normal(1, 1, 1, 400), normal(64, 1, 3, 3)
+    check(lambda row, weight: layer(row.broadcast_to((1, 1, 4, 400)), weight), row, weight, gradients=False)

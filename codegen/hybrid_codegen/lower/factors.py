@@ -163,5 +163,8 @@ def _unfolded(
     points = usual_points(factor.axes)
     if vector not in axes or vector in other.axes or points * costs.result_over_windows > usual_points(axes):
         return None
+    # The copy has no dimension where the factor is broadcast, and so no room for a border there.
+    if not all(index.axes <= factor.axes for index in factor.checked_indices):
+        return None
     order = [axis for axis in by_stride([*axes, *reduction], factor.address) if axis is not vector] + [vector]
     return Rearrangement(factor, factor.by_axes(order), points * costs.gathered_copy, order)
