@@ -74,7 +74,6 @@ class GPT2(gluon.HybridBlock):
 
 def load(folder: Path) -> GPT2:
     net = GPT2(read_config(folder, model_type="gpt2", activation_function="gelu_new"))
-    net.collect_params().setattr("grad_req", "null")  # gradients would take as much memory as the weights
     gluon.weights.load(net, folder, RULES)
     net.hybridize()
     # The first shape gets a program of its own, so let that be one token. The second program serves every prompt,

@@ -42,6 +42,10 @@ class Target:
         return "fma" in self.features or "neon" in self.features
 
     @property
+    def converts_float16(self) -> bool:
+        return "f16c" in self.features or "neon" in self.features
+
+    @property
     def lanes(self) -> int:
         """How many float32 values one vector holds."""
         return 16 if self.has_masks else 8 if "avx2" in self.features else 4

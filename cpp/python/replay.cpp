@@ -21,7 +21,7 @@ using Numpy = py::detail::npy_api;
 constexpr size_t kMaxOperands = 4;
 constexpr size_t kLine = 64;
 // Along a shorter axis, calling a loop costs more than vectors save.
-constexpr intptr_t kShortAxis = 8;
+constexpr intptr_t kShortAxis = 12;
 // Rounds of all loops, from which other threads may run meanwhile.
 constexpr intptr_t kRoundsWorthReleasing = 1 << 14;
 // Up to here, a call's table of slots and its temporaries lie on the stack.

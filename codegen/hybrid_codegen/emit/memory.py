@@ -37,7 +37,7 @@ class Memory:
     def __init__(self, builder: Builder, amounts: Amounts, target: Target) -> None:
         self._builder = builder
         self._amounts = amounts
-        self._target = target
+        self.target = target
         self._discard: Value | None = None
 
     def load(self, access: Access, fill: Value) -> Value:
@@ -50,7 +50,7 @@ class Memory:
         if guard and not guard.lanes:
             if active and stride != 1:
                 return self.load(access._replace(guard=builder.splat(guard, lanes)), fill)
-            pointer = builder.select(guard, pointer, builder.table(builder.splat(fill, self._target.lanes)))
+            pointer = builder.select(guard, pointer, builder.table(builder.splat(fill, self.target.lanes)))
             access = access._replace(pointer=pointer, guard=None)
         if not active or stride == 1:
             if partial := self._mask(access):
@@ -76,7 +76,7 @@ class Memory:
             for lane in range(active):
                 self.store(Access(self.lane_pointer(access, lane), scalar), builder.extract(value, lane))
         elif guard and not guard.lanes:
-            self._discard = self._discard or builder.stack("i64", self._target.lanes)
+            self._discard = self._discard or builder.stack("i64", self.target.lanes)
             self.store(access._replace(pointer=builder.select(guard, pointer, self._discard), guard=None), value)
         elif partial := self._mask(access):
             self._masked_store("store", pointer, partial, value)
@@ -136,7 +136,7 @@ class Memory:
     def _mask(self, access: Access) -> Value | None:
         lanes = width_for(access.active)
         guard = access.guard and self._builder.splat(access.guard, lanes)
-        if guard and access.scalar == "i64" and lanes == self._target.lanes:
+        if guard and access.scalar == "i64" and lanes == self.target.lanes:
             guard = self._hidden(guard)
         if access.active == lanes:
             return guard

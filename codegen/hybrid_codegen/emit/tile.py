@@ -10,6 +10,7 @@ from hybrid_codegen.emit import arithmetic
 from hybrid_codegen.emit.amounts import Amounts
 from hybrid_codegen.emit.builder import Builder, Value, integer, integers, literal, scalar_type
 from hybrid_codegen.emit.memory import Access, Memory, advance, lane_mask, width_for
+from hybrid_codegen.kernel import maths
 from hybrid_codegen.kernel.expr import (
     BOOL,
     Apply,
@@ -148,6 +149,10 @@ class Tile:
         assert isinstance(expr, Apply)
         if expr.op == "cast":
             return arithmetic.cast(builder, operands[0], expr.operands[0].dtype, expr.dtype)
+        if expr.op == "widen" and self._frame.memory.target.converts_float16:
+            return builder.convert("fpext", builder.convert("bitcast", operands[0], "half"), "float")
+        if expr.op == "widen":
+            return self.value(maths.widened_in_steps(expr.operands[0]), point)
         if expr.op == "bitcast":
             return builder.convert("bitcast", operands[0], scalar_type(expr.dtype))
         lanes = max(operand.lanes for operand in operands)

@@ -12,6 +12,7 @@ from hybrid_codegen.kernel.expr import (
     INT16,
     INT32,
     INT64,
+    Apply,
     Expr,
     apply,
     compute_dtype,
@@ -162,6 +163,11 @@ def rounded(x: Expr, dtype: DType) -> Expr:
 
 
 def from_half_bits(bits: Expr) -> Expr:
+    return Apply("widen", (bits,), FLOAT32)
+
+
+def widened_in_steps(bits: Expr) -> Expr:
+    """What "widen" stands for on a target that has no instruction for it."""
     wide = bits.cast(INT32)
     magnitude = (wide & 0x7FFF) << 13
     scaled = (magnitude.bitcast(FLOAT32) * 2.0**112).bitcast(INT32)
