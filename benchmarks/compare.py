@@ -79,8 +79,9 @@ def row(name: str, engines: list[str], results: dict[str, Result], peak: float) 
     case, ours, ratio = cases.find(name), next(iter(results.values())), speed_up(results)
     cells = [name, *(f"{statistics.median(results[x].rounds) * 1e3:.3g}" if x in results else "fails" for x in engines)]
     cells += [f"{ratio:.2f}" if ratio else "-", f"{ours.first_call:.2f}"]
+    cells.append(" / ".join(f"{results[x].megabytes:.0f}" if x in results else "-" for x in engines))
     if case.trains:
-        return [*cells, " / ".join(f"{results[x].megabytes:.0f}" if x in results else "-" for x in engines)]
+        return cells
     flops = 2 * sum(cases.multiply_adds(case.layers, shape)[0] for shape in cases.shapes(case))
     return [*cells, f"{flops / statistics.median(ours.rounds) / 1e9 / peak:.0%}" if flops else "-"]
 
@@ -110,13 +111,13 @@ def main() -> None:
 
     peak, ratios = peak_gflops() * args.threads, {}
     print(f"Milliseconds per call or pass of a stream, on {args.threads} threads with a peak of {peak:.0f} GFLOP/s.")
-    for trains, usual, last in (False, INFERENCE, "share of peak"), (True, TRAINING, "peak MB"):
+    for trains, usual, last in (False, INFERENCE, ["share of peak"]), (True, TRAINING, []):
         names = [name for name in args.cases if cases.find(name).trains == trains]
         found = {engine: interpreter(engine, [sys.executable, *args.python]) for engine in args.engines or usual}
         engines = {engine: python for engine, python in found.items() if python}
         if names:
-            print("\n| case |", " | ".join([*engines, "speed-up", "first call, s", last]), "|")
-            print("|---|" + "--:|" * (len(engines) + 3))
+            print("\n| case |", " | ".join([*engines, "speed-up", "first call, s", "peak MB", *last]), "|")
+            print("|---|" + "--:|" * (len(engines) + 3 + len(last)))
         for name in names:
             results = measure(name, engines, args.threads, args.rounds)
             print("|", " | ".join(row(name, list(engines), results, peak)), "|", flush=True)
