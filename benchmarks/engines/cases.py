@@ -82,7 +82,6 @@ CASES = {
     "train-mlp": Case(perceptron(784, 256, 128), (128, 784), True),
     "train-lenet": Case(lenet(), (64, 1, 32, 32), True),
     "train-resnet18": Case(resnet((2, 2, 2, 2), 1), (16, 3, 64, 64), True),
-    "train-resnet50": Case(resnet((3, 4, 6, 3), 4), (8, 3, 160, 160), True),
     "train-encoder": Case(encoder(768, 12), (256, 768), True),
     "train-lstm": Case([*_LSTM, ("last",), ("dense", 256, CLASSES)], (35, 32, 256), True),
     "lenet-stream": Case(lenet(), (128, 1, 32, 32), False, 200, (0,)),

@@ -58,7 +58,7 @@ def prepare(mx: Any, engine: str, case: cases.Case, data: Any, **options: Any) -
     mode, hints = engine.partition("-")[2], {"static_alloc": True, "static_shape": not case.varying}
     net, loss = build(mx, case.layers), mx.gluon.loss.SoftmaxCrossEntropyLoss()
     net.initialize()
-    net(data)
+    net(data[:256])  # for the shapes of the weights; eagerly, attention on a long input would take gigabytes
     for number, (name, parameter) in enumerate(net.collect_params().items()):
         parameter.set_data(mx.nd.array(cases.weights(number, name, parameter.shape)))
     for block in net, loss:

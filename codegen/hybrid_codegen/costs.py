@@ -118,8 +118,9 @@ class Costs:
     attention_vectors: int = 6  # of queries in a block, at most
     attention_block_bytes: int = 32 << 10  # of its queries and their results
     attention_block_overhead: int = 1  # vectors of queries that take as long as reading the keys once more
-    crowding_distance: int = 2048  # bytes; keys a multiple of this apart are copied,
-    attention_reuse_worth_copying: int = 128  # for at least so many queries
+    attention_reuse_worth_copying: int = 256  # queries, from which keys and values may be copied
+    crowding_keys: int = 1024  # bytes; keys are, if they lie a multiple of this apart
+    crowding_values: int = 2048  # their copy gains less, and takes as much memory
 
     # Strips.
     strip_bytes: int = 16 << 10  # about half of the first-level cache

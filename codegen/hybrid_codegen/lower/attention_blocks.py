@@ -68,17 +68,14 @@ class Blocks:
 
         self.key_block, self.key = cut(key_count, target.costs.attention_keys)
         self._key_position = self.key_block.index * self.key.extent + self.key.index
-        self.keys, self.values = map(self._readable, (self.keys, self.values))
+        self.keys = self._readable(self.keys, target.costs.crowding_keys)
+        self.values = self._readable(self.values, target.costs.crowding_values)
 
-    def _readable(self, view: View) -> View:
+    def _readable(self, view: View, crowding: int) -> View:
         """Rows that crowd a few sets of the cache are copied, if several blocks read them."""
         costs = self.lowering.target.costs
         distance = known_factor(max(view.strides[-2:], key=lambda stride: abs(hint(stride)))) * self.dtype.itemsize
-        if (
-            distance
-            and distance % costs.crowding_distance == 0
-            and hint(self._query_count) >= costs.attention_reuse_worth_copying
-        ):
+        if distance and distance % crowding == 0 and hint(self._query_count) >= costs.attention_reuse_worth_copying:
             return self.lowering.contiguous(view)
         return view
 
