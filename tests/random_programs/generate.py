@@ -34,7 +34,8 @@ def generate(seed):
         first = s.fresh(_image_shape(s), s.pick(*["float32"] * 8, "float64", "float16"))
     elif seed % 16 == 11:
         # Hints make a small image count as a large one, so this reaches Winograd's method at little cost.
-        s.draft.steps, s.draft.max_size, s.draft.extents = {layers.convolve: 9, views.pool: 1}, _MEDIUM, _WIDTHS[1:5]
+        s.draft.steps = {layers.convolve: 9, layers.convolve_view: 2, views.pool: 1}
+        s.draft.max_size, s.draft.extents = _MEDIUM, _WIDTHS[1:5]
         first = s.fresh((s.pick(1, 2), s.extent(), s.random.randint(2, 9), s.random.randint(2, 9)), "float32")
     else:
         # A program that dwells on one family reaches longer chains of it.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from random_programs.reference import bounded
+from random_programs.reference.attention import attention as attention
 
 
 def _holds(condition):

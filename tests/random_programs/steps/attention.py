@@ -1,4 +1,4 @@
-"""Attention, spelled out in the ways that the compiler should find, and in some that it must leave alone."""
+"""Attention as an operator, spelled out in the ways that the compiler should find, and in some that it must not."""
 
 import math
 
@@ -57,4 +57,24 @@ def attend(s, x):
     return s.let(f"{dot}({weights}, {value}, transpose_a={keys_first}, transpose_b=False)")
 
 
-STEPS = {attend: 2}
+def attend_in_heads(s, x):
+    """The operator, whose heads may share their keys."""
+    require(x.is_float and x.ndim > 1)
+    x = x if x.ndim == 3 else s.let(f"F.reshape({x}, ({'0, 0, -1' if x.ndim > 3 else '1, -1, ' + str(x.shape[1])}))")
+    batch, queries, units = x.shape
+    heads = s.pick(*(n for n in range(1, 9) if units % n == 0))
+    key_heads, keys = s.pick(*(n for n in range(1, 9) if heads % n == 0)), s.pick(queries, s.extent(), 40, 101)
+    require(batch * heads * queries * keys <= s.draft.max_size)
+    key = s.partner((batch, keys, units // heads * key_heads), x.dtype)
+    value = s.partner(s.pick(key.shape, (batch, keys, key_heads * s.extent())), x.dtype)
+    options = f"num_heads={heads}, num_kv_heads={key_heads}, causal={s.chance(0.5)}"
+    if s.chance(0.3):
+        mask = s.fresh((s.pick(1, batch), s.pick(1, heads), s.pick(1, queries), keys), "bool")
+        options += f", mask={mask}, use_mask=True"
+    if s.chance(0.4):
+        lengths = s.given(s.draft.numbers.integers(0, keys, batch, "int32", endpoint=True))
+        options += f", valid_length={lengths}, use_valid_length=True"
+    return s.let(f"F.contrib.attention(F.tanh({x}), {key}, {value}, {options})")
+
+
+STEPS = {attend: 2, attend_in_heads: 1}

@@ -3,6 +3,7 @@
 import math
 
 from random_programs.scope import require
+from random_programs.steps import views
 
 # Of the reference's table of windows, in arrays of the largest size.
 _MAX_TABLE = 8
@@ -66,6 +67,15 @@ def convolve(s, x):
     return s.let(f"F.{s.pick('tanh', 'tanh', 'relu')}({y}{f' + {x}' * (y.shape == x.shape)})")
 
 
+def convolve_view(s, x):
+    """Of an image that is broadcast along one axis, or is any other view."""
+    require(x.is_float and x.ndim >= 3)
+    if s.chance(0.4):
+        return convolve(s, views.chain(s, x))
+    first = s.let(f"{x}[{':, ' * s.axis(x)}:1]")
+    return convolve(s, s.let(f"F.broadcast_to({first}, {s.spell(x.shape, x)})"))
+
+
 def normalize(s, x):
     require(x.is_float)
     kind = s.pick("LayerNorm", "BatchNorm", "BatchNorm", "InstanceNorm" if x.ndim > 2 else "LayerNorm")
@@ -93,4 +103,4 @@ def rnn(s, x):
     return s.random.sample(results, s.pick(1, 1, 2))
 
 
-STEPS = {dense: 2, perceptron: 0.5, product: 1.5, convolve: 5, normalize: 2, rnn: 0.4}
+STEPS = {dense: 2, perceptron: 0.5, product: 1.5, convolve: 4.5, convolve_view: 1, normalize: 2, rnn: 0.4}
