@@ -193,3 +193,18 @@ def test_memory_follows_the_length(logits):
     graph = trace(attention(logits, dropout), [np.empty((2, 4096, 16), "float32")] * 3)
     both = ir.differentiate(graph, range(3)).graph
     assert max(Compiled(x).arena_bytes for x in (graph, both)) < 4096 * 4096 // 2
+
+
+def test_keys_that_are_broadcast_are_copied_once_for_all_samples():
+    def shared(q, k, v):
+        # Heads that are split off leave their rows 2,048 bytes apart.
+        k, v = (x[:, :, :2].transpose((0, 2, 1, 3)).broadcast_to((q.shape[0], 2, x.shape[1], 8)) for x in (k, v))
+        return attention()(q, k, v)
+
+    q, k, v = normal(8, 2, 256, 8), normal(1, 600, 64, 8), normal(1, 600, 64, 8)[:, ::-1].copy()
+    check(shared, q[:2], k[:, :40], v[:, :40])
+    check_sizes(
+        shared, [("b", 2, "n", 8), *[(1, "m", 64, 8)] * 2], {"b": 2, "n": 300, "m": 40}, [(0, 9, 5), (3, 9, 70)]
+    )
+    one, many = (Compiled(trace(shared, [q[:batch], k, v])).arena_bytes for batch in (1, 8))
+    assert 2 * 2 * 600 * 8 * 4 <= many < 2 * one

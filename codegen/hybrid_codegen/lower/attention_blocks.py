@@ -75,9 +75,14 @@ class Blocks:
         """Rows that crowd a few sets of the cache are copied, if several blocks read them."""
         costs = self.lowering.target.costs
         distance = known_factor(max(view.strides[-2:], key=lambda stride: abs(hint(stride)))) * self.dtype.itemsize
-        if distance and distance % crowding == 0 and hint(self._query_count) >= costs.attention_reuse_worth_copying:
-            return self.lowering.contiguous(view)
-        return view
+        if not distance or distance % crowding or hint(self._query_count) < costs.attention_reuse_worth_copying:
+            return view
+        # What is broadcast stays so: samples that share their keys share the copy.
+        repeats = [ir.same(stride, 0) for stride in view.strides]
+        distinct = tuple(1 if repeated else extent for extent, repeated in zip(view.shape, repeats, strict=True))
+        copy = self.lowering.contiguous(view._replace(shape=distinct))
+        strides = tuple(0 if repeated else stride for stride, repeated in zip(copy.strides, repeats, strict=True))
+        return copy._replace(shape=view.shape, strides=strides)
 
     def new(self, other: Axis | None = None) -> Slab:
         """Scratch for each query of the block, and each position of `other`."""
