@@ -43,6 +43,7 @@ def test_elementwise_chains(shape):
         lambda x: ir.Gather(2)(x, ir.ArgSort(True, ir.smaller(x.shape[2], 1))(x)),
         lambda x: ir.Gather(2)(x, ir.ArgSort(False, (x.shape[2] + 1) // 2)(x)),
         lambda x: ir.Gather(1)(x, ir.constant(2).broadcast_to(x.shape)),
+        lambda x: ir.pad(ir.Gather(1)(x, ir.constant(2).broadcast_to(x.shape)), [(0, 0), (0, 1), (0, 0)], 1.5),
     ],
 )
 def test_views_and_indexing(function):

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import hybrid_ir as ir
-from hybrid_codegen.kernel.expr import STATIC, ZERO, Axis, Buffer, Expr, Guard, Index, Indices, walk
+from hybrid_codegen.kernel.expr import STATIC, ZERO, Axis, Buffer, Clamp, Expr, Guard, Index, Indices, walk
 from hybrid_codegen.kernel.nest import Nest, Schedule, Store
 from hybrid_codegen.kernel.schedule import by_stride, dominant_load, plan_loops
 from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower.fusion import ANCHORS, is_view, keeps_positions
 from hybrid_codegen.lower.steps import Work
 from hybrid_codegen.target import Target
-from hybrid_ir import Primitive, Shape, Tensor, hint
+from hybrid_ir import Primitive, Shape, Tensor, at_least, hint
 
 T = TypeVar("T")
 
@@ -245,7 +245,10 @@ class Scope:
         return self.lowering.with_innermost(view, dims[0]) if is_worth_it else view
 
     def load(self, view: View, indices: Indices) -> Expr:
-        # A check on axes that the address lacks protects nothing, and would keep the load from being shared.
+        # A position that is clamped to an empty axis lies outside it, and any check may be the one that says so.
+        if any(isinstance(term, Clamp) and not at_least(term.extent, 1) for index in indices for term in index.terms):
+            return view.load(indices, self.guard)
+        # Otherwise a check on axes that the address lacks protects nothing, and would keep the load from being shared.
         axes = view.address(indices).axes
         return view.load(indices, tuple(check for check in self.guard if not check.axes or check.axes & axes))
 
