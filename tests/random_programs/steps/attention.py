@@ -60,7 +60,9 @@ def attend(s, x):
 def attend_in_heads(s, x):
     """The operator, whose heads may share their keys."""
     require(x.is_float and x.ndim > 1)
-    x = x if x.ndim == 3 else s.let(f"F.reshape({x}, ({'0, 0, -1' if x.ndim > 3 else '1, -1, ' + str(x.shape[1])}))")
+    if x.ndim != 3:
+        codes = (0, 0, -1) if x.ndim > 3 else (1, -1, x.shape[1])
+        x = s.let(f"F.reshape({x}, {codes})")
     batch, queries, units = x.shape
     heads = s.pick(*(n for n in range(1, 9) if units % n == 0))
     key_heads, keys = s.pick(*(n for n in range(1, 9) if heads % n == 0)), s.pick(queries, s.extent(), 40, 101)
