@@ -1,0 +1,1 @@
+"""ONNX files: reading them into graphs, their operators, and writing them."""
