@@ -38,8 +38,15 @@ def identify(start: bytes) -> str | None:
         return "empty"
     if start.startswith(b"PK\x03\x04") and b"/data.pkl" in start[:512]:
         return PYTORCH_PICKLE
+    if starts_like_onnx(start):
+        return "an ONNX model, which hybrid.onnx.load reads"
     text = start[:512].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     return next((kind for signature, kind in _SIGNATURES.items() if text.startswith(signature)), None)
+
+
+def starts_like_onnx(start: bytes) -> bool:
+    """The format has no signature, but a model begins with its version, and then some other field of its own."""
+    return len(start) > 2 and start[0] == 0x08 and 0 < start[1] < 0x80 and start[2] in b"\x12\x1a\x22\x28\x32\x3a\x42"
 
 
 def parse_json(content: bytes) -> Any:

@@ -1,6 +1,7 @@
 """The `__key__` strings that MXNet attaches to nodes."""
 
 import contextlib
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ FIXED_SHAPE = "__fixed_shape__"
 FREE_AXES = "__free_axes__"
 # On an input: a number for each axis. Axes with the same number, 0 aside, must be equally long, and may not broadcast.
 MATCHED_AXES = "__matched_axes__"
+# On an input: a name for each axis, which may be empty. Those with a name vary from the first call.
+NAMED_AXES = "__named_axes__"
 # On an input that the graph updates in place: its shape in the call that was exported.
 STATE_SHAPE = "__state_shape__"
 # On a same-shape operator that stands for Python arithmetic, which broadcasts here.
@@ -73,6 +76,17 @@ def for_variable(name: str, shape: Any, dtype: Any, lr_mult: Any, wd_mult: Any, 
         "__init__": init if init is None or isinstance(init, str) else init.dumps(),
     }
     return {key: str(value) for key, value in notes.items() if value is not None}
+
+
+def for_named_axes(names: Sequence[str]) -> dict[str, str]:
+    """A name may be any text, such as `past + 1`, and becomes an identifier."""
+    spelled = (re.sub(r"^(?=\d)|\W", "_", name[:100], flags=re.ASCII) for name in names)
+    return {NAMED_AXES: ",".join(spelled)} if any(names) else {}
+
+
+def named_axes(node: SymbolNode) -> dict[int, str]:
+    names = node.annotations.get(NAMED_AXES, "").split(",")
+    return {axis: name for axis, name in enumerate(names) if name.isidentifier()}
 
 
 def check_fixed_shape(node: SymbolNode, shape: Shape) -> None:

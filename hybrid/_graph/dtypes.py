@@ -22,7 +22,8 @@ def propagate(
 ) -> dict[NodeEntry, DType]:
     """The dtypes that follow from those `given`, forwards and backwards. `shapes` may be partial, or missing."""
     known = {NodeEntry(node): dtype for node, dtype in given.items()}
-    nodes = [node for node in as_created(heads) if node.op]
+    # Trial inputs have no elements, so only a solver with real shapes finds the dtypes of an operator that reads them.
+    nodes = [node for node in as_created(heads) if node.op and not node.op.reads_values]
     # How many of a node's entries were unknown after its last visit. It has nothing to add until that falls.
     left: dict[SymbolNode, int] = {}
 

@@ -14,6 +14,7 @@ from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, variables
 from hybrid._graph.origin import applying, locate
 from hybrid._ops import OpContext
 from hybrid._ops.creation import FLOAT32 as FLOAT32
+from hybrid._ops.values import DependsOnData
 from hybrid_ir import DType, Shape, TensorType
 
 # Stand-ins for an unknown extent. They divide by most things, and are unlike any extent of a real network.
@@ -26,6 +27,8 @@ def apply(
     """Trace one node. `shape` is what inference found for a source whose own shape is open."""
     assert node.op
     outer, applying.origin = applying.origin, node.origin
+    if node.op.reads_values:
+        context.values.node = node.name
     try:
         if shape and open_shape(node):
             return node.op.apply_in_shape(shape, node.attrs, context)
@@ -68,6 +71,7 @@ class Solver:
         self._ready: list[SymbolNode] = []
         self._stalled: list[tuple[int, SymbolNode]] = []
         self._queued: set[SymbolNode] = set()
+        self._known: dict[NodeEntry, ir.Tensor] = {}  # those whose elements follow from constants and shapes
 
     def give(self, types: Mapping[SymbolNode, TensorType]) -> None:
         """Fix the types of variables."""
@@ -160,7 +164,10 @@ class Solver:
             for entry in node.inputs:
                 if entry not in self.dtypes:
                     self.dtypes[entry] = input_dtype(node, entry, self.dtypes) or FLOAT32
-            types = self._trace(node, [self.shapes[entry] for entry in node.inputs])
+            try:
+                types = self._trace(node, [self.shapes[entry] for entry in node.inputs])
+            except DependsOnData:
+                return
         for entry, (shape, dtype) in zip(node.outputs, types, strict=True):
             self.dtypes[entry] = dtype
             self._finish(entry, shape)
@@ -171,7 +178,14 @@ class Solver:
             operands = list(map(ir.placeholder, shapes, dtypes))
         except ir.ShapeError as error:
             raise _located(MXNetError(str(error)), node) from None
-        return [result.type for result in apply(node, operands, OpContext(False), self.shapes.get(NodeEntry(node)))]
+        context, reads_values = OpContext(False), node.op and node.op.reads_values
+        if reads_values:
+            operands = [self._known.get(entry, x) for entry, x in zip(node.inputs, operands, strict=True)]
+        results = apply(node, operands, context, self.shapes.get(NodeEntry(node)))
+        if reads_values:
+            pairs = zip(node.outputs, results, strict=True)
+            self._known.update((entry, x) for entry, x in pairs if context.values.may_know(x))
+        return [result.type for result in results]
 
     def _backward(self, node: SymbolNode) -> None:
         assert node.op
@@ -189,7 +203,7 @@ class Solver:
             for key, shape in found.items():
                 if isinstance(at := positions.get(key, key), int) and at < len(inputs):
                     self._refine(node.inputs[at], shape)
-        if self._missing[node] > 0 and all(entry in self.shapes for entry in node.inputs):
+        if self._missing[node] > 0 and not node.op.reads_values and all(entry in self.shapes for entry in node.inputs):
             self._probe(node)
 
     def _assume_no_broadcast(self, node: SymbolNode) -> None:

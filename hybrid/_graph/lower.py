@@ -14,36 +14,49 @@ from hybrid._ops import OpContext
 Inputs = Sequence[tuple[Sequence[SymbolNode], ir.TensorType]]
 
 
-def lower(heads: Sequence[NodeEntry], inputs: Mapping[SymbolNode, ir.Tensor], context: OpContext) -> list[ir.Tensor]:
-    """The tensors of `heads`, given one for each variable. Operators run as they were created, as do eager draws."""
-    nodes = as_created(heads)
-    check_matched_axes({node: tensor.shape for node, tensor in inputs.items() if node.annotations})
-    solver = Solver()
-    if any(map(open_shape, nodes)):
-        solver.give({node: tensor.type for node, tensor in inputs.items()})
-        solver.solve(heads)
-    values: dict[SymbolNode, Sequence[ir.Tensor]] = {}
-    state = set(state_variables(nodes))
+class Lowering:
+    """The tensors of the nodes that have been added. Operators run as they were created, as do eager draws."""
 
-    def read(entry: NodeEntry) -> ir.Tensor:
+    def __init__(self, heads: Sequence[NodeEntry], inputs: Mapping[SymbolNode, ir.Tensor], context: OpContext) -> None:
+        self.nodes = as_created(heads)
+        self.values: dict[SymbolNode, list[ir.Tensor]] = {}
+        self._inputs, self._context = inputs, context
+        check_matched_axes({node: tensor.shape for node, tensor in inputs.items() if node.annotations})
+        self._solver = Solver()
+        if any(map(open_shape, self.nodes)):
+            self._solver.give({node: tensor.type for node, tensor in inputs.items()})
+            self._solver.solve(heads)
+        self._state = set(state_variables(self.nodes))
+        self._unlabelled = 0
+
+    def read(self, entry: NodeEntry) -> ir.Tensor:
         """State is read as an array would be, after the writes so far."""
-        value = values[entry.node][entry.position]
-        return context.current(value) if entry.node in state else value
+        value = self.values[entry.node][entry.position]
+        return self._context.current(value) if entry.node in self._state else value
 
-    unlabelled = 0
-    for node in nodes:
+    def add(self, node: SymbolNode) -> None:
         if node.op is None:
-            check_fixed_shape(node, inputs[node].shape)
-            values[node] = [inputs[node]]
-            continue
+            check_fixed_shape(node, self._inputs[node].shape)
+            self.values[node] = [self._inputs[node]]
+            return
         written = node.state_positions
         _require_variables(node, written)
-        operands = [values[x.node][x.position] if at in written else read(x) for at, x in enumerate(node.inputs)]
-        values[node] = apply(node, operands, context, solver.shapes.get(NodeEntry(node)))
-        for made in ir.ancestors(values[node], set(operands), since=unlabelled):
+        operands = [
+            self.values[entry.node][entry.position] if at in written else self.read(entry)
+            for at, entry in enumerate(node.inputs)
+        ]
+        results = self.values[node] = apply(node, operands, self._context, self._solver.shapes.get(NodeEntry(node)))
+        for made in ir.ancestors(results, set(operands), since=self._unlabelled):
             made.label = made.label or node.name
-            unlabelled = made.serial + 1
-    return list(map(read, heads))
+            self._unlabelled = made.serial + 1
+
+
+def lower(heads: Sequence[NodeEntry], inputs: Mapping[SymbolNode, ir.Tensor], context: OpContext) -> list[ir.Tensor]:
+    """The tensors of `heads`, given one for each variable."""
+    lowering = Lowering(heads, inputs, context)
+    for node in lowering.nodes:
+        lowering.add(node)
+    return list(map(lowering.read, heads))
 
 
 def _require_variables(node: SymbolNode, positions: Sequence[int]) -> None:

@@ -127,6 +127,25 @@ def state_among(inputs: Iterable[Sequence[SymbolNode]], heads: Iterable[NodeEntr
     return [at for at, nodes in enumerate(inputs) if state.intersection(nodes)]
 
 
+def rebuild_part(
+    heads: Sequence[NodeEntry], is_outside: Callable[[SymbolNode], bool], stand_in: Callable[[NodeEntry], NodeEntry]
+) -> list[NodeEntry]:
+    """A copy of the nodes that are not outside, which reads stand-ins for the others."""
+    inside, waiting = set(), list(heads)
+    while waiting:
+        if (node := waiting.pop().node) not in inside and not is_outside(node):
+            inside.add(node)
+            waiting += node.inputs
+    copies: dict[SymbolNode, SymbolNode] = {}
+
+    def copied(entry: NodeEntry) -> NodeEntry:
+        return NodeEntry(copies[entry.node], entry.position) if entry.node in inside else stand_in(entry)
+
+    for node in sorted(inside, key=lambda node: node.serial):
+        copies[node] = node.copy(map(copied, node.inputs))
+    return list(map(copied, heads))
+
+
 def rebuild(
     heads: Sequence[NodeEntry], replace: Callable[[SymbolNode, list[NodeEntry]], Sequence[NodeEntry]]
 ) -> list[NodeEntry]:
@@ -151,7 +170,7 @@ class Body:
         self.varying_types: dict[SymbolNode, TensorType] = {}
 
 
-Record = tuple[str | None, str, list[tuple[int, int]], dict[str, Any], dict[str, str]]
+Record = tuple[Operator | str | None, str, list[tuple[int, int]], dict[str, Any], dict[str, str]]
 Flat = tuple[list[Record], list[tuple[int, int]]]
 
 
@@ -163,7 +182,7 @@ def flatten(heads: Sequence[NodeEntry]) -> Flat:
         return [(places[node], position) for node, position in entries]
 
     records: list[Record] = [
-        (node.op.name if node.op else None, node.name, numbered(node.inputs), dict(node.attrs), node.annotations)
+        (node.op.pickled if node.op else None, node.name, numbered(node.inputs), dict(node.attrs), node.annotations)
         for node in places
     ]
     return records, numbered(heads)
@@ -173,5 +192,5 @@ def unflatten(flat: Flat) -> list[NodeEntry]:
     nodes: list[SymbolNode] = []
     for kind, name, inputs, attrs, notes in flat[0]:
         entries = [NodeEntry(nodes[place], position) for place, position in inputs]
-        nodes.append(SymbolNode(OPERATORS[kind] if kind else None, name, entries, attrs, notes))
+        nodes.append(SymbolNode(OPERATORS[kind] if isinstance(kind, str) else kind, name, entries, attrs, notes))
     return [NodeEntry(nodes[place], position) for place, position in flat[1]]

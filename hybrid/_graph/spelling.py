@@ -11,7 +11,8 @@ def output_name(entry: NodeEntry) -> str:
     if node.op is None:
         return node.name
     if node.op.output_names:
-        return f"{node.name}_{node.op.output_names[position]}"
+        suffix = node.op.output_names[position]
+        return f"{node.name}_{suffix}" if suffix else node.name
     return f"{node.name}_output{position if node.width > 1 or node.op.numbers_single_output else ''}"
 
 

@@ -4,32 +4,58 @@ from dataclasses import replace
 
 from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
-from hybrid._jit.cache import FlatCall, Specialization
+from hybrid._base.errors import MXNetError
+from hybrid._exec.versions import Recipe
+from hybrid._jit.cache import Builder, FlatCall, Specialization
 from hybrid._jit.op_hook import OpHook
-from hybrid._jit.recording import Recording, Varying
+from hybrid._jit.recording import Recording, Traced, Varying
 from hybrid._jit.signature import CallSignature
+from hybrid._jit.staged import Stages
+from hybrid._ops.values import DependsOnData
 from hybrid_ir import Graph
 
 
 class BlockProgram(Specialization):
     """`run` takes and returns flat lists of arrays, and `pattern` says how the results nest."""
 
-    __slots__ = ("pattern", "run", "traced")
+    __slots__ = ("_traced", "pattern", "run")
 
     def __init__(
-        self, recording: Recording, signature: CallSignature, varying: Varying | None, hook: OpHook | None, name: str
+        self,
+        recording: Recording,
+        signature: CallSignature,
+        recipe: Recipe,
+        varying: Varying | None,
+        hook: OpHook | None,
+        builder: Builder["BlockProgram"],
     ) -> None:
-        traced = (hook.widen(recording) if hook else recording).lower(signature, varying)
-        super().__init__(traced.sizes, traced.snapshots)
-        weights = [parameter.data() for parameter in traced.parameters]
-        program = Program(
-            NDArray, traced.graph, traced.draws, len(weights), name=name, graph_at=traced.graph_at, state=traced.state
-        )
-        run = program.with_weights(weights)
-        self.run: FlatCall = hook.report(recording, run) if hook else run
-        self.pattern = traced.pattern
-        # For the inspectors, which want no outputs but the block's.
-        self.traced = traced
-        if hook:
+        whole, name = hook.widen(recording) if hook else recording, builder.label
+        self.pattern = recording.pattern
+        self._traced: Traced | str
+        run: FlatCall
+        try:
+            traced = whole.lower(signature, varying)
+        except DependsOnData as need:
+            if recording.is_tied:
+                raise  # its graph is in terms of these sizes, and each stage has its own
+            # Each stage has guards and versions of its own.
+            super().__init__(recipe.open()[0] if varying else None, whole.snapshots)
+            run = Stages(whole, signature, recipe, builder.dynamic is not False, name)
+            self._traced = str(need)
+        else:
+            super().__init__(traced.sizes, traced.snapshots)
+            weights = [parameter.data() for parameter in traced.parameters]
+            program = Program(
+                NDArray, traced.graph, traced.draws, len(weights), True, name, traced.graph_at, traced.state
+            )
+            run = program.with_weights(weights)
             graph = Graph(traced.graph.inputs, traced.graph.outputs[: len(recording.heads)], traced.graph.updates)
-            self.traced = replace(traced, graph=graph, heads=recording.heads)
+            self._traced = replace(traced, graph=graph, heads=recording.heads) if hook else traced
+        self.run: FlatCall = hook.report(recording, run) if hook else run
+
+    @property
+    def traced(self) -> Traced:
+        """For the inspectors, which want one graph, with no outputs but the block's."""
+        if isinstance(self._traced, str):
+            raise MXNetError(self._traced)
+        return self._traced

@@ -56,6 +56,21 @@ def declared_sizes(
     return declared
 
 
+def sizes_named_by(axes: Sequence[Mapping[int, str]], shapes: Shapes) -> Declared:
+    """The same for the names that a file gives each input's axes. Files may give one name to sizes that differ."""
+    groups: dict[tuple[str, int], list[Axis]] = {}
+    for position, (names, shape) in enumerate(zip(axes, shapes, strict=True)):
+        for axis, extent in enumerate(shape):
+            if axis in names:
+                groups.setdefault((names[axis], extent), []).append((position, axis))
+    declared: dict[str, list[Axis]] = {}
+    for (name, _), places in groups.items():
+        while name in declared:
+            name += "_"
+        declared[name] = places
+    return declared
+
+
 def declared_recipe(
     dynamic: Any, input_names: Sequence[str], shapes: Shapes, aliases: Mapping[str, Sequence[int]] | None = None
 ) -> Recipe:

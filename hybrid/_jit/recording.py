@@ -122,6 +122,11 @@ class Recording:
                     parameter.shape = found.shape
         return list(met.values())
 
+    @property
+    def snapshots(self) -> Sequence[Snapshot]:
+        """What a program of it depends on."""
+        return self._blocks, self._arrays, copy.copy(self._read)
+
     def lower(self, signature: CallSignature, varying: Varying | None = None) -> Traced:
         """Settle deferred parameters, and build the IR."""
         needed = set(self.parameters.values())
@@ -141,7 +146,7 @@ class Recording:
             [node.name for node in self.inputs],
             self.heads,
             self.pattern,
-            (self._blocks, self._arrays, copy.copy(self._read)),
+            self.snapshots,
             sizes,
             functools.partial(static_graph, self.heads, inputs, signature.training, sizes) if sizes else None,
             state_among((nodes for nodes, _ in inputs), self.heads),

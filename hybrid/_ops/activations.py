@@ -12,7 +12,7 @@ from hybrid._ops.registry import Attrs, Make, OpContext, operator
 from hybrid._ops.shape_rules import Found, Known, all_alike, first_like_result
 from hybrid_ir import DType, Tensor
 
-_SELU_SCALE, _SELU_SLOPE = 1.0507009873554805, 1.6732632423543772
+SELU_SCALE, SELU_SLOPE = 1.0507009873554805, 1.6732632423543772
 # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is cheaper and keeps its digits far below zero. These make 2 * u.
 _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
@@ -35,7 +35,11 @@ def _slope_shape(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {"data": data, "gamma": data[1:2] or data} if data else {}
 
 
-def _elu(x: Tensor, slope: float) -> Tensor:
+def gelu(x: Tensor) -> Tensor:
+    return 0.5 * x * (1 + ir.elementwise("erf", x * math.sqrt(0.5)))
+
+
+def elu(x: Tensor, slope: float) -> Tensor:
     return ir.where(x > 0, x, slope * ir.elementwise("expm1", ir.minimum(x, 0)))
 
 
@@ -59,9 +63,9 @@ def leaky_relu(
     """ReLU's relatives. Below zero 'leaky' has `slope`, 'prelu' has `gamma`, and 'rrelu' draws a slope in training."""
     x = widened(data)
     if act_type == "gelu":
-        result = 0.5 * x * (1 + ir.elementwise("erf", x * math.sqrt(0.5)))
+        result = gelu(x)
     elif act_type in ("elu", "selu"):
-        result = _elu(x, slope) if act_type == "elu" else _SELU_SCALE * _elu(x, _SELU_SLOPE)
+        result = elu(x, slope) if act_type == "elu" else SELU_SCALE * elu(x, SELU_SLOPE)
     else:
         factor: ir.Operand = slope
         if gamma is not None:

@@ -17,12 +17,12 @@ _AFFINE = ("gamma", "beta")
 _STATISTICS = ("moving_mean", "moving_var")
 
 
-def _moments(x: Tensor, axes: Ints) -> tuple[Tensor, Tensor]:
+def moments(x: Tensor, axes: Ints) -> tuple[Tensor, Tensor]:
     mean = x.mean(axes, keepdims=True)
     return mean, ((x - mean) ** 2).mean(axes, keepdims=True)
 
 
-def _standardized(x: Tensor, mean: Tensor, variance: Tensor, eps: float, axes: Ints) -> Tensor:
+def standardized(x: Tensor, mean: Tensor, variance: Tensor, eps: float, axes: Ints) -> Tensor:
     """`mean` and `variance` are those of `x` along `axes`. The gradient accounts for them in one formula."""
 
     def gradient(grad: Tensor, result: Tensor, x: Tensor, scale: Tensor) -> ir.Gradients:
@@ -31,6 +31,16 @@ def _standardized(x: Tensor, mean: Tensor, variance: Tensor, eps: float, axes: I
 
     scale = 1 / ir.sqrt(variance + eps)
     return ir.with_gradient((x - mean) * scale, gradient, x, scale)
+
+
+def root_mean_scaled(x: Tensor, eps: float, axes: Ints) -> tuple[Tensor, Tensor]:
+    """`x` with a mean square of 1 along `axes`, and the factor that gave it."""
+
+    def gradient(grad: Tensor, result: Tensor, x: Tensor, scale: Tensor) -> ir.Gradients:
+        return (grad - result * (grad * result).mean(axes, keepdims=True)) * scale, None
+
+    scale = 1 / ir.sqrt((x * x).mean(axes, keepdims=True) + eps)
+    return ir.with_gradient(x * scale, gradient, x, scale), scale
 
 
 def _vectors(x: Tensor, axis: int, **named: Tensor) -> list[Tensor]:
@@ -107,7 +117,7 @@ def batch_norm(
     if context.training and not use_global_stats and not ir.same(x.size, 0):
         axes = tuple(other for other in range(x.ndim) if other != axis)
         count = math.prod(x.shape[other] for other in axes)
-        mean, variance = map(_unless_empty, [count] * 2, _moments(x, axes), (mean, variance))
+        mean, variance = map(_unless_empty, [count] * 2, moments(x, axes), (mean, variance))
         for state, old, new in (moving_mean, old_mean, mean), (moving_var, old_variance, variance):
             wide = widened(old)
             moved = wide * momentum + new.reshape(old.shape).astype(wide.dtype) * (1 - momentum)
@@ -153,8 +163,8 @@ def sync_batch_norm(
 
 def _normalize(x: Tensor, axes: Ints, eps: float, affine: Sequence[Tensor]) -> list[Tensor]:
     """The result, the mean and the standard deviation."""
-    mean, variance = _moments(x, axes)
-    return [_standardized(x, mean, variance, eps, axes) * affine[0] + affine[1], mean, ir.sqrt(variance + eps)]
+    mean, variance = moments(x, axes)
+    return [standardized(x, mean, variance, eps, axes) * affine[0] + affine[1], mean, ir.sqrt(variance + eps)]
 
 
 @operator(
@@ -188,12 +198,7 @@ def _written_rms_norm(make: Make, inputs: Sequence[Any], attrs: Attrs, types: Se
 def rms_norm(data: Tensor, gamma: Tensor, *, axis: int = -1, eps: float = 1e-6) -> Tensor:
     """`data / sqrt(mean(data ** 2) + eps) * gamma`, with the mean and `gamma` along `axis`."""
     x, axis = widened(data), ir.normalize_axis(axis, data.ndim)
-
-    def gradient(grad: Tensor, result: Tensor, x: Tensor, scale: Tensor) -> ir.Gradients:
-        return (grad - result * (grad * result).mean(axis, keepdims=True)) * scale, None
-
-    scale = 1 / ir.sqrt((x * x).mean(axis, keepdims=True) + eps)
-    return (ir.with_gradient(x * scale, gradient, x, scale) * _vectors(x, axis, gamma=gamma)[0]).astype(data.dtype)
+    return (root_mean_scaled(x, eps, (axis,))[0] * _vectors(x, axis, gamma=gamma)[0]).astype(data.dtype)
 
 
 @operator("InstanceNorm", input_shapes=per_channel(*_AFFINE), weights=_AFFINE, outputs_in_file=3)
@@ -204,7 +209,7 @@ def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor, *, eps: float = 1e-
     return _normalize(x, tuple(range(2, x.ndim)), eps, _vectors(x, 1, gamma=gamma, beta=beta))[0].astype(data.dtype)
 
 
-def _in_groups(x: Tensor, groups: int) -> Tensor:
+def in_groups(x: Tensor, groups: int) -> Tensor:
     if x.shape[1] % groups:
         raise ir.ShapeError(f"{x.shape[1]} channels do not divide into {groups} groups")
     return x.reshape((x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
@@ -229,7 +234,7 @@ def group_norm(
 ) -> list[Tensor]:
     """Standardise each group of channels of each sample. `gamma` and `beta` have one element per group."""
     formulas.require_rank("data", data, 3)
-    x = _in_groups(widened(data), num_groups)
+    x = in_groups(widened(data), num_groups)
     result, *statistics = _normalize(x, tuple(range(2, x.ndim)), eps, _vectors(x, 1, gamma=gamma, beta=beta))
     results = [result.reshape(data.shape), *(value.reshape(x.shape[:2]) for value in statistics if output_mean_var)]
     return [value.astype(data.dtype) for value in results]
@@ -254,8 +259,8 @@ def group_norm_per_channel(
     """As `GroupNorm`, but `gamma` and `beta` have one element per channel."""
     formulas.require_rank("data", data, 2)
     x = widened(data)
-    affine = [_in_groups(vector, num_groups) for vector in _vectors(x, 1, gamma=gamma, beta=beta)]
-    result = _normalize(_in_groups(x, num_groups), tuple(range(2, x.ndim + 1)), eps, affine)[0]
+    affine = [in_groups(vector, num_groups) for vector in _vectors(x, 1, gamma=gamma, beta=beta)]
+    result = _normalize(in_groups(x, num_groups), tuple(range(2, x.ndim + 1)), eps, affine)[0]
     return result.reshape(data.shape).astype(data.dtype)
 
 

@@ -11,7 +11,8 @@ import numpy.typing as npt
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError
 from hybrid._ops import attributes
-from hybrid_ir import Shape, Tensor
+from hybrid._ops.values import Values
+from hybrid_ir import Shape, Tensor, forks
 
 Attrs = Mapping[str, Any]
 # Given the attributes, the input shapes and the output shapes (None or a 0 extent where unknown), return the shapes
@@ -71,6 +72,10 @@ class OpContext:
         self.key = ir.placeholder((2,), "int64")
         self.draws = 0
         self.updates: dict[Tensor, Tensor] = {}
+
+    @forks.cached_property
+    def values(self) -> Values:
+        return Values()
 
     def next_key(self) -> Tensor:
         """A key for `ir.uniform` and its kin. Each draw takes one counter, eager or compiled."""
@@ -133,6 +138,8 @@ class Operator:
     weight_dtype: Callable[[Attrs], ir.DType] | None = None
     # Whether its weights stay float32 in a network of float16.
     float32_weights: bool = False
+    # Whether the elements of its inputs may decide its shapes, so that inference must keep those that are known.
+    reads_values: bool = False
     # Whether float16 inputs are computed in float32, because sums or positions arise on the way to the results.
     in_float32: bool = False
 
@@ -153,7 +160,7 @@ class Operator:
     # Names in a graph, as MXNet gives them.
     # The stem of the automatic name of a node made by arithmetic or by a method. By default, `name` in lower case.
     node_stem: str = ""
-    # By default "output", numbered if there are several.
+    # By default "output", numbered if there are several. An empty one gives the output the name of its node.
     output_names: Sequence[str] = ()
     numbers_single_output: bool = False
     # The `__init__` annotation of the variable that is made for an input which a call leaves out.
@@ -255,6 +262,11 @@ class Operator:
             results = [x.astype("float16") for x in results]
         # An array has at least one axis.
         return [x if x.ndim else x.reshape((1,)) for x in results]
+
+    @property
+    def pickled(self) -> "str | Operator":
+        """What a pickle of a graph holds for it."""
+        return self.name
 
     def leaves_shape_open(self, attrs: Attrs) -> bool:
         """For a source: whether its consumer decides its shape, as it does the 0 of `zeros((0, 4))`."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from hybrid._graph.annotations import (
     check_matched_axes,
     declared_dtype,
     declared_shape,
+    named_axes,
 )
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild, variables
 from hybrid._graph.origin import Origin
@@ -30,7 +33,7 @@ from hybrid._jit import nesting, tracing
 from hybrid._jit.arguments import Formals, GraphInputs, joined, split
 from hybrid._jit.block_program import BlockProgram
 from hybrid._jit.cache import Builder, Cache, ticket
-from hybrid._jit.dynamic import Dynamic, checked, declared_sizes
+from hybrid._jit.dynamic import Dynamic, checked, declared_sizes, sizes_named_by
 from hybrid._jit.histories import Identity
 from hybrid._jit.op_hook import OpHook
 from hybrid._jit.recording import Recording, Traced, Varying
@@ -67,12 +70,14 @@ class _Builder(Builder[BlockProgram]):
     def naming(self, signature: CallSignature) -> tuple[Sequence[str], Declared]:
         formals = self._block._own_formals()
         names, aliases = formals.input_names(signature.pattern), formals.aliases(signature.pattern)
+        if self.dynamic is None and (axes := self._block._named_axes):
+            return names, sizes_named_by([axes.get(name, {}) for name in names], signature.shapes)
         return names, declared_sizes(self.dynamic, names, signature.shapes, aliases)
 
     def build(self, signature: CallSignature, recipe: Recipe) -> BlockProgram:
         block, varying = self._block, Varying.of(recipe, signature.types)
         block._apply_own_shape_rule(self._arguments)
-        return BlockProgram(block._recording(signature, varying), signature, varying, block._op_hook, self.label)
+        return BlockProgram(block._recording(signature, varying), signature, recipe, varying, block._op_hook, self)
 
 
 class HybridBlock(Block):
@@ -80,6 +85,9 @@ class HybridBlock(Block):
 
     The parameters that are attributes of the block are passed to it by keyword.
     """
+
+    # For each input, the axes to which the block's file gives names.
+    _named_axes: Mapping[str, Mapping[int, str]] = MappingProxyType({})
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix=prefix, params=params)
@@ -340,11 +348,12 @@ class SymbolBlock(HybridBlock):
             raise MXNetError(f"the graph has no input {self._inputs[0]!r}; its variables start with {names}")
         declared = {variable.name: declared_dtype(variable._entry.node) for variable in variables}
         given = {node: found for node in arguments if (found := declared.get(node.name)) is not None}
-        dtypes = infer.infer_dtypes(self._graph._heads, given)
+        self._named_axes = {x.name: axes for x in arguments if x.name in self._inputs and (axes := named_axes(x))}
+        infer_dtypes = functools.cache(lambda: infer.infer_dtypes(self._graph._heads, given))
         for nodes, request in (arguments, "write"), (states, "null"):
             for node in nodes:
                 if node.name not in self._inputs and self.params._get_impl(node.name) is None:
-                    dtype = dtypes.get(NodeEntry(node), infer.FLOAT32).type
+                    dtype = infer_dtypes().get(NodeEntry(node), infer.FLOAT32).type
                     shape = declared_shape(node)
                     self.params.get(node.name, grad_req=request, shape=shape, dtype=dtype, allow_deferred_init=True)
         common = os.path.commonprefix(list(self.params))  # noqa: RUF071 (names, not paths)

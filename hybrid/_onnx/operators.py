@@ -1,0 +1,186 @@
+"""How an ONNX operator is defined: as one function over primitives, like MXNet's, but under ONNX's conventions."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._base.errors import MXNetError
+from hybrid._graph.nodes import Body
+from hybrid._ops import Attrs, OpContext, Operator
+from hybrid._ops.registry import Definition
+from hybrid_ir import Tensor
+
+MICROSOFT = "com.microsoft"
+# The nodes that a file implies: its inputs' checks, its outputs, and calls of functions.
+OWN = "hybrid"
+# The keywords that the reader fills in from a node, for a function that has them.
+_FROM_NODE = ("opset", "outputs")
+
+# From a subgraph's inputs and a context to its outputs.
+Function = Callable[[Sequence[Tensor], OpContext], list[Tensor]]
+
+
+class Facts(NamedTuple):
+    function: Callable[..., Any]
+    settings: Sequence[str] = ()
+    statistics: Sequence[str] = ()
+    shape_only: Sequence[str] = ()
+    attribute_aliases: Mapping[str, str] = {}
+
+
+_DEFINED: dict[tuple[str, str], Facts] = {}
+
+
+def onnx_operator(*names: str, domain: str = "", **facts: Any) -> Callable[[Definition], Definition]:
+    """Define the operators of these `names` for all their versions from opset 9 on.
+
+    The function takes inputs by position, where an optional one defaults to None, and attributes by keyword. It gives a
+    tensor, or a list from which the node takes as many as it has outputs. Tensors may be 0-d, empty or boolean.
+
+    - Annotations check the attributes when a file is loaded, as in `_ops/attributes.py`, and a node with any other
+      attribute is refused. One annotated `ir.DType` takes ONNX's code of a type. `Any` takes a tensor as a NumPy array,
+      and a graph as a `BoundBody`.
+    - An attribute that later opsets made an input comes as a constant, if an input has its name and no keyword does.
+    - The keywords `opset: int`, `outputs: int` (their count) and `context: OpContext` are given if it has them.
+    - `context.values` gives the elements of an input that decides a shape.
+
+    Facts: `settings` names float inputs that configure it, such as scales and bounds, which are therefore not made
+    parameters. `statistics` names those that are parameters without a gradient. The rest are as for `Operator`.
+    """
+
+    def decorate(function: Definition) -> Definition:
+        for name in names:
+            if (domain, name) in _DEFINED:
+                raise ValueError(f"two operators are named {name}")
+            _DEFINED[domain, name] = Facts(function, **facts)
+        return function
+
+    return decorate
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A graph in an attribute. The values that it reads from outside are the last inputs of its node."""
+
+    body: Body
+    inputs: int  # how many it declares
+    # For each variable of `body`, its position among the declared inputs followed by the node's captured ones.
+    sources: Sequence[int]
+
+
+@dataclass(frozen=True, eq=False)
+class BoundBody:
+    """Such a graph as its operator sees it: `body(inputs, context)` gives its outputs."""
+
+    closure: Closure
+    captured: Sequence[Tensor]
+
+    @property
+    def inputs(self) -> int:
+        return self.closure.inputs
+
+    @property
+    def outputs(self) -> int:
+        return len(self.closure.body.heads)
+
+    def __call__(self, inputs: Sequence[Tensor], context: OpContext) -> list[Tensor]:
+        if len(inputs) != self.inputs:
+            raise ir.ShapeError(f"its graph takes {self.inputs} inputs, not {len(inputs)}")
+        available, asking = [*inputs, *self.captured], context.values.node
+        run: Function = self.closure.body  # type: ignore[assignment]
+        try:
+            return run([available[at] for at in self.closure.sources], context)
+        finally:
+            context.values.node = asking
+
+
+class Wiring(NamedTuple):
+    """What a node's attribute `wiring` says of its inputs and outputs."""
+
+    opset: int
+    outputs: int
+    absent: tuple[int, ...] = ()  # the optional inputs that it leaves out, before others that it gives
+    captured: int = 0
+
+
+class OnnxOperator(Operator):
+    def __init__(self, domain: str, name: str, facts: Facts) -> None:
+        super().__init__(
+            name,
+            facts.function,
+            attribute_aliases=facts.attribute_aliases,
+            outputs=lambda attrs: attrs["wiring"].outputs,
+            shape_only=facts.shape_only,
+            reads_values=True,
+            output_names=[""] if (domain, name) == (OWN, "Output") else (),
+        )
+        self.domain, self.settings, self.statistics = domain, facts.settings, facts.statistics
+        self.from_node = [keyword for keyword in _FROM_NODE if self.kinds.pop(keyword, None)]
+        optional = len(facts.function.__defaults__ or ())
+        self.required = self.inputs[: len(self.inputs) - optional]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_operator, (self.domain, self.name)
+
+    @property
+    def pickled(self) -> Operator:
+        return self
+
+    def apply(self, inputs: Sequence[Tensor], attrs: Attrs, context: OpContext) -> list[Tensor]:
+        keywords = {**self.defaults, **attrs}
+        wiring: Wiring = keywords.pop("wiring")
+        edge = len(inputs) - wiring.captured
+        given: list[Tensor | None] = list(inputs[:edge])
+        for position in wiring.absent:
+            given.insert(position, None)
+        for name, value in keywords.items():
+            if isinstance(value, Closure):
+                keywords[name] = BoundBody(value, inputs[edge:])
+        for name in self.from_node:
+            keywords[name] = getattr(wiring, name)
+        if self.takes_context:
+            keywords["context"] = context
+        try:
+            results = self.function(*given, **keywords)
+            results = [results] if isinstance(results, Tensor) else results
+            if len(results) < wiring.outputs:
+                raise ir.ShapeError(f"it has {len(results)} outputs, not {wiring.outputs}")
+        except (ValueError, IndexError, ArithmeticError) as error:  # a file may hold any numbers
+            shapes = " and ".join(str(tensor.shape) for tensor in inputs[:edge])
+            prefix = "" if self.domain == OWN else f"{self.name}{f' on {shapes}' if shapes else ''}: "
+            raise MXNetError(f"{prefix}{error}") from None
+        return [context.values.folded(result) for result in results[: wiring.outputs]]
+
+
+@functools.cache
+def _defined() -> Mapping[tuple[str, str], Facts]:
+    package = importlib.import_module("hybrid._onnx.ops")
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+    return _DEFINED
+
+
+@functools.cache
+def find_operator(domain: str, name: str) -> OnnxOperator | None:
+    facts = _defined().get((domain, name))
+    return facts and OnnxOperator(domain, name, facts)
+
+
+def scalar(tensor: Tensor, name: str) -> Tensor:
+    """An input of one element, whatever its rank, as a 0-d tensor."""
+    if tensor.size != 1:
+        raise ir.ShapeError(f"{name} must be one number, not of the shape {tensor.shape}")
+    return tensor.reshape(())
+
+
+def integers(values: Sequence[int]) -> Tensor:
+    """An int64 vector of numbers and extents."""
+    return ir.stack([ir.constant(x, "int64") for x in values]) if values else ir.constant(np.zeros(0, "int64"))

@@ -1,0 +1,1 @@
+"""ONNX's operators. Those that are not here run through the function bodies in their schemas."""

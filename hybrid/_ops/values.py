@@ -1,0 +1,99 @@
+"""What an operator may ask of the elements of its inputs, where those decide a shape."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybrid._base.errors import MXNetError
+from hybrid._ops.attributes import pinned
+from hybrid_ir import ShapeError, Tensor
+from hybrid_ir.folding import MAX_FOLDED, Folder, is_complete, is_known
+
+
+class Question(NamedTuple):
+    key: Hashable  # the same each time that the graph is lowered
+    tensor: Tensor
+    as_sizes: bool  # whether one program should serve all its values
+
+
+class DependsOnData(MXNetError):
+    """The graph can be built further only once the part so far has run."""
+
+    def __init__(self, asker: "Values", questions: Sequence[Question]) -> None:
+        super().__init__(
+            "a shape depends on the data here. Such a model runs in stages, which only a call of its block can do"
+        )
+        self.asker, self.questions = asker, questions
+
+
+class Values:
+    """Elements come as flat lists: from constants, from shapes, or else from the `answers` that earlier stages found.
+
+    Without an answer, a request raises DependsOnData. Whoever lowers the graph sets `place` and `node`.
+    """
+
+    def __init__(self) -> None:
+        self.answers: Mapping[Hashable, Sequence[Any]] = {}
+        self.place, self.node = 0, ""
+        self._asked: Counter[Hashable] = Counter()
+        self._proved, self._guarded = Folder(guards=False), Folder(guards=True)
+
+    def sizes(self, *tensors: Tensor) -> list[list[int]]:
+        """Integers that may be extents. Use it for lengths and positions, which differ from call to call."""
+        return self.together(tensors, ())[0]
+
+    def numbers(self, *tensors: Tensor) -> list[list[Any]]:
+        """Plain numbers, such as axes, scales or a condition. Each value gets a program of its own."""
+        return self.together((), tensors)[1]
+
+    def together(self, sizes: Sequence[Tensor], numbers: Sequence[Tensor]) -> tuple[list[list[int]], list[list[Any]]]:
+        """Both kinds in one request, which ends at most one stage."""
+        for tensor in sizes:
+            if tensor.dtype.kind not in "iu":
+                raise ShapeError(f"a size or a position must be an integer, not {tensor.dtype}")
+        found = self._ask([*((x, True) for x in sizes), *((x, False) for x in numbers)])
+        return found[: len(sizes)], [list(map(pinned, elements)) for elements in found[len(sizes) :]]
+
+    def peek(self, tensor: Tensor, guards: bool = False) -> list[Any] | None:
+        """The elements if they need no run, for a shortcut. With `guards`, extents may be compared to find them."""
+        found = (self._guarded if guards else self._proved)(tensor)
+        return found.ravel().tolist() if found is not None and found.size <= MAX_FOLDED and is_complete(found) else None
+
+    def may_know(self, tensor: Tensor) -> bool:
+        """Whether anything is known of its elements."""
+        return self._proved(tensor) is not None
+
+    def folded(self, tensor: Tensor) -> Tensor:
+        """A constant, or a list of extents, if the tensor is small and follows from those."""
+        return self._proved.folded(tensor)
+
+    def stand_in(self, tensor: Tensor, equal: Tensor) -> Tensor:
+        """`equal`, of which as much is then known as of `tensor`."""
+        for folder in self._proved, self._guarded:
+            folder.copy(tensor, equal)
+        return equal
+
+    def _ask(self, requests: Sequence[tuple[Tensor, bool]]) -> list[list[Any]]:
+        lists, questions = [], []
+        for tensor, as_sizes in requests:
+            self._asked[self.place, self.node] += 1
+            key = self.place, self.node, self._asked[self.place, self.node]
+            count, found = int(tensor.size), self._guarded(tensor)
+            elements = [None] * count if found is None else found.ravel().tolist()
+            if not all(map(is_known, elements)):
+                if key in self.answers:
+                    elements = [x if is_known(x) else y for x, y in zip(elements, self.answers[key], strict=True)]
+                    self._learn(tensor, elements)
+                else:
+                    questions.append(Question(key, tensor, as_sizes))
+            lists.append(elements)
+        if questions:
+            raise DependsOnData(self, questions)
+        return lists
+
+    def _learn(self, tensor: Tensor, elements: list[Any]) -> None:
+        array = np.fromiter(elements, object, len(elements)).reshape(tuple(map(int, tensor.shape)))
+        is_plain = all(isinstance(x, int | float) for x in elements)
+        self._guarded.learn(tensor, array.astype(tensor.dtype) if is_plain else array)

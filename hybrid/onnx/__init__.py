@@ -1,0 +1,7 @@
+"""ONNX files, in and out. They need the `onnx` extra."""
+
+from hybrid._base.publishing import publish as _publish
+from hybrid.onnx._load import load
+
+__all__ = ["load"]
+_publish(globals())
