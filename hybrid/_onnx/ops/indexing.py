@@ -10,7 +10,7 @@ from hybrid._ops.getitem import checked_index
 from hybrid_ir import Tensor
 from hybrid_ir.primitives.sources import holds_only
 
-Reduction = Literal["none", "add", "mul", "max", "min"]
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
 
 def _checked(index: Tensor, extent: int, axis: int, context: OpContext) -> Tensor:
@@ -97,6 +97,12 @@ def _scatter_rows(data: Tensor, index: Tensor, updates: Tensor, reduction: str) 
     index = index.reshape((index.size, 1))
     if reduction in ("none", "add"):
         return (ir.Scatter if reduction == "none" else ir.ScatterAdd)(0)(data, index, updates)
+    if reduction == "mean":
+        total = ir.ScatterAdd(0)(formulas.summable(data), index, formulas.summable(updates))
+        count = ir.ScatterAdd(0)(
+            ir.full((data.shape[0], 1), 1, total.dtype), index, ir.full(index.shape, 1, total.dtype)
+        )
+        return ((total if data.dtype.kind == "f" else total - total % count) / count).astype(data.dtype)
 
     def step(state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         (rows,), (place, update) = state, (item[None] for item in items)

@@ -35,9 +35,9 @@ def gemm(
     transA: bool = False,
     transB: bool = False,
 ) -> Tensor:
-    formulas.require_rank("A", a, 2, 2)
+    formulas.require_rank("A", a, 1)
     formulas.require_rank("B", b, 2, 2)
-    result = (a.mT if transA else a) @ (b.mT if transB else b)
+    result = matmul.matmul(a.mT if transA and a.ndim > 1 else a, b.mT if transB else b)
     terms = [(result, alpha)] if c is None or not beta else [(result, alpha), (c.broadcast_to(result.shape), beta)]
     if a.dtype.kind != "f" and not all(factor.is_integer() for _, factor in terms):
         terms = [(x.astype("float64"), factor) for x, factor in terms]

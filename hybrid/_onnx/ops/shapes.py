@@ -163,9 +163,12 @@ def pad(
         raise ir.ShapeError(f"pads must have two numbers for each of {len(listed)} axes, not {len(amounts)}")
     widths = [(0, 0)] * data.ndim
     for axis, low, high in zip(listed, amounts, amounts[len(listed) :], strict=False):
-        cut_low, cut_high = ir.larger(-low, 0), ir.larger(-high, 0)
-        kept = ir.Stretch(cut_low, data.shape[axis] - cut_low - cut_high)
-        data, widths[axis] = _stretch_of(data, axis % data.ndim, kept), (low + cut_low, high + cut_high)
+        extent, cut_low, cut_high = data.shape[axis], -low if low < 0 else 0, -high if high < 0 else 0
+        if (length := extent - cut_low - cut_high) < 0:  # one end cuts into the other's padding
+            data, widths[axis] = data.slice_axis(axis, 0, 0), (low + extent + high, 0)
+        else:
+            data = _stretch_of(data, axis % data.ndim, ir.Stretch(cut_low, length))
+            widths[axis] = low + cut_low, high + cut_high
     if mode != "constant":
         for axis, (low, high) in enumerate(widths):
             data = _pad_from_inside(data, axis, low, high, mode)
