@@ -26,6 +26,7 @@ class Inference(NamedTuple):
     sizes: Sizes | None = None
     size_sources: Sequence[Axis] = ()  # for each size, the position among the named inputs and the axis that gives it
     has_output_keys: bool = False  # whether the outputs are named by the keys of a dict
+    weight_names: Sequence[str] = ()
 
     @classmethod
     def of(cls, choice: Choice[Traced]) -> "Inference":
@@ -33,7 +34,8 @@ class Inference(NamedTuple):
         weights = [parameter.data()._data for parameter in traced.parameters]
         names = traced.input_names, traced.output_names
         sizes = traced.sizes, choice.recipe.sources
-        return cls(traced.graph, traced.draws, weights, *names, *sizes, naming.has_keys(traced.pattern))
+        weight_names = [parameter.name for parameter in traced.parameters]
+        return cls(traced.graph, traced.draws, weights, *names, *sizes, naming.has_keys(traced.pattern), weight_names)
 
     @property
     def inputs(self) -> Sequence[Tensor]:

@@ -49,15 +49,15 @@ def compile(
     settings: Sequence[Any] = dynamic if isinstance(dynamic, list | tuple) else [dynamic] * len(examples)
     if len(settings) != len(examples):
         raise ValueError(f"dynamic must have one item for each of the {len(examples)} signatures, not {len(settings)}")
-    input_names = input_names and _with_names_of_state(net, examples[0], input_names)
+    input_names = input_names and with_names_of_state(net, examples[0], input_names)
     inferences, first = [], None
     for arguments, axes in zip(examples, settings, strict=True):
-        inference, _ = trace_block(net, arguments, _by_traced_names(axes, net, arguments, input_names))
+        inference, _ = trace_block(net, arguments, by_traced_names(axes, net, arguments, input_names))
         _check_same_names(first := first or inference, inference)
         inferences.append(
             inference._replace(
-                input_names=_renamed(inference.input_names, input_names, "input"),
-                output_names=_renamed(inference.output_names, output_names, "output"),
+                input_names=renamed(inference.input_names, input_names, "input"),
+                output_names=renamed(inference.output_names, output_names, "output"),
             )
         )
     write_model(inferences, path, target, cc)
@@ -89,7 +89,7 @@ def write_model(inferences: Sequence[Inference], path: PathLike, target_name: st
     link(contents, compiler, path)
 
 
-def _with_names_of_state(net: Callable[..., Any], arguments: Any, names: Sequence[str]) -> Sequence[str]:
+def with_names_of_state(net: Callable[..., Any], arguments: Any, names: Sequence[str]) -> Sequence[str]:
     """If `names` leaves out just the state, that keeps the names of the trace."""
     _, arrays = as_arguments(net, *owners.formals_of(net).spread(arguments))
     if isinstance(names, str) or len(names) >= len(arrays):
@@ -101,7 +101,7 @@ def _with_names_of_state(net: Callable[..., Any], arguments: Any, names: Sequenc
     return [name if at in state else next(given) for at, name in enumerate(inference.input_names)]
 
 
-def _by_traced_names(
+def by_traced_names(
     dynamic: Any, net: Callable[..., Any], arguments: Any, input_names: Sequence[str] | None
 ) -> Axes | None:
     """`dynamic`, whose keys may be among `input_names`, with those that a trace gives the inputs."""
@@ -117,13 +117,13 @@ def _by_traced_names(
     traced = owners.input_names(net, pattern)
     aliases = {**owners.input_aliases(net, pattern), **{name: [position] for position, name in enumerate(traced)}}
     translated: dict[str, dict[int, str]] = {}
-    for size, places in declared_sizes(axes, _renamed(traced, input_names, "input"), shapes, aliases).items():
+    for size, places in declared_sizes(axes, renamed(traced, input_names, "input"), shapes, aliases).items():
         for position, axis in places:
             translated.setdefault(traced[position], {})[axis] = size
     return translated
 
 
-def _renamed(names: Sequence[str], given: Sequence[str] | None, side: str) -> Sequence[str]:
+def renamed(names: Sequence[str], given: Sequence[str] | None, side: str) -> Sequence[str]:
     if given is None:
         return names
     if isinstance(given, str) or not all(isinstance(name, str) for name in given):
