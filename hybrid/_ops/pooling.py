@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import hybrid_ir as ir
@@ -24,19 +25,25 @@ def _extended(geometry: Window, extents: Shape, convention: str) -> Window:
     return dataclasses.replace(geometry, high=tuple(high))
 
 
-def _counts(geometry: Window, extents: Shape, positions: Shape, with_padding: bool, dtype: ir.DType) -> Tensor:
-    """How many elements each window averages."""
+def window_counts(geometry: Window, extents: Shape, counted: Sequence[tuple[int, int]], dtype: ir.DType) -> Tensor:
+    """How many taps of each window, but at least one, lie in the `counted` range of positions along every axis."""
     counts = ir.constant(1, dtype)
-    for axis, (extent, count) in enumerate(zip(extents, positions, strict=True)):
-        size, stride, pad = geometry.size[axis], geometry.stride[axis], geometry.low[axis]
-        low, high = (-pad, extent + pad) if with_padding else (0, extent)
-        if low == -pad and ir.at_least(high, (count - 1) * stride - pad + size):
+    for axis, (count, (low, high)) in enumerate(zip(geometry.positions(extents), counted, strict=True)):
+        size, stride, gap, pad = geometry.size[axis], geometry.stride[axis], geometry.dilation[axis], geometry.low[axis]
+        if ir.same(low, -pad) and ir.at_least(high, (count - 1) * stride - pad + geometry.span[axis]):
             counts = counts * size
         else:
             start = ir.iota(count, "int32") * stride - pad
-            inside = ir.maximum(ir.minimum(start + size, high) - ir.maximum(start, low), 1)
+            first, end = (edge - start if gap == 1 else (edge + gap - 1 - start) / gap for edge in (low, high))
+            inside = ir.maximum(ir.minimum(end, size) - ir.maximum(first, 0), 1)
             counts = counts * formulas.along(inside.astype(dtype), axis, len(extents))
     return counts
+
+
+def root_of(total: Tensor, degree: float) -> Tensor:
+    """With the gradient 0 at 0."""
+    empty = ir.equal(total, 0)
+    return ir.where(empty, 0, ir.where(empty, 1, total) ** (1 / degree))
 
 
 @operator("Pooling", aliases=["Pooling_v1"])
@@ -73,16 +80,16 @@ def pooling(
         counts = ir.like(math.prod(extents), source)
     else:
         geometry = _extended(window(kernel, stride, (), pad), extents, pooling_convention)
-        positions = geometry.positions(extents)
         windows = ir.Unfold(geometry, ir.lowest(source.dtype) if pool_type == "max" else 0)(source)
-        counts = _counts(geometry, extents, positions, count_include_pad is not False, source.dtype)
+        margins = (0,) * len(extents) if count_include_pad is False else geometry.low
+        counted = [(-margin, extent + margin) for extent, margin in zip(extents, margins, strict=True)]
+        counts = window_counts(geometry, extents, counted, source.dtype)
     taps = tuple(range(data.ndim, windows.ndim))
     result = formulas.first_max(windows, taps).squeeze(taps) if pool_type == "max" else windows.sum(taps)
     if pool_type == "avg":
         result = result / counts
     elif pool_type == "lp" and p_value:
-        empty = ir.equal(result, 0)
-        result = ir.where(empty, 0, ir.where(empty, 1, result) ** (1 / p_value))
+        result = root_of(result, p_value)
     return result.astype(data.dtype).moveaxis(1, channels)
 
 

@@ -1,6 +1,8 @@
 """Operators that read feature maps `(batch, channels, height, width)` at other positions."""
 
 import functools
+import math
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 import numpy as np
@@ -24,14 +26,26 @@ def _upsampling_weight(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {"weight": (inputs[0][1], 1, *_bilinear_kernel(attrs["scale"]))} if inputs[0] else {}
 
 
-def _repeated(data: Tensor, height: int, width: int) -> Tensor:
-    batch, channels, rows, columns = data.shape
+def repeated(data: Tensor, factors: Mapping[int, int]) -> Tensor:
+    """With each element so many times in a row, along the axes that have a factor."""
+    groups = [(n, factors[axis]) if axis in factors else (n,) for axis, n in enumerate(data.shape)]
+    apart = data.reshape(n for group in groups for n in (group[0], 1)[: len(group)])
+    return apart.broadcast_to(n for group in groups for n in group).reshape(map(math.prod, groups))
+
+
+def cubic_weight(distance: Tensor, a: float) -> Tensor:
+    """Keys' kernel, whose slope at the distance 1 is `a`."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return ir.where(distance <= 1, near, ir.where(distance < 2, a * (distance - 1) * (distance - 2) ** 2, 0))
+
+
+def _enlarged(data: Tensor, height: int, width: int) -> Tensor:
+    rows, columns = data.shape[2:]
     # The factors are those of this call, which leaves the sizes free.
     down, across = (ir.present(new) // max(ir.present(old), 1) for new, old in [(height, rows), (width, columns)])
     if not rows or not columns or (rows * down, columns * across) != (height, width):
         raise ir.ShapeError(f"{data.shape} does not scale to {height} by {width} pixels by a whole factor")
-    spread = data[:, :, :, None, :, None].broadcast_to((batch, channels, rows, down, columns, across))
-    return spread.reshape((batch, channels, height, width))
+    return repeated(data, {2: down, 3: across}).reshape((*data.shape[:2], height, width))
 
 
 @operator(
@@ -73,7 +87,7 @@ def upsampling(
             num_filter=channels,
             num_group=channels,
         )
-    enlarged = [_repeated(data, height * scale, width * scale) for data in inputs]
+    enlarged = [_enlarged(data, height * scale, width * scale) for data in inputs]
     return ir.concat(enlarged, 1) if multi_input_mode == "concat" else functools.reduce(Tensor.__add__, enlarged)
 
 

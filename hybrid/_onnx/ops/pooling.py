@@ -1,0 +1,129 @@
+"""Pooling over windows or whole channels, its inverse, and the norms that pool."""
+
+import dataclasses
+import math
+from typing import Literal, NamedTuple
+
+import hybrid_ir as ir
+from hybrid._onnx.operators import onnx_operator
+from hybrid._onnx.ops.layers import AutoPad, padded_window
+from hybrid._ops import formulas
+from hybrid._ops.attributes import Count, Ints
+from hybrid._ops.pooling import root_of, window_counts
+from hybrid_ir import Tensor, Window
+
+
+class _Sliding(NamedTuple):
+    """The attributes that place the windows."""
+
+    kernel: Ints
+    strides: Ints
+    dilations: Ints
+    pads: Ints
+    auto_pad: str
+    ceil_mode: bool
+
+    def padded(self, data: Tensor, fill: float = 0) -> tuple[Tensor, Window]:
+        return padded_window(data, self.kernel, self.strides, self.dilations, self.pads, self.auto_pad, fill)
+
+    def extended(self, window: Window) -> Window:
+        """With room for a last window that overhangs, unless it would start past the data."""
+        if not self.ceil_mode or self.auto_pad.startswith("SAME"):
+            return window
+        axes = zip(window.high, window.stride, window.span, strict=True)
+        return dataclasses.replace(window, high=tuple(max(n, min(n + step - 1, span - 1)) for n, step, span in axes))
+
+    def windows(self, data: Tensor, fill: float = 0) -> Tensor:
+        data, window = self.padded(data, fill)
+        return ir.Unfold(self.extended(window), fill)(data)
+
+    @property
+    def taps(self) -> Ints:
+        """The axes of `windows` that run through one window."""
+        return tuple(range(2 + len(self.kernel), 2 + 2 * len(self.kernel)))
+
+
+@onnx_operator("MaxPool")
+def max_pool(
+    data: Tensor,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    pads: Ints = (),
+    storage_order: Literal[0, 1] = 0,
+    strides: Ints = (),
+    outputs: int,
+) -> list[Tensor]:
+    sliding = _Sliding(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    windows, taps = sliding.windows(data, ir.lowest(data.dtype)), sliding.taps
+    largest = formulas.first_max(windows, taps)
+    if outputs == 1:
+        return [largest.squeeze(taps)]
+    extents, nowhere = data.shape[2:], 2**62
+    places = sliding.windows(ir.iota((1, 1, *extents)), nowhere)
+    place = ir.where(ir.equal(windows, largest) | ir.not_equal(windows, windows), places, nowhere).min(taps)
+    if storage_order:
+        coordinates = [place / math.prod(extents[axis + 1 :]) % extent for axis, extent in enumerate(extents)]
+        place = sum((x * math.prod(extents[:axis]) for axis, x in enumerate(coordinates)), ir.zeros_like(place))
+    return [largest.squeeze(taps), ir.iota(data.shape[:2] + (1,) * len(extents)) * math.prod(extents) + place]
+
+
+@onnx_operator("AveragePool")
+def average_pool(
+    data: Tensor,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    sliding = _Sliding(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    padded, window = sliding.padded(formulas.widened(data))
+    extents, extended = padded.shape[2:], sliding.extended(window)
+    if count_include_pad:  # but never what `ceil_mode` adds
+        counted = [(-low, extent + high) for low, extent, high in zip(window.low, extents, window.high, strict=True)]
+    else:
+        counted = [(extent - own, extent) for extent, own in zip(extents, data.shape[2:], strict=True)]
+    totals = ir.Unfold(extended)(padded).sum(sliding.taps)
+    return (totals / window_counts(extended, extents, counted, totals.dtype)).astype(data.dtype)
+
+
+def _powers(data: Tensor, p: int) -> Tensor:
+    return abs(formulas.widened(data)) ** p
+
+
+@onnx_operator("LpPool")
+def lp_pool(
+    data: Tensor,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    p: Count = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    sliding = _Sliding(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return root_of(sliding.windows(_powers(data, p)).sum(sliding.taps), p).astype(data.dtype)
+
+
+@onnx_operator("GlobalLpPool")
+def global_lp_pool(data: Tensor, *, p: Count = 2) -> Tensor:
+    return root_of(_powers(data, p).sum(range(2, data.ndim), keepdims=True), p).astype(data.dtype)
+
+
+@onnx_operator("GlobalMaxPool")
+def global_max_pool(data: Tensor) -> Tensor:
+    return formulas.first_max(data, tuple(range(2, data.ndim)))
+
+
+@onnx_operator("LpNormalization")
+def lp_normalization(data: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
+    norm = root_of(_powers(data, p).sum(axis, keepdims=True), p)
+    return (formulas.widened(data) / ir.where(ir.equal(norm, 0), 1, norm)).astype(data.dtype)
