@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hybrid._base.errors import MXNetError
 from hybrid._formats.files import identify, starts_like_onnx
-from hybrid._onnx.package import require_onnx
+from hybrid._onnx.package import messages
 
 MAX_BYTES = 2 << 30  # protobuf's own limit; external data has none
 MAX_FIELDS = 4_000_000
@@ -30,7 +30,7 @@ class _Field(NamedTuple):
 
 def parse(path: Path) -> Any:
     """The ModelProto, in which large initializers are external data at the location "", meaning this file."""
-    outline, onnx = read_outline(path), require_onnx()
+    outline, onnx = read_outline(path), messages()
     from google.protobuf.message import DecodeError
 
     try:

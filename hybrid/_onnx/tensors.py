@@ -12,7 +12,7 @@ from hybrid._base.errors import MXNetError
 from hybrid._exec import memory
 from hybrid._formats.files import identify
 from hybrid._graph.annotations import MAX_RANK
-from hybrid._onnx.package import require_onnx
+from hybrid._onnx.package import messages
 from hybrid_ir import Array, DType, Shape
 
 # What a sparse tensor may grow to, since its file does not bound it.
@@ -24,6 +24,13 @@ _BY_CODE = {
         "float64": 11, "uint32": 12, "uint64": 13,
     }.items()
 }  # fmt: skip
+_FIELDS = {
+    "float32": "float_data",
+    "float64": "double_data",
+    "int64": "int64_data",
+    "uint32": "uint64_data",
+    "uint64": "uint64_data",
+}
 CODES = {dtype: code for code, dtype in _BY_CODE.items()}
 
 
@@ -33,7 +40,7 @@ class UnsupportedError(MXNetError):
 
 def dtype_of(code: int) -> DType:
     if code not in _BY_CODE:
-        names = {number: name for name, number in require_onnx().TensorProto.DataType.items()}
+        names = {number: name for name, number in messages().TensorProto.DataType.items()}
         raise UnsupportedError(f"the type {names.get(code, code)}")
     return _BY_CODE[code]
 
@@ -52,10 +59,9 @@ class TensorReader:
             _require_length(tensor, len(raw := tensor.raw_data), shape, dtype)
             array = np.frombuffer(raw, dtype).reshape(shape)
         else:
-            try:
-                array = require_onnx().numpy_helper.to_array(tensor)
-            except (ValueError, TypeError) as error:
-                raise MXNetError(f"the tensor {tensor.name!r:.100} is damaged: {error}") from None
+            array = _listed(tensor, dtype)
+            _require_length(tensor, array.nbytes, shape, dtype)
+            array = array.reshape(shape)
         # Generated code takes a bool to be 0 or 1.
         return np.asarray(array.view(np.uint8) != 0) if dtype.kind == "b" else array
 
@@ -110,6 +116,13 @@ class TensorReader:
         if not path.is_file():
             raise MXNetError(f"its external data {path} is missing; it must be copied along with the model")
         return path
+
+
+def _listed(tensor: Any, dtype: DType) -> Array:
+    """The elements of a tensor that has them as numbers. Those of a narrow type are in int32, and float16 as bits."""
+    field = _FIELDS.get(dtype.name, "int32_data")
+    numbers = np.array(getattr(tensor, field), dtype if dtype.kind == "f" and field != "int32_data" else field[:-5])
+    return numbers.astype("uint16").view(dtype) if dtype == "float16" else numbers.astype(dtype)
 
 
 def _shape(tensor: Any) -> Shape:
