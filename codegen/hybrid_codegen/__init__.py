@@ -1,14 +1,12 @@
 """The compiler: IR graphs to fused kernels and the plan that runs them. Private to the `hybrid` distribution."""
 
 from hybrid_codegen.compiled import Compiled, CompiledJoint, freeze
-from hybrid_codegen.report import KernelProfile
 from hybrid_codegen.target import TARGET_NAMES, Target, current_target, find_target, runs_here
 
 __all__ = [
     "TARGET_NAMES",
     "Compiled",
     "CompiledJoint",
-    "KernelProfile",
     "Target",
     "current_target",
     "find_target",

@@ -1,23 +1,13 @@
 """From a graph to its image and its kernels' code: out of the cache, or else by compiling."""
 
-import contextlib
-import gc
-import sys
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hybrid_codegen import cache
 from hybrid_codegen.fingerprint import Fingerprint
 from hybrid_codegen.image import Image
-from hybrid_codegen.kernel.kernel import Kernel
-from hybrid_codegen.module import Module, winograd_allowed
-from hybrid_codegen.progress import Progress
-from hybrid_codegen.target import Target
-from hybrid_codegen.translator import Codes, Symbol, Translator, cached_codes
+from hybrid_codegen.symbols import Codes, cached_codes, symbols_of
+from hybrid_codegen.target import Target, winograd_allowed
 from hybrid_ir import Callback, Constant, Graph, forks
-
-# How long a helper waits for the GIL between two kernels. Python's usual 5 ms is about what a kernel takes.
-_HELPERS_WAIT_SECONDS = 2e-4
 
 
 class Build(NamedTuple):
@@ -35,38 +25,11 @@ def build(graph: Graph, weights: int, forward_outputs: int | None, target: Targe
     with forks.compiling:
         if content := cache.read(key):
             image = Image.decode(content)
-            if (codes := cached_codes(_symbols(image, target, host))) is not None:
+            if (codes := cached_codes(symbols_of(image, target, host))) is not None:
                 return Build(image, codes, constants, callbacks)
-        with Progress() as progress, _tuned_interpreter(), contextlib.closing(Translator()) as translator:
+        from hybrid_codegen.pipeline import compile_graph  # a process that finds its plans never loads the compiler
 
-            def expect(kernels: Iterable[Kernel]) -> None:
-                translator.begin({Symbol(kernel.name, target): kernel for kernel in kernels})
-
-            module = Module(graph, target, weights, forward_outputs, progress, expect if translator.helpers else None)
-            content = module.image(fingerprint).encode()
-            image = Image.decode(content)  # so that a later process runs exactly what this one does
-            kernels = {symbol: module.kernels[symbol.name] for symbol in _symbols(image, target, host)}
-            codes = translator.finish(kernels, progress)
-            del module, kernels  # before the collector is back, which would go through all of it
+        content, codes = compile_graph(graph, weights, forward_outputs, fingerprint, target, host)
         cache.write(key, content)
-    return Build(image, codes, constants, callbacks)
-
-
-def _symbols(image: Image, target: Target, host: Target) -> Iterable[Symbol]:
-    packing = [Symbol(name, host) for packer in image.packers for name in packer.work.kernels]
-    running = [Symbol(name, target) for name in (*image.forward.kernels, *image.backward.kernels)]
-    return dict.fromkeys(packing + running)
-
-
-@contextlib.contextmanager
-def _tuned_interpreter() -> Iterator[None]:
-    was_collecting, interval = gc.isenabled(), sys.getswitchinterval()
-    try:
-        # A compile makes millions of objects that live until its end. Looking for garbage among them is time lost.
-        gc.disable()
-        sys.setswitchinterval(min(interval, _HELPERS_WAIT_SECONDS))
-        yield
-    finally:
-        sys.setswitchinterval(interval)
-        if was_collecting:
-            gc.enable()
+    # From the encoded form, so that a later process runs exactly what this one does.
+    return Build(Image.decode(content), codes, constants, callbacks)

@@ -1,21 +1,22 @@
 """Graphs as native code. The interfaces are those of `hybrid_ir.Interpreted` and `InterpretedJoint`."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hybrid_runtime
 import numpy as np
 
-from hybrid_codegen import report
 from hybrid_codegen.build import build
 from hybrid_codegen.formulas import Amount
 from hybrid_codegen.image import UNUSED, Port
 from hybrid_codegen.loaded import Loaded, Stamps
-from hybrid_codegen.module import Module
 from hybrid_codegen.plan import Frozen
+from hybrid_codegen.symbols import Symbol
 from hybrid_codegen.target import Target, current_target
-from hybrid_codegen.translator import Symbol
 from hybrid_ir import Array, DType, Graph, Joint, Tensor
+
+if TYPE_CHECKING:  # reports need the whole compiler, which a plan from the cache does not
+    from hybrid_codegen.report import KernelProfile
 
 
 def _given(ports: Sequence[Port]) -> list[tuple[int, Amount]]:
@@ -56,12 +57,18 @@ class Compiled:
 
     def explain(self, view: str) -> str:
         """The graph (`ir`), what fused with what (`fusion`), or the kernels as `llvm` or `asm`."""
+        from hybrid_codegen import report
+        from hybrid_codegen.module import Module
+
         return report.explain(Module(self.graph, self._target, self.weights), view)
 
     def profile(
         self, inputs: Sequence[Array], repeats: int = 20, alone: bool = False, sizes: Sequence[int] = ()
-    ) -> list[report.KernelProfile]:
+    ) -> list["KernelProfile"]:
         """The median time of each step, on one thread if `alone`. `inputs` include the weights."""
+        from hybrid_codegen import report
+        from hybrid_codegen.module import Module
+
         edge = len(inputs) - self.weights
         times = self.bind(inputs[edge:]).profile(inputs[:edge], repeats, alone, sizes)
         return report.profile(Module(self.graph, self._target, self.weights).forward, times, sizes)

@@ -1,6 +1,5 @@
 """A graph lowered to passes, and which buffers the passes share."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import hybrid_ir as ir
@@ -24,17 +23,10 @@ from hybrid_codegen.lower.unfolding import unfold_small_convolutions
 from hybrid_codegen.packers import Packing, plan_packing
 from hybrid_codegen.plan import Operand
 from hybrid_codegen.progress import Progress
-from hybrid_codegen.target import Target
+from hybrid_codegen.target import Target, winograd_allowed
 from hybrid_ir import Graph, Tensor
 
 _SAVED_SLOT = 1
-
-
-def winograd_allowed() -> bool:
-    setting = os.environ.get("HYBRID_WINOGRAD") or "1"
-    if setting not in ("0", "1"):
-        raise ValueError(f"HYBRID_WINOGRAD must be 0 or 1, not {setting!r}")
-    return setting == "1"
 
 
 class Module:

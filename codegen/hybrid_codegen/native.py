@@ -12,8 +12,6 @@ from typing import Any, ParamSpec, TypeVar
 
 from llvmlite import binding as llvm
 
-from hybrid_codegen.emit.function import emit_kernel
-from hybrid_codegen.kernel.kernel import Kernel
 from hybrid_codegen.target import Target
 from hybrid_ir import forks
 
@@ -65,11 +63,10 @@ class Translation:
     """One kernel on its way through LLVM. Most of the time goes into `generate`, which leaves the GIL only once."""
 
     @_inside_llvm
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+    def __init__(self, text: str, target: Target) -> None:
         self._target = target
         self._context = llvm.create_context()
-        text = f'target triple = "{target.triple}"\n{emit_kernel(kernel, target)}'
-        self._module = llvm.parse_assembly(text, self._context)
+        self._module = llvm.parse_assembly(f'target triple = "{target.triple}"\n{text}', self._context)
         self._module._owned = True  # it is freed with its context
         self._module.verify()  # LLVM ends the process on invalid IR
         self._error = llvm.ffi.OutputString()
@@ -94,9 +91,9 @@ class Translation:
         return code
 
 
-def assembly_code(kernel: Kernel, target: Target) -> str:
+def assembly_code(text: str, target: Target) -> str:
     with forks.compiling:
-        translation = Translation(kernel, target)
+        translation = Translation(text, target)
         translation.generate(as_object=False)
         return translation.result().decode()
 

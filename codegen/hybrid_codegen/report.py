@@ -85,5 +85,7 @@ def explain(module: Module, view: str) -> str:
         packing = [unit for packing in module.packings for unit in packing.assembly.units]
         lines = ["when the weights change:", *_lines(packing, "  ")] if packing else []
         return "\n".join([*lines, each_call, *_lines(module.forward.units, "  ")])
-    translate, comment = (emit_kernel, ";") if view == "llvm" else (assembly_code, "#")
-    return "\n".join(f"{comment} {k.description}\n{translate(k, module.target)}" for k in module.forward.kernels)
+    texts = [(kernel.description, emit_kernel(kernel, module.target)) for kernel in module.forward.kernels]
+    if view == "llvm":
+        return "\n".join(f"; {description}\n{text}" for description, text in texts)
+    return "\n".join(f"# {description}\n{assembly_code(text, module.target)}" for description, text in texts)

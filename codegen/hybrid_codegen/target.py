@@ -109,3 +109,10 @@ def current_target() -> Target:
     if name not in usable:
         raise ValueError(f"HYBRID_TARGET is {name!r}, but this processor runs only {', '.join(usable)}")
     return find_target(name)
+
+
+def winograd_allowed() -> bool:
+    setting = os.environ.get("HYBRID_WINOGRAD") or "1"
+    if setting not in ("0", "1"):
+        raise ValueError(f"HYBRID_WINOGRAD must be 0 or 1, not {setting!r}")
+    return setting == "1"

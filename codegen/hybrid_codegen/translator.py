@@ -3,45 +3,21 @@
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import hybrid_runtime
 
 from hybrid_codegen import cache
+from hybrid_codegen.emit.function import emit_kernel
 from hybrid_codegen.kernel.kernel import Kernel
 from hybrid_codegen.native import Translation
 from hybrid_codegen.progress import Progress
-from hybrid_codegen.target import Target
+from hybrid_codegen.symbols import Codes, Symbol
 
 # The caller's share of the work keeps more threads from helping.
 _MAX_THREADS = 4
 # Enough to keep the helpers busy while the caller is, and few enough to take little memory.
 _MAX_PARSED = 16
-
-
-class Symbol(NamedTuple):
-    """A kernel's name, and what its code is for."""
-
-    name: str
-    target: Target
-
-    @property
-    def key(self) -> str:
-        return repr((self.name, self.target.triple, self.target.cpu, self.target.features))
-
-
-Codes = dict[Symbol, bytes]
-
-
-def cached_codes(symbols: Iterable[Symbol]) -> Codes | None:
-    """None unless the cache has them all."""
-    codes = {}
-    for symbol in symbols:
-        if (code := cache.read(symbol.key)) is None:
-            return None
-        codes[symbol] = code
-    return codes
 
 
 class Translator:
@@ -96,7 +72,9 @@ class Translator:
     def _parse_some(self) -> None:
         while self._waiting and len(self._parsed) < _MAX_PARSED:
             symbol = next(iter(self._waiting))
-            self._parsed.append((symbol, Translation(self._waiting.pop(symbol), symbol.target)))
+            self._parsed.append(
+                (symbol, Translation(emit_kernel(self._waiting.pop(symbol), symbol.target), symbol.target))
+            )
             # The caller takes a lone kernel itself.
             self._keep_running(min(len(self._parsed) - 1, self.helpers))
 

@@ -18,7 +18,7 @@ from compiling import assert_same, normal, trace
 from graph_helpers import chain, sample
 from hybrid import autograd, gluon
 from hybrid.gluon import nn
-from hybrid_codegen import build, cache, compiled, current_target
+from hybrid_codegen import cache, compiled, current_target, pipeline
 from hybrid_codegen.compiled import Compiled
 
 
@@ -26,8 +26,8 @@ from hybrid_codegen.compiled import Compiled
 def lowerings(tmp_path, monkeypatch):
     """Counts what a function lowers, in a process that has only the disk to go by."""
     monkeypatch.setenv("HYBRID_CACHE_DIR", str(tmp_path / "cache"))
-    lowered, lower = [], build.Module
-    monkeypatch.setattr(build, "Module", lambda *arguments: lowered.append(None) or lower(*arguments))
+    lowered, lower = [], pipeline.Module
+    monkeypatch.setattr(pipeline, "Module", lambda *arguments: lowered.append(None) or lower(*arguments))
 
     def count(function, *arguments):
         lowered.clear()

@@ -10,7 +10,7 @@ import pytest
 
 import hybrid_ir as ir
 from compiling import assert_same, normal, trace
-from hybrid_codegen import cache, current_target, native
+from hybrid_codegen import cache, current_target, native, translator
 from hybrid_codegen.compiled import Compiled
 
 
@@ -93,7 +93,7 @@ def test_an_error_in_translation_reaches_the_caller_and_leaves_python_as_it_was(
         raise RuntimeError
 
     monkeypatch.setattr(cache, "_recent", OrderedDict())
-    monkeypatch.setattr(native, stage, fail)
+    monkeypatch.setattr(translator if stage == "emit_kernel" else native, stage, fail)
     before = gc.isenabled(), sys.getswitchinterval(), threading.active_count()
     with pytest.raises(RuntimeError):
         Compiled(trace(lambda x: [x.sum(0), x.sum(1), x + 1], [normal(9, 5)]))
