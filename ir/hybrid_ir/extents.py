@@ -60,6 +60,8 @@ class Sizes:
         self._guards: dict[object, Guard] = {}
         self._replacements: dict[Atom, Polynomial] = {}
         self._extents: dict[object, Extent] = {}
+        # The results of arithmetic and of proofs, which a compile asks for again and again. A new guard ends them.
+        self.remembered: dict[object, Any] = {}
 
     def __getitem__(self, name: str) -> int:
         """The extent of this name, or whatever it has been found to equal."""
@@ -81,6 +83,7 @@ class Sizes:
     def close(self) -> None:
         facts = self.names, list(map(str, self.guards))
         self.is_open, self.digest = False, hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+        self.remembered.clear()
 
     def failed_guard(self, values: Sequence[int]) -> Guard | None:
         """The first guard that these values of the sizes break."""
@@ -115,6 +118,12 @@ class Sizes:
 
     def proves(self, extent: int) -> bool:
         """Whether `extent >= 0` for all sizes that pass the guards."""
+        key = "proves", _identity(extent)
+        if (verdict := self.remembered.get(key)) is None:
+            verdict = self.remembered[key] = self._prove(extent)
+        return bool(verdict)
+
+    def _prove(self, extent: int) -> bool:
         polynomial = polynomials.lowest_terms(_polynomial(extent))
         if self._prover.is_never_negative(polynomial) or guard_key(polynomial, ">=") in self._guards:
             return True
@@ -161,6 +170,7 @@ class Sizes:
             self._least[size], polynomial = least, {(size,): 1, (): -least}
             self._prover = polynomials.Prover(self._least, self._values)
         self._guards.setdefault(guard_key(polynomial, relation), Guard(polynomial, relation, self.where()))
+        self.remembered.clear()
 
     def _equate(self, zero: Extent) -> None:
         common = math.gcd(*zero.polynomial.values())
@@ -174,6 +184,7 @@ class Sizes:
         # What is derived gives way to a named size, and a later name to an earlier one.
         atom = max(lone, key=self._rank)
         self._replacements[atom] = polynomials.add(polynomials.of_atom(atom), polynomial, -polynomial[atom,])
+        self.remembered.clear()
 
     def _rank(self, atom: Atom) -> tuple[int, int, Atom]:
         return atom.depth, self.names.index(atom) if atom in self.names else 0, atom
@@ -207,6 +218,11 @@ else:
     _Integer = object
 
 
+def _identity(extent: int) -> object:
+    """A key for it. Comparing extents themselves would add guards."""
+    return extent._text if isinstance(extent, Extent) else extent
+
+
 def _is_whole(value: object) -> bool:
     return hasattr(value, "__index__") and not hasattr(value, "__len__")
 
@@ -215,6 +231,11 @@ def _operator(on_numbers: Operation, on_extents: Operation | None = None, reflec
     """A method that gives a formula if `on_extents` can, and otherwise pins the extent."""
 
     def method(self: Extent, other: Any) -> Any:
+        if on_extents and type(other) in (int, Extent):
+            key, remembered = (method, self._text, other if type(other) is int else other._text), self.sizes.remembered
+            if (result := remembered.get(key)) is None:
+                result = remembered[key] = on_extents(other, self) if reflected else on_extents(self, other)
+            return result
         if on_extents and _is_whole(other):
             return on_extents(other, self) if reflected else on_extents(self, other)
         if _is_whole(other) or isinstance(other, float):
@@ -369,8 +390,11 @@ def _shallow(sizes: Sizes, polynomial: Polynomial) -> int:
 def exact_quotient(dividend: int, divisor: int) -> int | None:
     """What gives `dividend` for all sizes when it is multiplied by `divisor`. None if nothing is known to."""
     if isinstance(extent := dividend if isinstance(dividend, Extent) else divisor, Extent) and not same(divisor, 0):
-        quotient = polynomials.divide_exactly(_polynomial(dividend), _polynomial(divisor))
-        return None if quotient is None else extent.sizes.extent(quotient)
+        key, remembered = ("quotient", _identity(dividend), _identity(divisor)), extent.sizes.remembered
+        if key not in remembered:
+            quotient = polynomials.divide_exactly(_polynomial(dividend), _polynomial(divisor))
+            remembered[key] = None if quotient is None else extent.sizes.extent(quotient)
+        return remembered[key]  # type: ignore[no-any-return]
     return dividend // divisor if divisor and dividend % divisor == 0 else None
 
 
