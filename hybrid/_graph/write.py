@@ -11,6 +11,7 @@ from hybrid._graph import stand_ins
 from hybrid._graph.annotations import BROADCASTS, STATE_SHAPE, dtype_code
 from hybrid._graph.infer import FLOAT32, Solver, open_shape
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild, state_variables
+from hybrid._graph.respell.graph import in_mxnets_operators
 from hybrid._ops import OPERATORS, attributes
 from hybrid_ir import ShapeError, TensorType
 
@@ -19,7 +20,7 @@ VERSION = 10901
 
 def write(heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType], remove_amp_cast: bool = True) -> str:
     """The text of a graph. `types` are those that its variables had in a call, as far as they are known."""
-    graph = _graph(heads, types, remove_amp_cast)
+    graph = _graph(*in_mxnets_operators(heads, types), remove_amp_cast)
     nodes = ",\n".join(f"    {json.dumps(node, ensure_ascii=False)}" for node in graph.pop("nodes"))
     rest = "".join(f',\n  "{key}": {json.dumps(value)}' for key, value in graph.items())
     # MXNet reads UTF-8 but no \u escapes, so only what UTF-8 cannot hold is escaped.

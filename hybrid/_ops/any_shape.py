@@ -37,7 +37,7 @@ def _codes(source: Shape, target: Shape, may_infer: bool = True) -> Iterator[tup
             yield codes + rest
 
 
-def _reshaped(w: Writer, data: Any, source: Shape, target: Shape) -> Any:
+def reshaped(w: Writer, data: Any, source: Shape, target: Shape) -> Any:
     if codes := next(_codes(source, target), None):
         return w.make("Reshape", data, shape=codes)
     backwards = _codes(source[::-1], target[::-1])
@@ -47,7 +47,7 @@ def _reshaped(w: Writer, data: Any, source: Shape, target: Shape) -> Any:
 
 
 def reshape(w: Writer, inputs: Sequence[Any], attrs: Attrs) -> Any:
-    return _reshaped(w, inputs[0], w.shapes[0], w.result.shape)
+    return reshaped(w, inputs[0], w.shapes[0], w.result.shape)
 
 
 def broadcast(w: Writer, inputs: Sequence[Any], attrs: Attrs) -> Any:
@@ -101,18 +101,18 @@ def drawn_like(kind: str) -> AnyShapeRule:
     return rule
 
 
-def _count(w: Writer, length: int, start: float = 0, step: float = 1) -> Any:
+def positions(w: Writer, length: int, start: float = 0, step: float = 1) -> Any:
     """In float64, which holds every position."""
     fixed = 0 if isinstance(start, ir.Extent) else start
-    count = w.make("_contrib_arange_like", w.full((length,), 0, "float64"), start=fixed, step=step)
-    return w.make("broadcast_add", count, w.number(start, "float64")) if isinstance(start, ir.Extent) else count
+    steps = w.make("_contrib_arange_like", w.full((length,), 0, "float64"), start=fixed, step=step)
+    return w.make("broadcast_add", steps, w.number(start, "float64")) if isinstance(start, ir.Extent) else steps
 
 
 def arange(w: Writer, inputs: Sequence[Any], attrs: Attrs) -> Any:
     if not ir.same(attrs["repeat"], 1) or attrs["infer_range"]:
         raise UnsayableError
     start = 0 if attrs["stop"] is None else attrs["start"]
-    return w.make("Cast", _count(w, w.result.shape[0], start, attrs["step"]), dtype=w.result.dtype)
+    return w.make("Cast", positions(w, w.result.shape[0], start, attrs["step"]), dtype=w.result.dtype)
 
 
 def linspace(w: Writer, inputs: Sequence[Any], attrs: Attrs) -> Any:
@@ -122,13 +122,13 @@ def linspace(w: Writer, inputs: Sequence[Any], attrs: Attrs) -> Any:
         w.number(x, "float64") for x in (attrs["start"], attrs["stop"], ir.larger(attrs["num"] - attrs["endpoint"], 1))
     )
     spacing = w.make("broadcast_div", w.make("broadcast_sub", stop, start), gaps)
-    steps = w.make("broadcast_mul", _count(w, attrs["num"]), spacing)
+    steps = w.make("broadcast_mul", positions(w, attrs["num"]), spacing)
     return w.make("Cast", w.make("broadcast_add", steps, start), dtype=w.result.dtype)
 
 
 def eye(w: Writer, inputs: Sequence[Any], attrs: Attrs) -> Any:
-    rows = w.make("expand_dims", _count(w, w.result.shape[0], attrs["k"]), axis=1)
-    return w.make("Cast", w.make("broadcast_equal", rows, _count(w, w.result.shape[1])), dtype=w.result.dtype)
+    rows = w.make("expand_dims", positions(w, w.result.shape[0], attrs["k"]), axis=1)
+    return w.make("Cast", w.make("broadcast_equal", rows, positions(w, w.result.shape[1])), dtype=w.result.dtype)
 
 
 def resize(w: Writer, inputs: Sequence[Any], attrs: Attrs) -> Any:

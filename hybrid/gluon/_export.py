@@ -1,5 +1,6 @@
 """Writing a traced block as MXNet's pair of files."""
 
+import json
 import warnings
 from collections import Counter
 from collections.abc import Mapping
@@ -63,5 +64,8 @@ def _mark(recording: Recording, signature: CallSignature, fixed: Mapping[Axis, O
 
 def write_pair(graph: Symbol, text: str, arrays: Mapping[str, NDArray], stem: str, epoch: int) -> tuple[str, str]:
     states = set(graph.list_auxiliary_states())
+    # An ONNX model may have read nothing of a weight but its shape.
+    dropped = set(graph.list_arguments()) - {node["name"] for node in json.loads(text)["nodes"] if node["op"] == "null"}
+    arrays = {name: array for name, array in arrays.items() if name not in dropped}
     args = {name: array for name, array in arrays.items() if name not in states}
     return model._write(stem, epoch, text, args, {name: array for name, array in arrays.items() if name in states})
