@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from hybrid._base.errors import MXNetError
 from hybrid._graph.nodes import Body
 from hybrid._ops import Attrs, OpContext, Operator
 from hybrid._ops.registry import Definition
+from hybrid._ops.values import DependsOnData
 from hybrid_ir import Tensor
 
 MICROSOFT = "com.microsoft"
@@ -91,15 +92,14 @@ class BoundBody:
     def outputs(self) -> int:
         return len(self.closure.body.heads)
 
-    def __call__(self, inputs: Sequence[Tensor], context: OpContext) -> list[Tensor]:
+    def __call__(self, inputs: Sequence[Tensor], context: OpContext, part: Hashable = None) -> list[Tensor]:
+        """`part` tells this use of a graph from the node's others, as in `Values.within`."""
         if len(inputs) != self.inputs:
             raise ir.ShapeError(f"its graph takes {self.inputs} inputs, not {len(inputs)}")
-        available, asking = [*inputs, *self.captured], context.values.node
+        available = [*inputs, *self.captured]
         run: Function = self.closure.body  # type: ignore[assignment]
-        try:
+        with context.values.within(part):
             return run([available[at] for at in self.closure.sources], context)
-        finally:
-            context.values.node = asking
 
 
 class Wiring(NamedTuple):
@@ -148,11 +148,18 @@ class OnnxOperator(Operator):
             keywords[name] = getattr(wiring, name)
         if self.takes_context:
             keywords["context"] = context
+        draws = context.draws
         try:
             results = self.function(*given, **keywords)
             results = [results] if isinstance(results, Tensor) else results
             if len(results) < wiring.outputs:
                 raise ir.ShapeError(f"it has {len(results)} outputs, not {wiring.outputs}")
+        except DependsOnData:
+            if context.draws > draws:  # the next stage would run the node again, and draw other numbers
+                raise MXNetError(
+                    f"{self.name} cannot draw random numbers before a shape that depends on data"
+                ) from None
+            raise
         except (ValueError, IndexError, ArithmeticError) as error:  # a file may hold any numbers
             shapes = " and ".join(str(tensor.shape) for tensor in inputs[:edge])
             prefix = "" if self.domain == OWN else f"{self.name}{f' on {shapes}' if shapes else ''}: "

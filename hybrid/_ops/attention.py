@@ -1,12 +1,10 @@
 """Attention over several heads, with an optional cache of keys and values."""
 
-import functools
-import math
 from collections.abc import Sequence
 from typing import Annotated
 
 import hybrid_ir as ir
-from hybrid._ops import activations, formulas, scalars
+from hybrid._ops import activations, formulas, multihead
 from hybrid._ops.attention_in_files import in_mxnets_operators
 from hybrid._ops.attributes import Count, Range
 from hybrid._ops.registry import Attrs, OpContext, operator
@@ -20,28 +18,12 @@ def _inputs(attrs: Attrs) -> Sequence[str]:
     return ["query", "key", "value", *(name for flag, names in _OPTIONAL.items() if attrs[flag] for name in names)]
 
 
-def _split_heads(name: str, x: Tensor, heads: int) -> Tensor:
-    """`(batch, length, heads * width)` as `(batch, heads, length, width)`."""
-    formulas.require_rank(name, x, 3, 3)
-    if x.shape[2] % heads:
-        raise ir.ShapeError(f"the {x.shape[2]} units of {name} do not divide into {heads} heads")
-    return x.reshape((*x.shape[:2], heads, x.shape[2] // heads)).transpose((0, 2, 1, 3))
-
-
 def _per_sample(x: Tensor, ndim: int) -> Tensor:
     return formulas.along(x, 0, ndim)
 
 
-def _first_free_position(length: Tensor, count: int, capacity: int) -> Tensor:
-    """`length`, once the run has checked that `count` more positions fit."""
-    start = length.astype("int64")
-    last = ir.where(start < 0, ir.lowest(start.dtype), start + (count - 1))
-    return ir.CheckIndex(capacity, ir.CheckIndex.CACHE)(last) - (count - 1)
-
-
 def _append(context: OpContext, cache: Tensor, start: Tensor, new: Tensor) -> Tensor:
-    index = _per_sample(start, 4) + formulas.along(ir.iota(new.shape[2]), 2, 4)
-    written = ir.Scatter(2)(context.current(cache), index, new)
+    written = ir.Scatter(2)(context.current(cache), multihead.positions_from(start, new, 2), new)
     context.update(cache, written)
     return written
 
@@ -66,10 +48,7 @@ def _grouped_mask(mask: Tensor, scores: ir.Shape) -> Tensor:
             f"mask must be (batch, queries, keys) or (batch, heads, queries, keys), here {whole}, "
             f"with 1 for an axis that it does not vary along, and not {mask.shape}"
         )
-    per_head = (1, 1) if ir.same(shape[1], 1) else (heads, group)
-    if not ir.same(shape[1], 1):
-        mask = mask.broadcast_to(ir.with_extent(shape, 1, heads * group))
-    return ir.not_equal(mask, 0).reshape((shape[0], *per_head, *shape[2:]))
+    return multihead.grouped("mask", ir.not_equal(mask, 0).reshape(shape), scores)
 
 
 @operator(
@@ -115,9 +94,9 @@ def attention(
         raise ir.ShapeError(f"num_kv_heads ({key_heads}) must divide num_heads ({num_heads})")
     formulas.same_dtype(query, key, value)
     formulas.require_floats("query", query)
-    q = _split_heads("query", query, num_heads)
-    k, v = _split_heads("key", key, key_heads), _split_heads("value", value, key_heads)
-    (batch, _, queries, width), given_keys = q.shape, key.shape[1]
+    q = multihead.split_heads("query", query, num_heads)
+    k, v = multihead.split_heads("key", key, key_heads), multihead.split_heads("value", value, key_heads)
+    (batch, _, _, width), given_keys = q.shape, key.shape[1]
     formulas.require_shape("key", key, (batch, given_keys, key_heads * width))
     formulas.require_shape("value", value, (batch, given_keys, value.shape[2]))
 
@@ -127,16 +106,12 @@ def attention(
         end = formulas.as_index(valid_length).clip(0, given_keys)
     if cached_keys is not None and cached_values is not None and cached_length is not None:
         _check_cache(cached_keys, cached_values, cached_length, k, v)
-        start = _first_free_position(context.current(cached_length), given_keys, cached_keys.shape[2])
+        start = multihead.first_free_position(context.current(cached_length), given_keys, cached_keys.shape[2])
         k, v = _append(context, cached_keys, start, k), _append(context, cached_values, start, v)
         end = start + (given_keys if end is None else end)
         context.update(cached_length, end.astype("int32"))
 
-    # The heads that share a key are an axis over which it broadcasts.
-    q = formulas.widened(q).reshape((batch, key_heads, num_heads // key_heads, queries, width))
-    k, v = (formulas.widened(x).expand_dims(2) for x in (k, v))
-    scores = (q @ k.mT) * scalars.cast(1 / scalars.root(ir.larger(width, 1)) if scale is None else scale, q.dtype)
-
+    scores = multihead.scores(q, k, scale)
     conditions = [] if mask is None else [_grouped_mask(mask, scores.shape)]
     key_position = ir.positions(scores, 4)
     if end is not None:
@@ -146,11 +121,5 @@ def attention(
         if start is not None:
             query_position = query_position + _per_sample(start, 5).astype(key_position.dtype)
         conditions.append(key_position <= query_position)
-    if conditions:
-        allowed = functools.reduce(Tensor.__and__, conditions)
-        weights = ir.where(allowed, ir.softmax(ir.where(allowed, scores, -math.inf), 4), 0)
-    else:
-        weights = ir.softmax(scores, 4)
-
-    mixed = activations.dropout(weights, p=dropout, context=context) @ v
-    return mixed.transpose((0, 3, 1, 2, 4)).reshape((batch, queries, num_heads * v.shape[4])).astype(query.dtype)
+    weights = activations.dropout(multihead.softmax_where(scores, conditions), p=dropout, context=context)
+    return multihead.join_heads(multihead.mixed(weights, v)).astype(query.dtype)

@@ -1,10 +1,11 @@
 """Loops and branches over subgraphs, with the attributes that MXNet writes for them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import hybrid_ir as ir
 from hybrid._ops.attributes import Count, Ints, Range
+from hybrid._ops.loops import branch, either, loop, truth
 from hybrid._ops.registry import Attrs, OpContext, ShapeRule, operator
 from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Tensor
@@ -12,78 +13,12 @@ from hybrid_ir import Tensor
 Natural = Annotated[int, Range(0)]
 Places = Annotated[Ints, Range(0)]
 Outputs = Annotated[int, Range(1, 100_000)]
-# (the context for the body, the state, this step's items) -> (the new state, the outputs)
-Body = Callable[[OpContext, list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
-
-
-class _Inside(OpContext):
-    """The context of a body. Each step draws its own numbers, and updates stay here until the caller passes them on."""
-
-    def __init__(self, outer: OpContext, step: Tensor, updates: Mapping[Tensor, Tensor]) -> None:
-        super().__init__(outer.training)
-        self.outer, self.step, self.updates = outer, step, dict(updates)
-
-    def next_key(self) -> Tensor:
-        return ir.derive_key(self.outer.next_key(), self.step)
-
-    def current(self, state: Tensor) -> Tensor:
-        return self.updates[state] if state in self.updates else self.outer.current(state)
-
-
-class _Rehearsal(OpContext):
-    """A trace that only finds out what a body updates. Loops within it are not built, or each level would double it."""
-
-
-def _loop(
-    body: Body,
-    initial: Sequence[Tensor],
-    sequences: Sequence[Tensor],
-    length: int,
-    context: OpContext,
-    *,
-    bounded: bool = False,
-    skips_unused_steps: bool = True,
-) -> tuple[list[Tensor], list[Tensor]]:
-    """The stacked outputs and the last state. What the body updates, such as running statistics, is state too."""
-    rehearsal = context if isinstance(context, _Rehearsal) else _Rehearsal(context.training)
-    _, outputs = body(rehearsal, list(initial), [ir.placeholder(x.shape[1:], x.dtype) for x in sequences])
-    if rehearsal is context:
-        return [ir.placeholder((length, *x.shape), x.dtype) for x in outputs], list(initial)
-    updated, count = list(rehearsal.updates), len(initial)
-
-    def step(state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        *values, number = state
-        inside = _Inside(context, number, dict(zip(updated, values[count:], strict=True)))
-        new_state, outputs = body(inside, values[:count], items)
-        return [*new_state, *map(inside.current, updated), number + 1], outputs
-
-    start = [*initial, *map(context.current, updated), ir.constant(0, "int64")]
-    final, stacked = ir.scan(step, start, sequences, length, bounded=bounded, skips_unused_steps=skips_unused_steps)
-    for target, value in zip(updated, final[count:-1], strict=True):
-        context.update(target, value)
-    return stacked, final[:count]
-
-
-def _branch(taken: Tensor, function: Callable[[OpContext], list[Tensor]], context: OpContext) -> list[Tensor]:
-    """The results of `function`, which runs only if `taken` holds, or else zeros."""
-
-    def body(inside: OpContext, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        return state, function(inside)
-
-    stacked, _ = _loop(body, [taken.astype("int64")], [], 1, context, bounded=True, skips_unused_steps=False)
-    return [result.squeeze(0) for result in stacked]
 
 
 def _check_bodies(subgraphs: Sequence[Any], places: Sequence[Ints], outputs: Sequence[int], inputs: int) -> None:
     found = [(len(body.variables), len(body.heads)) for body in subgraphs]
     if found != list(zip(map(len, places), outputs, strict=True)) or any(at >= inputs for x in places for at in x):
         raise ir.ShapeError("its attributes do not match its inputs and subgraphs")
-
-
-def _truth(condition: Tensor) -> Tensor:
-    if condition.size != 1:
-        raise ir.ShapeError(f"the condition must be one element, not of the shape {condition.shape}")
-    return ir.not_equal(condition.reshape(()), 0)
 
 
 def _through_bodies(body_inputs: Callable[[Attrs], Sequence[Ints]]) -> ShapeRule:
@@ -152,7 +87,7 @@ def foreach(
         results = subgraphs[0]([placed[at] for at in range(len(places))], inside)
         return results[num_out_data:], results[:num_out_data]
 
-    stacked, final = _loop(body, inputs[sliced:edge], inputs[:sliced], inputs[0].shape[0], context)
+    stacked, final = loop(body, inputs[sliced:edge], inputs[:sliced], inputs[0].shape[0], context)
     return stacked + final
 
 
@@ -197,7 +132,7 @@ def while_loop(
         return [current.get(at, inputs[at]) for at in places]
 
     def goes_on(values: Sequence[Tensor], inside: OpContext) -> Tensor:
-        return _truth(subgraphs[0](arguments(cond_input_locs, values), inside)[0]).astype("int64")
+        return truth(subgraphs[0](arguments(cond_input_locs, values), inside)[0]).astype("int64")
 
     def body(inside: OpContext, state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         steps, *values = state  # this one included
@@ -207,10 +142,10 @@ def while_loop(
             if new.type != old.type:
                 raise ir.ShapeError(f"a loop variable changes from {old.type} to {new.type}")
         # After the last step that is allowed, the condition is not asked: it might index past an array's end.
-        (more,) = _branch(steps < max_iterations, lambda innermost: [goes_on(new_values, innermost)], inside)
+        (more,) = branch(steps < max_iterations, lambda innermost: [goes_on(new_values, innermost)], inside)
         return [steps + more, *new_values], outputs
 
-    stacked, final = _loop(body, [goes_on(initial, context), *initial], [], max_iterations, context, bounded=True)
+    stacked, final = loop(body, [goes_on(initial, context), *initial], [], max_iterations, context, bounded=True)
     return stacked + final[1:]
 
 
@@ -242,13 +177,11 @@ def cond(
     """The operator behind `contrib.cond`. Only one branch runs."""
     places = [cond_input_locs, then_input_locs, else_input_locs]
     _check_bodies(subgraphs, places, [1, num_outputs, num_outputs], len(inputs))
-    chosen = _truth(subgraphs[0]([inputs[at] for at in cond_input_locs], context)[0])
+    chosen = truth(subgraphs[0]([inputs[at] for at in cond_input_locs], context)[0])
 
-    def branch(body: Any, places: Ints, taken: Tensor) -> list[Tensor]:
-        return _branch(taken, lambda inside: body([inputs[at] for at in places], inside), context)
-
-    pairs = list(zip(branch(subgraphs[1], places[1], chosen), branch(subgraphs[2], places[2], ~chosen), strict=True))
-    for first, second in pairs:
-        if first.type != second.type:
-            raise ir.ShapeError(f"one branch gives {first.type}, and the other {second.type}")
-    return [ir.where(chosen, first, second) for first, second in pairs]
+    return either(
+        chosen,
+        lambda inside: subgraphs[1]([inputs[at] for at in then_input_locs], inside),
+        lambda inside: subgraphs[2]([inputs[at] for at in else_input_locs], inside),
+        context,
+    )

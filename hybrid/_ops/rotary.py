@@ -104,17 +104,20 @@ def rotary_embedding(
         angles = (angles - math.tau * ir.floor(angles * (1 / math.tau) + 0.5)).astype(x.dtype)
     cos, sin = (ir.stop_gradient(ir.elementwise(name, angles)) for name in ("cos", "sin"))
 
-    def turned(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        part, side = (x[..., :width] if features else x), -1 if interleaved else -2
-        part = part.reshape((*x.shape[:-1], *((pairs, 2) if interleaved else (2, pairs))))
-        first, second = (part[..., 0], part[..., 1]) if interleaved else (part[..., 0, :], part[..., 1, :])
-        part = ir.stack([first * cos - second * sin, second * cos + first * sin], side).reshape((*x.shape[:-1], width))
-        return part if ir.same(width, x.shape[-1]) else ir.concat([part, x[..., width:]], -1)
-
     def turned_back(grad: Tensor, result: Tensor, x: Tensor, cos: Tensor, sin: Tensor) -> ir.Gradients:
-        return turned(grad, cos, -sin), None, None
+        return turned(grad, cos, -sin, interleaved), None, None
 
-    return ir.with_gradient(turned(x, cos, sin), turned_back, x, cos, sin).astype(data.dtype)
+    return ir.with_gradient(turned(x, cos, sin, interleaved), turned_back, x, cos, sin).astype(data.dtype)
+
+
+def turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+    """With as many pairs of its first features turned as `cos` and `sin` have along their last axis."""
+    pairs, side = cos.shape[-1], -1 if interleaved else -2
+    is_whole = ir.same(width := 2 * pairs, x.shape[-1])
+    part = (x if is_whole else x[..., :width]).reshape((*x.shape[:-1], *((pairs, 2) if interleaved else (2, pairs))))
+    first, second = (part[..., 0], part[..., 1]) if interleaved else (part[..., 0, :], part[..., 1, :])
+    part = ir.stack([first * cos - second * sin, second * cos + first * sin], side).reshape((*x.shape[:-1], width))
+    return part if is_whole else ir.concat([part, x[..., width:]], -1)
 
 
 def _positions(shape: ir.Shape, axis: int, array: Tensor | None, given: Given) -> Tensor:

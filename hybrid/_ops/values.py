@@ -1,7 +1,8 @@
 """What an operator may ask of the elements of its inputs, where those decide a shape."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,8 +38,21 @@ class Values:
     def __init__(self) -> None:
         self.answers: Mapping[Hashable, Sequence[Any]] = {}
         self.place, self.node = 0, ""
+        self.path: tuple[Hashable, ...] = ()  # from the outermost node to the part of it that is being lowered
+        self.copies = 0  # of subgraphs, that the outermost node has lowered
+        self.recalled = 0  # how many answers have been used
         self._asked: Counter[Hashable] = Counter()
         self._proved, self._guarded = Folder(guards=False), Folder(guards=True)
+
+    @contextlib.contextmanager
+    def within(self, part: Hashable) -> Iterator[None]:
+        """A part of the present node, such as one step. Its questions keep their keys whichever other parts ask."""
+        outer = self.node, self.path, self._asked
+        self.path, self._asked = (*self.path, self.node, part), Counter()
+        try:
+            yield
+        finally:
+            self.node, self.path, self._asked = outer
 
     def sizes(self, *tensors: Tensor) -> list[list[int]]:
         """Integers that may be extents. Use it for lengths and positions, which differ from call to call."""
@@ -79,13 +93,14 @@ class Values:
         lists, questions = [], []
         for tensor, as_sizes in requests:
             self._asked[self.place, self.node] += 1
-            key = self.place, self.node, self._asked[self.place, self.node]
+            key = self.place, self.path, self.node, self._asked[self.place, self.node]
             count, found = int(tensor.size), self._guarded(tensor)
             elements = [None] * count if found is None else found.ravel().tolist()
             if not all(map(is_known, elements)):
                 if key in self.answers:
                     elements = [x if is_known(x) else y for x, y in zip(elements, self.answers[key], strict=True)]
                     self._learn(tensor, elements)
+                    self.recalled += 1
                 else:
                     questions.append(Question(key, tensor, as_sizes))
             lists.append(elements)

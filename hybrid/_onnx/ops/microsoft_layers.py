@@ -1,0 +1,308 @@
+"""The norms, activations and products that ONNX Runtime's optimizer joins. Here they are their parts again."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+import hybrid_ir as ir
+from hybrid._onnx.operators import MICROSOFT, onnx_operator
+from hybrid._onnx.ops import elementwise, layers
+from hybrid._ops import activations, formulas
+from hybrid._ops.attributes import Count, Floats, Ints
+from hybrid._ops.formulas import in_floats, widened
+from hybrid._ops.getitem import checked_index
+from hybrid_ir import Tensor
+
+# With the number of parameters that each takes.
+_ACTIVATIONS: dict[str, tuple[int, Callable[..., Tensor]]] = {
+    "": (0, lambda x: x),
+    "Clip": (2, Tensor.clip),
+    "Elu": (1, activations.elu),
+    "HardSigmoid": (2, lambda x, alpha, beta: elementwise.hard_sigmoid(x, alpha=alpha, beta=beta)),
+    "HardSwish": (0, lambda x: x * elementwise.hard_sigmoid(x, alpha=1 / 6)),
+    "LeakyRelu": (1, lambda x, alpha: elementwise.leaky_relu(x, alpha=alpha)),
+    "ParametricSoftplus": (2, lambda x, alpha, beta: alpha * formulas.softplus(x * beta)),
+    "Relu": (0, formulas.relu),
+    "ScaledTanh": (2, lambda x, alpha, beta: alpha * ir.tanh(x * beta)),
+    "Selu": (2, lambda x, alpha, gamma: elementwise.selu(x, alpha=alpha, gamma=gamma)),
+    "Sigmoid": (0, formulas.sigmoid),
+    "Softplus": (0, formulas.softplus),
+    "Softsign": (0, formulas.softsign),
+    "Tanh": (0, ir.tanh),
+    "ThresholdedRelu": (1, lambda x, alpha: ir.where(x > alpha, x, 0)),
+}
+Activation = Literal[
+    "", "Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "ParametricSoftplus", "Relu", "ScaledTanh", "Selu",
+    "Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu",
+]  # fmt: skip
+
+
+def _activated(data: Tensor, name: str, parameters: Floats) -> Tensor:
+    count, function = _ACTIVATIONS[name]
+    if len(parameters) != count:
+        raise ir.ShapeError(f"the activation {name!r} takes {count} parameters, not {len(parameters)}")
+    return in_floats(lambda x: function(x, *parameters), data)
+
+
+def _biased(data: Tensor, bias: Tensor | None) -> Tensor:
+    """In at least float32."""
+    if bias is None:
+        return widened(data)
+    formulas.require_shape("the bias", bias, data.shape[-1:])
+    return widened(data) + widened(bias)
+
+
+def _with_skip(data: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
+    return _biased(data, bias) + widened(skip).broadcast_to(data.shape)
+
+
+@onnx_operator("SkipLayerNormalization", domain=MICROSOFT)
+def skip_layer_norm(
+    data: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Tensor]:
+    total = _with_skip(data, skip, bias)
+    result, *statistics = layers.layer_norm(total, gamma, beta, epsilon=epsilon)
+    return [result.astype(data.dtype), *statistics, total.astype(data.dtype)]
+
+
+@onnx_operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def skip_rms_norm(
+    data: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+) -> list[Tensor]:
+    total = _with_skip(data, skip, bias)
+    result, factor = layers.rms_norm(total, widened(gamma), epsilon=epsilon)
+    return [result.astype(data.dtype), ir.zeros_like(factor), factor, total.astype(data.dtype)]
+
+
+@onnx_operator("EmbedLayerNormalization", domain=MICROSOFT)
+def embed_layer_norm(
+    input_ids: Tensor,
+    segment_ids: Tensor | None = None,
+    word_embedding: Tensor | None = None,
+    position_embedding: Tensor | None = None,
+    segment_embedding: Tensor | None = None,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    mask: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: Literal[0, 1] = 1,  # it only says whether the second output is read
+) -> list[Tensor]:
+    if word_embedding is None or position_embedding is None or gamma is None or beta is None:
+        raise ir.ShapeError("it needs word_embedding, position_embedding, gamma and beta")
+    if (segment_ids is None) != (segment_embedding is None):
+        raise ir.ShapeError("segment_ids and segment_embedding must be given together")
+    formulas.require_rank("input_ids", input_ids, 2, 2)
+    batch, length = input_ids.shape
+
+    def rows(table: Tensor, ids: Tensor) -> Tensor:
+        formulas.require_shape("each embedding", table, (*table.shape[:1], *gamma.shape))
+        return widened(ir.take(table, checked_index(ids, table.shape[0], 0), 0)).broadcast_to(
+            (batch, length, gamma.size)
+        )
+
+    total = rows(word_embedding, input_ids)
+    total = total + rows(position_embedding, ir.iota(length) if position_ids is None else position_ids)
+    if segment_ids is not None and segment_embedding is not None:
+        total = total + rows(segment_embedding, segment_ids)
+    lengths = ir.full((batch,), 0, "int32")
+    if mask is not None:
+        formulas.require_shape("the mask", mask, input_ids.shape)
+        lengths = ir.equal(mask, 1).astype("int32").sum(1)
+    result = layers.layer_norm(total, gamma, beta, epsilon=epsilon)[0]
+    return [result.astype(word_embedding.dtype), lengths, total.astype(word_embedding.dtype)]
+
+
+@onnx_operator("GroupNorm", domain=MICROSOFT)
+def group_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    *,
+    activation: bool,
+    channels_last: bool = True,
+    epsilon: float = 1e-5,
+    groups: Count,
+) -> Tensor:
+    formulas.require_rank("the input", data, 3)
+    axis = -1 if channels_last else 1
+    x = layers.group_norm(widened(data).moveaxis(axis, 1), gamma, beta, epsilon=epsilon, num_groups=groups, opset=21)
+    return (elementwise.swish(x) if activation else x).moveaxis(1, axis).astype(data.dtype)
+
+
+@onnx_operator("SkipGroupNorm", domain=MICROSOFT)
+def skip_group_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    skip: Tensor,
+    bias: Tensor | None = None,
+    *,
+    activation: bool,
+    channels_last: bool = True,
+    epsilon: float = 1e-5,
+    groups: Count,
+) -> list[Tensor]:
+    formulas.require_rank("the input", data, 4, 4)
+    axis = -1 if channels_last else 1
+    skip = skip[:, None, None] if skip.ndim == 2 else skip.moveaxis(axis, -1)
+    total = _with_skip(data.moveaxis(axis, -1), skip, bias)
+    result = group_norm(total, gamma, beta, activation=activation, epsilon=epsilon, groups=groups)
+    return [x.moveaxis(-1, axis).astype(data.dtype) for x in (result, total)]
+
+
+@onnx_operator("Gelu", domain=MICROSOFT)
+def gelu(data: Tensor) -> Tensor:
+    return elementwise.gelu(data)
+
+
+@onnx_operator("BiasGelu", domain=MICROSOFT)
+def bias_gelu(data: Tensor, bias: Tensor) -> Tensor:
+    return activations.gelu(_biased(data, bias)).astype(data.dtype)
+
+
+@onnx_operator("FastGelu", domain=MICROSOFT)
+def fast_gelu(data: Tensor, bias: Tensor | None = None) -> Tensor:
+    return activations.gelu_tanh(_biased(data, bias)).astype(data.dtype)
+
+
+@onnx_operator("QuickGelu", domain=MICROSOFT)
+def quick_gelu(data: Tensor, *, alpha: float = float(np.float32(1.702))) -> Tensor:
+    return elementwise.swish(data, alpha=alpha)
+
+
+@onnx_operator("BiasSplitGelu", domain=MICROSOFT)
+def bias_split_gelu(data: Tensor, bias: Tensor) -> Tensor:
+    if data.shape[-1] % 2:
+        raise ir.ShapeError("the last axis must divide into halves")
+    x, half = _biased(data, bias), data.shape[-1] // 2
+    return (x[..., :half] * activations.gelu(x[..., half:])).astype(data.dtype)
+
+
+@onnx_operator("BiasAdd", domain=MICROSOFT)
+def bias_add(data: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
+    return _with_skip(data, skip, bias).astype(data.dtype)
+
+
+@onnx_operator("BiasSoftmax", domain=MICROSOFT)
+def bias_softmax(data: Tensor, bias: Tensor, *, axis: int = 1, is_inner_broadcast: bool) -> Tensor:
+    axis = ir.normalize_axis(axis, data.ndim)
+    rows, width = math.prod(data.shape[:axis]), math.prod(data.shape[axis:])
+    given = math.prod(bias.shape[: max(bias.ndim + axis - data.ndim, 0)])
+    # Each row of the bias serves neighbouring rows, or else the bias repeats as a whole.
+    layout = (given, rows // given, width) if is_inner_broadcast else (rows // given, given, width)
+    logits = widened(data).reshape(layout) + widened(bias).reshape(ir.with_extent(layout, int(is_inner_broadcast), 1))
+    return ir.softmax(logits, 2).reshape(data.shape).astype(data.dtype)
+
+
+@onnx_operator("GemmFastGelu", domain=MICROSOFT)
+def gemm_fast_gelu(data: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return fast_gelu(layers.product(data, weight), bias)
+
+
+@onnx_operator("FusedMatMul", domain=MICROSOFT)
+def fused_matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1,
+    transA: bool = False,
+    transB: bool = False,
+    transBatchA: bool = False,
+    transBatchB: bool = False,
+) -> Tensor:
+    def arranged(x: Tensor, rows_first: bool, transposed: bool) -> Tensor:
+        x = x.moveaxis(0, -2) if rows_first else x
+        return x.mT if transposed and x.ndim > 1 else x
+
+    result = layers.product(arranged(a, transBatchA, transA), arranged(b, transBatchB, transB))
+    return result if alpha == 1 else in_floats(lambda x: x * alpha, result)
+
+
+@onnx_operator("FusedGemm", domain=MICROSOFT)
+def fused_gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    activation: Activation = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: bool = False,
+    transB: bool = False,
+) -> Tensor:
+    parameters = tuple(x for x in (activation_alpha, activation_beta, activation_gamma) if x is not None)
+    result = layers.gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return _activated(result, activation, parameters)
+
+
+@onnx_operator("FusedConv", domain=MICROSOFT)
+def fused_convolution(
+    data: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    skip: Tensor | None = None,
+    *,
+    activation: Activation = "",
+    activation_params: Floats = (),
+    auto_pad: layers.AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: Count = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    result = layers.convolution(
+        data,
+        weight,
+        bias,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return _activated(
+        result if skip is None else result + skip.broadcast_to(result.shape), activation, activation_params
+    )
+
+
+@onnx_operator("NhwcConv", domain=MICROSOFT)
+def channels_last_convolution(
+    data: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: layers.AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: Count = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    data, weight = data.moveaxis(-1, 1), weight.moveaxis(-1, 1)
+    result = layers.convolution(
+        data,
+        weight,
+        bias,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return result.moveaxis(1, -1)
