@@ -15,6 +15,7 @@ from hybrid_codegen.kernel.strips import Fuser
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower import attention, loops  # noqa: F401  (they register their rules)
 from hybrid_codegen.lower.context import Lowering
+from hybrid_codegen.lower.epilogues import move_into_epilogues
 from hybrid_codegen.lower.graph import GraphLowering
 from hybrid_codegen.lower.in_place import write_in_place
 from hybrid_codegen.lower.joined_updates import join_updates
@@ -54,7 +55,8 @@ class Module:
             STATIC if at >= first_weight and at not in graph.updates else PER_CALL for at in range(len(graph.inputs))
         ]
         constant = [tensor for tensor, level in zip(graph.inputs, levels, strict=True) if level == STATIC]
-        self.graph = graph = ir.fuse_attention(ir.simplify(unfold_small_convolutions(graph, constant, target.costs)))
+        graph = ir.fuse_attention(ir.simplify(unfold_small_convolutions(graph, constant, target.costs)))
+        self.graph = graph = move_into_epilogues(graph)
         inputs = [_whole(tensor, level) for tensor, level in zip(graph.inputs, levels, strict=True)]
         outputs = [_whole(tensor, PER_CALL) for tensor in graph.outputs]
         self._inputs = [view.buffer for view in inputs]

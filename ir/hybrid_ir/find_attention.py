@@ -22,6 +22,8 @@ from hybrid_ir.types import sum_dtype
 MAX_ATTENTION_WIDTH = 768
 # These bound the search, and the size of the kernel.
 _MAX_CHAIN, _MAX_SIDE_NODES = 16, 80
+# A factor on the keys that is so much smaller than 1 might make the queries underflow.
+_MAX_MOVED_SCALE = 64
 _COMPUTED_BY_POSITION = (Elementwise, Select, Cast, Reshape, Transpose, Broadcast, Slice, Iota, WithGradient)
 
 # From a tensor back to its source. Each is an operand of the one before it.
@@ -65,6 +67,10 @@ class _Finder:
                 self._readers[operand].append(node)
         for result in graph.results:
             self._readers[result].append(None)
+        for node in filter(_zeroes_undefined_rows, graph.nodes):
+            test, _, weights = node.operands
+            if self._has_one_reader(test):
+                self._readers[weights] = [reader for reader in self._readers[weights] if reader is not test.node]
 
     def ending_in(self, mixing: Node) -> _Found | None:
         for position, weights in enumerate(mixing.operands if isinstance(mixing.primitive, MatMul) else ()):
@@ -104,6 +110,15 @@ class _Finder:
 
 def _swaps_last_axes(tensor: Tensor) -> bool:
     return tensor.node.primitive == Transpose((*range(tensor.ndim - 2), tensor.ndim - 1, tensor.ndim - 2))
+
+
+def _zeroes_undefined_rows(node: Node) -> bool:
+    """Whether it is `where(isnan(p), 0, p)` for a softmax `p`, by which a query without keys attends to nothing."""
+    if not isinstance(node.primitive, Select):
+        return False
+    test, zero, weights = node.operands
+    tests_for_nan = test.node.primitive == Elementwise("ne") and test.node.operands == (weights, weights)
+    return tests_for_nan and holds_only(zero, 0) and as_softmax(weights) is not None
 
 
 def _keeps_pairs(node: Node, position: int) -> bool:
@@ -156,6 +171,7 @@ def _fused(found: _Found, copies: Mapping[Tensor, Tensor], inputs: Collection[Te
 
     left, right = (copies[operand] for operand in scores.node.operands)
     query, key = (right.mT, left) if found.keys_first else (left, right.mT)
+    query, key = _with_scale_on_queries(query, key)
     other = copies[mixing.operands[1 - found.position]]
     value = other.mT if found.position else other
     if weights.shape[:-2] != batch:
@@ -168,9 +184,23 @@ def _fused(found: _Found, copies: Mapping[Tensor, Tensor], inputs: Collection[Te
     return result
 
 
+def _with_scale_on_queries(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+    """Exporters scale both by the root of the scale. Keys are then read as they lie, which in a cache saves a copy."""
+    source = key.node.operands[0] if _swaps_last_axes(key) else key
+    if source.node.primitive != Elementwise("mul") or key.dtype == "float16":
+        return query, key
+    unscaled, scale = source.node.operands
+    if not (isinstance(scale.node.primitive, Constant) and scale.size == 1 and unscaled.shape == source.shape):
+        return query, key
+    if not 1 / _MAX_MOVED_SCALE <= abs(scale.node.primitive.evaluate().item()) <= 1:
+        return query, key
+    return query * scale.reshape(()), unscaled if source is key else unscaled.mT
+
+
 def _sides(chains: Sequence[Chain], pairs: int, inputs: Collection[Tensor]) -> list[Tensor]:
     """What the chains read from memory. What is as large as the pairs of one head is computed on the way instead."""
-    seen = {tensor for chain in chains for tensor in chain}
+    links = {tensor for chain in chains for tensor in chain}
+    seen = set(links)
     waiting = [operand for chain in chains for tensor in chain[:-1] for operand in tensor.node.operands]
     sides, room = [], _MAX_SIDE_NODES
     for tensor in waiting:
@@ -180,6 +210,7 @@ def _sides(chains: Sequence[Chain], pairs: int, inputs: Collection[Tensor]) -> l
         primitive = tensor.node.primitive
         is_number = isinstance(primitive, Constant) and tensor.size == 1
         is_worth_computing = isinstance(primitive, _COMPUTED_BY_POSITION) and hint(tensor.size) >= pairs and room > 0
+        is_worth_computing |= any(operand in links for operand in tensor.node.operands)
         if tensor in inputs or not (is_number or is_worth_computing):
             sides.append(tensor)
         elif is_worth_computing:

@@ -35,6 +35,8 @@ def _rewrite(
     if isinstance(primitive, Reshape):
         source = operands[0]
         source = source.node.operands[0] if isinstance(source.node.primitive, Reshape) else source
+        if (unjoined := _unjoined(source)) is not None and unjoined.shape == primitive.shape:
+            return unjoined
         return source if source.shape == primitive.shape else (primitive, (source,))
     if isinstance(primitive, Transpose) and isinstance(inner := operands[0].node.primitive, Transpose):
         axes = tuple(inner.axes[axis] for axis in primitive.axes)
@@ -47,6 +49,23 @@ def _rewrite(
         if primitive in (Elementwise("mul"), Elementwise("div")) and _is_one(operands[1]):
             return operands[0]
     return primitive, operands
+
+
+def _unjoined(tensor: Tensor) -> Tensor | None:
+    """For a transpose of axes whose first was joined from several: the same transpose with those left apart."""
+    transpose = tensor.node.primitive
+    if not (isinstance(transpose, Transpose) and transpose.axes[0] == 0):
+        return None
+    (joined,) = tensor.node.operands
+    if not isinstance(joined.node.primitive, Reshape):
+        return None
+    (apart,), kept = joined.node.operands, joined.ndim - 1
+    extra = apart.ndim - joined.ndim
+    if extra < 1 or apart.shape[extra + 1 :] != joined.shape[-kept:]:
+        return None
+    axes = (*range(extra), *(axis + extra for axis in transpose.axes))
+    turned = _rewrite(Transpose(axes), (apart,), ())
+    return turned if isinstance(turned, Tensor) else Node(*turned, tensor.node.label).results[0]
 
 
 def _is_one(tensor: Tensor) -> bool:

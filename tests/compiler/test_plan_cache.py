@@ -188,7 +188,7 @@ def test_damage_to_any_entry_costs_one_recompile(lowerings, tmp_path, damage):
 @pytest.mark.parametrize(("on_terminal", "delay", "shown"), [(True, 0, True), (True, 1000, False), (False, 0, False)])
 def test_a_long_compile_shows_a_bar_on_a_terminal(tmp_path, on_terminal, delay, shown):
     code = f"""
-import hybrid_ir as ir, hybrid_codegen
+import hybrid_ir as ir, hybrid_codegen.progress
 hybrid_codegen.progress.DELAY_SECONDS = {delay}
 x = ir.placeholder((9, 5), "float32")
 hybrid_codegen.Compiled(ir.Graph([x], [x.sum(0)]))

@@ -30,7 +30,7 @@ def _(primitive: ir.Attention, lowering: Lowering, node: Node, wanted: Wanted) -
     blocks = Blocks(lowering, primitive, node.operands)
     query, key, channel = blocks.query, blocks.key, blocks.channel
     queries, mixed, scores = blocks.new(blocks.feature), blocks.new(channel), blocks.new(key)
-    weights = blocks.new(key) if primitive.weights.nodes else scores
+    weights = scores if pairs.keeps_numbers(primitive.weights) else blocks.new(key)
     peak, total, fade, undefined = (blocks.new() for _ in range(4))
 
     step: list[Stage] = [_scores(blocks, queries, scores)]

@@ -69,6 +69,20 @@ def _steps(body: Graph) -> Sequence[tuple[ir.Node, int]]:
     return steps
 
 
+def keeps_numbers(body: Graph) -> bool:
+    """Whether it changes nothing, or only NaN."""
+    (result,) = body.outputs
+    while isinstance(result.node.primitive, ir.Reshape):
+        (result,) = result.node.operands
+    if isinstance(result.node.primitive, ir.Select):
+        test, _, result = result.node.operands
+        if test.node.primitive != ir.Elementwise("ne") or test.node.operands != (result, result):
+            return False
+    while isinstance(result.node.primitive, ir.Reshape):
+        (result,) = result.node.operands
+    return result is body.inputs[0]
+
+
 def can_mask(body: Graph) -> bool:
     """Whether it tells keys apart, and the results for two inputs enclose those for any input between them."""
 
