@@ -1,18 +1,18 @@
 """What the compiler makes of a block, and where its time goes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import hybrid_runtime
 import numpy as np
 
-from hybrid._exec.versions import Choice
-from hybrid._inspect.estimate import Estimate, estimate_kernel
+from hybrid._array.ndarray import NDArray
+from hybrid._inspect.estimate import Estimate, KernelEstimate, estimate_kernel
+from hybrid._inspect.passes import Pass, inspect_passes
 from hybrid._inspect.tables import table
 from hybrid._jit import reasons
 from hybrid._jit.inference import Inference, as_arguments
-from hybrid._jit.recording import Traced, inspect_call
 from hybrid_ir import Array, Graph, forks, sizes_of
 
 View = Literal["ir", "fusion", "llvm", "asm"]
@@ -61,14 +61,22 @@ def explain(net: Callable[..., Any], /, *inputs: Any, view: View = "fusion", **k
     """How `net(*inputs, **keywords)` compiles for inference: its `ir`, its `fusion` into kernels, `llvm` or `asm`.
 
     For a hybridized block it is the version that this call would run, and the first two views start with its named
-    sizes and its guards.
+    sizes and its guards. If shapes depend on data, it is each stage in turn.
     """
+    return explain_call(net, *as_arguments(net, inputs, keywords), view)
 
-    def explained(choice: Choice[Traced]) -> str:
-        version = reasons.for_version(choice.version.sizes, choice.values, choice.recipe.refusal)
-        return (version if view in ("ir", "fusion") else "") + explain_inference(Inference.of(choice), view)
 
-    return inspect_call(net, as_arguments(net, inputs, keywords)[0], False, explained)
+def explain_call(
+    net: Callable[..., Any], arguments: Sequence[Any], arrays: Sequence[NDArray], view: str, target: str | None = None
+) -> str:
+    def explained(program: Pass) -> str:
+        version = reasons.for_version(program.inference.sizes, program.values, program.refusal)
+        return (version if view in ("ir", "fusion") else "") + explain_inference(program.inference, view, target)
+
+    texts = inspect_passes(net, arguments, arrays, False, explained)
+    if len(texts) == 1:
+        return texts[0]
+    return "\n\n".join(f"stage {number} of {len(texts)}\n{text}" for number, text in enumerate(texts, 1))
 
 
 def profile(
@@ -76,11 +84,26 @@ def profile(
 ) -> Profile:
     """Compile `net(*inputs, **keywords)` for inference, run it `repeats` times, and time each kernel.
 
-    With `threads`, also run it on one thread, and from that estimate its time on that many.
+    With `threads`, also run it on one thread, and from that estimate its time on that many. If shapes depend on data,
+    the kernels of each stage follow in turn.
     """
-    arguments, arrays = as_arguments(net, inputs, keywords)
-    given = [array._data for array in arrays]
-    return inspect_call(net, arguments, False, lambda x: profile_inference(Inference.of(x), given, repeats, threads))
+
+    def timed(program: Pass) -> Profile:
+        given = [array._data for array in program.inputs]
+        return profile_inference(program.inference, given, repeats, threads, program.values)
+
+    profiles = inspect_passes(net, *as_arguments(net, inputs, keywords), False, timed)
+    return profiles[0] if len(profiles) == 1 else _joined(profiles)
+
+
+def _joined(stages: Sequence[Profile]) -> Profile:
+    kernels, estimates = list[KernelTime](), list[KernelEstimate]()
+    for number, stage in enumerate(stages, 1):
+        kernels += (x._replace(name=f"stage {number}: {x.name}") for x in stage.kernels)
+        if stage.estimate:
+            estimates += (x._replace(name=f"stage {number}: {x.name}") for x in stage.estimate.kernels)
+    first = stages[0].estimate
+    return Profile(tuple(kernels), first and replace(first, kernels=tuple(estimates)))
 
 
 def explain_inference(inference: Inference, view: str, target: str | None = None) -> str:
@@ -100,8 +123,9 @@ def _repeatable(graph: Graph) -> Graph:
 
 
 def profile_inference(
-    inference: Inference, inputs: Sequence[Array], repeats: int, threads: int | None = None
+    inference: Inference, inputs: Sequence[Array], repeats: int, threads: int | None, values: Sequence[int]
 ) -> Profile:
+    """`values` are those of its sizes for these inputs."""
     with forks.compiling:
         from hybrid_codegen import Compiled
 
@@ -114,7 +138,7 @@ def profile_inference(
     arrays = [*key, *inputs, *inference.weights]
     arrays = [array.copy() if at in inference.graph.updates else array for at, array in enumerate(arrays)]
     compiled = Compiled(_repeatable(inference.graph), len(inference.weights))
-    sizes = [inputs[at].shape[axis] for at, axis in inference.size_sources] if sizes_of(inference.graph) else []
+    sizes = list(values) if sizes_of(inference.graph) else []
     timed = compiled.profile(arrays, repeats, False, sizes)
     kernels = tuple(KernelTime(x.name, x.layers, x.seconds, x.flops) for x in timed)
     if threads is None:

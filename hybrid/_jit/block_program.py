@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
-from hybrid._base.errors import MXNetError
 from hybrid._exec.versions import Recipe
 from hybrid._jit.cache import Builder, FlatCall, Specialization
 from hybrid._jit.op_hook import OpHook
@@ -31,7 +30,7 @@ class BlockProgram(Specialization):
     ) -> None:
         whole, name = hook.widen(recording) if hook else recording, builder.label
         self.pattern = recording.pattern
-        self._traced: Traced | str
+        self._traced: Traced | DependsOnData
         run: FlatCall
         try:
             traced = whole.lower(signature, varying)
@@ -41,7 +40,7 @@ class BlockProgram(Specialization):
             # Each stage has guards and versions of its own.
             super().__init__(recipe.open()[0] if varying else None, whole.snapshots)
             run = Stages(whole, signature, recipe, builder.dynamic is not False, name)
-            self._traced = str(need)
+            self._traced = need.with_traceback(None)
         else:
             super().__init__(traced.sizes, traced.snapshots)
             weights = [parameter.data() for parameter in traced.parameters]
@@ -56,6 +55,6 @@ class BlockProgram(Specialization):
     @property
     def traced(self) -> Traced:
         """For the inspectors, which want one graph, with no outputs but the block's."""
-        if isinstance(self._traced, str):
-            raise MXNetError(self._traced)
+        if isinstance(self._traced, DependsOnData):
+            raise self._traced.with_traceback(None)
         return self._traced

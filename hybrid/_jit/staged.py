@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import hybrid_ir as ir
@@ -28,6 +28,8 @@ _MAX_SIZE = 2**31 - 2
 
 # For each question so far, the elements of its answer. None stands for the next of the sizes that were found.
 Answers = tuple[tuple[Hashable, tuple[Any, ...]], ...]
+# It takes a stage, its sizes and their values, and its arrays.
+Visit = Callable[[Stage, ir.Sizes | None, Sequence[int], Sequence[NDArray]], None]
 
 
 class _Version(NamedTuple):
@@ -89,14 +91,20 @@ class Stages:
         self.state = state_among(([node] for node in recording.inputs), recording.heads)
         self._step = functools.lru_cache(_KEPT_STEPS)(functools.partial(_Step, self))
 
-    def __call__(self, inputs: Sequence[NDArray], sizes: Sequence[int] = ()) -> list[NDArray]:
+    def __call__(
+        self, inputs: Sequence[NDArray], sizes: Sequence[int] = (), visit: Visit | None = None
+    ) -> list[NDArray]:
+        """`visit` sees each stage before it runs, and then the last one does not run."""
         shapes = tuple(array.shape for array in inputs)
         answers: Answers = ()
         found: list[int] = []
         saved: Mapping[Place, NDArray] = {}
         for _ in range(MAX_STAGES):
-            (stage, _, run), values = self._step(answers, frozenset(saved)).choose((*shapes, tuple(found)))
-            outputs: list[NDArray] = run([*inputs, *(saved[place] for place in stage.reads)], values)
+            (stage, named, run), values = self._step(answers, frozenset(saved)).choose((*shapes, tuple(found)))
+            arrays = [*inputs, *(saved[place] for place in stage.reads)]
+            if visit:
+                visit(stage, named, values, arrays)
+            outputs: list[NDArray] = [] if visit and not stage.questions else run(arrays, values)
             if not stage.questions:
                 return outputs
             for question, array in zip(stage.questions, outputs, strict=False):

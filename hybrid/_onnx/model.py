@@ -20,6 +20,12 @@ _MAX_CONSTANT = 4096
 _MAX_LISTED = 200
 
 
+class MissingError(MXNetError):
+    """The model needs these things, which are not supported."""
+
+    missing: Sequence[str] = ()
+
+
 class Port(NamedTuple):
     """An input or an output, as the file declares it."""
 
@@ -49,10 +55,7 @@ def read_model(path: PathLike) -> Model:
 def from_message(model: Any, tensors: TensorReader) -> Model:
     graph, opsets = model.graph, opsets_of(model)
     reader = Reader(tensors, {(x.domain, x.name, x.overload): x for x in model.functions})
-    # Old files list their initializers among the inputs.
-    given = {x.name for x in graph.initializer} | {x.values.name for x in graph.sparse_initializer}
-    inputs = [_port(value, reader) for value in graph.input if value.name not in given]
-    outputs = [_port(value, reader) for value in graph.output]
+    inputs, outputs = ports_of(graph, reader)
     if not outputs:
         raise MXNetError("the graph has no output")
     variables = [SymbolNode(None, reader.unique(port.name), annotations=_declaration(port)) for port in inputs]
@@ -65,7 +68,9 @@ def from_message(model: Any, tensors: TensorReader) -> Model:
     results = reader.graph(graph, scope, Place(opsets))
     if missing := list(reader.missing):
         more = f", and {len(missing) - _MAX_LISTED} more" if missing[_MAX_LISTED:] else ""
-        raise MXNetError(f"the model needs what is not supported: {'; '.join(missing[:_MAX_LISTED])}{more}")
+        error = MissingError(f"the model needs what is not supported: {'; '.join(missing[:_MAX_LISTED])}{more}")
+        error.missing = missing
+        raise error
     heads = [own_node("Output", port.name, [entry]) for port, entry in zip(outputs, results, strict=True)]
 
     nodes = as_created(heads)
@@ -77,8 +82,9 @@ def from_message(model: Any, tensors: TensorReader) -> Model:
         is_trained = _is_weight(stored) and node not in settings
         if is_trained or stored.array.size > _MAX_CONSTANT:
             arrays[node.name] = array = stored.array
-            node.annotations = annotations.for_variable(node.name, array.shape, array.dtype, None, None, None)
             frozen.update([] if is_trained and node not in statistics else [node.name])
+            rate = 0 if node.name in frozen else None  # for a Module, which reads no grad_req
+            node.annotations = annotations.for_variable(node.name, array.shape, array.dtype, rate, rate, None)
         else:
             constants[node] = constant_node(node.name, stored.array)
     return Model(with_variables(heads, constants), variables, inputs, outputs, arrays, frozen, opsets)
@@ -110,6 +116,14 @@ def _settings(nodes: Sequence[SymbolNode], inputs: Sequence[SymbolNode]) -> set[
         if node in found and node.op and not node.op.shape_only:
             found.update(entry.node for entry in node.inputs)
     return found
+
+
+def ports_of(graph: Any, reader: Reader) -> tuple[list[Port], list[Port]]:
+    """Its inputs and its outputs."""
+    # Old files list their initializers among the inputs.
+    given = {x.name for x in graph.initializer} | {x.values.name for x in graph.sparse_initializer}
+    inputs = [_port(value, reader) for value in graph.input if value.name not in given]
+    return inputs, [_port(value, reader) for value in graph.output]
 
 
 def _port(value: Any, reader: Reader) -> Port:

@@ -9,6 +9,7 @@ from hybrid._formats.files import PathLike
 from hybrid._graph.origin import user_stacklevel
 from hybrid._jit import nesting, owners
 from hybrid._jit.dynamic import checked, declared_sizes
+from hybrid._jit.file_axes import trace_with_files_axes
 from hybrid._jit.inference import Inference, as_arguments, trace_block
 from hybrid.base import MXNetError
 from hybrid.deploy._guards import limits, refuse_pinned
@@ -38,7 +39,8 @@ def compile(
     `export`.
 
     `dynamic` names the axes that may have any size, as in `{"data": {0: "batch"}}`, and the code is tuned for the
-    example's. A list gives one such dict, or None, for each signature.
+    example's. A list gives one such dict, or None, for each signature. Given one example, a model from an ONNX file has
+    by default the axes that the file names; `dynamic=False` fixes them.
 
     Arrays that `net` updates in place, such as caches, are not inputs of the model but state, which each context keeps.
     It starts as zeros whatever the example holds, and `input_names` may leave it out.
@@ -52,7 +54,10 @@ def compile(
     input_names = input_names and with_names_of_state(net, examples[0], input_names)
     inferences, first = [], None
     for arguments, axes in zip(examples, settings, strict=True):
-        inference, _ = trace_block(net, arguments, by_traced_names(axes, net, arguments, input_names))
+        if dynamic is None and len(examples) == 1:
+            inference = trace_with_files_axes(net, arguments, path)
+        else:
+            inference, _ = trace_block(net, arguments, by_traced_names(axes, net, arguments, input_names))
         _check_same_names(first := first or inference, inference)
         inferences.append(
             inference._replace(

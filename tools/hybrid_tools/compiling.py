@@ -46,7 +46,13 @@ def explain_graph(arguments: Namespace) -> None:
 def profile_graph(arguments: Namespace) -> None:
     inference = _example(arguments)
     inputs = [_made_up(replace_extents(tensor.type, present)) for tensor in inference.inputs]
-    profile = profile_inference(inference, inputs, arguments.repeats, arguments.threads)
+    profile = profile_inference(
+        inference,
+        inputs,
+        arguments.repeats,
+        arguments.threads,
+        [x.value for x in inference.sizes.declared] if inference.sizes else (),
+    )
     kernels = [{**kernel._asdict(), "gflops": kernel.gflops} for kernel in profile.kernels]
     data: dict[str, Any] = {"kernels": kernels, "seconds": profile.seconds}
     if estimate := profile.estimate:

@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from hybrid._array.ndarray import NDArray
-from hybrid._exec.versions import Choice
+from hybrid._inspect.passes import Pass, inspect_passes
 from hybrid._inspect.verify.rounding import Tolerance
-from hybrid._inspect.verify.search import first_difference
+from hybrid._inspect.verify.search import Difference, first_difference
 from hybrid._inspect.verify.trial import Trial, Variable
 from hybrid._jit.inference import as_arguments
-from hybrid._jit.recording import Traced, inspect_call
 
-__all__ = ["Tolerance", "Trial", "Variable", "checked_tolerance", "first_difference", "verify"]
+__all__ = ["Tolerance", "Trial", "Variable", "checked_tolerance", "difference_in_call", "first_difference", "verify"]
 
 
 def verify(
@@ -29,13 +28,24 @@ def verify(
     first layer whose values or gradients differ.
 
     It checks inference and, if `training`, the recorded forward and backward passes. An element may be off by
-    `atol + rtol * abs(interpreted)`, plus what rounding explains. By default `rtol` follows the dtype.
+    `atol + rtol * abs(interpreted)`, plus what rounding explains. By default `rtol` follows the dtype. If shapes
+    depend on data, it checks each stage in turn.
     """
     tolerance = checked_tolerance(rtol, atol)
-    arguments, arrays = as_arguments(net, inputs, keywords)
-    for mode in (False, True) if training else (False,):
-        inspect_call(net, arguments, mode, functools.partial(_check, arrays, mode, tolerance))
+    if difference := difference_in_call(net, *as_arguments(net, inputs, keywords), training, tolerance):
+        raise AssertionError(str(difference))
     return True
+
+
+def difference_in_call(
+    net: Callable[..., Any], arguments: Sequence[Any], arrays: Sequence[NDArray], training: bool, tolerance: Tolerance
+) -> Difference | None:
+    """The first, in inference and then in training."""
+    for mode in (False, True) if training else (False,):
+        found = inspect_passes(net, arguments, arrays, mode, functools.partial(_check, mode, tolerance))
+        if difference := next(filter(None, found), None):
+            return difference
+    return None
 
 
 def checked_tolerance(rtol: float | None, atol: float) -> Tolerance:
@@ -45,10 +55,9 @@ def checked_tolerance(rtol: float | None, atol: float) -> Tolerance:
     return Tolerance(rtol, atol)
 
 
-def _check(arrays: Sequence[NDArray], training: bool, tolerance: Tolerance, choice: Choice[Traced]) -> None:
-    traced = choice.version
-    inputs = [Variable(name, x._data, x.grad is not None) for name, x in zip(traced.input_names, arrays, strict=True)]
-    weights = [Variable(x.name, x.data()._data, x.grad_req != "null") for x in traced.parameters]
-    for trial in Trial.each(traced.graph, traced.heads, inputs, weights, training, choice.values):
-        if difference := first_difference(trial, tolerance):
-            raise AssertionError(str(difference))
+def _check(training: bool, tolerance: Tolerance, program: Pass) -> Difference | None:
+    given = zip(program.inference.input_names, program.inputs, strict=True)
+    inputs = [Variable(name, x._data, x.grad is not None) for name, x in given]
+    weights = [Variable(x.name, x.data()._data, x.grad_req != "null") for x in program.parameters]
+    trials = Trial.each(program.inference.graph, program.heads, inputs, weights, training, program.values)
+    return next(filter(None, (first_difference(trial, tolerance) for trial in trials)), None)

@@ -32,7 +32,7 @@ _FLOAT16_NOISE = 0.75
 _FLAT_REPEATS = 16
 
 _VIEWS = (ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice)
-_MOVES = (*_VIEWS, ir.Pad, ir.Concat, ir.Unfold, ir.Gather, ir.Scatter, ir.Select)
+_MOVES = (*_VIEWS, ir.Pad, ir.Concat, ir.Unfold, ir.Gather, ir.Scatter, ir.Select, ir.Bitcast)
 _CONVOLUTIONS = (ir.Conv, ir.ConvDataGrad, ir.ConvWeightGrad)
 _PRODUCTS = (ir.MatMul, *_CONVOLUTIONS)
 _EXACT = ("max", "min", "neg", "abs")
