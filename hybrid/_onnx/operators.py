@@ -35,6 +35,8 @@ class Facts(NamedTuple):
     statistics: Sequence[str] = ()
     shape_only: Sequence[str] = ()
     attribute_aliases: Mapping[str, str] = {}
+    takes_sequence: bool = False  # as its first input; see `sequences.py`
+    gives_sequence: bool = False
 
 
 _DEFINED: dict[tuple[str, str], Facts] = {}
@@ -123,6 +125,7 @@ class OnnxOperator(Operator):
             output_names=[""] if (domain, name) == (OWN, "Output") else (),
         )
         self.domain, self.settings, self.statistics = domain, facts.settings, facts.statistics
+        self.takes_sequence, self.gives_sequence = facts.takes_sequence, facts.gives_sequence
         self.from_node = [keyword for keyword in _FROM_NODE if self.kinds.pop(keyword, None)]
         optional = len(facts.function.__defaults__ or ())
         self.required = self.inputs[: len(self.inputs) - optional]

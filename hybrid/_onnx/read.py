@@ -14,16 +14,12 @@ import hybrid_ir as ir
 from hybrid._base.errors import MXNetError
 from hybrid._graph.nodes import NodeEntry, SymbolNode, rebuild, rebuild_part
 from hybrid._graph.subgraph import Subgraph
-from hybrid._onnx import versions
+from hybrid._onnx import sequences, versions
 from hybrid._onnx.operators import OWN, BoundBody, Closure, OnnxOperator, Wiring, find_operator
 from hybrid._onnx.package import require_onnx
 from hybrid._onnx.tensors import CODES, TensorReader, UnsupportedError, dtype_of
 from hybrid._ops import OpContext
 from hybrid_ir import Array, Tensor
-
-MAX_NODES = 1_000_000  # with functions expanded
-MAX_OUTPUTS = 100_000  # of one node
-MAX_NESTING = 16  # of subgraphs and functions
 
 Scope = MutableMapping[str, NodeEntry]
 Entries = Sequence[NodeEntry | None]
@@ -40,7 +36,6 @@ class Place(NamedTuple):
     """What the nodes of one graph or function have in common."""
 
     opsets: Mapping[str, int]
-    depth: int = 0
     # In a function: the start of its nodes' names, and the values of its attributes.
     prefix: str = ""
     arguments: Mapping[str, Any] = {}
@@ -71,7 +66,6 @@ class Reader:
     stored: dict[SymbolNode, Stored] = field(default_factory=dict)
     missing: dict[str, None] = field(default_factory=dict)
     _names: dict[str, int] = field(default_factory=dict)
-    _count: int = 0
 
     def unique(self, name: str) -> str:
         while (uses := self._names.get(name)) is not None:
@@ -87,11 +81,12 @@ class Reader:
         for tensor in graph.sparse_initializer:
             scope[tensor.values.name] = self._initializer(tensor.values.name, self.tensors.sparse, tensor)
         self._nodes(graph.node, scope, place)
-        return [_look_up(scope, output.name) for output in graph.output]
+        outputs = [_look_up(scope, output.name) for output in graph.output]
+        return [self._lacking("a sequence as a graph's output") if sequences.is_sequence(x) else x for x in outputs]
 
     def call(self, function: Any, name: str, inputs: Entries, given: Mapping[str, Any], place: Place) -> Entries:
         defaults = {attribute.name: self._attribute(attribute, {}, place) for attribute in function.attribute_proto}
-        inside = Place({**place.opsets, **opsets_of(function)}, place.depth + 1, f"{name}/", {**defaults, **given})
+        inside = Place({**place.opsets, **opsets_of(function)}, f"{name}/", {**defaults, **given})
         if len(inputs) > len(function.input):
             raise MXNetError(f"{function.name} takes {len(function.input)} inputs, not {len(inputs)}")
         scope = {formal: entry for formal, entry in zip(function.input, inputs, strict=False) if entry}
@@ -114,17 +109,10 @@ class Reader:
         return NodeEntry(SymbolNode(None, what))
 
     def _nodes(self, nodes: Sequence[Any], scope: Scope, place: Place, absent: Any = ()) -> None:
-        self._count += len(nodes)
-        if self._count > MAX_NODES:
-            raise MXNetError(f"the graph has more than {MAX_NODES:,} nodes, the limit")
-        if place.depth > MAX_NESTING:
-            raise MXNetError(f"subgraphs and functions are nested more than {MAX_NESTING} deep, the limit")
         for node in nodes:
             results = list(node.output)
             name = place.prefix + (node.name or next(filter(None, results), node.op_type))
             try:
-                if len(results) > MAX_OUTPUTS:
-                    raise MXNetError(f"it has more than {MAX_OUTPUTS:,} outputs, the limit")
                 inputs = [_look_up(scope, x) if x and x not in absent else None for x in node.input]
                 outputs = self._node(node, name, inputs, scope, place)
                 if any(results[len(outputs) :]):
@@ -163,7 +151,7 @@ class Reader:
     def _operator(
         self, op: OnnxOperator, name: str, inputs: list[NodeEntry | None], given: dict[str, Any], wiring: Wiring
     ) -> SymbolNode:
-        attrs, captured = {}, list[NodeEntry]()
+        attrs, captured = dict[str, Any](), list[NodeEntry]()
         for key, value in given.items():
             key = op.attribute_aliases.get(key, key)
             if key in op.inputs and key not in op.kinds:
@@ -186,7 +174,7 @@ class Reader:
             raise MXNetError(f"{op.name} takes the inputs ({', '.join(op.inputs)}), but has {sum(map(bool, inputs))}")
         absent = tuple(at for at, entry in enumerate(inputs) if entry is None)
         attrs["wiring"] = wiring._replace(absent=absent, captured=len(captured))
-        return SymbolNode(op, name, [*filter(None, inputs), *captured], attrs)
+        return sequences.without_sequences(SymbolNode(op, name, [*filter(None, inputs), *captured], attrs))
 
     def _attribute(self, attribute: Any, scope: Scope, place: Place) -> Any:
         if attribute.ref_attr_name:
@@ -211,8 +199,7 @@ class Reader:
             case attribute.GRAPH:
                 formals = {value.name: NodeEntry(SymbolNode(None, value.name)) for value in attribute.g.input}
                 start = SymbolNode(None, "").serial
-                inside = place._replace(depth=place.depth + 1)
-                heads = self.graph(attribute.g, ChainMap(dict(formals), scope), inside)
+                heads = self.graph(attribute.g, ChainMap(dict(formals), scope), place)
                 return _Graph(list(formals.values()), heads, start)
         return NotImplemented  # a list of graphs, or a type: no operator here takes it
 

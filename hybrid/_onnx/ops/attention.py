@@ -32,6 +32,7 @@ def in_heads(name: str, x: Tensor, heads: int | None) -> Tensor:
 
 def require_fit(query: Tensor, key: Tensor, value: Tensor) -> None:
     formulas.require_floats("the query", query)
+    formulas.same_dtype(query, key)
     formulas.require_shape("the key, in heads,", key, (query.shape[0], *key.shape[1:3], query.shape[3]))
     formulas.require_shape("the value, in heads,", value, (*key.shape[:3], value.shape[3]))
     if query.shape[1] % key.shape[1]:
@@ -93,8 +94,8 @@ def attention(
     k, v = in_heads("the key", key, kv_num_heads), in_heads("the value", value, kv_num_heads)
     require_fit(q, k, v)
     k, v = after_past(k, v, past_key, past_value)
-    is_double = softmax_precision == CODES[np.dtype("float64")]
-    products = multihead.scores(*(x.astype("float64") if is_double else x for x in (q, k)), scale)
+    dtype = "float64" if softmax_precision == CODES[np.dtype("float64")] else q.dtype
+    products = multihead.scores(q.astype(dtype), k.astype(dtype), scale)
     logits = scores = capped(products, softcap)
 
     first, conditions = ir.constant(0 if past_key is None else past_key.shape[2], "int64"), []
@@ -186,7 +187,8 @@ def microsoft_rotary_embedding(
     features = rotary_embedding_dim or 2 * cos_cache.shape[-1]
     return rotary_embedding(
         data,
-        *(table[..., : features // 2] for table in (cos_cache, sin_cache)),
+        cos_cache[..., : features // 2],
+        sin_cache[..., : features // 2],
         position_ids,
         interleaved=interleaved,
         num_heads=num_heads,

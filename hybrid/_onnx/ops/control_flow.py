@@ -109,7 +109,7 @@ class _Loop(Bodies):
             runs_all = runs_all and self.holds(goes_on)
             return [bound + (goes_on & (number + 1 < self.limit)).astype("int64"), number + 1, *carried], []
 
-        def counted(inside: OpContext, state: list[Tensor], _: list[Tensor]) -> loops.Step:
+        def counted(inside: OpContext, state: list[Tensor], items: list[Tensor]) -> loops.Step:
             _, carried, outputs = self.step(state[0], state[1:], EVERY_STEP, inside)
             return [state[0] + 1, *carried], outputs
 
@@ -123,7 +123,7 @@ class _Loop(Bodies):
         if runs_all:
             count, self.context.draws = self.limit, draws
         with self.values.within("count"):
-            ((length,),) = self.values.sizes(count)
+            ((length,),) = self.values.sizes(ir.stop_gradient(count))
         return self.loop(counted, [zero, *self.initial], [], length)[1:]
 
     def unroll(self, reason: NotNativeError) -> list[Tensor]:

@@ -147,6 +147,10 @@ def multi_head_attention(
         given = [x if x.ndim == 4 else x + y for x, y in zip(given, biases, strict=True)]
     q, k, v = (in_heads(name, x, num_heads) for name, x in zip(("query", "key", "value"), given, strict=True))
     require_fit(q, k, v)
+    if unidirectional and q.shape[2] != k.shape[2]:
+        if q.shape[2] != 1:  # ONNX Runtime's kernels disagree on which keys come before a query
+            raise ir.ShapeError("unidirectional needs one query, or as many as there are new keys")
+        unidirectional = False
     k, v = after_past(k, v, past_key, past_value)
     before, scores = 0 if past_key is None else past_key.shape[2], multihead.scores(q, k, scale or None)
     logits = _logits(scores, key_padding_mask, attention_bias, before, unidirectional, mask_filter_value)
@@ -203,7 +207,11 @@ def group_query_attention(
     if do_rotary:
         if cos_cache is None or sin_cache is None:
             raise ir.ShapeError("do_rotary needs cos_cache and sin_cache")
-        positions = first[:, None] + ir.iota(queries) if position_ids is None else position_ids
+        positions = first[:, None] + ir.iota(queries)
+        if position_ids is not None:
+            formulas.require_shape("position_ids", position_ids, (batch, queries))
+            is_prompt = ir.equal(ir.constant(total, "int64"), queries)  # of which only the first position counts
+            positions = ir.where(is_prompt, position_ids[:1, :1] + ir.iota(queries), position_ids)
         q, k = (rotated(x, cos_cache, sin_cache, positions, rotary_interleaved, 1) for x in (q, k))
     k, v = _written(past_key, k, first, capacity), _written(past_value, v, first, capacity)
 

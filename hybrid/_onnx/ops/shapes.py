@@ -109,10 +109,10 @@ def split(
         if sum(lengths) != extent or any(length < 0 for length in lengths):
             raise ir.ShapeError(f"the lengths {lengths} do not add up to {extent}")
     starts = itertools.accumulate(lengths, initial=0)
-    return [_stretch_of(data, axis, ir.Stretch(start, length)) for start, length in zip(starts, lengths, strict=False)]
+    return [stretch_of(data, axis, ir.Stretch(start, length)) for start, length in zip(starts, lengths, strict=False)]
 
 
-def _stretch_of(data: Tensor, axis: int, kept: ir.Stretch) -> Tensor:
+def stretch_of(data: Tensor, axis: int, kept: ir.Stretch) -> Tensor:
     if ir.same(kept.length, data.shape[axis]) and kept.step == 1:
         return data
     return ir.Slice(tuple(kept if at == axis else ir.Stretch(0, n) for at, n in enumerate(data.shape)))(data)
@@ -134,7 +134,7 @@ def slice_of(
     (firsts, lasts), (listed, strides) = context.values.together([starts, ends], [axes, steps])
     ir.normalize_axes(listed, data.ndim)
     for first, last, axis, step in zip(firsts, lasts, listed, strides, strict=True):
-        data = _stretch_of(data, axis % data.ndim, _stretch(first, last, step, data.shape[axis]))
+        data = stretch_of(data, axis % data.ndim, _stretch(first, last, step, data.shape[axis]))
     return data
 
 
@@ -167,7 +167,7 @@ def pad(
         if (length := extent - cut_low - cut_high) < 0:  # one end cuts into the other's padding
             data, widths[axis] = data.slice_axis(axis, 0, 0), (low + extent + high, 0)
         else:
-            data = _stretch_of(data, axis % data.ndim, ir.Stretch(cut_low, length))
+            data = stretch_of(data, axis % data.ndim, ir.Stretch(cut_low, length))
             widths[axis] = low + cut_low, high + cut_high
     if mode != "constant":
         for axis, (low, high) in enumerate(widths):
@@ -187,7 +187,7 @@ def _pad_from_inside(data: Tensor, axis: int, low: int, high: int, mode: str) ->
         return data
     if mode == "reflect" and low < extent and high < extent:
         before, after = ir.Stretch(low, low, -1), ir.Stretch(extent - 2, high, -1)
-        parts = (_stretch_of(data, axis, x) for x in (before, ir.Stretch(0, extent), after) if not ir.same(x.length, 0))
+        parts = (stretch_of(data, axis, x) for x in (before, ir.Stretch(0, extent), after) if not ir.same(x.length, 0))
         return ir.concat(list(parts), axis)
     position = ir.iota(low + extent + high) - low
     if mode == "wrap":
