@@ -10,6 +10,7 @@ from hybrid._formats.files import PathLike
 from hybrid._graph import annotations
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._onnx import files
+from hybrid._onnx.limits import check_limits
 from hybrid._onnx.operators import OnnxOperator
 from hybrid._onnx.read import Place, Reader, Stored, constant_node, opsets_of, own_node, with_variables
 from hybrid._onnx.tensors import TensorReader, UnsupportedError, dtype_of
@@ -55,6 +56,7 @@ def read_model(path: PathLike) -> Model:
 def from_message(model: Any, tensors: TensorReader) -> Model:
     graph, opsets = model.graph, opsets_of(model)
     reader = Reader(tensors, {(x.domain, x.name, x.overload): x for x in model.functions})
+    check_limits(graph, reader.functions)
     inputs, outputs = ports_of(graph, reader)
     if not outputs:
         raise MXNetError("the graph has no output")

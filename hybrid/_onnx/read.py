@@ -42,11 +42,7 @@ class Place(NamedTuple):
 
 
 def opsets_of(owner: Any) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in owner.opset_import}
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return {versions.plain_domain(entry.domain): entry.version for entry in owner.opset_import}
 
 
 def own_node(kind: str, name: str, inputs: Sequence[NodeEntry] = (), /, **attrs: Any) -> NodeEntry:
@@ -126,7 +122,7 @@ class Reader:
                     scope[result] = entry
 
     def _node(self, node: Any, name: str, inputs: list[NodeEntry | None], scope: Scope, place: Place) -> Entries:
-        domain, kind = _domain(node.domain), node.op_type
+        domain, kind = versions.plain_domain(node.domain), node.op_type
         attrs = {x.name: value for x in node.attribute if (value := self._attribute(x, scope, place)) is not None}
         if (domain, kind) == ("", "Constant"):
             return [self._store(node.output[0] if node.output else name, Stored(_constant_value(attrs), False))]

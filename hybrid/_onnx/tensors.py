@@ -104,7 +104,7 @@ class TensorReader:
     def _locate(self, name: str, location: str) -> Path:
         if not location and self._model:
             return self._model
-        if not (location and self._folder) or "\0" in location:
+        if not (isinstance(location, str) and location and self._folder) or "\0" in location:
             raise MXNetError(f"the tensor {name!r:.100} has external data, but no file is given for it")
         path, outside = self._folder / location, f"the external data {location!r:.200} lies outside the model's folder"
         if Path(location).is_absolute() or ".." in Path(location).parts:

@@ -9,6 +9,10 @@ OLDEST, NEWEST = 9, 29
 _OLDEST_ALIKE = 7
 
 
+def plain_domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
 def schema_of(name: str, opset: int) -> Any:
     """That of an operator in the default domain, or None."""
     defs = require_onnx().defs

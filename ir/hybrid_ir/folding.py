@@ -148,6 +148,8 @@ class Folder:
         return _objects(list(map(function, *columns)), result.shape)
 
     def _apply(self, op: str, dtype: DType, *operands: Any) -> Any:
+        if op in ("and", "or") and any(x is (op == "or") for x in operands):
+            return op == "or"
         if any(x is None for x in operands):
             return None
         if not any(isinstance(x, Extent | _Ratio) for x in operands):
