@@ -141,8 +141,9 @@ Found for_real(const py::dtype& dtype, Find find) {
 template <class Find>
 Found for_number(const py::dtype& dtype, Find find) {
   if (dtype.num() == NPY_BOOL) return find(static_cast<Truth*>(nullptr));
-  if (dtype.num() == NPY_UINT8) return find(static_cast<uint8_t*>(nullptr));
+  if (dtype.kind() == 'u') return for_bits(dtype, find);
   if (dtype.num() == NPY_INT8) return find(static_cast<int8_t*>(nullptr));
+  if (dtype.num() == NPY_INT16) return find(static_cast<int16_t*>(nullptr));
   if (dtype.num() == NPY_INT32) return find(static_cast<int32_t*>(nullptr));
   if (dtype.kind() == 'i' && dtype.itemsize() == 8) return find(static_cast<int64_t*>(nullptr));
   return for_real(dtype, find);

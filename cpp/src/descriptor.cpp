@@ -25,7 +25,7 @@ Amount read_amount(Words& words, const char* what, int64_t highest) {
 }
 
 TensorSpec read_tensor(Words& words, int64_t lowest_slot) {
-  TensorSpec tensor{words.text(), static_cast<hybrid_dtype>(words.take("a dtype", 0, HYBRID_BOOL)), {}, 0};
+  TensorSpec tensor{words.text(), static_cast<hybrid_dtype>(words.take("a dtype", 0, HYBRID_UINT64)), {}, 0};
   int64_t bytes = kDTypes[tensor.dtype].bytes;
   for (int64_t left = words.take("a rank", 0, kMaxRank); left > 0; --left) {
     const Amount extent = read_amount(words, "an extent", kMaxBytes / std::max<int64_t>(bytes, 1));

@@ -21,7 +21,8 @@ struct DTypeInfo {
 };
 // By hybrid_dtype.
 inline constexpr DTypeInfo kDTypes[] = {{"float32", 4}, {"float64", 8}, {"float16", 2}, {"uint8", 1},
-                                        {"int32", 4},   {"int8", 1},    {"int64", 8},   {"bool", 1}};
+                                        {"int32", 4},   {"int8", 1},    {"int64", 8},   {"bool", 1},
+                                        {"int16", 2},   {"uint16", 2},  {"uint32", 4},  {"uint64", 8}};
 
 inline constexpr hybrid_side kSides[] = {HYBRID_INPUT, HYBRID_OUTPUT, HYBRID_STATE};
 template <class Item>

@@ -41,7 +41,7 @@ def _spread(picked: AnyArray, key: Key, shape: Shape) -> AnyArray:
 def exact_array(source: Any, dtype: DType) -> Array:
     """`source` as an array on its way to `dtype`. One float in a list would make NumPy round its large integers."""
     array = np.asarray(source)
-    if dtype == "int64" and array.dtype == "float64" and isinstance(source, list | tuple):
+    if dtype in ("int64", "uint64") and array.dtype == "float64" and isinstance(source, list | tuple):
         return np.array(source, dtype) if (abs(array) >= 2**53).any() else array
     return array
 

@@ -183,13 +183,18 @@ def _select(script: _Script, primitive: ir.Primitive, result: ir.TensorType, *op
 def _cast(script: _Script, primitive: ir.Cast, result: ir.TensorType, data: Array) -> Array:
     if data.dtype.kind == "f" and result.dtype.kind in "iu":
         data = script.cast(data, ir.sum_dtype(data.dtype))
-        wide, real = np.promote_types(result.dtype, "int32"), ir.TensorType(data.shape, data.dtype)
+        wide, real = ir.saturating_dtype(result.dtype), ir.TensorType(data.shape, data.dtype)
         low, high = (np.array(limit, data.dtype) for limit in ir.integer_limits(data.dtype, wide))
         is_number = script.ufunc(np.equal, data, data, out=script.new(data.shape, _BOOL))
         data = _select(script, primitive, real, is_number, data, np.zeros((), data.dtype))
         data = script.ufunc(np.maximum, data, low, out=script.new(*real))
         data = script.cast(script.ufunc(np.minimum, data, high, out=script.new(*real)), wide)
     return script.cast(data, result.dtype)
+
+
+def _bitcast(script: _Script, primitive: ir.Bitcast, result: ir.TensorType, data: Array) -> Array:
+    script.run(_named_loop("copy", data.dtype), data, out := script.new(*result))
+    return out
 
 
 def _reduce(script: _Script, primitive: ir.Reduce, result: ir.TensorType, data: Array) -> Array:
@@ -270,6 +275,7 @@ _RULES: dict[type[Any], Callable[..., Array]] = {
     ir.Elementwise: _elementwise,
     ir.Select: _select,
     ir.Cast: _cast,
+    ir.Bitcast: _bitcast,
     ir.Reduce: _reduce,
     ir.MatMul: _matmul,
     ir.Concat: _concat,

@@ -17,6 +17,9 @@ from hybrid_ir import Array, Shape
 SUFFIX = ".safetensors"
 # The format sorts its arrays. This entry of the metadata lists the names of a dict in their order, as JSON.
 ORDER_KEY = "hybrid.order"
+# Arrays once lacked these integers, so `nd.load` widens them, unless the metadata has `EXACT_KEY`, as our files do.
+WIDER = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
+EXACT_KEY = "hybrid.exact_integers"
 
 _ENCODINGS = dtype_codes.readable("safetensors")
 
@@ -24,6 +27,7 @@ _ENCODINGS = dtype_codes.readable("safetensors")
 class Contents(NamedTuple):
     arrays: Arrays
     metadata: dict[str, str]
+    widens: bool = False  # whether `WIDER` applies
 
 
 class Stored(NamedTuple):
@@ -66,10 +70,10 @@ def parse(content: bytes, source: str) -> Contents:
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")], object_pairs_hook=_without_repeats)
         metadata = header.get("__metadata__") or {}
         if ORDER_KEY not in metadata:
-            return Contents(listed_if_unnamed(arrays), metadata)
+            return Contents(listed_if_unnamed(arrays), metadata, EXACT_KEY not in metadata)
         # Another program may have added or removed arrays, and kept the metadata.
         ordered = {name: arrays[name] for name in json.loads(metadata[ORDER_KEY]) if name in arrays}
-        return Contents(ordered | arrays, metadata)
+        return Contents(ordered | arrays, metadata, EXACT_KEY not in metadata)
 
 
 def catalogue(file: BinaryIO, path: str) -> list[Stored]:
@@ -111,7 +115,7 @@ def _refusing(start: bytes, source: str) -> Iterator[None]:
 
 
 def write(path: PathLike, arrays: Arrays, metadata: Mapping[str, str] | None = None) -> None:
-    """Without `metadata`, the file records the order of a dict."""
+    """Without `metadata`, the file records the order of a dict, and that its dtypes are meant as they are."""
     import safetensors.numpy
 
     # The library copies from each array's address, whatever its strides.
@@ -121,8 +125,10 @@ def write(path: PathLike, arrays: Arrays, metadata: Mapping[str, str] | None = N
             raise TypeError(f"an array's name must be a string, not {name!r:.100}")
         if name == "__metadata__":
             raise MXNetError(f"a {SUFFIX} file cannot hold an array named '__metadata__'")
-    if metadata is None and isinstance(arrays, dict):
-        metadata = {ORDER_KEY: json.dumps(list(arrays))}
+    if metadata is None:
+        metadata = {ORDER_KEY: json.dumps(list(arrays))} if isinstance(arrays, dict) else {}
+        if any(tensor.dtype.name in WIDER for tensor in tensors.values()):
+            metadata = {**metadata, EXACT_KEY: "true"}
     try:
         content = safetensors.numpy.save(tensors, dict(metadata) if metadata else None)
     except safetensors.SafetensorError as error:

@@ -49,15 +49,18 @@ def _beside_number(word: str, data: Tensor, scalar: float) -> tuple[Tensor, Tens
         scalar = math.trunc(scalar) if math.isfinite(scalar) else scalar
         if word in ("plus", "minus", "mul") and math.isfinite(scalar):
             return data, ir.like(scalar, data)  # wrapping the number first gives the same bits
-        if integers.holds(np.dtype("int64"), scalar, scalar):
-            data = data if integers.holds(dtype, scalar, scalar) else data.astype("int64")
+        if integers.holds(dtype, scalar, scalar):
+            return data, ir.like(scalar, data)
+        if dtype != "uint64" and integers.holds(np.dtype("int64"), scalar, scalar):
+            data = data.astype("int64")
         elif is_test:
             # Every integer lies on the same side of such a number.
             data = ir.sign(data.astype("float64"))
         elif (word, scalar > 0) in (("minimum", True), ("maximum", False)) and not math.isnan(scalar):
             scalar = ir.highest(dtype) if scalar > 0 else ir.lowest(dtype)
         else:
-            raise ir.ShapeError(f"the number {scalar} fits no integer; cast the {dtype} array to a float dtype")
+            wanted = "uint64" if dtype == "uint64" else "integer"
+            raise ir.ShapeError(f"the number {scalar} fits no {wanted}; cast the {dtype} array to a float dtype")
     return data, ir.like(scalar, data)
 
 
@@ -183,7 +186,7 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def allclose(a: Tensor, b: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True) -> Tensor:
     """An int32 1 if every element of `a` is within `atol + rtol * abs(b)` of `b`, else 0."""
     formulas.require_shape("b", b, a.shape)
-    if a.dtype.kind == b.dtype.kind == "i":
+    if a.dtype.kind == b.dtype.kind == "i" or a.dtype == b.dtype == "uint64":
         close = abs(integers.difference(a, b)) <= atol + rtol * abs(b.astype("float64"))
     else:
         a, b = formulas.widened(a), formulas.widened(b)

@@ -15,8 +15,8 @@ def widened(x: Tensor) -> Tensor:
 
 
 def summable(x: Tensor) -> Tensor:
-    """`x` in a type to add up in: at least float32 for floats, and int64 for the rest."""
-    return widened(x) if x.dtype.kind == "f" else x.astype("int64")
+    """`x` in a type to add up in: at least float32 for floats, and 64 bits for the rest."""
+    return widened(x) if x.dtype.kind == "f" else x if x.dtype == "uint64" else x.astype("int64")
 
 
 def in_floats(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
@@ -58,8 +58,8 @@ def rows(x: Tensor, count: int = 1) -> Tensor:
 
 
 def as_index(x: Tensor) -> Tensor:
-    """MXNet's indices are usually floats, which it truncates."""
-    return x.astype("int64")
+    """MXNet's indices are usually floats, which it truncates. A huge uint64 must not wrap to a negative one."""
+    return (ir.minimum(x, 2**63 - 1) if x.dtype == "uint64" else x).astype("int64")
 
 
 def relu(x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._ops.attributes import pinned
+from hybrid._ops.formulas import as_index
 from hybrid_ir import Array, Tensor
 
 Key = tuple[Any, ...]
@@ -64,6 +65,8 @@ def _index_array(entry: Any) -> Array:
         array = np.asarray(pinned(entry))
     if not array.ndim or array.dtype.kind not in "biuf":
         raise IndexError(f"an index must be an integer, a slice, None, ..., a list or an array, not {entry!r:.100}")
+    if array.dtype == np.uint64:
+        array = np.minimum(array, 2**63 - 1)  # or a huge one would count from the end
     with np.errstate(invalid="ignore"):
         return array.copy() if array.dtype.kind == "b" else array.astype(np.int64)
 
@@ -149,7 +152,7 @@ def _is_array(entry: Any) -> TypeGuard[Listed | _Marker]:
 
 def checked_index(index: Tensor, extent: int, axis: int) -> Tensor:
     """Positions from 0, for an index that may count from the end. One out of range, or NaN, raises IndexError."""
-    whole = index.astype("int64")
+    whole = as_index(index)
     if index.dtype.kind == "f":
         whole = ir.where(ir.equal(index, index), whole, ir.lowest(whole.dtype))
     whole = ir.CheckIndex(extent, axis)(whole)

@@ -52,7 +52,7 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 
 
 def mean(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """The mean of int64, towards zero, even where the sum would overflow. The axes stay, with extent 1."""
+    """The mean of 64-bit integers, towards zero, even where the sum would overflow. The axes stay, with extent 1."""
     count = math.prod(x.shape[axis] for axis in axes)
     rests = ir.elementwise("rem", x, count).sum(axes, True)
     whole, rest = (x / count).sum(axes, True) + rests / count, ir.elementwise("rem", rests, count)
@@ -61,5 +61,7 @@ def mean(x: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 def difference(a: Tensor, b: Tensor) -> Tensor:
     """`a - b` in float64. Integers of one sign cannot overflow, so they are subtracted before they are rounded."""
+    if a.dtype == "uint64":
+        return ir.where(a < b, -(b - a).astype("float64"), (a - b).astype("float64"))
     a, b = a.astype("int64"), b.astype("int64")
     return ir.where((a < 0) ^ (b < 0), a.astype("float64") - b.astype("float64"), (a - b).astype("float64"))

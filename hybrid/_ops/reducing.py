@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 import hybrid_ir as ir
 from hybrid._ops import formulas, integers
 from hybrid._ops.attributes import Count, Floats, Ints
@@ -44,7 +46,7 @@ def _without_nan(x: Tensor, fill: float) -> Tensor:
 
 
 def _mean(x: Tensor, axes: Ints) -> Tensor:
-    return integers.mean(x, axes) if x.dtype == "int64" else x.mean(axes, True)
+    return integers.mean(x, axes) if x.dtype in ("int64", "uint64") else x.mean(axes, True)
 
 
 def _product(x: Tensor, axes: Ints) -> Tensor:
@@ -150,7 +152,8 @@ def histogram(
     """The int64 counts of the elements between the edges `bins`, or in equal bins over `range`, and the edges."""
     if bins is not None:
         formulas.require_rank("bins", bins, 1, 1)
-        edges = bins.astype("float64" if "f" in (data.dtype.kind, bins.dtype.kind) else "int64")
+        edges = bins.astype(np.promote_types(formulas.summable(data).dtype, formulas.summable(bins).dtype))
+        edges = edges.astype("float64") if edges.dtype.kind == "f" else edges
     elif bin_cnt and range and len(range) == 2 and range[0] < range[1]:
         edges = ir.iota(bin_cnt + 1, "float64") * (range[1] - range[0]) / bin_cnt + range[0]
     else:

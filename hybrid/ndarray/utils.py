@@ -9,25 +9,22 @@ import numpy as np
 from hybrid._base.errors import printable
 from hybrid._formats import array_files
 from hybrid._formats.files import PathLike
-from hybrid._formats.params import Arrays
+from hybrid._formats.safetensors import WIDER, Contents
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array
 
 __all__ = ["load", "load_frombuffer", "save"]
 
-# Integers that .safetensors has and an NDArray has not.
-_WIDER = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
-
 
 def load(fname: PathLike) -> Any:
     """The arrays of a `.params` or `.safetensors` file on `cpu(0)`: a dict if they were saved with names, or a list."""
-    return _wrap_all(array_files.read(fname).arrays, printable(os.fsdecode(fname)))
+    return _wrap_all(array_files.read(fname), printable(os.fsdecode(fname)))
 
 
 def load_frombuffer(buf: bytes) -> Any:
     """As `load`, from the content of a file."""
-    return _wrap_all(array_files.parse(buf, "the buffer").arrays, "the buffer")
+    return _wrap_all(array_files.parse(buf, "the buffer"), "the buffer")
 
 
 def save(fname: PathLike, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
@@ -41,12 +38,15 @@ def save(fname: PathLike, data: NDArray | Sequence[NDArray] | Mapping[str, NDArr
         array_files.write(fname, [_unwrap(array) for array in (data if isinstance(data, list | tuple) else [data])])
 
 
-def _wrap_all(arrays: Arrays, source: str) -> list[NDArray] | dict[str, NDArray]:
+def _wrap_all(contents: Contents, source: str) -> list[NDArray] | dict[str, NDArray]:
     def adopt(name: str | int, array: Array) -> NDArray:
+        if not contents.widens:
+            return wrap(array)
         if array.dtype == np.uint64 and array.max(initial=0) > np.iinfo(np.int64).max:
             raise MXNetError(f"cannot load {source}: array {name!r:.100} is uint64, with values that int64 cannot hold")
-        return wrap(array.astype(_WIDER.get(array.dtype.name, array.dtype), copy=False))
+        return wrap(array.astype(WIDER.get(array.dtype.name, array.dtype), copy=False))
 
+    arrays = contents.arrays
     if isinstance(arrays, dict):
         return {name: adopt(name, array) for name, array in arrays.items()}
     return [adopt(position, array) for position, array in enumerate(arrays)]

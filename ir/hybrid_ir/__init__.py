@@ -27,6 +27,7 @@ from hybrid_ir.primitives.contractions import Conv, ConvDataGrad, ConvWeightGrad
 from hybrid_ir.primitives.custom import Callback, Rule, WithGradient, stop_gradient, with_gradient
 from hybrid_ir.primitives.elementwise import (
     COMPARISONS,
+    Bitcast,
     Cast,
     Elementwise,
     Select,
@@ -40,6 +41,7 @@ from hybrid_ir.primitives.elementwise import (
     minimum,
     not_equal,
     power,
+    saturating_dtype,
     sign,
     sqrt,
     tanh,
@@ -125,6 +127,7 @@ __all__ = [
     "Array",
     "Attention",
     "AttentionGradient",
+    "Bitcast",
     "Broadcast",
     "Callback",
     "Cast",
@@ -226,6 +229,7 @@ __all__ = [
     "replace_extents",
     "row_gradients",
     "same",
+    "saturating_dtype",
     "scan",
     "sign",
     "simplify",

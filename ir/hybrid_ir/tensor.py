@@ -263,7 +263,8 @@ class Tensor:
     def mean(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
         count = math.prod(self.shape[axis] for axis in normalize_axes(axes, self.ndim))
         # Narrow types would overflow in the sum or in the count.
-        wide = self.astype("int64" if self.dtype.kind != "f" else np.promote_types(self.dtype, "float32"))
+        whole = "uint64" if self.dtype.kind == "u" else "int64"
+        wide = self.astype(whole if self.dtype.kind != "f" else np.promote_types(self.dtype, "float32"))
         return (wide.sum(axes, keepdims) / count).astype(self.dtype)
 
 

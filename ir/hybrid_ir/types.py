@@ -13,7 +13,8 @@ Array = npt.NDArray[Any]
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
-DTYPES = tuple(map(np.dtype, ("float32", "float64", "float16", "uint8", "int8", "int32", "int64", "bool")))
+_INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+DTYPES = tuple(map(np.dtype, ("float32", "float64", "float16", *_INTEGERS, "bool")))
 # Byte offsets must stay far inside 64 bits, whatever a graph file claims.
 MAX_ELEMENTS = 1 << 48
 

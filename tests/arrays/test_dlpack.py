@@ -6,9 +6,10 @@ from numpy.testing import assert_array_equal
 
 import hybrid as mx
 from hybrid import autograd, nd
+from hybrid_ir import DTYPES
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "uint8", "int8", "int32", "int64", "bool"])
+@pytest.mark.parametrize("dtype", [dtype.name for dtype in DTYPES])
 def test_numpy_shares_memory_both_ways(dtype):
     x = nd.zeros((2, 3), dtype=dtype)
     np.from_dlpack(x[1])[:] = 1
@@ -35,7 +36,7 @@ def test_a_capsule_is_writable_outlives_its_array_and_serves_once():
 
 
 def test_memory_that_cannot_be_shared_is_refused():
-    for source in np.zeros((2, 3)).T, np.zeros(2, "int16"), np.zeros(9, "uint8")[1:].view("float32"):
+    for source in np.zeros((2, 3)).T, np.zeros(2, "complex64"), np.zeros(9, "uint8")[1:].view("float32"):
         with pytest.raises(mx.MXNetError, match="cannot share"):
             nd.from_numpy(source)
     assert nd.from_numpy(np.zeros((2, 3)).T, zero_copy=False).dtype is np.float64

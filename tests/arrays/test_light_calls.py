@@ -52,9 +52,11 @@ def test_elementwise_work_and_casts_give_numpys_values(dtype):
     for op, rule in _RULES.items():
         if dtype.kind in rule.kinds:
             count = getattr(rule.evaluate, "nin", 2 if op in ("div", "shr") else 1)
-            other = np.arange(5).astype(dtype) if op == "shr" else x.copy()
+            other = np.arange(5).astype(dtype) if op in ("shl", "shr") else x.copy()
             check(lambda *operands, op=op: [ir.elementwise(op, *operands)], *[x[:, None], other][:count])
     check(lambda x: [ir.Cast(target)(x) for target in ir.DTYPES], x)
+    if dtype.kind != "b":
+        check(lambda x: [ir.Bitcast(np.dtype(f"u{dtype.itemsize}"))(x[::-2])], x)
     check(lambda x, y, chosen: [ir.where(chosen, x, y), ir.where(chosen, x, 0)], x, x[:3, None].copy(), x > 0)
 
 

@@ -21,7 +21,7 @@ def test_default_dtypes():
     assert nd.array(nd.zeros(2, dtype="int8")).dtype is np.int8
     assert nd.array(3).shape == nd.zeros(()).shape == (1,)
     with pytest.raises(mx.MXNetError, match="one of float32"):
-        nd.zeros(2, dtype="int16")
+        nd.zeros(2, dtype="complex64")
 
 
 def test_numpy_integers_serve_in_shapes():

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("every_width")
 SPECIAL = [0, -0.0, 1, -1, 0.5, -2.5, 3, 1e-40, 70000, -3e9, 1e30, np.inf, -np.inf, np.nan]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8", "uint8", "int32", "int64"])
+@pytest.mark.parametrize("dtype", [dtype.name for dtype in ir.DTYPES if dtype.kind != "b"])
 def test_arithmetic_is_exact(dtype):
     with np.errstate(all="ignore"):
         values = np.array(SPECIAL if "f" in dtype else [0, 1, -1, 7, -7, -128, -(2**31), -(2**63)]).astype(dtype)

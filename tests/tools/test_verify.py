@@ -349,7 +349,7 @@ def test_the_command_makes_up_a_label_that_only_training_reads(files):
     [
         ({"arr_0": np.ones(1)}, [], "data.npz must hold arrays that are named"),
         ({"image": np.ones(1)}, [], "has no input 'image'"),
-        ({"data": np.ones(1, "uint16")}, [], "data.npz: 'data' is uint16"),
+        ({"data": np.ones(1, "longdouble")}, [], "data.npz: 'data' is float128"),
         ({"data": np.ones((1, 1, 32, 32), "float32")}, [INPUT], "unlike its --input"),
         ({"data": np.ones((1, 1, 32, 32), "float32")}, ["--rtol=nan"], "rtol must be"),
     ],

@@ -69,7 +69,7 @@ def convert(arguments: Namespace) -> None:
     source, destination = arguments.source, arguments.destination
     if destination.suffix not in _WRITABLE:
         raise MXNetError(f"{destination} must end in one of {', '.join(_WRITABLE)}")
-    arrays, metadata = read_contents(source)
+    arrays, metadata, _ = read_contents(source)
     if destination.suffix == safetensors.SUFFIX:
         safetensors.write(destination, arrays, metadata or None)
         return
@@ -77,7 +77,7 @@ def convert(arguments: Namespace) -> None:
         _write_npz(destination, arrays)
     else:
         params.write(destination, arrays)
-    if lost := sorted(metadata.keys() - {safetensors.ORDER_KEY}):
+    if lost := sorted(metadata.keys() - {safetensors.ORDER_KEY, safetensors.EXACT_KEY}):
         note = f"{destination} has no place for the metadata of {source}: {', '.join(lost):.200}"
         print(f"hybrid-tools: {printable(note)}", file=sys.stderr)
 

@@ -110,8 +110,10 @@ def cast(builder: Builder, value: Value, source: DType, target: DType) -> Value:
     if scalar == value.scalar:
         return value
     wider = target.itemsize > source.itemsize or source.kind == "b"
-    if source.kind == "f":
-        op = "fptosi" if target.kind != "f" else "fpext" if wider else "fptrunc"
+    if source.kind == target.kind == "f":
+        op = "fpext" if wider else "fptrunc"
+    elif source.kind == "f":
+        op = "fptosi" if target.kind == "i" else "fptoui"
     elif target.kind == "f":
         op = "sitofp" if signed else "uitofp"
     else:

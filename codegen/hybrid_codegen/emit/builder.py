@@ -21,12 +21,7 @@ _SCALARS = {
     "f": "float",
     "d": "double",
     "?": "i1",
-    "b": "i8",
-    "B": "i8",
-    "h": "i16",
-    "i": "i32",
-    "l": "i64",
-    "q": "i64",
+    **{char: f"i{8 * np.dtype(char).itemsize}" for char in "bBhHiIlLqQ"},
 }
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
 

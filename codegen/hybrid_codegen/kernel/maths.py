@@ -20,7 +20,7 @@ from hybrid_codegen.kernel.expr import (
     polynomial,
     select,
 )
-from hybrid_ir import DType, integer_limits
+from hybrid_ir import DType, integer_limits, saturating_dtype
 
 _HALF = np.finfo(np.float16)
 # ln 2 in two parts. The first is short, so that its product with an exponent is exact.
@@ -143,11 +143,17 @@ def convert(x: Expr, dtype: DType) -> Expr:
     if dtype == BOOL:
         return apply("ne", x, 0)
     if x.dtype.kind == "f" and dtype.kind in "iu":
-        wide = INT64 if dtype == INT64 else INT32
+        wide = saturating_dtype(dtype)
         low, high = integer_limits(x.dtype, wide)
         x = select(apply("eq", x, x), apply("min", apply("max", x, low), high), 0).cast(wide)
     # Passing through float32 would round twice.
     return rounded(x if x.dtype.kind == "f" else x.cast(compute_dtype(dtype)), dtype).cast(compute_dtype(dtype))
+
+
+def reinterpret(x: Expr, source: DType, target: DType) -> Expr:
+    """The `Bitcast` primitive."""
+    bits = to_half_bits(x) if source == "float16" else x
+    return from_half_bits(bits.cast(INT16)) if target == "float16" else bits.bitcast(target)
 
 
 def rounded(x: Expr, dtype: DType) -> Expr:
@@ -176,5 +182,7 @@ def widened_in_steps(bits: Expr) -> Expr:
 
 def to_half_bits(x: Expr) -> Expr:
     """`x` must be `rounded` already."""
+    if isinstance(x, Apply) and x.op == "widen":
+        return x.operands[0]  # arithmetic would change a signalling NaN
     bits = (x * 2.0**-112).bitcast(INT32)
     return (((bits >> 13) & 0x7FFF) | ((bits >> 16) & 0x8000)).cast(INT16)

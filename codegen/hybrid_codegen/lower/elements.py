@@ -135,6 +135,12 @@ def _(primitive: ir.Elementwise | ir.Select | ir.Cast, scope: Scope, result: Ten
     return maths.rounded(maths.elementwise(primitive.op, operands), result.dtype)
 
 
+@inline.register
+def _(primitive: ir.Bitcast, scope: Scope, result: Tensor, indices: Indices) -> Expr:
+    (source,) = result.node.operands
+    return maths.reinterpret(scope.element(source, indices), source.dtype, primitive.dtype)
+
+
 def indexed(scope: Scope, index: Tensor, indices: Indices, axis: int, extent: int) -> Indices:
     """`indices`, with the one at `axis` read from the tensor `index`. Clamping keeps any content safe."""
     position = Clamp(scope.element(index, broadcast_indices(indices, index.shape)), extent)

@@ -14,7 +14,7 @@ from hybrid_ir import Node, Shape, Tensor, hint
 
 CONTRACTIONS = (ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvWeightGrad)
 ANCHORS = (*CONTRACTIONS, ir.Reduce, ir.Fold)
-POINTWISE = (ir.Elementwise, ir.Select, ir.Cast)
+POINTWISE = (ir.Elementwise, ir.Select, ir.Cast, ir.Bitcast)
 ATTENTION = (ir.Attention, ir.AttentionGradient)
 # These write their results themselves.
 OPAQUE = (
@@ -30,7 +30,7 @@ OPAQUE = (
 )
 
 _ARITHMETIC = {"add", "sub", "mul", "max", "min", "neg", "abs", "floor", "ceil", "trunc", "rint"}
-_SINGLE_INSTRUCTIONS = {*_ARITHMETIC, "and", "or", "xor", "shr", *ir.COMPARISONS}
+_SINGLE_INSTRUCTIONS = {*_ARITHMETIC, "and", "or", "xor", "shl", "shr", *ir.COMPARISONS}
 # Bounds how deep the compiler recurses.
 _MAX_DEPTH = 100
 

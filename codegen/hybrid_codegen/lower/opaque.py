@@ -49,21 +49,24 @@ def _(primitive: ir.CheckIndex, lowering: Lowering, node: Node, wanted: Wanted) 
     lowering.emit(IndexCheck(primitive, indices, (node.label,)))
 
 
-def converted(lowering: Lowering, view: View, dtype: DType) -> View:
-    """A C-contiguous form of `view` in `dtype`."""
+def converted(lowering: Lowering, view: View, dtype: DType, keep_order: bool = False) -> View:
+    """A C-contiguous form of `view` in `dtype`. With `keep_order`, uint64 is moved into the range of int64."""
     if view.buffer.dtype == dtype:
         return lowering.contiguous(view)
     axes, indices = domain(view.shape)
     copy = View.dense(view.shape, dtype, view.level)
-    lowering.commit(Draft([Piece(axes, [Element(indices, maths.convert(view.load(indices), dtype))])]), copy)
+    value = maths.convert(view.load(indices), dtype)
+    if keep_order and view.buffer.dtype == "uint64":
+        value = value + ir.lowest(INT64)
+    lowering.commit(Draft([Piece(axes, [Element(indices, value)])]), copy)
     return copy
 
 
-def _rows(lowering: Lowering, data: Tensor) -> tuple[View, tuple[int, int, int]]:
+def _rows(lowering: Lowering, data: Tensor, keep_order: bool = False) -> tuple[View, tuple[int, int, int]]:
     """`data` as a routine takes it, and the routine's first parameters."""
     dtype = np.promote_types(data.dtype, FLOAT32) if data.dtype.kind == "f" else INT64
     parameters = (_ROUTINE_TYPES.index(dtype), math.prod(data.shape[:-1]), data.shape[-1])
-    return converted(lowering, lowering.view(data), dtype), parameters
+    return converted(lowering, lowering.view(data), dtype, keep_order), parameters
 
 
 @lower_opaque.register
@@ -76,7 +79,7 @@ def _(primitive: ir.CumulativeSum, lowering: Lowering, node: Node, wanted: Wante
 
 @lower_opaque.register
 def _(primitive: ir.ArgSort, lowering: Lowering, node: Node, wanted: Wanted) -> None:
-    (result,), (source, rows) = node.results, _rows(lowering, node.operands[0])
+    (result,), (source, rows) = node.results, _rows(lowering, node.operands[0], keep_order=True)
     count, length, level = result.shape[-1], source.shape[-1], lowering.levels[result]
     parameters = (*rows, int(primitive.descending))
     radix_sort_wins = ir.hint(length) >= _RADIX_SORT_LENGTH and ir.at_least(_SELECTED_ONE_IN * count, length)

@@ -34,7 +34,11 @@ typedef enum hybrid_dtype {
   HYBRID_INT32 = 4,
   HYBRID_INT8 = 5,
   HYBRID_INT64 = 6,
-  HYBRID_BOOL = 7
+  HYBRID_BOOL = 7,
+  HYBRID_INT16 = 8,
+  HYBRID_UINT16 = 9,
+  HYBRID_UINT32 = 10,
+  HYBRID_UINT64 = 11
 } hybrid_dtype;
 
 /* State, such as a cache of keys and values, is what a run updates in place and the next one goes on from. */

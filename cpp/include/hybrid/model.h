@@ -51,15 +51,20 @@ inline std::string format(const Shape& shape) {
 template <class T>
 constexpr hybrid_dtype dtype_of() {
   constexpr bool is_integer = std::is_integral_v<T> && std::is_signed_v<T>;
+  constexpr bool is_unsigned = std::is_integral_v<T> && std::is_unsigned_v<T>;
   if constexpr (std::is_same_v<T, float>) return HYBRID_FLOAT32;
   else if constexpr (std::is_same_v<T, double>) return HYBRID_FLOAT64;
   else if constexpr (std::is_same_v<T, Half>) return HYBRID_FLOAT16;
   else if constexpr (std::is_same_v<T, uint8_t>) return HYBRID_UINT8;
   else if constexpr (std::is_same_v<T, int8_t>) return HYBRID_INT8;
+  else if constexpr (is_integer && sizeof(T) == 2) return HYBRID_INT16;
   else if constexpr (is_integer && sizeof(T) == 4) return HYBRID_INT32;
   else if constexpr (is_integer && sizeof(T) == 8) return HYBRID_INT64;
+  else if constexpr (is_unsigned && sizeof(T) == 2) return HYBRID_UINT16;
+  else if constexpr (is_unsigned && sizeof(T) == 4) return HYBRID_UINT32;
+  else if constexpr (is_unsigned && sizeof(T) == 8) return HYBRID_UINT64;
   else {
-    static_assert(std::is_same_v<T, bool>, "tensors hold float, double, Half, uint8_t, int8_t, int32_t, int64_t or bool");
+    static_assert(std::is_same_v<T, bool>, "tensors hold float, double, Half, bool, or integers from int8_t to uint64_t");
     return HYBRID_BOOL;
   }
 }

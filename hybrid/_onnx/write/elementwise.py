@@ -56,10 +56,11 @@ def _on_integers(op: str, result: Tensor, a: Tensor, *others: Tensor) -> Tensor 
     if op == "rem":
         # ONNX Runtime's `Mod` goes through floats, which round large integers.
         return a - a / b * b if _is_plain_divisor(b) else ir.where(ir.equal(b, 0), 0, a - a / b * b)
-    if op == "shr":
+    if op in ("shl", "shr"):
         unsigned = np.dtype(f"u{a.dtype.itemsize}")
         a, b = (x.astype(unsigned).astype(np.promote_types(unsigned, "uint32")) for x in (a, b))
-        return call("BitShift", a, b, shape=result.shape, direction="RIGHT").astype(result.dtype)
+        direction = "LEFT" if op == "shl" else "RIGHT"
+        return call("BitShift", a, b, shape=result.shape, direction=direction).astype(result.dtype)
     if op in ("max", "min") and a.dtype != common(a).dtype:
         return from_comparable(ir.elementwise(op, comparable(a), comparable(b)), a.dtype)
     return None
@@ -93,7 +94,7 @@ def _cast(primitive: ir.Cast, result: Tensor, data: Tensor) -> Tensor:
     if data.dtype.kind == "f" and target.kind in "iu":
         # ONNX leaves open what becomes of NaN and of numbers out of range.
         data = data.astype(np.promote_types(data.dtype, "float32"))
-        target = np.promote_types(target, "int32") if target.itemsize < 4 else target
+        target = ir.saturating_dtype(target)
         low, high = (ir.like(limit, data) for limit in ir.integer_limits(data.dtype, target))
         data = call("Clip", ir.where(is_nan(data), 0, data), low, high)
     return call("Cast", data, dtype=target, to=target).astype(primitive.dtype)

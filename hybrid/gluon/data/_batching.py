@@ -11,6 +11,9 @@ from hybrid_ir import DTYPES, Array
 # One array, or a list of one for each field of the samples.
 Batch = NDArray | list[NDArray]
 
+# NumPy samples of the others have always been widened, and programs count on that.
+_KEPT = [dtype for dtype in DTYPES if dtype.name not in ("int16", "uint16", "uint32")]
+
 
 def _shortcut(owner: Any, name: str, *replaces: str) -> Any:
     """The method `name`, unless a subclass or the instance has since redefined what it stands in for."""
@@ -35,12 +38,12 @@ def takes_batches(transform: Any) -> bool:
     return bool(check and not transform._forward_hooks and not transform._forward_pre_hooks and check())
 
 
-def adopt(values: Array) -> NDArray:
-    """An NDArray of the same dtype, or of a wider one where NDArrays lack it."""
-    if values.dtype in DTYPES:
+def adopt(values: Array, source: object = None) -> NDArray:
+    """An NDArray of the same dtype. Unless their `source` was an NDArray, int16, uint16 and uint32 are widened."""
+    if values.dtype in _KEPT or isinstance(source, NDArray):
         return wrap(values)
     for dtype in (values.dtype.newbyteorder("="), np.dtype("int32"), np.dtype("int64")):
-        if dtype in DTYPES and np.can_cast(values.dtype, dtype):
+        if dtype in _KEPT and np.can_cast(values.dtype, dtype):
             return wrap(values.astype(dtype))
     raise TypeError(f"cannot make a batch of {values.dtype} values; convert them, or give the loader a batchify_fn")
 
@@ -53,5 +56,5 @@ def gather(columns: Sequence[Any], indices: Sequence[int]) -> Batch | None:
         return None
     if not all(type(array) in (np.ndarray, np.memmap) and array.dtype in DTYPES for array in arrays):
         return None
-    batch = [wrap(array[rows]) for array in arrays]
+    batch = [adopt(array[rows], column) for array, column in zip(arrays, columns, strict=True)]
     return batch if len(batch) > 1 else batch[0]

@@ -28,7 +28,7 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
         return {key: default_batchify_fn([sample[key] for sample in data]) for key in first}
     values = [sample._data if isinstance(sample, NDArray) else sample for sample in data]
     try:
-        return adopt(np.array(values))
+        return adopt(np.array(values), first)
     except ValueError:
         shapes = sorted({np.shape(value) for value in values})
         raise ValueError(

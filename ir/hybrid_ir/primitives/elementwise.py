@@ -77,6 +77,7 @@ _RULES = {
     "or": _Rule("iub", np.bitwise_or),
     "xor": _Rule("iub", np.bitwise_xor),
     "shr": _Rule("iu", _shift_right),  # fills with zeros; the count must be below the width
+    "shl": _Rule("iu", np.left_shift),  # likewise
     "neg": _Rule("fiu", np.negative, lambda g, y, x: [-g]),
     "abs": _Rule("fiu", np.abs, lambda g, y, x: [g * sign(x)]),
     "floor": _Rule("f", np.floor),
@@ -145,10 +146,15 @@ class Select(Primitive):
         return None, *_route(grad, condition)
 
 
+def saturating_dtype(target: DType) -> DType:
+    """The integer that a float becomes on its way to the integer `target`."""
+    return target if target.itemsize >= 4 else np.dtype("int32")
+
+
 def integer_limits(source: DType, target: DType) -> tuple[float, float]:
-    """The floats of `source` between which a conversion to int32 or int64 is exact."""
-    limit = source.type(2.0 ** (8 * target.itemsize - 1))
-    return float(-limit), float(np.nextafter(limit, source.type(0)))
+    """The floats of `source` between which a conversion to an integer of 32 or 64 bits is exact."""
+    limits = np.iinfo(target)
+    return float(limits.min), float(np.nextafter(source.type(limits.max + 1.0), source.type(0)))
 
 
 @dataclass(frozen=True)
@@ -166,12 +172,30 @@ class Cast(Primitive):
     def evaluate(self, data: Array) -> Array:
         if data.dtype.kind == "f" and self.dtype.kind in "iu":
             data = data.astype(np.promote_types(data.dtype, "float32"), copy=False)
-            wide = np.promote_types(self.dtype, "int32")
+            wide = saturating_dtype(self.dtype)
             data = np.where(data == data, data.clip(*integer_limits(data.dtype, wide)), 0).astype(wide)
         return data.astype(self.dtype, copy=False)
 
     def vjp(self, grad: Tensor, result: Tensor, data: Tensor) -> Gradients:
         return [None if data.dtype.kind == "f" and self.dtype.kind != "f" else grad.astype(data.dtype)]
+
+
+@dataclass(frozen=True)
+class Bitcast(Primitive):
+    """The same bits as a number of another dtype, which has the same size. It has no gradient."""
+
+    dtype: DType
+
+    def infer(self, data: TensorType) -> TensorType:
+        if data.dtype.itemsize != self.dtype.itemsize or "b" in (data.dtype.kind, self.dtype.kind):
+            raise ShapeError(f"the bits of {data.dtype} cannot be read as {self.dtype}")
+        return TensorType(data.shape, self.dtype)
+
+    def evaluate(self, data: Array) -> Array:
+        return data.view(self.dtype)
+
+    def vjp(self, grad: Tensor, result: Tensor, data: Tensor) -> Gradients:
+        return [None]
 
 
 def elementwise(op: str, *operands: Operand) -> Tensor:

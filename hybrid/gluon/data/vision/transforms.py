@@ -167,7 +167,7 @@ class Pad(Block):
             shape[axis] += before + after
         padded = np.full(shape, self._fill, pixels.dtype)
         padded[tuple(inside)] = pixels
-        return adopt(padded)
+        return adopt(padded, x)
 
     def _channels_last(self, pixels: Any) -> bool:
         if self._layout:
