@@ -162,8 +162,12 @@ def col2im(
     data: Tensor, *, output_size: Ints, kernel: Ints, stride: Ints = (), dilate: Ints = (), pad: Ints = ()
 ) -> Tensor:
     """Add the columns of `im2col` back onto images of `output_size`."""
+    return folded(data, window(kernel, stride, dilate, pad), output_size)
+
+
+def folded(data: Tensor, geometry: Window, output_size: Shape) -> Tensor:
     formulas.require_rank("data", data, 3, 3)
-    geometry = window(kernel, stride, dilate, pad)
+    kernel = geometry.size
     channels, positions = data.shape[1] // math.prod(kernel), geometry.positions(output_size)
     formulas.require_shape("data", data, (data.shape[0], channels * math.prod(kernel), math.prod(positions)))
     shape = (data.shape[0], channels, *kernel, *positions)

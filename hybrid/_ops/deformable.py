@@ -1,6 +1,5 @@
 """Convolutions that read each tap at a learned offset."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -24,36 +23,54 @@ def _parameter_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {"weight": (attrs["num_filter"], channels, *attrs["kernel"]), "bias": (attrs["num_filter"],)}
 
 
-@dataclasses.dataclass(frozen=True)
-class _Taps:
-    """Where each tap reads. `rows` and `columns` are `(batch * offset groups, 1, taps * result pixels)`."""
+def _taps(data: Tensor, offset: Tensor, geometry: ir.Window, groups: int) -> tuple[Tensor, list[Tensor]]:
+    """The data with each offset group as a sample of its own, and along each axis where the taps read it.
 
-    data: Tensor  # with each offset group as a sample of its own
-    rows: Tensor
-    columns: Tensor
-
-
-def _taps(data: Tensor, offset: Tensor, geometry: ir.Window, groups: int) -> _Taps:
-    formulas.require_rank("data", data, 4, 4)
+    The coordinates are `(batch * groups, 1, taps * result pixels)`.
+    """
+    rank = geometry.rank
+    formulas.require_rank("data", data, rank + 2, rank + 2)
     batch, channels = data.shape[:2]
     if channels % groups:
         raise ir.ShapeError(f"{channels} channels do not divide into {groups} deformable groups")
     extents, count = geometry.positions(data.shape[2:]), math.prod(geometry.size)
-    formulas.require_shape("offset", offset, (batch, groups * count * 2, *extents))
-    shifts = offset.reshape((batch * groups, *geometry.size, 2, *extents))
+    formulas.require_shape("offset", offset, (batch, groups * count * rank, *extents))
+    shifts = offset.reshape((batch * groups, *geometry.size, rank, *extents)).moveaxis(1 + rank, 0)
 
     def coordinate(axis: int) -> Tensor:
-        tap = formulas.along(ir.iota(geometry.size[axis]) * geometry.dilation[axis], axis, 4)
-        start = formulas.along(ir.iota(extents[axis]) * geometry.stride[axis] - geometry.low[axis], 2 + axis, 4)
-        return formulas.rows(shifts[:, :, :, axis] + (tap + start).astype(offset.dtype))[:, None]
+        tap = formulas.along(ir.iota(geometry.size[axis]) * geometry.dilation[axis], axis, 2 * rank)
+        start = formulas.along(ir.iota(extents[axis]) * geometry.stride[axis] - geometry.low[axis], axis, rank)
+        return formulas.rows(shifts[axis] + (tap + start).astype(offset.dtype))[:, None]
 
-    return _Taps(data.reshape((batch * groups, channels // groups, *data.shape[2:])), coordinate(0), coordinate(1))
+    return data.reshape((batch * groups, channels // groups, *data.shape[2:])), list(map(coordinate, range(rank)))
 
 
-def _mixed(samples: Tensor, weight: Tensor, bias: Tensor | None, filters: int, groups: int) -> Tensor:
-    return convolution(
-        samples, formulas.rows(weight)[..., None, None], bias, kernel=(1, 1), num_filter=filters, num_group=groups
-    )
+def _mixed(samples: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> Tensor:
+    ones = (1,) * (samples.ndim - 2)
+    filters = weight.reshape((weight.shape[0], math.prod(weight.shape[1:]), *ones))
+    return convolution(samples, filters, bias, kernel=ones, num_filter=int(weight.shape[0]), num_group=groups)
+
+
+def deformed(
+    data: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    geometry: ir.Window,
+    groups: int,
+    offset_groups: int,
+) -> Tensor:
+    """The convolution over any number of axes, whose taps fade to zero outside the data."""
+    images, coordinates = _taps(data, offset, geometry, offset_groups)
+    batch, channels = data.shape[:2]
+    formulas.require_shape("weight", weight, (weight.shape[0], channels // groups, *geometry.size))
+    samples = interpolated(images, *coordinates)
+    if mask is not None:
+        formulas.require_shape("mask", mask, ir.with_extent(offset.shape, 1, offset.shape[1] // geometry.rank))
+        samples = samples * mask.reshape(coordinates[0].shape)
+    samples = samples.reshape((batch, channels * math.prod(geometry.size), *offset.shape[2:]))
+    return _mixed(samples, weight, bias, groups)
 
 
 @operator(
@@ -81,14 +98,15 @@ def deformable_convolution(
     layout: Literal["NCHW"] | None = None,
 ) -> Tensor:
     """A 2-D convolution whose taps move by `offset`, which holds y and x for each deformable group and tap."""
-    taps = _taps(data, offset, window(kernel, stride, dilate, pad), num_deformable_group)
+    formulas.require_rank("data", data, 4, 4)
+    images, (rows, columns) = _taps(data, offset, window(kernel, stride, dilate, pad), num_deformable_group)
     batch, channels, height, width = data.shape
     formulas.require_shape("weight", weight, (num_filter, channels // num_group, *kernel))
     # This older form does not fade to zero: it stops at the near edges, and repeats the last pixel at the far ones.
-    inside = (taps.rows >= 0) & (taps.rows < height) & (taps.columns >= 0) & (taps.columns < width)
-    samples = interpolated(taps.data, ir.minimum(taps.rows, height - 1), ir.minimum(taps.columns, width - 1))
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    samples = interpolated(images, ir.minimum(rows, height - 1), ir.minimum(columns, width - 1))
     samples = ir.where(inside, samples, 0).reshape((batch, channels * math.prod(kernel), *offset.shape[2:]))
-    return _mixed(samples, weight, bias, num_filter, num_group)
+    return _mixed(samples, weight, bias, num_group)
 
 
 @operator(
@@ -118,10 +136,7 @@ def modulated_deformable_convolution(
     layout: Literal["NCHW"] | None = None,
 ) -> Tensor:
     """As `DeformableConvolution`, with each tap scaled by `mask`."""
-    taps = _taps(data, offset, window(kernel, stride, dilate, pad), num_deformable_group)
-    batch, channels = data.shape[:2]
-    formulas.require_shape("weight", weight, (num_filter, channels // num_group, *kernel))
-    formulas.require_shape("mask", mask, ir.with_extent(offset.shape, 1, offset.shape[1] // 2))
-    samples = interpolated(taps.data, taps.rows, taps.columns) * mask.reshape(taps.rows.shape)
-    samples = samples.reshape((batch, channels * math.prod(kernel), *offset.shape[2:]))
-    return _mixed(samples, weight, bias, num_filter, num_group)
+    formulas.require_rank("data", data, 4, 4)
+    formulas.require_shape("weight", weight, (num_filter, data.shape[1] // num_group, *kernel))
+    geometry = window(kernel, stride, dilate, pad)
+    return deformed(data, offset, mask, weight, bias, geometry, num_group, num_deformable_group)

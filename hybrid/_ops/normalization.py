@@ -282,7 +282,12 @@ def local_response_norm(
     formulas.require_rank("data", data, 3)
     if nsize % 2 == 0:
         raise ir.ShapeError(f"nsize must be odd, not {nsize}")
+    return across_channels(data, nsize, alpha, beta, knorm)
+
+
+def across_channels(data: Tensor, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+    """LRN for any size. An even one reaches further towards the later channels."""
     x = widened(data)
-    neighbours = ir.Unfold(ir.Window((nsize,), (1,), (1,), (nsize // 2,), (nsize // 2,)))((x * x).moveaxis(1, -1))
-    energy = knorm + (alpha / nsize) * neighbours.sum(-1).moveaxis(-1, 1)
+    neighbours = ir.Unfold(ir.Window((size,), (1,), (1,), ((size - 1) // 2,), (size // 2,)))((x * x).moveaxis(1, -1))
+    energy = bias + (alpha / size) * neighbours.sum(-1).moveaxis(-1, 1)
     return (x * ir.exp(ir.log(energy) * -beta)).astype(data.dtype)

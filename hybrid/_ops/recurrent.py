@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -15,6 +15,8 @@ from hybrid._ops.shape_rules import Found, Known, is_known
 from hybrid_ir import Shape, Tensor
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
+# From the input's share of the gates and the state to the next state, whose first part is the output.
+Advance = Callable[[Tensor, list[Tensor]], list[Tensor]]
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def _unpacked(flat: Tensor, shapes: Sequence[Shape]) -> list[Tensor]:
     return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def _gates(values: Tensor, count: int) -> list[Tensor]:
+def split_gates(values: Tensor, count: int) -> list[Tensor]:
     size = values.shape[-1] // count
     return [values[..., gate * size : (gate + 1) * size] for gate in range(count)]
 
@@ -77,11 +79,11 @@ def _gates(values: Tensor, count: int) -> list[Tensor]:
 def _advance(mode: str, fed: Tensor, recurrent: Tensor, state: list[Tensor], limits: "_Limits") -> list[Tensor]:
     """The next state, from the input's and the last output's share of each gate."""
     if mode == "lstm":
-        admit, keep, candidate, emit = _gates(fed + recurrent, 4)
+        admit, keep, candidate, emit = split_gates(fed + recurrent, 4)
         cell = limits.apply(formulas.sigmoid(keep) * state[1] + formulas.sigmoid(admit) * ir.tanh(candidate))
         return [formulas.sigmoid(emit) * ir.tanh(cell), cell]
     if mode == "gru":
-        x, h = _gates(fed, 3), _gates(recurrent, 3)
+        x, h = split_gates(fed, 3), split_gates(recurrent, 3)
         reset, keep = formulas.sigmoid(x[0] + h[0]), formulas.sigmoid(x[1] + h[1])
         return [(1 - keep) * ir.tanh(x[2] + reset * h[2]) + keep * state[0]]
     return [(formulas.relu if mode == "rnn_relu" else ir.tanh)(fed + recurrent)]
@@ -100,31 +102,45 @@ class _Limits:
         return cell if self.high is None else ir.minimum(cell, self.high)
 
 
-def _run_layer(
-    mode: str,
+def run_layer(
+    advance: Advance,
     data: Tensor,
-    weights: dict[str, Tensor],
+    weight: Tensor,
+    bias: Tensor,
     initial: list[Tensor],
     running: list[Tensor],
-    limits: _Limits,
     reverse: bool,
 ) -> tuple[list[Tensor], Tensor]:
-    """The last state and every output. `running`, if there is one, says which sequences have not ended."""
+    """The last state and every output. The product of `data` with `weight` is one for all steps, before the loop."""
     steps, batch, _ = data.shape
 
     def step(state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        recurrent = state[0] @ weights["h2h"].mT + weights["h2h_bias"]
-        new = _advance(mode, items[0], recurrent, state, limits)
-        if "h2r" in weights:
-            new[0] = new[0] @ weights["h2r"].mT
+        new = advance(items[0], state)
         if not running:
             return new, new[:1]
         return [ir.where(items[1], *pair) for pair in zip(new, state, strict=True)], [ir.where(items[1], new[0], 0)]
 
-    fed = formulas.rows(data, 2) @ weights["i2h"].mT + weights["i2h_bias"]
+    fed = formulas.rows(data, 2) @ weight.mT + bias
     fed = fed.reshape((steps, batch, fed.shape[-1]))
     final, (outputs,) = ir.scan(step, initial, [fed, *running], steps, reverse)
     return list(final), outputs
+
+
+def until_lengths(data: Tensor, lengths: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+    """The data, and `running` for `run_layer`: if there are lengths, which sequences have not ended."""
+    if lengths is None:
+        return data, []
+    running = Tensor.__lt__(*steps_and_lengths(data, lengths, 0))
+    # The weights' gradient is a product with every step's input, where zero times NaN would be NaN.
+    return ir.where(running, data, 0), [running]
+
+
+def _cell(mode: str, weights: dict[str, Tensor], limits: _Limits) -> Advance:
+    def advance(fed: Tensor, state: list[Tensor]) -> list[Tensor]:
+        new = _advance(mode, fed, state[0] @ weights["h2h"].mT + weights["h2h_bias"], state, limits)
+        return [new[0] @ weights["h2r"].mT, *new[1:]] if "h2r" in weights else new
+
+    return advance
 
 
 @operator(
@@ -171,10 +187,7 @@ def rnn(
     weights: list[dict[str, Tensor]] = [{} for _ in range(num_layers * stack.directions)]
     for (unit, name), part in zip(shapes, _unpacked(parameters, list(shapes.values())), strict=True):
         weights[unit][name] = part
-    running = [] if sequence_length is None else [Tensor.__lt__(*steps_and_lengths(data, sequence_length, 0))]
-    if running:
-        # The weights' gradient is a product with every step's input, where zero times NaN would be NaN.
-        data = ir.where(running[0], data, 0)
+    data, running = until_lengths(data, sequence_length)
     limits = _Limits(lstm_state_clip_min, lstm_state_clip_max, lstm_state_clip_nan)
     finals = []
     for layer in range(num_layers):
@@ -185,7 +198,8 @@ def rnn(
         for direction in range(stack.directions):
             unit = layer * stack.directions + direction
             initial = [given[unit] for given in states]
-            final, output = _run_layer(mode, data, weights[unit], initial, running, limits, direction == 1)
+            cell, weight, bias = _cell(mode, weights[unit], limits), weights[unit]["i2h"], weights[unit]["i2h_bias"]
+            final, output = run_layer(cell, data, weight, bias, initial, running, direction == 1)
             finals.append(final)
             outputs.append(output)
         data = ir.concat(outputs, 2)

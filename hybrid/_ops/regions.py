@@ -22,13 +22,13 @@ def _check(data: Tensor, rois: Tensor, pooled_size: Ints) -> None:
         raise ir.ShapeError(f"rois {rois.shape} must be rows of five, and pooled_size {pooled_size} two numbers")
 
 
-def _each_region(function: Callable[..., Tensor], data: Tensor, rois: Tensor, *per_region: Tensor) -> Tensor:
+def _each_region(function: Callable[..., Tensor], data: Tensor, images: Tensor, *per_region: Tensor) -> Tensor:
     """`function(image, *rows of per_region)`, one region at a time, which bounds the memory."""
 
     def step(state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         return [], [function(ir.take(data, items[0], 0), *items[1:])]
 
-    return ir.scan(step, [], [formulas.as_index(rois[:, 0]), *per_region], rois.shape[0])[1][0]
+    return ir.scan(step, [], [formulas.as_index(images), *per_region], images.shape[0])[1][0]
 
 
 def _without_strays(pooled: Tensor, data: Tensor, rois: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ def _without_strays(pooled: Tensor, data: Tensor, rois: Tensor) -> Tensor:
     return ir.where((image >= 0) & (image < data.shape[0]), pooled, 0)
 
 
-class _Bins(NamedTuple):
+class Bins(NamedTuple):
     """The bins of all regions along one axis. Tensors are `(regions, bins, 1, 1)` or broadcast to that."""
 
     start: Tensor
@@ -47,22 +47,60 @@ class _Bins(NamedTuple):
         inside = (sample >= -1) & (sample <= self.extent) & (pixel < self.extent)
         return ir.where(inside, ir.maximum(1 - abs(sample.clip(0, self.extent - 1) - pixel), 0), 0)
 
-    def taps(self, samples: int) -> tuple[Tensor, Tensor]:
-        """The pixels that each bin reads and their weights, as `(regions, bins, taps)`."""
-        sample = self.start + (ir.iota((samples, 1), self.size.dtype) + 0.5) * self.size / samples
+    def taps(self, count: int, samples: Tensor | int) -> tuple[Tensor, Tensor]:
+        """The pixels that each bin's `samples` read, and their shares, as `(regions, bins, 2 * count)`.
+
+        A bin with fewer than `count` samples repeats its last.
+        """
+        number = ir.iota((count, 1), self.size.dtype)
+        number = ir.minimum(number, samples - 1) if isinstance(samples, Tensor) else number
+        sample = self.start + (number + 0.5) * self.size / samples
         pixel = ir.floor(sample.clip(0, self.extent - 1)) + ir.iota(2, sample.dtype)
-        shape = (*pixel.shape[:2], 2 * samples)
+        shape = (*pixel.shape[:2], 2 * count)
         index = formulas.as_index(pixel).clip(0, self.extent - 1)
-        return index.reshape(shape), (self._share(sample, pixel) / samples).reshape(shape)
+        return index.reshape(shape), self._share(sample, pixel).reshape(shape)
+
+    @property
+    def adaptive_samples(self) -> Tensor:
+        return ir.maximum(ir.elementwise("ceil", self.size), 1)
 
     def weights(self) -> Tensor:
         """The weight of every pixel in each bin, with about one sample a pixel: `(regions, bins, extent)`."""
-        samples = ir.maximum(ir.elementwise("ceil", self.size), 1)
+        samples = self.adaptive_samples
         spacing, pixel = self.size / samples, ir.iota((self.extent, 1), self.size.dtype)
         first = ir.where(samples > 1, ir.maximum(ir.floor((pixel - 1 - self.start) / spacing - 0.5), 0), 0)
         number = first + ir.iota(_SAMPLES_NEAR_A_PIXEL, pixel.dtype)
         shares = self._share(self.start + (number + 0.5) * spacing, pixel)
         return ir.where(number < samples, shares / samples, 0).sum(3)
+
+
+def bins_of(data: Tensor, boxes: Tensor, pooled_size: Ints, scale: float, aligned: bool) -> tuple[Bins, Bins]:
+    """Down and across the rows `(left, top, right, bottom)`."""
+    edges = ir.stop_gradient(boxes)[..., None, None, None] * scale - (0.5 if aligned else 0)
+
+    def bins(low: Tensor, high: Tensor, count: int, extent: int) -> Bins:
+        size = (high - low if aligned else ir.maximum(high - low, 1)) / count
+        return Bins(low + ir.iota((count, 1, 1), data.dtype) * size, size, extent)
+
+    down = bins(edges[:, 1], edges[:, 3], pooled_size[0], data.shape[2])
+    return down, bins(edges[:, 0], edges[:, 2], pooled_size[1], data.shape[3])
+
+
+def weighted_pixels(data: Tensor, images: Tensor, down: tuple[Tensor, Tensor], across: tuple[Tensor, Tensor]) -> Tensor:
+    """For taps along each axis: `(regions, bins down, bins across, taps down, taps across, channels)`."""
+    (y, y_weight), (x, x_weight), (batch, _, height, width) = down, across, data.shape
+    image = formulas.as_index(images[:, None, None, None, None]).clip(0, batch - 1)
+    index = (image * height + y[:, :, None, :, None]) * width + x[:, None, :, None, :]
+    weight = y_weight[:, :, None, :, None] * x_weight[:, None, :, None, :]
+    return ir.take(formulas.rows(data.moveaxis(1, -1), 3), index, 0) * weight.expand_dims(-1)
+
+
+def bin_means(data: Tensor, images: Tensor, down: Bins, across: Bins, samples: int) -> Tensor:
+    """Over so many samples along each axis of a bin, or else about one a pixel."""
+    if samples <= 0:
+        return _each_region(lambda image, y, x: y @ (image @ x.mT), data, images, down.weights(), across.weights())
+    (y, y_share), (x, x_share) = down.taps(samples, samples), across.taps(samples, samples)
+    return weighted_pixels(data, images, (y, y_share / samples), (x, x_share / samples)).sum((3, 4)).moveaxis(-1, 1)
 
 
 @operator("_contrib_ROIAlign", in_float32=True)
@@ -82,25 +120,8 @@ def roi_align(
     With `position_sensitive`, each bin reads channels of its own.
     """
     _check(data, rois, pooled_size)
-    batch, channels, height, width = data.shape
-    rois = ir.stop_gradient(rois)
-    edges = rois[:, 1:, None, None, None] * spatial_scale - (0.5 if aligned else 0)
-
-    def bins(low: Tensor, high: Tensor, count: int, extent: int) -> _Bins:
-        size = (high - low if aligned else ir.maximum(high - low, 1)) / count
-        return _Bins(low + ir.iota((count, 1, 1), data.dtype) * size, size, extent)
-
-    down = bins(edges[:, 1], edges[:, 3], pooled_size[0], height)
-    across = bins(edges[:, 0], edges[:, 2], pooled_size[1], width)
-    if sample_ratio > 0:
-        (y, y_weight), (x, x_weight) = down.taps(sample_ratio), across.taps(sample_ratio)
-        image = formulas.as_index(rois[:, 0, None, None, None, None]).clip(0, batch - 1)
-        index = (image * height + y[:, :, None, :, None]) * width + x[:, None, :, None, :]
-        weight = y_weight[:, :, None, :, None] * x_weight[:, None, :, None, :]
-        pixels = ir.take(formulas.rows(data.moveaxis(1, -1), 3), index, 0)
-        pooled = (pixels * weight.expand_dims(-1)).sum((3, 4)).moveaxis(-1, 1)
-    else:
-        pooled = _each_region(lambda image, y, x: y @ (image @ x.mT), data, rois, down.weights(), across.weights())
+    rois, channels = ir.stop_gradient(rois), data.shape[1]
+    pooled = bin_means(data, rois[:, 0], *bins_of(data, rois[:, 1:], pooled_size, spatial_scale, aligned), sample_ratio)
     if position_sensitive:
         cells = math.prod(pooled_size)
         if channels % cells:
@@ -128,7 +149,7 @@ def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Size, spatial_scale:
 
     rows = members(edges[:, 1], edges[:, 3], pooled_size[0], data.shape[2])
     columns = members(edges[:, 0], edges[:, 2], pooled_size[1], data.shape[3])
-    return _without_strays(_each_region(pool, data, rois, rows, columns), data, rois)
+    return _without_strays(_each_region(pool, data, rois[:, 0], rows, columns), data, rois)
 
 
 @operator("_contrib_PSROIPooling", in_float32=True)
@@ -162,4 +183,4 @@ def position_sensitive_pooling(
 
     rows = weights(corners[:, 1], corners[:, 3], data.shape[2])
     columns = weights(corners[:, 0], corners[:, 2], data.shape[3])
-    return _without_strays(_each_region(pool, data, rois, rows, columns), data, rois)
+    return _without_strays(_each_region(pool, data, rois[:, 0], rows, columns), data, rois)

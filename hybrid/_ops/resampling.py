@@ -1,9 +1,10 @@
 """Operators that read feature maps `(batch, channels, height, width)` at other positions."""
 
 import functools
+import itertools
 import math
-from collections.abc import Mapping
-from typing import Annotated, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
@@ -155,24 +156,38 @@ def bilinear_resize(
     return _stretched(wide, 2, height, align_corners).astype(data.dtype)
 
 
-def interpolated(data: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Each channel at the pixel coordinates `(batch, 1, points)`, with zeros outside."""
-    batch, channels, height, width = data.shape
-    dtype = formulas.position_dtype(height * width)
+class Tap(NamedTuple):
+    """For each point, a whole coordinate along one axis, as a float, and its share of the result."""
 
-    def neighbours(position: Tensor, extent: int) -> list[tuple[Tensor, Tensor, Tensor]]:
-        low = ir.floor(position)
-        pairs = (low, 1 - (position - low)), (low + 1, position - low)
+    at: Tensor
+    share: Tensor
+
+
+def linear_taps(position: Tensor) -> list[Tap]:
+    low = ir.floor(position)
+    return [Tap(low, 1 - (position - low)), Tap(low + 1, position - low)]
+
+
+def sampled(data: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
+    """The weighted sum over all ways to choose a tap `(batch, 1, points)` for each spatial axis, with zeros outside."""
+    extents = data.shape[2:]
+    pixels, dtype = data.reshape((*data.shape[:2], math.prod(extents))), formulas.position_dtype(math.prod(extents))
+
+    def corner(chosen: Sequence[Tap]) -> Tensor:
+        inside = [(tap.at >= 0) & (tap.at < extent) for tap, extent in zip(chosen, extents, strict=True)]
         # Floats convert to int32 a vector at a time. A position that it cannot hold is outside, and so is not used.
-        return [(at.astype("int32").astype(dtype), share, (at >= 0) & (at < extent)) for at, share in pairs]
+        index, *others = (tap.at.astype("int32").astype(dtype) for tap in chosen)
+        for other, extent in zip(others, extents[1:], strict=True):
+            index = index * extent + other
+        found = ir.where(functools.reduce(Tensor.__and__, inside), formulas.gather(pixels, index, 2), 0)
+        return found * functools.reduce(Tensor.__mul__, (tap.share for tap in chosen))
 
-    pixels = data.reshape((batch, channels, height * width))
-    corners = [
-        ir.where(has_y & has_x, formulas.gather(pixels, y * width + x, 2), 0) * (y_share * x_share)
-        for y, y_share, has_y in neighbours(rows, height)
-        for x, x_share, has_x in neighbours(columns, width)
-    ]
-    return functools.reduce(Tensor.__add__, corners)
+    return functools.reduce(Tensor.__add__, map(corner, itertools.product(*taps)))
+
+
+def interpolated(data: Tensor, *coordinates: Tensor) -> Tensor:
+    """Each channel at the pixel coordinates `(batch, 1, points)`, with zeros outside."""
+    return sampled(data, list(map(linear_taps, coordinates)))
 
 
 @operator("BilinearSampler", in_float32=True)

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator
 from hybrid._onnx.ops.layers import AutoPad, padded_window
-from hybrid._ops import formulas
+from hybrid._ops import OpContext, formulas, normalization
 from hybrid._ops.attributes import Count, Ints
+from hybrid._ops.getitem import checked_index
 from hybrid._ops.pooling import root_of, window_counts
 from hybrid_ir import Tensor, Window
 
@@ -93,6 +94,30 @@ def average_pool(
     return (totals / window_counts(extended, extents, counted, totals.dtype)).astype(data.dtype)
 
 
+@onnx_operator("MaxUnpool")
+def max_unpool(
+    data: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+    context: OpContext,
+) -> Tensor:
+    formulas.require_shape("indices", indices, data.shape)
+    _, window = padded_window(data, kernel_shape, strides, (), pads, "NOTSET")
+    if output_shape is None:
+        axes = zip(data.shape[2:], window.stride, window.size, window.low, window.high, strict=True)
+        shape = [*data.shape[:2], *((n - 1) * step + size - low - high for n, step, size, low, high in axes)]
+    else:
+        formulas.require_shape("output_shape", output_shape, (data.ndim,))
+        (shape,) = context.values.sizes(output_shape)
+    zeros = ir.full(shape, 0, data.dtype)
+    places = checked_index(indices.reshape((data.size,)), zeros.size, 0)
+    return ir.Scatter(0)(zeros.reshape((zeros.size,)), places, data.reshape((data.size,))).reshape(shape)
+
+
 def _powers(data: Tensor, p: int) -> Tensor:
     return abs(formulas.widened(data)) ** p
 
@@ -127,3 +152,19 @@ def global_max_pool(data: Tensor) -> Tensor:
 def lp_normalization(data: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
     norm = root_of(_powers(data, p).sum(axis, keepdims=True), p)
     return (formulas.widened(data) / ir.where(ir.equal(norm, 0), 1, norm)).astype(data.dtype)
+
+
+@onnx_operator("LRN")
+def local_response_norm(
+    data: Tensor, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1, size: Count
+) -> Tensor:
+    formulas.require_rank("the input", data, 2)
+    return normalization.across_channels(data, size, alpha, beta, bias)
+
+
+# The older bodies subtract the squared mean from the mean square, which cancels for data that is far from 0.
+@onnx_operator("MeanVarianceNormalization")
+def mean_variance_normalization(data: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    x = formulas.widened(data)
+    mean, variance = normalization.moments(x, tuple(ir.normalize_axes(axes or None, x.ndim)))
+    return ((x - mean) / (root_of(variance, 2) + epsilon)).astype(data.dtype)
