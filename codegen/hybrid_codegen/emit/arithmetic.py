@@ -34,6 +34,8 @@ def _float(builder: Builder, op: str, dtype: DType, operands: Sequence[Value]) -
         return builder.intrinsic(_INTRINSICS[op], *operands)
     if op == "neg":
         return builder.pure(f"fneg {a}", a.scalar, a.lanes, a)
+    if op == "larger":  # as max, but it passes over a NaN in the second operand
+        return builder.select(builder.binary("fcmp ogt", operands[1], a), operands[1], a)
     if op in ("max", "min"):
         b = operands[1]
         # One instruction, which keeps a NaN in `a`. A NaN in `b` needs a second look, unless `b` is a known number.

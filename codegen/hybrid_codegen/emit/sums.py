@@ -42,7 +42,7 @@ class Sums:
         self._carry: list[Value] = []
         for total, point in sums:
             active = min(along.tile, schedule.lanes) if along else tile.active(point) * (schedule.vector in total.axes)
-            identity = literal(reduction_identity(total.op, total.dtype), total.dtype)
+            identity = literal(reduction_identity("max" if total.op == "larger" else total.op, total.dtype), total.dtype)
             self._carry += [self._builder.splat(identity, width_for(active))] * self._ways
         varying = [loop for loop in schedule.reduction if varies(loop.extent)]
         rounds = all(total.op == "add" and total.dtype.kind == "f" for total, _ in sums)

@@ -28,6 +28,8 @@ _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this rounds a small float32 to an integer, which then stands in the low bits.
 _ROUNDER = 1.5 * 2**23
+# A minimax fit of 2**x on [-1/2, 1/2], with a relative error of 1e-7.
+_POWER_OF_TWO = (1, 0.693146978, 0.240222421, 0.0555073374, 0.0096715127, 0.00132647273)
 # A weighted minimax fit of -log(erfc(x)) / x on [0, 4].
 _ERF = (
     1.12837917,
@@ -67,9 +69,11 @@ def decay(x: Expr) -> Expr:
     """`exp(x)` for `x <= 0`, in fewer steps. What would be subnormal in float32, and slow to multiply by, is zero."""
     if x.dtype != FLOAT32:
         return apply("exp", x)
-    exponent, fraction = _reduce_exponent(apply("max", x, -88))
-    scale = _power_of_two(exponent)
-    return fma(fraction, scale, scale)
+    x = apply("max", x, -88)
+    # With the exponent's bias in the rounder, the low bits are those of the power of two.
+    shifted = fma(x, 1 / math.log(2), _ROUNDER + 127)
+    rest = fma(x, 1 / math.log(2), apply("sub", _ROUNDER + 127, shifted))
+    return polynomial(rest, _POWER_OF_TWO) * (shifted.bitcast(INT32) << 23).bitcast(FLOAT32)
 
 
 def decayed_below(dtype: DType) -> float:

@@ -36,7 +36,8 @@ def _(primitive: ir.Attention, lowering: Lowering, node: Node, wanted: Wanted) -
     step: list[Stage] = [_scores(blocks, queries, scores)]
     if primitive.logits.nodes:
         step.append(blocks.nest([key, query], [scores.store(blocks.apply(primitive.logits, scores.load()))]))
-    higher = apply("max", peak.load(), Total("max", scores.load(), [key]))
+    # A NaN need not reach the peak, since it reaches the total.
+    higher = apply("larger", peak.load(), Total("larger", scores.load(), [key]))
     power = maths.decay(scores.load() - peak.load())
     weighed = [weights.store(blocks.apply(primitive.weights, power))] if weights is not scores else []
     values = blocks.keys_of(blocks.values, channel)
