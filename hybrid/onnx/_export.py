@@ -11,6 +11,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid import ndarray, symbol
+from hybrid._exec.versions import Recipe
 from hybrid._formats.files import PathLike
 from hybrid._graph.lower import lower_graph
 from hybrid._graph.nodes import SymbolNode, variables
@@ -24,6 +25,8 @@ from hybrid.deploy._compile import Axes, by_traced_names, renamed, with_names_of
 from hybrid.deploy._guards import limits, refuse_pinned
 
 _OPSET = 18
+# For each input, the axes that vary. None stands for all that can.
+_Listed = Sequence[Sequence[int]] | None
 
 
 def export(
@@ -101,9 +104,7 @@ def export_model(
     dtypes = dtypes if isinstance(dtypes, list | tuple) else [dtypes] * len(shapes)
     if len(dtypes) != len(shapes):
         raise ValueError(f"in_types has {len(dtypes)} dtypes, but in_shapes has {len(shapes)} shapes")
-    types = [
-        ir.TensorType(tuple(map(int, shape)), np.dtype(dtype)) for shape, dtype in zip(shapes, dtypes, strict=True)
-    ]
+    types = [ir.TensorType(tuple(map(int, shape)), _dtype(dtype)) for shape, dtype in zip(shapes, dtypes, strict=True)]
     inference = _lowered(graph, arrays, types, _varying_axes(types, dynamic, dynamic_input_shapes))
     _write(inference, onnx_file_path, _OPSET, external_data=large_model, inner_shapes=run_shape_inference)
     if verbose:
@@ -111,6 +112,13 @@ def export_model(
             logging.info("Input %s: %s", name, tensor.type)
         logging.info("Exported %s, with the outputs %s", onnx_file_path, ", ".join(inference.output_names))
     return onnx_file_path
+
+
+def _dtype(given: Any) -> ir.DType:
+    dtype: ir.DType = np.dtype(given)
+    if dtype not in ir.DTYPES:
+        raise ValueError(f"in_types must be among {', '.join(map(str, ir.DTYPES))}, not {dtype}")
+    return dtype
 
 
 def _parameters(params: Any) -> dict[str, ir.Array]:
@@ -127,9 +135,9 @@ def _parameters(params: Any) -> dict[str, ir.Array]:
 
 def _varying_axes(
     types: Sequence[ir.TensorType], dynamic: bool, patterns: Sequence[Sequence[int | None]] | None
-) -> list[Sequence[int]]:
+) -> _Listed:
     if patterns is None:
-        return [range(len(shape) if dynamic else 0) for shape, _ in types]
+        return None if dynamic else [() for _ in types]
     if not dynamic:
         raise ValueError("dynamic_input_shapes needs dynamic=True")
     if [len(pattern) for pattern in patterns] != [len(shape) for shape, _ in types] or any(
@@ -142,7 +150,7 @@ def _varying_axes(
 
 
 def _lowered(
-    graph: symbol.Symbol, arrays: Mapping[str, ir.Array], types: Sequence[ir.TensorType], axes: Sequence[Sequence[int]]
+    graph: symbol.Symbol, arrays: Mapping[str, ir.Array], types: Sequence[ir.TensorType], axes: _Listed
 ) -> Inference:
     groups: dict[str, list[SymbolNode]] = {}
     for node in variables(graph._heads):
@@ -156,22 +164,38 @@ def _lowered(
     fixed = [ir.TensorType(array.shape, array.dtype) for array in weights.values()]
     label_types = _label_types(graph, dict(zip([*names, *weights], [*types, *fixed], strict=True)), labels)
 
-    # A label has the sizes of what it is compared with.
-    types, axes = [*types, *label_types], [*axes, *(range(len(x.shape) if any(axes) else 0) for x in label_types)]
-    inputs = [*names, *labels]
+    inputs, given = [*names, *labels], [*types, *label_types]
+
+    def lower(dynamic: Axes) -> tuple[ir.Graph, int, ir.Sizes | None, Recipe]:
+        recipe = declared_recipe(dynamic, inputs, tuple(shape for shape, _ in given))
+        sizes, varying = Varying.of(recipe, given) or (None, given)
+        bound = list(zip((groups[name] for name in (*inputs, *weights)), (*varying, *fixed), strict=True))
+        return *lower_graph(graph._heads, bound, False, sizes), sizes, recipe
+
+    # The axes that nobody listed are first all set free, to see which of them the graph fixes or makes equal.
+    listed = dict(zip(names, axes or (), strict=False))
+    varies = axes is None or any(axes)
     dynamic = {
-        name: {axis: f"{name if name.isidentifier() else f'input{at}'}_{axis}" for axis in axes[at]}
+        name: {axis: _size_name(name, at, axis) for axis in listed.get(name, range(len(given[at].shape) * varies))}
         for at, name in enumerate(inputs)
     }
-    recipe = declared_recipe(dynamic, inputs, tuple(shape for shape, _ in types))
-    varying = Varying.of(recipe, types)
-    sizes, types = varying or (None, types)
-    bound = list(zip((groups[name] for name in (*inputs, *weights)), (*types, *fixed), strict=True))
-    lowered, draws = lower_graph(graph._heads, bound, False, sizes)
+    lowered, draws, sizes, recipe = lower(dynamic)
+    if sizes and (found := {name: _as_found(dynamic[name], sizes) for name in inputs if name not in listed}):
+        lowered, draws, sizes, recipe = lower(dynamic | found)
     lowered = _without_labels(ir.simplify(lowered), dict(enumerate(labels, bool(draws) + len(names))))
     outputs = list(map(_output_name, graph.list_outputs()))
     arrays_in_order = list(weights.values())
     return Inference(lowered, draws, arrays_in_order, names, outputs, sizes, recipe.sources, weight_names=list(weights))
+
+
+def _size_name(name: str, position: int, axis: int) -> str:
+    return f"{name}_{axis}" if name.isidentifier() else f"input{position}_{axis}"
+
+
+def _as_found(axes: Mapping[int, str], sizes: ir.Sizes) -> dict[int, str]:
+    """Without the axes that have been fixed, and with one name for those that are equal."""
+    extents = {axis: sizes[name] for axis, name in axes.items() if ir.varies(sizes[name])}
+    return {axis: str(extent) if str(extent) in sizes.names else axes[axis] for axis, extent in extents.items()}
 
 
 def _label_types(

@@ -89,6 +89,6 @@ def _clipped(result: Tensor, surroundings: Surroundings) -> Tensor | None:
 def _softmax(result: Tensor, surroundings: Surroundings) -> Tensor | None:
     if softmax := as_softmax(result):
         return call("Softmax", softmax.logits, axis=softmax.axis)
-    if (found := match(_log_softmax, result)) and len(found.axes) == 1:
+    if (found := match(_log_softmax, result)) and len(found.axes) == 1 and result.dtype in LAYER_DTYPES:
         return call("LogSoftmax", *found.arguments, axis=found.axes[0])
     return None

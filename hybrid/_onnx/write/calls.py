@@ -120,6 +120,10 @@ def common(x: Tensor) -> Tensor:
     return x.astype("int32" if np.can_cast(x.dtype, "int32") else INT64)
 
 
+def summable(x: Tensor) -> Tensor:
+    return common(x.astype(ir.sum_dtype(x.dtype)))
+
+
 def comparable(x: Tensor) -> Tensor:
     """As `common`, and in the same order."""
     return common(x) + ir.lowest(INT64) if x.dtype == "uint64" else common(x)

@@ -98,3 +98,10 @@ def _cast(primitive: ir.Cast, result: Tensor, data: Tensor) -> Tensor:
         low, high = (ir.like(limit, data) for limit in ir.integer_limits(data.dtype, target))
         data = call("Clip", ir.where(is_nan(data), 0, data), low, high)
     return call("Cast", data, dtype=target, to=target).astype(primitive.dtype)
+
+
+@spell.register
+def _bitcast(primitive: ir.Bitcast, result: Tensor, data: Tensor) -> Tensor:
+    if data.dtype == result.dtype or "f" not in (data.dtype.kind, result.dtype.kind):
+        return data.astype(result.dtype)
+    return call("BitCast", data, dtype=result.dtype, to=result.dtype)

@@ -1,7 +1,7 @@
 """The rules for primitives whose accesses depend on data."""
 
 import hybrid_ir as ir
-from hybrid._onnx.write.calls import INT64, call, common, integers, number, spell, under
+from hybrid._onnx.write.calls import INT64, call, integers, number, spell, summable, under
 from hybrid_ir import Tensor
 
 
@@ -39,7 +39,7 @@ def _scatter(primitive: ir.Scattering, result: Tensor, data: Tensor, index: Tens
     index = clipped(index, data.shape[axis]).broadcast_to(updates.shape)
     if isinstance(primitive, ir.Scatter):
         return call("ScatterElements", data, index, updates, axis=axis)
-    data, updates = (common(x.astype(ir.sum_dtype(x.dtype))) for x in (data, updates))
+    data, updates = summable(data), summable(updates)
     return call("ScatterElements", data, index, updates, axis=axis, reduction="add").astype(result.dtype)
 
 

@@ -66,6 +66,8 @@ def _dense_on_last_axis(result: Tensor, surroundings: Surroundings) -> Tensor | 
         return None
     rows, weight, *bias = parts
     data = under(rows, ir.Reshape)
+    if ir.same(result.shape[-1:], matrix.shape[-1:]):
+        data = data.reshape(result.shape[:-1] + rows.shape[-1:])
     if data.ndim <= 2 or not ir.same(data.shape[-1], rows.shape[-1]):
         return None
     product = sum(bias, start=data @ weight)
@@ -103,7 +105,7 @@ def _by_mean_square(x: Tensor, gain: Tensor, count: Tensor, eps: Tensor) -> Tens
 
 
 def _normalization(op: str, x: Tensor, axis: int, parameters: list[Tensor], eps: Tensor) -> Tensor | None:
-    """None unless each parameter is a vector along `axis`. An epsilon in a file is a float32, so float64 is left out."""
+    """None unless each parameter is a vector along `axis`. An epsilon in a file is too coarse for float64."""
     vectors = [vector for tensor in parameters if (vector := as_vector(tensor, x, axis)) is not None]
     if len(vectors) < len(parameters) or number(eps) is None or x.dtype not in LAYER_DTYPES or ir.same(x.size, 0):
         return None
@@ -127,9 +129,9 @@ def _norm_of_each_sample(result: Tensor, surroundings: Surroundings) -> Tensor |
     if not is_count(count, math.prod(x.shape[axis] for axis in axes)):
         return None
     op, since = ("LayerNormalization", _LAYER_NORM_OPSET) if centred else ("RMSNormalization", _RMS_NORM_OPSET)
-    if axes == (x.ndim - 1,) and surroundings.opset >= since:
-        if (normalized := _normalization(op, x, x.ndim - 1, parameters, eps)) is not None:
-            return normalized
+    is_on_last_axis = axes == (x.ndim - 1,) and surroundings.opset >= since
+    if is_on_last_axis and (normalized := _normalization(op, x, x.ndim - 1, parameters, eps)) is not None:
+        return normalized
     if centred and axes == tuple(range(2, x.ndim)):
         return _normalization("InstanceNormalization", x, 1, parameters, eps)
     return None

@@ -3,12 +3,42 @@
 import math
 
 import hybrid_ir as ir
-from hybrid._onnx.write.calls import INT64, call, call_all, common, comparable, from_comparable, integers, is_nan, spell
+from hybrid._onnx.write.calls import (
+    INT64,
+    call,
+    call_all,
+    common,
+    comparable,
+    from_comparable,
+    integers,
+    is_nan,
+    spell,
+    under,
+)
+from hybrid._ops import formulas
 from hybrid_ir import Tensor, TensorType
 
 _OPERATORS = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 # Beyond every finite float32, and short of float64's infinity.
 _BEYOND_FLOAT32 = 1e300
+
+
+def _is_small(integer: Tensor) -> bool:
+    """Whether a sum of its elements is exact in float64."""
+    source = under(integer, ir.Reshape).node
+    is_count = isinstance(source.primitive, ir.Cast) and source.operands[0].dtype.kind == "b"
+    return is_count or integer.dtype.itemsize <= 2
+
+
+def _exactly(op: str, data: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """ONNX Runtime reduces integers in float64, which rounds them, and saturates where we wrap."""
+    others = [axis for axis in range(data.ndim) if axis not in axes]
+    rows = formulas.rows(data.transpose([*axes, *others]), len(axes))
+    count, width = rows.shape
+    if op == "add":
+        return ir.full((1, count), 1, data.dtype) @ rows
+    ones = ir.full((width,), 1, data.dtype)
+    return ir.scan(lambda state, items: ([state[0] * items[0]], []), [ones], [rows], count)[0][0]
 
 
 @spell.register
@@ -22,8 +52,14 @@ def _reduce(primitive: ir.Reduce, result: Tensor, data: Tensor) -> Tensor:
     def reduced(x: Tensor) -> Tensor:
         return call(_OPERATORS[op], x, shape=result.shape, axes=axes)
 
+    if data.dtype.kind == "b":
+        op = {"add": "max", "mul": "min"}.get(op, op)
     if op in ("add", "mul"):
-        return reduced(common(data)).astype(data.dtype)
+        if data.dtype.kind == "f":
+            return reduced(data)
+        if op == "add" and _is_small(data):
+            return reduced(data.astype(INT64)).astype(data.dtype)
+        return _exactly(op, common(data), axes).astype(data.dtype).reshape(result.shape)
     if data.dtype.kind == "f":
         # Runtimes pass over NaN, or not, as it happens to lie.
         return ir.where(is_nan(data).max(axes, keepdims=True), math.nan, reduced(data))

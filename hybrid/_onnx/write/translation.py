@@ -57,4 +57,4 @@ def _with_gradient(primitive: ir.WithGradient, result: Tensor, value: Tensor, *o
 
 @spell.register
 def _callback(primitive: ir.Callback, result: Tensor, *operands: Tensor) -> Tensor:
-    raise UnwritableError("a file cannot hold a call into Python, such as a Custom operator")
+    raise UnwritableError("a file cannot hold an operator that calls Python, as Custom, syevd and image.resize do")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import hybrid_ir as ir
-from hybrid._onnx.write.calls import call, common, spell
+from hybrid._onnx.write.calls import call, common, spell, summable
 from hybrid_ir import Tensor, Window
 
 # Runtimes convolve, pool and normalise no other dtypes.
@@ -26,6 +26,8 @@ def geometry(window: Window) -> dict[str, Any]:
 
 
 def _adjoint(linear: Callable[[Tensor], Tensor], grad: Tensor, result: Tensor) -> Tensor:
+    """`linear` takes and gives the dtype that `grad` is summed in."""
+    grad = summable(grad)
     argument = ir.placeholder(result.shape, grad.dtype)
     (found,) = ir.gradients([linear(argument)], [grad], [argument])
     return ir.zeros_like(result) if found is None else found.astype(result.dtype)
@@ -48,7 +50,7 @@ def _unfold(primitive: ir.Unfold, result: Tensor, data: Tensor) -> Tensor:
 
 @spell.register
 def _fold(primitive: ir.Fold, result: Tensor, windows: Tensor) -> Tensor:
-    return _adjoint(lambda x: _windows(x, primitive.window), windows.astype(ir.sum_dtype(windows.dtype)), result)
+    return _adjoint(lambda x: _windows(x, primitive.window), windows, result)
 
 
 @spell.register
@@ -102,9 +104,11 @@ def _conv(primitive: ir.Conv, result: Tensor, data: Tensor, weight: Tensor) -> T
 def _conv_data_grad(primitive: ir.ConvDataGrad, result: Tensor, grad: Tensor, weight: Tensor) -> Tensor:
     if (found := transposed_convolution(primitive, result, grad, weight)) is not None:
         return found
+    weight = summable(weight)
     return _adjoint(lambda data: _as_product(data, weight, primitive.window, primitive.groups), grad, result)
 
 
 @spell.register
 def _conv_weight_grad(primitive: ir.ConvWeightGrad, result: Tensor, data: Tensor, grad: Tensor) -> Tensor:
+    data = summable(data)
     return _adjoint(lambda weight: _as_product(data, weight, primitive.window, primitive.groups), grad, result)
