@@ -15,7 +15,7 @@ from hybrid_ir import DType, Tensor
 
 _PRIMITIVES = {
     "Acos": "acos", "Acosh": "acosh", "Asin": "asin", "Asinh": "asinh", "Atan": "atan", "Atanh": "atanh",
-    "Ceil": "ceil", "Cos": "cos", "Cosh": "cosh", "Erf": "erf", "Exp": "exp", "Expm1": "expm1", "Floor": "floor",
+    "Ceil": "ceil", "Cos": "cos", "Cosh": "cosh", "Exp": "exp", "Expm1": "expm1", "Floor": "floor",
     "Log": "log", "Log1p": "log1p", "Round": "rint", "Sin": "sin", "Sinh": "sinh", "Sqrt": "sqrt", "Tan": "tan",
     "Tanh": "tanh",
 }  # fmt: skip
@@ -38,7 +38,6 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add": Tensor.__add__,
     "And": Tensor.__and__,
-    "Div": Tensor.__truediv__,
     "Equal": ir.equal,
     "Greater": Tensor.__gt__,
     "GreaterOrEqual": Tensor.__ge__,
@@ -82,6 +81,24 @@ for _name, _binary in _OF_MANY.items():
 @onnx_operator("Mean")
 def mean(first: Tensor, *others: Tensor) -> Tensor:
     return in_floats(lambda *terms: functools.reduce(Tensor.__add__, terms) / len(terms), first, *others)
+
+
+@onnx_operator("Div")
+def divide(a: Tensor, b: Tensor) -> Tensor:
+    """A norm that is spelled out divides a row by `sqrt(variance + epsilon)`. It multiplies instead, as ours do."""
+    root = b.node
+    is_deviation = root.primitive == ir.Elementwise("sqrt") and root.operands[0].node.primitive == ir.Elementwise("add")
+    return a * (1 / b) if is_deviation and a.ndim == b.ndim and not ir.same(a.shape, b.shape) else a / b
+
+
+@onnx_operator("Erf")
+def erf(data: Tensor, *, context: OpContext) -> Tensor:
+    """A GELU that is spelled out divides by the root of 2. It multiplies instead, as ours does."""
+    if data.node.primitive == ir.Elementwise("div") and data.dtype != "float16":
+        dividend, divisor = data.node.operands
+        if ir.same(divisor.size, 1) and (known := context.values.peek(divisor)) and 1 < known[0] < 2:
+            data = dividend * context.values.folded(1 / divisor)
+    return in_floats(functools.partial(ir.elementwise, "erf"), data)
 
 
 @onnx_operator("Mod")
