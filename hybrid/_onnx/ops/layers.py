@@ -96,7 +96,7 @@ def global_average_pool(data: Tensor) -> Tensor:
     return data.mean(range(2, data.ndim), keepdims=True)
 
 
-def _normalized(function: Callable[[Tensor, int], Tensor], data: Tensor, axis: int | None, opset: int) -> Tensor:
+def normalized(function: Callable[[Tensor, int], Tensor], data: Tensor, axis: int | None, opset: int) -> Tensor:
     """Before opset 13, all the axes from `axis` on count as one."""
     axis = ir.normalize_axis((1 if opset < 13 else -1) if axis is None else axis, data.ndim)
     joined = data if opset >= 13 else data.reshape((*data.shape[:axis], math.prod(data.shape[axis:])))
@@ -105,12 +105,12 @@ def _normalized(function: Callable[[Tensor, int], Tensor], data: Tensor, axis: i
 
 @onnx_operator("Softmax")
 def softmax(data: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
-    return _normalized(ir.softmax, data, axis, opset)
+    return normalized(ir.softmax, data, axis, opset)
 
 
 @onnx_operator("LogSoftmax")
 def log_softmax(data: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
-    return _normalized(formulas.log_softmax, data, axis, opset)
+    return normalized(formulas.log_softmax, data, axis, opset)
 
 
 @onnx_operator("BatchNormalization", statistics=["mean", "variance"])
