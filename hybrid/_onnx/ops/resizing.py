@@ -26,6 +26,8 @@ Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 Policy = Literal["stretch", "not_larger", "not_smaller"]
 
 _MAX_DENOMINATOR = 4096
+# A broadcast pays once the copies of an element fill a vector. For fewer a gather is faster, and keeps the layout.
+_FEWEST_BROADCAST = 8
 
 
 class _Scaling(NamedTuple):
@@ -98,9 +100,9 @@ def _rounded(position: Tensor, rounding: Rounding) -> Tensor:
 
 
 def _repeats(scaling: _Scaling, transformation: Transformation, rounding: Rounding) -> int | None:
-    """The factor, if the nearest elements are each element so many times."""
+    """The factor, if the nearest elements are each element so many times, and a broadcast should make them."""
     factor = ir.exact_quotient(scaling.up, scaling.down)
-    if factor is None or ir.varies(factor):
+    if factor is None or ir.varies(factor) or factor < _FEWEST_BROADCAST:
         return None
     if transformation in ("asymmetric", "tf_half_pixel_for_nn"):
         return factor if rounding == "floor" else None
@@ -182,7 +184,8 @@ def resize(
         if transformation == "tf_crop_and_resize":
             ends = crops.get(axis, ir.iota(2, "float64"))
             position = _cropped_positions(scaling, ends[0], ends[1])
-            outside.append(formulas.along((position < 0) | (position > scaling.old - 1), axis, data.ndim))
+            coarse = position.astype("float32")  # as the corners are, whose rounding must not lose the last pixel
+            outside.append(formulas.along((coarse < 0) | (coarse > scaling.old - 1), axis, data.ndim))
         else:
             position = _positions(scaling, transformation)
         rounding = nearest_mode if opset >= 11 else "ceil" if scaling.up < scaling.down else "floor"
