@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import hybrid
+import hybrid_ir as ir
 from hybrid import MXNetError, autograd, nd
 from onnx_helpers import agrees, assert_same, loaded, parsed, run
 
@@ -17,12 +18,7 @@ def arrays(inputs):
 
 
 def is_one_program(block, inputs):
-    try:
-        hybrid.explain(block, *arrays(inputs), view="ir")
-    except MXNetError as error:
-        assert "stages" in str(error)
-        return False
-    return True
+    return not hybrid.explain(block, *arrays(inputs), view="ir").startswith("stage")
 
 
 def gradient(block, inputs, at=0):
@@ -74,6 +70,20 @@ def test_the_other_branch_need_not_fit(tmp_path):
         run(block, [floats(3, 2), floats(1, 7), [True]])
 
 
+def test_a_flag_that_switches_between_models_builds_only_one(tmp_path, compiles):
+    weights = {f"w{at}": floats(2, 2) / (at + 1) for at in range(20)}
+    model = parsed(
+        f"""g (float[2, 2] x, bool[1] cached) => (y) {{
+        y = If(cached) <
+            then_branch = a () => (r) {{ r = Sum(x, {", ".join(weights)}) }},
+            else_branch = b () => (r) {{ r = Neg(x) }}>
+    }}""",
+        **weights,
+    )
+    agrees(model, tmp_path, [floats(2, 2), [True]], [floats(2, 2), [False]])
+    assert not any(isinstance(node.primitive, ir.Scan) for graph in compiles for node in graph.nodes)
+
+
 POWERS = """g (float[n] x, int64 trips, bool starts, float bound) => (last{rows}) {{
     length = Size(x)
     four = Constant<value = int64 {{4}}>()
@@ -115,6 +125,14 @@ def test_a_steady_loop_is_native(tmp_path, trips, more, starts, is_counted, rows
 def test_a_loop_may_take_no_step(tmp_path, trips, starts):
     found = run(loaded(powers("trips", rows=True), tmp_path), [floats(3), trips, starts, np.float32(0)])
     assert_same(found, [floats(3), floats(0, 3)])
+
+
+@pytest.mark.parametrize("trips", [0, 1, 70_000])
+def test_a_constant_trip_count_may_be_of_any_size(tmp_path, trips):
+    model, x = powers("four", "Less(top, bound)", rows=True), np.float32([1, 0])
+    model.graph.node[1].attribute[0].t.int64_data[0] = trips
+    found = run(loaded(model, tmp_path), [x, 0, True, np.float32(3)])
+    assert_same(found, [x, np.arange(trips, dtype="float32")[:, None] * x])
 
 
 def test_a_loop_without_a_condition_does_not_read_its_bodys(tmp_path):

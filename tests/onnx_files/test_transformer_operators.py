@@ -9,7 +9,7 @@ import pytest
 
 import hybrid
 from hybrid import MXNetError, autograd, nd
-from onnx_helpers import agrees, assert_same, loaded, one_node, run, run_onnxruntime
+from onnx_helpers import agrees, assert_same, loaded, one_node, parsed, run, run_onnxruntime
 
 LOWEST = float(np.finfo("float32").min)
 
@@ -100,7 +100,7 @@ def test_attention_is_one_step(tmp_path, decoder):
 
 
 @pytest.mark.parametrize("decoder", [standard, grouped, packed])
-def test_float16_is_close_to_float32(tmp_path, decoder):
+def test_float16_is_close_to_float32(tmp_path, compiles, decoder):
     model, inputs = decoder(3, 2, dtype="float16")
     expected = [x.astype("float16") for x in run_onnxruntime(*decoder(3, 2))]
     assert_same(run(loaded(model, tmp_path), inputs), expected, 1e-2, 1e-2)
@@ -137,7 +137,7 @@ def test_a_query_that_sees_no_key_gives_zeros(tmp_path):
     [None, [3, 0], [4, 3, 1, 2], [[0, 0, 1, 1], [0, 0, 0, 0]], floats(2, 4, 4) > 0],
     ids=["none", "ends", "ends and starts", "keys", "pairs"],
 )
-def test_masks_of_every_kind(tmp_path, mask, unidirectional, filter_value):
+def test_masks_of_every_kind(tmp_path, compiles, mask, unidirectional, filter_value):
     inputs = [
         floats(2, 4, 6),
         floats(6, 20) / 2,
@@ -182,7 +182,7 @@ PAST = [floats(2, 2, 4, 4), floats(2, 2, 4, 4, seed=1)]
         ([Q, K, V, None, None, floats(1, 2, 3, 9), *PAST], 4, {}),
     ],
 )
-def test_multi_head_attention(tmp_path, inputs, outputs, attrs):
+def test_multi_head_attention(tmp_path, compiles, inputs, outputs, attrs):
     check(tmp_path, "MultiHeadAttention", inputs, outputs, num_heads=2, **attrs)
 
 
@@ -202,7 +202,7 @@ def test_multi_head_attention_takes_packed_inputs(tmp_path):
         {"causal": 0},
     ],
 )
-def test_group_query_attention(tmp_path, attrs):
+def test_group_query_attention(tmp_path, compiles, attrs):
     model, inputs = grouped(3, 4, **attrs)
     agrees(model, tmp_path, inputs, grouped(4, 0, batch=2)[1], atol=1e-4)
 
@@ -229,9 +229,31 @@ PROMPT = [floats(2, 4, 64), None, None, None, None, ints([3, 1]), ints(4), *TABL
         (STEP, {"qk_output": 2}),
     ],
 )
-def test_group_query_attention_on_samples_of_several_lengths(tmp_path, inputs, attrs):
+def test_group_query_attention_on_samples_of_several_lengths(tmp_path, compiles, inputs, attrs):
     outputs = 4 if "qk_output" in attrs else 3
     check(tmp_path, "GroupQueryAttention", inputs, outputs, num_heads=2, kv_num_heads=1, do_rotary=1, **attrs)
+
+
+def test_group_query_attention_is_one_step_of_one_program(tmp_path):
+    text = """g (float[b, s, 64] x, float[b, 1, p, 16] keys, float[b, 1, p, 16] values, int32[b, t] mask) => (y, k, v) {
+        axis = Constant<value = int64[1] {1}>()
+        one = Constant<value = int32 {1}>()
+        lengths = ReduceSum<keepdims = 0>(mask, axis)
+        last = Sub(lengths, one)
+        width = Shape<start = 1>(mask)
+        total = Cast<to = 6>(width)
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1, do_rotary = 1>(
+            x, "", "", keys, values, last, total, cos, sin)
+    }"""
+    steps = [(4, 0), (1, 4)]
+    calls = [[floats(1, s, 64), floats(1, 1, p, 16), -floats(1, 1, p, 16), ints([[1] * (p + s)])] for s, p in steps]
+    steps_run = explained(agrees(parsed(text, cos=TABLES[0], sin=TABLES[1]), tmp_path, *calls), calls[1])
+    assert "attention [b 1 2 " in steps_run and "stage" not in steps_run
+
+
+def test_unidirectional_needs_a_key_for_each_query(tmp_path):
+    with pytest.raises(MXNetError, match="unidirectional"):
+        result(tmp_path, "MultiHeadAttention", [Q, K, V], num_heads=2, unidirectional=1)
 
 
 def test_a_full_cache_is_refused(tmp_path):
@@ -314,11 +336,11 @@ EMBEDDINGS = [floats(5, 8), floats(4, 8), floats(2, 8), ROW, -ROW]
         ),
     ],
 )
-def test_fused_layers(tmp_path, kind, inputs, outputs, attrs):
+def test_fused_layers(tmp_path, compiles, kind, inputs, outputs, attrs):
     check(tmp_path, kind, inputs, outputs, **attrs)
 
 
-def test_fused_layers_that_onnx_runtime_has_only_on_gpus(tmp_path):
+def test_fused_layers_that_onnx_runtime_has_only_on_gpus(tmp_path, compiles):
     assert_same(result(tmp_path, "BiasAdd", [X, ROW, Q]), [X + ROW + Q])
     assert_same(result(tmp_path, "BiasSplitGelu", [X, ROW]), [(X + ROW)[..., :4] * gelu((X + ROW)[..., 4:])])
     expected = run_onnxruntime(*microsoft("FastGelu", [X @ K[0].T, floats(5)]))
@@ -332,7 +354,7 @@ def test_fused_layers_that_onnx_runtime_has_only_on_gpus(tmp_path):
 
 
 @pytest.mark.parametrize("channels_last", [0, 1])
-def test_group_norms(tmp_path, channels_last):
+def test_group_norms(tmp_path, compiles, channels_last):
     gamma, beta, skip, bias = floats(4), floats(4, seed=1), floats(1, 4), floats(4, seed=2)
     total = IMAGE + (skip + bias)[..., None, None]
     (normal,) = run_onnxruntime(*one_node("GroupNormalization", [total, gamma, beta], num_groups=2))
