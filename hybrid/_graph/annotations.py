@@ -78,10 +78,13 @@ def for_variable(name: str, shape: Any, dtype: Any, lr_mult: Any, wd_mult: Any, 
     return {key: str(value) for key, value in notes.items() if value is not None}
 
 
+def identifier(name: str) -> str:
+    """For the name of an axis, which may be any text, such as `past + 1`."""
+    return re.sub(r"^(?=\d)|\W", "_", name[:100], flags=re.ASCII)
+
+
 def for_named_axes(names: Sequence[str]) -> dict[str, str]:
-    """A name may be any text, such as `past + 1`, and becomes an identifier."""
-    spelled = (re.sub(r"^(?=\d)|\W", "_", name[:100], flags=re.ASCII) for name in names)
-    return {NAMED_AXES: ",".join(spelled)} if any(names) else {}
+    return {NAMED_AXES: ",".join(map(identifier, names))} if any(names) else {}
 
 
 def named_axes(node: SymbolNode) -> dict[int, str]:

@@ -5,7 +5,6 @@ import sys
 import tokenize
 import zipfile
 import zlib
-from argparse import Namespace
 from pathlib import Path
 from typing import Literal
 
@@ -14,19 +13,20 @@ from numpy.lib import format as npy
 from hybrid._array import trees
 from hybrid._base.errors import printable
 from hybrid._formats import archive, array_files, params, safetensors
-from hybrid._formats.files import atomic_write
+from hybrid._formats.files import atomic_write, starts_like_onnx
 from hybrid._formats.params import Arrays
 from hybrid._formats.safetensors import Contents, listed_if_unnamed, named
 from hybrid.base import MXNetError
 from hybrid_ir import Array
 
-Kind = Literal["params", "safetensors", "npz", "checkpoint", "graph", "model"]
+Kind = Literal["params", "safetensors", "npz", "checkpoint", "graph", "onnx", "model"]
 
 # A compressed .npz may unpack to this many bytes, plus this many times its own size.
 MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 1 << 30, 20
 
 _WRITABLE = (".params", safetensors.SUFFIX, ".npz")
-_SUFFIXES: dict[str, Kind] = {".npz": "npz", ".json": "graph", ".so": "model"}
+_NOT_ARRAYS = {"graph": "a graph", "onnx": "an ONNX model", "model": "a compiled model"}
+_SUFFIXES: dict[str, Kind] = {".npz": "npz", ".json": "graph", ".so": "model", ".onnx": "onnx"}
 # All that zipfile and NumPy's header parser raise for a damaged file.
 _NPZ_ERRORS = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError, OSError, RuntimeError)
 
@@ -43,6 +43,8 @@ def kind_of(path: Path) -> Kind:
         return "model"
     if array_files.holds_safetensors(start, path):
         return "safetensors"
+    if starts_like_onnx(start):
+        return "onnx"
     if params.starts_like(start) or path.suffix == ".params":
         return "params"
     if start.startswith(b"PK"):
@@ -52,8 +54,8 @@ def kind_of(path: Path) -> Kind:
 
 def read_contents(path: Path) -> Contents:
     kind = kind_of(path)
-    if kind in ("graph", "model"):
-        raise MXNetError(f"{path} is a {'compiled model' if kind == 'model' else kind}, not a file of arrays")
+    if kind in _NOT_ARRAYS:
+        raise MXNetError(f"{path} is {_NOT_ARRAYS[kind]}, not a file of arrays")
     if kind == "checkpoint":
         return Contents(trees.contents(path).arrays, {})
     if kind == "npz":
@@ -65,8 +67,7 @@ def read_named(path: Path) -> dict[str, Array]:
     return named(read_contents(path).arrays)
 
 
-def convert(arguments: Namespace) -> None:
-    source, destination = arguments.source, arguments.destination
+def convert_arrays(source: Path, destination: Path) -> None:
     if destination.suffix not in _WRITABLE:
         raise MXNetError(f"{destination} must end in one of {', '.join(_WRITABLE)}")
     arrays, metadata, _ = read_contents(source)

@@ -11,7 +11,7 @@ from typing import NoReturn
 from hybrid._base.errors import printable
 from hybrid.base import MXNetError
 
-FAILED = 2  # 1 is how `diff` and `verify` say that they found a difference
+FAILED = 2  # 1 is how `diff`, `verify` and `bench` say that they found a difference
 
 _TARGET_HELP = "native, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64-linux-gnu"
 _SIZES_HELP = "; a name in place of a number varies, as in data:batch,3,height=224,width, where 224 is what to tune for"
@@ -19,6 +19,7 @@ _MORE_INPUT_HELP = {
     "compile": f"{_SIZES_HELP}; repeat an input for more signatures",
     "explain": _SIZES_HELP,
     "profile": _SIZES_HELP,
+    "bench": _SIZES_HELP,
 }
 
 
@@ -28,7 +29,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _add_inputs(parser: argparse.ArgumentParser, more_help: str = "") -> None:
-    text = f"an input of the graph, such as data:1,3,224,224 or tokens:35,8:int32{more_help}"
+    text = f"an input of the graph, such as data:1,3,224,224 or tokens:35,8:int32{more_help}; ONNX files declare theirs"
     parser.add_argument("--input", action="append", default=[], metavar="NAME:SHAPE[:DTYPE]", help=text)
 
 
@@ -47,9 +48,14 @@ def _parser() -> argparse.ArgumentParser:
 
     def graph_command(name: str, summary: str, module: str = "compiling") -> argparse.ArgumentParser:
         parser = command(name, f"{module}:{name}_graph", summary)
-        parser.add_argument("graph", type=Path, help="a -symbol.json")
-        parser.add_argument("params", type=Path, nargs="?", help="its weights: .params, .safetensors or .npz")
+        parser.add_argument("graph", type=Path, help="an .onnx file or a -symbol.json")
+        parser.add_argument(
+            "params", type=Path, nargs="?", help="a -symbol.json's weights: .params, .safetensors or .npz"
+        )
         _add_inputs(parser, _MORE_INPUT_HELP.get(name, ""))
+        if name != "compile":
+            text = "inputs by name: .params, .safetensors or .npz"
+            parser.add_argument("--data", type=Path, metavar="FILE", help=text)
         return parser
 
     parser = command("inspect", "inspection:inspect", "describe weights, a checkpoint, a graph or a compiled model")
@@ -66,9 +72,13 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--atol", type=float, default=0.0, help="absolute tolerance (default: 0)")
     _add_json(parser)
 
-    parser = command("convert", "array_files:convert", "convert between .params, .safetensors and .npz")
+    text = "convert between .onnx and -symbol.json, or between .params, .safetensors and .npz"
+    parser = command("convert", "conversion:convert", text)
     parser.add_argument("source", type=Path)
     parser.add_argument("destination", type=Path, help="its suffix picks the format")
+    text = "the weights of a -symbol.json that is the source (default: the -0000.params beside it)"
+    parser.add_argument("--params", type=Path, metavar="FILE", help=text)
+    _add_inputs(parser, _SIZES_HELP)
 
     parser = graph_command("compile", "compile a graph and its weights to one file for C++")
     parser.add_argument("-o", "--output", type=Path, required=True, help="the file to write")
@@ -86,10 +96,16 @@ def _parser() -> argparse.ArgumentParser:
 
     text = "run compiled code beside the interpreter; the status is 1 if they differ"
     parser = graph_command("verify", text, "verification")
-    parser.add_argument("--data", type=Path, metavar="FILE", help="inputs by name: .params, .safetensors or .npz")
     parser.add_argument("--no-training", dest="training", action="store_false", help="check inference alone")
     parser.add_argument("--rtol", type=float, help="relative tolerance (default: by dtype, 1e-4 for float32)")
     parser.add_argument("--atol", type=float, default=0.0, help="absolute tolerance (default: 0)")
+    _add_json(parser)
+
+    text = "time a model beside ONNX Runtime and OpenVINO; the status is 1 if their outputs differ"
+    parser = graph_command("bench", text, "bench")
+    parser.add_argument("--threads", type=int, metavar="N", help="for every engine (default: as many as hybrid uses)")
+    text = "the Python of an environment that has the other engines (default: this one)"
+    parser.add_argument("--peers-python", type=Path, metavar="PATH", help=text)
     _add_json(parser)
 
     parser = command("config", "config:config", "print what a C or C++ build needs")
@@ -134,6 +150,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         signal.raise_signal(signal.SIGPIPE)
         raise
+    except IndexError as error:  # a bad index among the inputs must not exit as a difference does
+        if "graph" not in arguments:
+            raise
+        advice = "" if getattr(arguments, "data", True) else "; give inputs that fit with --data or --input"
+        print(f"hybrid-tools: {printable(f'{arguments.graph}: {_reason(error)}{advice}')}", file=sys.stderr)
+        return FAILED
     except (MXNetError, OSError, ValueError, MemoryError) as error:
         print(f"hybrid-tools: {printable(_reason(error))}", file=sys.stderr)
         return FAILED

@@ -1,23 +1,30 @@
-"""From a `-symbol.json` and `--input` options to IR."""
+"""From a `-symbol.json` or an ONNX file, and `--input` options, to IR."""
 
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 import hybrid_ir as ir
 from hybrid import symbol
 from hybrid._exec.versions import Axis
 from hybrid._graph.annotations import STATE_SHAPE, declared_dtype, declared_shape
+from hybrid._graph.guesses import BATCH
 from hybrid._graph.infer import Solver, infer
 from hybrid._graph.lower import lower_graph
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, state_variables, variables
 from hybrid._graph.origin import Origin
 from hybrid._jit.dynamic import declared_recipe
+from hybrid._jit.file_axes import pinned_sizes
 from hybrid._jit.tracing import Varying
+from hybrid._onnx.model import read_model
+from hybrid._ops.values import DependsOnData
 from hybrid.base import MXNetError
-from hybrid_ir import TensorType
-from hybrid_tools.inputs import Input, examples
+from hybrid_ir import Array, TensorType
+from hybrid_tools.array_files import kind_of, read_named
+from hybrid_tools.inputs import Input, declared_inputs, examples, overridden, spell_inputs
 
 
 class Lowered(NamedTuple):
@@ -27,19 +34,44 @@ class Lowered(NamedTuple):
     solver: Solver
     sizes: ir.Sizes | None
     size_sources: Sequence[Axis]
+    inputs: Mapping[str, Input]  # with a value for every size
+
+
+class StagedError(MXNetError):
+    """Shapes depend on data, so there is no one graph. Up to that point, `inputs` fit."""
+
+    inputs: Mapping[str, Input]
 
 
 class GraphFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        loaded = symbol.load(path)
+        self.model = read_model(path) if kind_of(path) == "onnx" else None
+        loaded = symbol.Symbol(self.model.heads) if self.model else symbol.load(path)
         self.heads: Sequence[NodeEntry] = loaded._heads
         self.output_names: list[str] = loaded.list_outputs()
         self.variables: dict[str, list[SymbolNode]] = {}
-        for node in variables(self.heads):
+        for node in dict.fromkeys([*(self.model.variables if self.model else ()), *variables(self.heads)]):
             self.variables.setdefault(node.name, []).append(node)
 
-    def with_state(self, inputs: Mapping[str, Input]) -> dict[str, Input]:
+    def weights(self, path: Path | None) -> dict[str, Array] | None:
+        """Those in the graph's own file, or else in this one."""
+        if self.model and path:
+            raise MXNetError(f"{self.path} holds its own weights, so leave out {path}")
+        if self.model or not path:
+            return self.model.arrays if self.model else None
+        return {re.sub("^(arg|aux):", "", name): np.atleast_1d(array) for name, array in read_named(path).items()}
+
+    def all_inputs(self, inputs: Mapping[str, Input]) -> dict[str, Input]:
+        """`inputs`, and those that the file itself describes."""
+        if not self.model:
+            return self._with_state(inputs)
+        try:
+            return overridden(declared_inputs(self.model.inputs), inputs)
+        except MXNetError as error:
+            raise MXNetError(f"{self.path}: {error}") from None
+
+    def _with_state(self, inputs: Mapping[str, Input]) -> dict[str, Input]:
         """`inputs`, and then the other arrays that the graph updates: as exported, with the first input's batch."""
         completed, first = dict(inputs), next(iter(inputs.values()), None)
         state = set(state_variables(as_created(self.heads)))
@@ -52,22 +84,39 @@ class GraphFile:
             completed[node.name] = Input((first.shape[0], *shape[1:]), declared_dtype(node), names)
         return completed
 
-    def lower(self, inputs: Mapping[str, Input], weights: Mapping[str, TensorType], training: bool = False) -> Lowered:
-        """The forward pass. The types of variables that are in neither mapping are inferred."""
+    def lower(
+        self, given: Mapping[str, Input], weights: Mapping[str, TensorType], training: bool = False, batch: int = BATCH
+    ) -> Lowered:
+        """The forward pass, for `all_inputs`. The types of variables that are in neither mapping are inferred."""
+        inputs = self.all_inputs(given)
         for name in inputs:
             if name not in self.variables:
                 free = [known for known in self.variables if known not in weights]
                 raise MXNetError(f"{self.path} has no input {name!r:.100}; it has {some(free)}")
         refusals = []
-        for guessed, completed in examples(inputs):
+        for guessed, completed in examples(inputs, batch):
             try:
-                return self._lower(completed, weights, training)
+                lowered = self._lower(completed, weights, training)
+                # Exporters also name axes that their graph fixes.
+                asked = {size for x in given.values() for _, size in x.names}
+                while pinned := pinned_sizes(lowered.sizes).keys() - asked:
+                    completed = {name: x.fixing(pinned) for name, x in completed.items()}
+                    lowered = self._lower(completed, weights, training)
+                return lowered
+            except StagedError:
+                raise
             except MXNetError as error:
-                values = ", ".join(f"{size}={value}" for size, value in guessed.items())
-                refusals.append(
-                    f"{error} (taking {values}; write other values so in --input)" if guessed else str(error)
-                )
+                refusals.append(f"{error}{self._advice(guessed, completed)}")
         raise MXNetError(refusals[0])
+
+    def _advice(self, guessed: Mapping[str, int], inputs: Mapping[str, Input]) -> str:
+        values = ", ".join(f"{size}={value}" for size, value in guessed.items())
+        if not (guessed and self.model):
+            return f" (taking {values}; write other values so in --input)" if guessed else ""
+        # The first input that has a size serves for all.
+        first = (next(name for name, x in inputs.items() if size in dict(x.names).values()) for size in guessed)
+        options = " ".join(f"--input {spell_inputs({name: inputs[name]})}" for name in dict.fromkeys(first))
+        return f" (no guess at the sizes fits; pass {options:.1000} with values that do)"
 
     def _lower(self, inputs: Mapping[str, Input], weights: Mapping[str, TensorType], training: bool) -> Lowered:
         dynamic = {name: dict(given.names) for name, given in inputs.items()}
@@ -80,6 +129,8 @@ class GraphFile:
                 {node: kind.shape for node, kind in given.items()},
                 {node: kind.dtype for node, kind in given.items() if kind.dtype is not None},
             )
+            # An ONNX file may have inputs that nothing reads.
+            solver.solve(NodeEntry(self.variables[name][0]) for name in inputs)
             solver.close()
             found = {name: solver.type_of(NodeEntry(self.variables[name][0])) for name in (*inputs, *self.variables)}
             types = {name: kind for name, kind in found.items() if kind}
@@ -95,7 +146,14 @@ class GraphFile:
         except (MXNetError, ir.ShapeError) as error:
             # The "user's line" that ends the message would be this one.
             reason = re.split("\n  (?:in block|File) ", str(error))[0].replace("\n  at node", ", at node")
-            raise MXNetError(f"{self.path}: {reason}") from None
+            if not isinstance(error, DependsOnData):
+                raise MXNetError(f"{self.path}: {reason}") from None
+            place = reason.partition(", at node ")[2]
+            staged = StagedError(
+                f"{self.path} runs in stages, not as one program: a shape depends on data at node {place}"
+            )
+            staged.inputs = inputs
+            raise staged from None
         if not training:  # simplifying drops the gradients that operators give by hand
             graph = ir.simplify(graph)
         edge = bool(draws) + len(inputs)
@@ -106,7 +164,7 @@ class GraphFile:
         kept = [*graph.inputs[:edge], *read.values()]
         updates = {kept.index(graph.inputs[at]): value for at, value in graph.updates.items()}
         graph = ir.Graph(kept, graph.outputs, updates)
-        return Lowered(graph, draws, {name: types[name] for name in read}, solver, sizes, recipe.sources)
+        return Lowered(graph, draws, {name: types[name] for name in read}, solver, sizes, recipe.sources, inputs)
 
 
 def _natural(name: str) -> list[tuple[int, str]]:

@@ -1,11 +1,14 @@
 """The option `--input`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import hybrid_ir as ir
-from hybrid._graph.annotations import MAX_RANK
+from hybrid._exec.versions import axis_name
+from hybrid._graph.annotations import MAX_RANK, identifier
+from hybrid._graph.guesses import BATCH, Use, guesses
+from hybrid._onnx.model import Port
 from hybrid.base import MXNetError
 from hybrid_ir import DType, Shape
 
@@ -16,17 +19,16 @@ _INPUT = re.compile(
 )
 _DTYPES = {dtype.name: dtype for dtype in ir.DTYPES}
 
-# What a size is taken to be if it is given no value: a batch on the first axis, else a picture's side or a length.
-_BATCH, _SIDE, _LENGTH = 8, 224, 64
-_PICTURE_RANK = 4
-# For a graph that refuses those: the sides of other well-known pictures, and then one value for all sizes.
-_OTHER_SIDES = (32, 28, 299, _BATCH)
-
 
 class Input(NamedTuple):
     shape: Shape  # with 0 for a named size that has no value yet
     dtype: DType | None  # None leaves it to the graph
     names: tuple[tuple[int, str], ...] = ()  # the axes that vary
+    fixed_names: tuple[tuple[int, str], ...] = ()  # those that a file names and that do not vary; guesses go by them
+
+    def fixing(self, sizes: Container[str]) -> "Input":
+        fixed = tuple(x for x in self.names if x[1] in sizes)
+        return self._replace(names=tuple(x for x in self.names if x not in fixed), fixed_names=self.fixed_names + fixed)
 
 
 def parse_inputs(options: Sequence[str]) -> list[dict[str, Input]]:
@@ -72,21 +74,61 @@ def _parse(option: str) -> tuple[str, Input]:
     return name, Input(tuple(value or 0 for value in values), _DTYPES.get(dtype), names)
 
 
-def examples(inputs: Mapping[str, Input]) -> Iterator[tuple[dict[str, int], dict[str, Input]]]:
+def declared_inputs(ports: Sequence[Port]) -> dict[str, Input]:
+    """What an ONNX file says of its inputs. Every axis without a number varies, and an unknown rank has no axes."""
+    taken = {identifier(x): () for port in ports for x in port.shape or () if isinstance(x, str)}
+    inputs = {}
+    for at, port in enumerate(ports):
+        extents = () if port.shape is None else port.shape or (1,)
+        names = tuple(
+            (axis, identifier(extent) if extent else axis_name(port.name, (at, axis), taken))
+            for axis, extent in enumerate(extents)
+            if not isinstance(extent, int)
+        )
+        inputs[port.name] = Input(tuple(x if isinstance(x, int) else 0 for x in extents), port.dtype, names)
+    return inputs
+
+
+def overridden(declared: Mapping[str, Input], given: Mapping[str, Input]) -> dict[str, Input]:
+    """What an option says of a named axis holds for the other inputs' axes of that name too."""
+    changes: dict[str, tuple[int, str | None]] = {}
+    for name, new in given.items():
+        if name not in declared:
+            raise MXNetError(f"there is no input {name!r:.100}; there are {', '.join(declared):.500}")
+        for axis, size in declared[name].names if len(declared[name].shape) == len(new.shape) else ():
+            changes.setdefault(size, (new.shape[axis], dict(new.names).get(axis)))
+
+    def changed(name: str, old: Input) -> Input:
+        shape, names = list(old.shape), dict[int, str | None]()
+        for axis, size in old.names:
+            shape[axis], names[axis] = changes.get(size, (0, size))
+        new = given.get(name) or Input(tuple(shape), None, tuple((axis, size) for axis, size in names.items() if size))
+        if not new.shape:
+            raise MXNetError(f"the file gives no shape for {name!r:.100}; give --input {name:.100}:SHAPE")
+        fixed = tuple(x for x in old.names if x[0] < len(new.shape) and x[0] not in dict(new.names))
+        return new._replace(dtype=old.dtype if new.dtype is None else new.dtype, fixed_names=fixed)
+
+    return {name: changed(name, old) for name, old in declared.items()}
+
+
+def examples(inputs: Mapping[str, Input], batch: int = BATCH) -> Iterator[tuple[dict[str, int], dict[str, Input]]]:
     """Values to try for the sizes that have none, best first, each with the inputs that it completes."""
-    places = [(size, given.shape, axis) for given in inputs.values() for axis, size in given.names]
+    places = [(size, x.shape, axis) for x in inputs.values() for axis, size in (*x.names, *x.fixed_names)]
     known = {size: shape[axis] for size, shape, axis in places if shape[axis]}
-    for side in (None, *_OTHER_SIDES):
-        guessed: dict[str, int] = {}
-        for size, shape, axis in places:
-            if size not in known:
-                usual = _SIDE if len(shape) >= _PICTURE_RANK else _LENGTH
-                guessed.setdefault(size, _BATCH if axis == 0 else side or usual)
+    for guessed in guesses([Use(size, len(shape), axis) for size, shape, axis in places], known, batch):
         yield guessed, {name: _completed(given, known | guessed) for name, given in inputs.items()}
-        if not guessed:
-            return
 
 
 def _completed(given: Input, values: Mapping[str, int]) -> Input:
-    names = dict(given.names)
-    return given._replace(shape=tuple(extent or values[names[axis]] for axis, extent in enumerate(given.shape)))
+    found = {axis: values[size] for axis, size in given.names}
+    return given._replace(shape=tuple(extent or found.get(axis, 0) for axis, extent in enumerate(given.shape)))
+
+
+def spell_inputs(inputs: Mapping[str, Input]) -> str:
+    """As the values of `--input`."""
+
+    def extents(given: Input) -> str:
+        names = dict(given.names)
+        return ",".join(f"{names[at]}={x}" if at in names else str(x) for at, x in enumerate(given.shape))
+
+    return " ".join(f"{name}:{extents(given)}" for name, given in inputs.items())

@@ -17,6 +17,7 @@ from hybrid_ir import Array
 from hybrid_tools.array_files import kind_of, read_named
 from hybrid_tools.histograms import finite_values, plot_histograms
 from hybrid_tools.layers import describe_graph
+from hybrid_tools.onnx_summary import describe_onnx
 from hybrid_tools.report import Report, counted, spell_number, spell_shape
 
 _MEASURES = ("size", "min", "max", "mean", "std", "nonfinite")
@@ -24,12 +25,13 @@ _MEASURES = ("size", "min", "max", "mean", "std", "nonfinite")
 
 def inspect(arguments: Namespace) -> None:
     path, kind = arguments.file, kind_of(arguments.file)
-    if arguments.input and kind != "graph":
-        raise MXNetError(f"--input is for a -symbol.json, which {path} is not")
-    if kind in ("graph", "model"):
+    if arguments.input and kind not in ("graph", "onnx"):
+        raise MXNetError(f"--input is for a -symbol.json or an ONNX model, which {path} is not")
+    if kind in ("graph", "onnx", "model"):
         if arguments.plot is not None:
             raise MXNetError(f"--plot is for a file of arrays, which {path} is not")
-        report = describe_graph(path, arguments.input) if kind == "graph" else describe_model(path)
+        describe = describe_graph if kind == "graph" else describe_onnx
+        report = describe_model(path) if kind == "model" else describe(path, arguments.input)
     else:
         checkpoint = trees.contents(path) if kind == "checkpoint" else None
         arrays = checkpoint.arrays if checkpoint else read_named(path)

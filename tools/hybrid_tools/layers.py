@@ -6,10 +6,11 @@ from typing import Any
 
 import hybrid_ir as ir
 from hybrid._exec.backends import _products
-from hybrid._graph.infer import apply
-from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
+from hybrid._graph.lower import Lowering
+from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, variables
 from hybrid._inspect.tables import quantity, table
 from hybrid._ops import OpContext
+from hybrid.base import MXNetError
 from hybrid_tools.graphs import GraphFile, Lowered
 from hybrid_tools.inputs import parse_fixed_signature
 from hybrid_tools.report import Report, counted, spell_shape
@@ -29,10 +30,14 @@ def describe_graph(path: Path, input_options: Sequence[str]) -> Report:
         summary += f", {counted(len(file.variables), 'variable')}; --input adds shapes, FLOPs and memory"
         return Report(data, f"{table(('layer', 'operator', 'inputs'), rows, '<<<')}\n{summary}")
 
-    lowered = file.lower(file.with_state(parse_fixed_signature(input_options)), {})
+    lowered = file.lower(parse_fixed_signature(input_options), {})
+    if lowered.sizes:
+        open_inputs = [name for name, given in lowered.inputs.items() if given.names]
+        raise MXNetError(f"{path}: {open_inputs[0]!r:.100} still has a size that varies; give its shape with --input")
+    lowering = _lowering(file, lowered)
     uncounted = dict(lowered.weights)
     for layer, (node, _) in zip(layers, operators, strict=True):
-        layer |= _measure(node, lowered)
+        layer |= _measure(node, lowering)
         layer["parameters"] = sum(uncounted.pop(name).size for name in layer["inputs"] if name in uncounted)
     totals = {
         "parameters": sum(weight.size for weight in lowered.weights.values()),
@@ -56,14 +61,23 @@ def _row(layer: dict[str, Any]) -> tuple[str, ...]:
     return layer["name"], layer["operator"], shapes, *counts
 
 
-def _measure(node: SymbolNode, lowered: Lowered) -> dict[str, Any]:
-    solver = lowered.solver
-    operands = [ir.placeholder(solver.shapes[entry], solver.dtypes[entry]) for entry in node.inputs]
-    results = apply(node, operands, OpContext(False), solver.shapes.get(NodeEntry(node)))
+def _lowering(file: GraphFile, lowered: Lowered) -> Lowering:
+    """With the tensors of every layer, before any is simplified away."""
+    types = {node: lowered.solver.type_of(NodeEntry(node)) for node in variables(file.heads)}
+    tensors = {node: ir.placeholder(*kind) for node, kind in types.items() if kind}
+    lowering = Lowering(file.heads, tensors, OpContext(False))
+    for node in lowering.nodes:
+        lowering.add(node)
+    return lowering
+
+
+def _measure(node: SymbolNode, lowering: Lowering) -> dict[str, Any]:
+    results = lowering.values[node]
+    made = ir.ancestors(results, {lowering.values[source][position] for source, position in node.inputs})
     return {
         "shapes": [result.shape for result in results],
         "dtypes": [result.dtype.name for result in results],
-        "flops": _flops(ir.ancestors(results, set(operands))),
+        "flops": _flops(step for step in made if step.label == node.name),
         "output_bytes": sum(result.type.nbytes for result in results),
     }
 

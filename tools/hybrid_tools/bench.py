@@ -1,0 +1,110 @@
+"""`bench`: a model's start, latency and memory, beside those in other engines."""
+
+import tempfile
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import hybrid_runtime
+
+from hybrid._base.errors import printable
+from hybrid._formats import params
+from hybrid._graph.nodes import NodeEntry
+from hybrid._inspect.tables import quantity, table
+from hybrid._onnx.summary import read_summary
+from hybrid.base import MXNetError
+from hybrid_ir import Array
+from hybrid_tools.array_files import kind_of
+from hybrid_tools.calls import example_arrays, guessed_arrays, made_up, with_data
+from hybrid_tools.compiling import inference_of
+from hybrid_tools.conversion import to_onnx, weights_for
+from hybrid_tools.engines import ENGINES, Measurement, compare_engines
+from hybrid_tools.graphs import GraphFile
+from hybrid_tools.inputs import Input, declared_inputs, examples, overridden, parse_one_signature
+from hybrid_tools.report import Report, counted, spell_shape
+
+_BATCH = 1  # for latency
+
+
+def bench_graph(arguments: Namespace) -> int:
+    inputs, data = with_data(parse_one_signature(arguments.input), arguments.data)
+    threads = hybrid_runtime.num_threads() if arguments.threads is None else arguments.threads
+    if kind_of(arguments.graph) == "onnx":
+        call = _onnx_call(arguments, inputs, data)
+        results = compare_engines(arguments.graph, [call], threads=threads, peers_python=arguments.peers_python)
+    else:
+        call, results = _through_export(arguments, inputs, data, threads)
+    engines = [asdict(result) | {"latency_seconds": result.latency_seconds} for result in results]
+    shapes = {name: array.shape for name, array in call.items()}
+    title = (
+        f"{', '.join(f'{name} {spell_shape(shape)}' for name, shape in shapes.items())}; {counted(threads, 'thread')}"
+    )
+    text = "\n".join([printable(title), "", *_lines(results)])
+    Report({"inputs": shapes, "threads": threads, "engines": engines}, text).show(arguments.json)
+    if results[0].status != "ok":
+        raise MXNetError(f"hybrid cannot run {arguments.graph}")
+    return int(any(result.agrees is False for result in results))
+
+
+def _onnx_call(arguments: Namespace, inputs: Mapping[str, Input], data: Mapping[str, Array]) -> dict[str, Array]:
+    try:
+        file = GraphFile(arguments.graph)
+    except MXNetError:
+        # Its own process will say why, and the peers may yet run it.
+        declared = overridden(declared_inputs(read_summary(arguments.graph).inputs), inputs)
+        return guessed_arrays(next(examples(declared, _BATCH))[1]) | dict(data)
+    return example_arrays(file, inputs, data, weights_for(file, arguments.params), _BATCH)
+
+
+def _through_export(
+    arguments: Namespace, inputs: Mapping[str, Input], data: Mapping[str, Array], threads: int
+) -> tuple[dict[str, Array], list[Measurement]]:
+    file = GraphFile(arguments.graph)
+    weights = weights_for(file, arguments.params)
+    call = example_arrays(file, inputs, data, weights, _BATCH)
+    fixed = {name: Input(array.shape, array.dtype) for name, array in call.items()}
+    _, lowered = inference_of(file, fixed, weights)
+    with tempfile.TemporaryDirectory(prefix="hybrid-bench-") as scratch:
+        exported, own_weights, refused = Path(scratch, "model.onnx"), Path(scratch, "model.params"), []
+        # A block wants an array for every variable, even for a label that only training reads.
+        others = {
+            name: lowered.solver.type_of(NodeEntry(x[0])) for name, x in file.variables.items() if name not in call
+        }
+        arrays = {name: weights[name] if name in weights else made_up(kind) for name, kind in others.items() if kind}
+        params.write(own_weights, arrays)
+        try:
+            to_onnx(file, fixed, weights, exported)
+        except (MXNetError, ImportError) as error:
+            refused = [Measurement(name, "failed", f"there is no ONNX file for it: {error}") for name in ENGINES[1:]]
+        results = compare_engines(
+            exported,
+            [call],
+            threads=threads,
+            peers_python=arguments.peers_python,
+            engines=ENGINES[:1] if refused else ENGINES,
+            own_files=(file.path, own_weights if arrays else ""),
+        )
+    return call, results + refused
+
+
+def _lines(results: Sequence[Measurement]) -> list[str]:
+    ran = [result for result in results if result.status == "ok"]
+    header = ("engine", "version", "cold start", "warm start", "latency", "peak memory", "when cold", "outputs")
+    lines = [table(header, map(_row, ran), "<<>>>>><")] if ran else []
+    for result in results:
+        if result.status == "missing":
+            lines.append(f"{result.engine} is not installed; --peers-python names another environment's Python")
+        elif result.status == "failed":
+            lines.append(printable(f"{result.engine} failed: {result.error}"))
+    return lines
+
+
+def _row(result: Measurement) -> list[str]:
+    starts = (f"{seconds:.2f} s" for seconds in (result.cold_seconds, result.warm_seconds))
+    memory = (quantity(size or 0, "B") for size in (result.peak_bytes, result.cold_peak_bytes))
+    outputs = (
+        "" if result.agrees is None else f"{'agree, to' if result.agrees else 'DIFFER, by'} {result.difference:.1g}"
+    )
+    latency = f"{(result.latency_seconds or 0) * 1e3:.3f} ms"
+    return [result.engine, result.version.partition("-")[0], *starts, latency, *memory, outputs]
