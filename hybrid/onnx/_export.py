@@ -205,10 +205,12 @@ def _label_types(
         return []
     shapes, *_ = graph.infer_shape_partial(**{name: shape for name, (shape, _) in known.items()})
     dtypes, *_ = graph.infer_type_partial(**{name: dtype for name, (_, dtype) in known.items()})
-    places = [graph.list_arguments().index(label) for label in labels]
-    if unknown := [label for label, at in zip(labels, places, strict=True) if not shapes[at]]:
+    found = dict(zip(graph.list_arguments(), zip(shapes or (), dtypes or (), strict=False), strict=False))
+    if unknown := [label for label in labels if label not in found or not found[label][0]]:
         raise MXNetError(f"the shape of {unknown[0]!r:.100} does not follow from the others, so in_shapes must give it")
-    return [ir.TensorType(tuple(shapes[at]), np.dtype(dtypes[at] or "float32")) for at in places]
+    return [
+        ir.TensorType(tuple(shape), np.dtype(dtype or "float32")) for shape, dtype in map(found.__getitem__, labels)
+    ]
 
 
 def _without_labels(graph: ir.Graph, labels: Mapping[int, str]) -> ir.Graph:

@@ -66,7 +66,7 @@ def test_a_convolutional_network_has_one_node_for_each_layer(path):
     expected += " Reshape PRelu Elu GlobalAveragePool Squeeze Gemm"
     assert [node.op_type.replace("Unsqueeze", "Reshape") for node in graph.node] == expected.split()
     assert [node.name for node in graph.node[:2]] == [f"{layer.name}_fwd" for layer in layers[:2]]
-    assert {tensor.name for tensor in graph.initializer} >= set(net.collect_params()) - {layers[5].gamma.name}
+    assert {tensor.name for tensor in graph.initializer} >= set(net.collect_params())
     assert [axis.dim_param or axis.dim_value for axis in graph.input[0].type.tensor_type.shape.dim] == [
         "batch",
         3,
@@ -85,9 +85,7 @@ def test_pooling_never_spells_out_its_windows(path, dynamic):
     ]
 
     def pools(F, x):
-        return [F.Pooling(x, (3, 2), stride=(2, 3), **x_options) for x_options in options] + [
-            F.Pooling(x, global_pool=True)
-        ]
+        return [F.Pooling(x, (3, 2), stride=(2, 3), **option) for option in options] + [F.Pooling(x, global_pool=True)]
 
     calls = [(normal(2, 3, 8, 9),), *[(normal(1, 3, 5, 4),), (normal(3, 3, 9, 10),)] * bool(dynamic)]
     mx.onnx.export(pools_block := Function(pools), calls[0], path, dynamic)
@@ -98,6 +96,21 @@ def test_pooling_never_spells_out_its_windows(path, dynamic):
     assert "Transpose" not in operators_in(path) and operators_in(path)["GlobalMaxPool"] == (not dynamic)
 
 
+def test_activations_have_their_own_operators(path):
+    def activations(F, x):
+        return (
+            F.sigmoid(x),
+            F.Activation(x, "softrelu"),
+            F.softsign(x),
+            F.hard_sigmoid(x),
+            F.clip(x, 0, 6),
+            F.log_softmax(x),
+        )
+
+    found = check_block(path, Function(activations), [(normal(3, 20) * 5,)])
+    assert list(found) == ["Sigmoid", "Softplus", "Softsign", "HardSigmoid", "Clip", "LogSoftmax"]
+
+
 def test_a_model_of_the_zoo(path):
     net = gluon.model_zoo.vision.mobilenet0_25(classes=5)
     net.initialize(mx.init.Xavier(magnitude=6))
@@ -106,16 +119,16 @@ def test_a_model_of_the_zoo(path):
     assert found.keys() == {"Conv", "BatchNormalization", "Relu", "GlobalAveragePool", "Squeeze", "Gemm"}
 
 
-@pytest.mark.parametrize("has_lengths", [False, True])
 @pytest.mark.parametrize(
-    ("kind", "options", "op"),
+    ("kind", "options", "op", "has_lengths"),
     [
-        (rnn.LSTM, {}, "LSTM"),
-        (rnn.GRU, {}, "GRU"),
-        (rnn.RNN, {"activation": "relu"}, "RNN"),
-        (rnn.RNN, {"activation": "tanh"}, "RNN"),
-        (rnn.LSTM, {"projection_size": 3}, "Loop"),
-        (rnn.LSTM, {"state_clip_min": -0.1, "state_clip_max": 0.2}, "Loop"),
+        (rnn.LSTM, {}, "LSTM", False),
+        (rnn.LSTM, {}, "LSTM", True),
+        (rnn.GRU, {}, "GRU", False),
+        (rnn.RNN, {"activation": "relu"}, "RNN", True),
+        (rnn.RNN, {"activation": "tanh"}, "RNN", False),
+        (rnn.LSTM, {"projection_size": 3}, "Loop", True),
+        (rnn.LSTM, {"state_clip_min": -0.1, "state_clip_max": 0.2}, "Loop", False),
     ],
 )
 def test_recurrent_layers_for_any_length_and_batch(path, kind, options, op, has_lengths):

@@ -37,6 +37,14 @@ def _clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return x.clip(low, high)
 
 
+def _hard_sigmoid(x: Tensor, slope: Tensor, offset: Tensor) -> Tensor:
+    return (x * slope + offset).clip(0, 1)
+
+
+def _hard_sigmoid_slope_first(x: Tensor, slope: Tensor, offset: Tensor) -> Tensor:
+    return _hard_sigmoid(slope, x, offset)
+
+
 def _log_softmax(x: Tensor) -> Tensor:
     return formulas.log_softmax(x, 0)
 
@@ -78,6 +86,11 @@ def _gaussian(result: Tensor, surroundings: Surroundings) -> Tensor | None:
 def _clipped(result: Tensor, surroundings: Surroundings) -> Tensor | None:
     if not (found := match(_clip, result)) or result.dtype.kind != "f":
         return None
+    ramp = match(_hard_sigmoid, result) or match(_hard_sigmoid_slope_first, result)
+    if ramp and result.dtype in LAYER_DTYPES:
+        alpha, beta = map(number, ramp.arguments[1:])
+        if alpha is not None and beta is not None:
+            return call("HardSigmoid", ramp.arguments[0], alpha=alpha, beta=beta)
     x, *limits = found.arguments
     low, high = map(number, limits)
     if low is None or high is None or not low <= high:

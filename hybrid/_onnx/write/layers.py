@@ -54,7 +54,7 @@ def _dense(result: Tensor, surroundings: Surroundings) -> Tensor | None:
     flips = {name: 1 for name, flipped in (("transA", flips_a), ("transB", flips_b)) if flipped}
     if not flips and len(parts) == 2:
         return None
-    return call_all("Gemm", [a, b, *parts[2:]], [result.type], **flips)[0]
+    return call_all("Gemm", [a, b, *parts[2:]], [result.type], (), **flips)[0]
 
 
 @idiom
