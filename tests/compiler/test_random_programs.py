@@ -56,6 +56,7 @@ def test_the_reference_loads_nothing_of_the_product():
         r"(v\d+) = F.pad.*\n.* = F.Pooling\(\1,",
         r"(v\d+) = F.broadcast_to.*\n.* = F.Embedding\(\1,",
         *(rf"varying=\('{way}'" for way in ("inference", "recorded", "train_step")),
+        r"F.bitcast\(.*'float",
         r"F.reshape\(\w+, \([0, ]*-3",
         r"F.broadcast_to\(\w+, \(\w+\.shape",
         r"(v\d+) = F.broadcast_to.*\n.* = F.Convolution\(\1,",

@@ -9,9 +9,11 @@ from unittest import mock
 import hybrid_runtime
 import numpy as np
 
+import hybrid_ir as ir
 from compiling import fenced
 from hybrid import autograd, gluon, init, nd
 from hybrid._exec import backends, versions
+from hybrid._ops import Operator
 from hybrid.base import MXNetError
 from hybrid_codegen import compiled
 from hybrid_codegen.costs import AVX2, EARLY_INTEL_AVX512, Costs
@@ -48,6 +50,25 @@ _TARGETS = [name for name in TARGET_NAMES if runs_here(find_target(name))]
 _LEARNING_RATE = 0.5
 # For the interpreter's results, by the size of a float: a share of the largest element.
 _TOLERANCES = {2: 3e-2, 4: 1e-3, 8: 1e-9}
+
+
+def _bitcast(data: ir.Tensor, *, dtype: ir.DType) -> ir.Tensor:
+    return ir.Bitcast(dtype)(data)
+
+
+class _WithBitcast:
+    """`F`, and one more operator for a primitive that only ONNX's operators reach."""
+
+    operator = Operator("bitcast", _bitcast)
+
+    def __init__(self, F):
+        self.F = F
+
+    def __getattr__(self, name):
+        return getattr(self.F, name)
+
+    def bitcast(self, x, dtype):
+        return x._frontend.bind(self.operator, [x], {"dtype": dtype})
 
 
 class _Block(gluon.HybridBlock):
@@ -97,7 +118,7 @@ class _Block(gluon.HybridBlock):
 
     def hybrid_forward(self, F, *arguments, **parameters):
         named = dict(zip(self.arguments, arguments, strict=True)) | parameters
-        return self.function(F, *(named[name] for name in self.arrays))
+        return self.function(_WithBitcast(F), *(named[name] for name in self.arrays))
 
 
 class _LastOutput(gluon.HybridBlock):

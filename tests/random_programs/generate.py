@@ -43,7 +43,7 @@ def generate(seed):
         for family in _FAMILIES:
             s.draft.steps |= {step: weight * (5 if family is favourite else 1) for step, weight in family.STEPS.items()}
         shape = s.pick(_image_shape(s), *_LARGE_SHAPES) if large else _small_shape(s)
-        first = s.fresh(shape, s.pick(*DTYPES, *["float32"] * 7, "float64", "float16"))
+        first = s.fresh(shape, s.pick(*DTYPES, *["float32"] * 11, *["float64", "float16"] * 2))
     s.visible.append(first)
     with np.errstate(all="ignore"):
         s.grow(s.random.randint(2, 3 if large else 5))

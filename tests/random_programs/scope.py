@@ -12,7 +12,7 @@ from random_programs.reference import operators
 from random_programs.reference.bounded import Bounded, Undecided
 
 FLOATS = ("float32", "float64", "float16")
-INTEGERS = ("int32", "int64", "int8", "uint8")
+INTEGERS = ("int32", "int64", "int8", "uint8", "int16", "uint16", "uint32", "uint64")
 DTYPES = (*FLOATS, *INTEGERS, "bool")
 # Around the vector widths, so that kernels have tails.
 EXTENTS = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 67)
@@ -121,7 +121,7 @@ class Scope:
         elif self.chance(0.3):
             array = numbers.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         else:
-            array = numbers.integers(0 if dtype == "uint8" else -9, 10, shape)
+            array = numbers.integers(0 if dtype.startswith("u") else -9, 10, shape)
         return self.given(array.astype(dtype), role="data")
 
     def weight(self, shape, dtype, terms=1):
@@ -142,7 +142,7 @@ class Scope:
         """One that `dtype` holds exactly."""
         if dtype in FLOATS:
             return self.pick(0, 1, 2, -1, 0.5, -1.5, 0.25, 3)
-        return self.pick(0, 1, *(() if dtype == "bool" else (2, 3, 7) if dtype == "uint8" else (2, 3, -1, -5)))
+        return self.pick(0, 1, *(() if dtype == "bool" else (2, 3, 7) if dtype.startswith("u") else (2, 3, -1, -5)))
 
     def let(self, expression, hazard=False):
         name = self.name()

@@ -132,6 +132,10 @@ def abs(x):
     return Bounded(np.abs(x.value), x.dtype, x.error, [(x, gradient)])
 
 
+def bitcast(x, dtype):
+    return Bounded(x.value.astype(x.dtype).view(dtype), dtype)
+
+
 def broadcast_maximum(a, b):
     return bounded.choose(~(a.value < b.value), a, b, bounded.is_ordered(a, b))
 

@@ -1,5 +1,7 @@
 """Functions of elements, casts and reductions."""
 
+import numpy as np
+
 from random_programs.scope import DTYPES, FLOATS, require
 
 _OF_FLOATS = (
@@ -54,6 +56,18 @@ def cast(s, x):
     return s.cast(x, s.pick(*(dtype for dtype in DTYPES + FLOATS if dtype != x.dtype)))
 
 
+def bitcast(s, x):
+    """A float's bits are not decided where it may have been rounded, so floats come from integers and go back."""
+    require(not x.is_float and x.dtype != "bool")
+    alike = [dtype for dtype in DTYPES[:-1] if np.dtype(dtype).itemsize == np.dtype(x.dtype).itemsize]
+    dtype = s.pick(*alike)
+    if dtype not in FLOATS:
+        return s.let(f"F.bitcast({x}, {dtype!r})")
+    one = int(np.ones((), dtype).view(x.dtype))
+    floats = s.let(f"F.bitcast({x} % 1000 + {one}, {dtype!r})")
+    return s.pick(floats, s.let(f"F.bitcast({floats}, {x.dtype!r})"))
+
+
 def quantize(s, x):
     """The gradient passes through the integers."""
     require(x.is_float)
@@ -82,4 +96,15 @@ def sort(s, x):
     return s.let(f"F.topk({x}, axis={axis}, {options}, is_ascend={s.chance(0.5)})")
 
 
-STEPS = {unary: 5, binary: 5, compare: 0.5, select: 1, cast: 2, quantize: 0.5, reduce: 3, along_an_axis: 2, sort: 0.7}
+STEPS = {
+    unary: 5,
+    binary: 5,
+    compare: 0.5,
+    select: 1,
+    cast: 2,
+    bitcast: 2,
+    quantize: 0.5,
+    reduce: 3,
+    along_an_axis: 2,
+    sort: 0.7,
+}

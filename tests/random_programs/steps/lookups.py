@@ -8,7 +8,7 @@ from random_programs.scope import DTYPES, INTEGERS, require
 def index(s, shape, extent, margin):
     """Indices into `extent` elements, from `-margin` to below `extent + margin`. They often repeat."""
     dtype = s.pick("float32", "float32", "int32", "int64", s.pick(*DTYPES[:-1]))
-    low, high = 0 if dtype == "uint8" else -margin, min(extent + margin, s.pick(2, 127, 127))
+    low, high = 0 if dtype.startswith("u") else -margin, min(extent + margin, s.pick(2, 127, 127))
     high = extent + margin if dtype in ("float32", "int32", "int64") and high > 2 else high
 
     spelled = s.spell(shape)
