@@ -10,6 +10,7 @@ setup: $(if $(filter .venv/bin,$(BIN)),.venv/installed)
 .venv/installed: pyproject.toml $(NATIVE_SOURCES)
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --editable '.[dev]'
+	.venv/bin/python -m compileall -q hybrid ir codegen tools  # as an install that is not editable does
 	touch $@
 
 demo: setup

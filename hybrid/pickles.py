@@ -19,7 +19,8 @@ from hybrid._jit.histories import Histories
 from hybrid._jit.nesting import Fixed, Keyed
 from hybrid._jit.op_hook import OpHook
 from hybrid._jit.revision import Revision
-from hybrid._onnx import operators as onnx_operators
+from hybrid._onnx.catalogue import Wiring, find_operator
+from hybrid._onnx.operators import Closure
 from hybrid._onnx.read import Expansion
 from hybrid._ops import getitem
 from hybrid.gluon import Trainer, _block, _mpi
@@ -54,9 +55,9 @@ _HELPERS: dict[str, Any] = {
     "ModeScope": modes.Scope,
     "NameScope": _block._NameScope,
     "OnFirst": dataset._OnFirst,
-    "OnnxClosure": onnx_operators.Closure,
+    "OnnxClosure": Closure,
     "OnnxExpansion": Expansion,
-    "OnnxWiring": onnx_operators.Wiring,
+    "OnnxWiring": Wiring,
     "OpHook": OpHook,
     "Profile": introspect.Profile,
     "RecordedImage": _sources._Record,
@@ -66,7 +67,7 @@ _HELPERS: dict[str, Any] = {
     "TransformedStream": dataset._TransformedStream,
     "call_eager": basic_layers._call_eager,
     "call_named": basic_layers._call_named,
-    "find_onnx_operator": onnx_operators.find_operator,
+    "find_onnx_operator": find_operator,
     "join_ranks": _mpi.join,
     "random_generator": rng.generator,
     "restore_array": _restore,

@@ -10,8 +10,8 @@ from hybrid._formats.files import PathLike
 from hybrid._graph import annotations
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._onnx import files
+from hybrid._onnx.catalogue import OnnxOperator
 from hybrid._onnx.limits import check_limits
-from hybrid._onnx.operators import OnnxOperator
 from hybrid._onnx.read import Place, Reader, Stored, constant_node, opsets_of, own_node, with_variables
 from hybrid._onnx.tensors import TensorReader, UnsupportedError, dtype_of
 from hybrid_ir import Array, DType

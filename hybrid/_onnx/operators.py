@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
-import pkgutil
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,18 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._base.errors import MXNetError
 from hybrid._graph.nodes import Body
-from hybrid._ops import Attrs, OpContext, Operator
+from hybrid._ops import OpContext
 from hybrid._ops.registry import Definition
-from hybrid._ops.values import DependsOnData
 from hybrid_ir import Tensor
 
 MICROSOFT = "com.microsoft"
 # The nodes that a file implies: its inputs' checks, its outputs, and calls of functions.
 OWN = "hybrid"
-# The keywords that the reader fills in from a node, for a function that has them.
-_FROM_NODE = ("opset", "outputs")
 
 # From a subgraph's inputs and a context to its outputs.
 Function = Callable[[Sequence[Tensor], OpContext], list[Tensor]]
@@ -39,7 +32,7 @@ class Facts(NamedTuple):
     gives_sequence: bool = False
 
 
-_DEFINED: dict[tuple[str, str], Facts] = {}
+DEFINED: dict[tuple[str, str], Facts] = {}
 
 
 def onnx_operator(*names: str, domain: str = "", **facts: Any) -> Callable[[Definition], Definition]:
@@ -61,9 +54,9 @@ def onnx_operator(*names: str, domain: str = "", **facts: Any) -> Callable[[Defi
 
     def decorate(function: Definition) -> Definition:
         for name in names:
-            if (domain, name) in _DEFINED:
+            if (domain, name) in DEFINED:
                 raise ValueError(f"two operators are named {name}")
-            _DEFINED[domain, name] = Facts(function, **facts)
+            DEFINED[domain, name] = Facts(function, **facts)
         return function
 
     return decorate
@@ -102,86 +95,6 @@ class BoundBody:
         run: Function = self.closure.body  # type: ignore[assignment]
         with context.values.within(part):
             return run([available[at] for at in self.closure.sources], context)
-
-
-class Wiring(NamedTuple):
-    """What a node's attribute `wiring` says of its inputs and outputs."""
-
-    opset: int
-    outputs: int
-    absent: tuple[int, ...] = ()  # the optional inputs that it leaves out, before others that it gives
-    captured: int = 0
-
-
-class OnnxOperator(Operator):
-    def __init__(self, domain: str, name: str, facts: Facts) -> None:
-        super().__init__(
-            name,
-            facts.function,
-            attribute_aliases=facts.attribute_aliases,
-            outputs=lambda attrs: attrs["wiring"].outputs,
-            shape_only=facts.shape_only,
-            reads_values=True,
-            output_names=[""] if (domain, name) == (OWN, "Output") else (),
-        )
-        self.domain, self.settings, self.statistics = domain, facts.settings, facts.statistics
-        self.takes_sequence, self.gives_sequence = facts.takes_sequence, facts.gives_sequence
-        self.from_node = [keyword for keyword in _FROM_NODE if self.kinds.pop(keyword, None)]
-        optional = len(facts.function.__defaults__ or ())
-        self.required = self.inputs[: len(self.inputs) - optional]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return find_operator, (self.domain, self.name)
-
-    @property
-    def pickled(self) -> Operator:
-        return self
-
-    def apply(self, inputs: Sequence[Tensor], attrs: Attrs, context: OpContext) -> list[Tensor]:
-        keywords = {**self.defaults, **attrs}
-        wiring: Wiring = keywords.pop("wiring")
-        edge = len(inputs) - wiring.captured
-        given: list[Tensor | None] = list(inputs[:edge])
-        for position in wiring.absent:
-            given.insert(position, None)
-        for name, value in keywords.items():
-            if isinstance(value, Closure):
-                keywords[name] = BoundBody(value, inputs[edge:])
-        for name in self.from_node:
-            keywords[name] = getattr(wiring, name)
-        if self.takes_context:
-            keywords["context"] = context
-        draws = context.draws
-        try:
-            results = self.function(*given, **keywords)
-            results = [results] if isinstance(results, Tensor) else results
-            if len(results) < wiring.outputs:
-                raise ir.ShapeError(f"it has {len(results)} outputs, not {wiring.outputs}")
-        except DependsOnData:
-            if context.draws > draws:  # the next stage would run the node again, and draw other numbers
-                raise MXNetError(
-                    f"{self.name} cannot draw random numbers before a shape that depends on data"
-                ) from None
-            raise
-        except (ValueError, IndexError, ArithmeticError) as error:  # a file may hold any numbers
-            shapes = " and ".join(str(tensor.shape) for tensor in inputs[:edge])
-            prefix = "" if self.domain == OWN else f"{self.name}{f' on {shapes}' if shapes else ''}: "
-            raise MXNetError(f"{prefix}{error}") from None
-        return [context.values.folded(result) for result in results[: wiring.outputs]]
-
-
-@functools.cache
-def _defined() -> Mapping[tuple[str, str], Facts]:
-    package = importlib.import_module("hybrid._onnx.ops")
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{package.__name__}.{module.name}")
-    return _DEFINED
-
-
-@functools.cache
-def find_operator(domain: str, name: str) -> OnnxOperator | None:
-    facts = _defined().get((domain, name))
-    return facts and OnnxOperator(domain, name, facts)
 
 
 def scalar(tensor: Tensor, name: str) -> Tensor:

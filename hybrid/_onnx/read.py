@@ -15,7 +15,8 @@ from hybrid._base.errors import MXNetError
 from hybrid._graph.nodes import NodeEntry, SymbolNode, rebuild, rebuild_part
 from hybrid._graph.subgraph import Subgraph
 from hybrid._onnx import sequences, versions
-from hybrid._onnx.operators import OWN, BoundBody, Closure, OnnxOperator, Wiring, find_operator
+from hybrid._onnx.catalogue import OnnxOperator, Wiring, find_operator
+from hybrid._onnx.operators import OWN, BoundBody, Closure
 from hybrid._onnx.package import require_onnx
 from hybrid._onnx.tensors import CODES, TensorReader, UnsupportedError, dtype_of
 from hybrid._ops import OpContext

@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from hybrid._graph.nodes import NodeEntry, SymbolNode
-from hybrid._onnx.operators import OWN, OnnxOperator, find_operator
+from hybrid._onnx.catalogue import OnnxOperator, find_operator
+from hybrid._onnx.operators import OWN
 from hybrid._onnx.tensors import UnsupportedError
 
 

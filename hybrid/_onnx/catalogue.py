@@ -1,0 +1,90 @@
+"""ONNX's operators as the nodes of a graph hold them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import hybrid_ir as ir
+from hybrid._base.errors import MXNetError
+from hybrid._onnx.operators import OWN, BoundBody, Closure, Facts
+from hybrid._onnx.ops import facts_of
+from hybrid._ops import Attrs, OpContext, Operator
+from hybrid._ops.values import DependsOnData
+from hybrid_ir import Tensor
+
+# The keywords that the reader fills in from a node, for a function that has them.
+_FROM_NODE = ("opset", "outputs")
+
+
+class Wiring(NamedTuple):
+    """What a node's attribute `wiring` says of its inputs and outputs."""
+
+    opset: int
+    outputs: int
+    absent: tuple[int, ...] = ()  # the optional inputs that it leaves out, before others that it gives
+    captured: int = 0
+
+
+class OnnxOperator(Operator):
+    def __init__(self, domain: str, name: str, facts: Facts) -> None:
+        super().__init__(
+            name,
+            facts.function,
+            attribute_aliases=facts.attribute_aliases,
+            outputs=lambda attrs: attrs["wiring"].outputs,
+            shape_only=facts.shape_only,
+            reads_values=True,
+            output_names=[""] if (domain, name) == (OWN, "Output") else (),
+        )
+        self.domain, self.settings, self.statistics = domain, facts.settings, facts.statistics
+        self.takes_sequence, self.gives_sequence = facts.takes_sequence, facts.gives_sequence
+        self.from_node = [keyword for keyword in _FROM_NODE if self.kinds.pop(keyword, None)]
+        optional = len(facts.function.__defaults__ or ())
+        self.required = self.inputs[: len(self.inputs) - optional]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_operator, (self.domain, self.name)
+
+    @property
+    def pickled(self) -> Operator:
+        return self
+
+    def apply(self, inputs: Sequence[Tensor], attrs: Attrs, context: OpContext) -> list[Tensor]:
+        keywords = {**self.defaults, **attrs}
+        wiring: Wiring = keywords.pop("wiring")
+        edge = len(inputs) - wiring.captured
+        given: list[Tensor | None] = list(inputs[:edge])
+        for position in wiring.absent:
+            given.insert(position, None)
+        for name, value in keywords.items():
+            if isinstance(value, Closure):
+                keywords[name] = BoundBody(value, inputs[edge:])
+        for name in self.from_node:
+            keywords[name] = getattr(wiring, name)
+        if self.takes_context:
+            keywords["context"] = context
+        draws = context.draws
+        try:
+            results = self.function(*given, **keywords)
+            results = [results] if isinstance(results, Tensor) else results
+            if len(results) < wiring.outputs:
+                raise ir.ShapeError(f"it has {len(results)} outputs, not {wiring.outputs}")
+        except DependsOnData:
+            if context.draws > draws:  # the next stage would run the node again, and draw other numbers
+                raise MXNetError(
+                    f"{self.name} cannot draw random numbers before a shape that depends on data"
+                ) from None
+            raise
+        except (ValueError, IndexError, ArithmeticError) as error:  # a file may hold any numbers
+            shapes = " and ".join(str(tensor.shape) for tensor in inputs[:edge])
+            prefix = "" if self.domain == OWN else f"{self.name}{f' on {shapes}' if shapes else ''}: "
+            raise MXNetError(f"{prefix}{error}") from None
+        return [context.values.folded(result) for result in results[: wiring.outputs]]
+
+
+@functools.cache
+def find_operator(domain: str, name: str) -> OnnxOperator | None:
+    facts = facts_of(domain, name)
+    return facts and OnnxOperator(domain, name, facts)
