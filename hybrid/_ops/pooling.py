@@ -79,7 +79,9 @@ def pooling(
         windows = source.reshape(source.shape[:2] + (1,) * len(extents) + extents)
         counts = ir.like(math.prod(extents), source)
     else:
-        geometry = _extended(window(kernel, stride, (), pad), extents, pooling_convention)
+        sliding = window(kernel, stride, (), pad)
+        formulas.require_rank(f"data for the kernel {kernel}", data, sliding.rank + 2, sliding.rank + 2)
+        geometry = _extended(sliding, extents, pooling_convention)
         windows = ir.Unfold(geometry, ir.lowest(source.dtype) if pool_type == "max" else 0)(source)
         margins = (0,) * len(extents) if count_include_pad is False else geometry.low
         counted = [(-margin, extent + margin) for extent, margin in zip(extents, margins, strict=True)]

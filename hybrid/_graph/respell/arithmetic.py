@@ -96,11 +96,7 @@ def elementwise(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
         case ir.Elementwise("rint"):
             return _to_even(*operands)
         case ir.Elementwise("rem"):
-            # MXNet's remainder has the sign of the divisor.
-            def remainder(a: NodeEntry, size: NodeEntry, divisor: NodeEntry) -> NodeEntry:
-                return w.make("broadcast_mul", w.make("sign", a), w.make("broadcast_mod", size, divisor))
-
-            return Spelling([operands[0], *map(abs, operands)], remainder)
+            return _remainder(w, *operands)
         case ir.Elementwise(op) if op in _UNARY:
             return w.call(_UNARY[op], *operands)
         case ir.Elementwise(op):
@@ -109,6 +105,16 @@ def elementwise(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
                 raise LackingError("the bits of integers")
             return _binary(w, op, tensor)
     return None
+
+
+def _remainder(w: Speller, a: Tensor, b: Tensor) -> Spelling:
+    """MXNet's has the sign of the divisor, and is 0 for a divisor of 0."""
+    divisor = ir.where(ir.equal(b, 0), math.nan, abs(b)) if b.dtype.kind == "f" else abs(b)
+
+    def write(dividend: NodeEntry, size: NodeEntry, modulus: NodeEntry) -> NodeEntry:
+        return w.make("broadcast_mul", w.make("sign", dividend), w.make("broadcast_mod", size, modulus))
+
+    return Spelling([a, abs(a), divisor], write)
 
 
 def _to_even(x: Tensor) -> Tensor:

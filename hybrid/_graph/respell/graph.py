@@ -11,7 +11,7 @@ from hybrid._graph.guesses import Use, guesses
 from hybrid._graph.infer import FLOAT32, infer
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, rebuild, variables
 from hybrid._graph.origin import user_stacklevel
-from hybrid._graph.respell import arithmetic, layers, layouts
+from hybrid._graph.respell import arithmetic, layers, layouts, loops
 from hybrid._graph.respell.draft import Draft, is_foreign
 from hybrid._graph.respell.speller import NeedsFixedSizeError, Rule, Speller
 from hybrid._ops.values import DependsOnData
@@ -22,8 +22,9 @@ Types = Mapping[SymbolNode, TensorType]
 Named = dict[str, list[Axis]]
 
 _RULES: Sequence[Rule] = (
-    layers.layer_norm, layers.activation, layers.with_bias, layers.product, layers.pooling, layers.mean,
-    arithmetic.sources, arithmetic.elementwise, layouts.views, layouts.reductions, layouts.lookups,
+    layers.layer_norm, layers.activation, layers.with_bias, layers.widened_product, layers.product, layers.pooling,
+    layers.mean, arithmetic.sources, arithmetic.elementwise, layouts.views, layouts.reductions, layouts.lookups,
+    loops.branch, loops.scan,
 )  # fmt: skip
 
 
@@ -87,7 +88,8 @@ def _first_draft(
             raise
         except MXNetError as error:
             taken = ", ".join(f"{size}={value}" for size, value in values.items())
-            refusals.append(f"{error}\nThat was with {taken}." if taken else f"{error}.")
+            reason = str(error).partition("\n")[0]
+            refusals.append(f"{reason}, taking {taken}." if taken else f"{reason}.")
     raise MXNetError(f"cannot save an ONNX model: {refusals[0]} Call its block on an example, and export that")
 
 

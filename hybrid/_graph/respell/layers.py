@@ -15,6 +15,7 @@ from hybrid_ir.softmax import as_softmax
 # A name stands for any tensor, the same each time. A tuple is an elementwise operation and its operands.
 Pattern = str | float | tuple[Any, ...]
 _MAX_SPATIAL = 3
+_MULTIPLIED = ("float32", "float64")
 
 _CENTRED = ("sub", "x", "mean")
 _SPREAD = ("sqrt", ("add", "variance", "eps"))
@@ -144,8 +145,20 @@ def _pooling(w: Speller, windows: Tensor, axes: tuple[int, ...], kind: str) -> S
     return Spelling([data], write)
 
 
+def widened_product(w: Speller, tensor: Tensor) -> Tensor | None:
+    """On a CPU, MXNet multiplies only matrices of float32 and float64."""
+    primitive, operands = tensor.node.primitive, tensor.node.operands
+    if tensor.dtype in _MULTIPLIED or not isinstance(primitive, ir.MatMul | ir.Conv | ir.ConvDataGrad):
+        return None
+    if tensor.dtype.kind == "f":
+        return primitive(*(x.astype("float32") for x in operands)).astype(tensor.dtype)
+    if tensor.dtype.itemsize > 4:
+        raise LackingError("a product of int64 matrices")
+    return primitive(*(x.astype("float64") for x in operands)).astype("int64").astype(tensor.dtype)
+
+
 def with_bias(w: Speller, tensor: Tensor) -> Spelling | None:
-    if tensor.node.primitive != ir.Elementwise("add"):
+    if tensor.node.primitive != ir.Elementwise("add") or tensor.dtype not in _MULTIPLIED:
         return None
     for product, other in tensor.node.operands, tensor.node.operands[::-1]:
         other = other.node.operands[0] if isinstance(other.node.primitive, ir.Broadcast) else other
@@ -170,10 +183,6 @@ def product(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
             return _convolution(w, tensor)
         case ir.ConvDataGrad(window, groups, extents):
             return _deconvolution(w, tensor, window, groups, extents)
-        case ir.MatMul() if tensor.dtype.kind != "f":
-            if tensor.dtype.itemsize > 4:
-                raise LackingError("a product of int64 matrices")
-            return (operands[0].astype("float64") @ operands[1].astype("float64")).astype("int64").astype(tensor.dtype)
         case ir.MatMul():
             a, b = (x.broadcast_to(tensor.shape[:-2] + x.shape[-2:]) for x in operands)
             return w.call("batch_dot" if tensor.ndim > 2 else "dot", a, b)
@@ -183,7 +192,7 @@ def product(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
 def _dense(w: Speller, tensor: Tensor, *bias: Tensor) -> Spelling | None:
     """A product of rows and a matrix, with the reshapes that made rows of the leading axes."""
     rows = _unreshaped(tensor)
-    if rows.node.primitive != ir.MatMul() or rows.ndim != 2 or tensor.dtype.kind != "f":
+    if rows.node.primitive != ir.MatMul() or rows.ndim != 2 or tensor.dtype not in _MULTIPLIED:
         return None
     data, matrix = rows.node.operands
     data = data if tensor is rows else _unreshaped(data)

@@ -5,13 +5,14 @@ import math
 
 import hybrid_ir as ir
 from hybrid._graph.nodes import NodeEntry
-from hybrid._graph.respell.speller import LackingError, Speller, Spelling, held_shape, is_empty
+from hybrid._graph.respell.speller import MAX_RANK, LackingError, Speller, Spelling, held_shape, is_empty
 from hybrid._ops import any_shape
-from hybrid._ops.formulas import along
+from hybrid._ops.formulas import along, rows
 from hybrid_ir import Tensor, Window
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
 _MAX_WINDOW = 1024  # each of its positions takes a node
+_MAX_STEPPED_RANK = 5
 
 
 def views(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
@@ -21,6 +22,14 @@ def views(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
             return Spelling(operands, lambda entry: entry)
         case ir.Reshape() if isinstance(operands[0].node.primitive, ir.Reshape):
             return operands[0].node.operands[0].reshape(tensor.shape)
+        case ir.Reshape() if isinstance(operands[0].node.primitive, ir.Broadcast) and operands[0].ndim >= MAX_RANK:
+            return _tiled(operands[0]).reshape(tensor.shape)
+        case ir.Reshape() if isinstance(operands[0].node.primitive, ir.Reduce) and operands[0].ndim > MAX_RANK:
+            return _reduced_as_rows(operands[0]).reshape(tensor.shape)
+        case ir.Reshape() if isinstance(unfold := operands[0].node.primitive, ir.Unfold):
+            return _windows(*operands[0].node.operands, unfold.window, unfold.fill, operands[0].shape).reshape(
+                tensor.shape
+            )
         case ir.Reshape():
             return Spelling(operands, lambda entry: any_shape.reshape(w, [entry], {}))
         case ir.Broadcast():
@@ -41,14 +50,29 @@ def views(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
 
 
 def _sliced(w: Speller, data: NodeEntry, ranges: tuple[ir.Stretch, ...]) -> NodeEntry:
-    spans = []
     for axis, (kept, extent) in enumerate(zip(ranges, w.shapes[0], strict=False)):
         start, last = kept.start, kept.last
         if kept.step < 0:
             data, start, last = w.make("reverse", data, axis=axis), extent - 1 - start, extent - 1 - last
-        reaches_end = ir.same(ir.ceil_divide(extent - start, abs(kept.step)), kept.length)
-        spans.append((start, None if reaches_end else last + 1, abs(kept.step)))
-    return any_shape.slice_(w, [data], dict(zip(("begin", "end", "step"), zip(*spans, strict=True), strict=True)))
+        end = None if ir.same(ir.ceil_divide(extent - start, abs(kept.step)), kept.length) else last + 1
+        if end is not None or not ir.same(start, 0):
+            data = any_shape.slice_axis(w, [data], {"axis": axis, "begin": start, "end": end})
+    if set(steps := [abs(kept.step) for kept in ranges]) <= {1}:
+        return data
+    if len(steps) > _MAX_STEPPED_RANK:
+        raise LackingError(f"a slice with steps of more than {_MAX_STEPPED_RANK} axes")
+    return w.make("slice", data, begin=[None] * len(steps), end=[None] * len(steps), step=steps)
+
+
+def _tiled(broadcast: Tensor) -> Tensor:
+    """Its elements, by repeating one axis at a time, which takes only three."""
+    (data,) = broadcast.node.operands
+    shape = (1,) * (broadcast.ndim - data.ndim) + data.shape
+    for axis, extent in enumerate(broadcast.shape):
+        if not ir.same(shape[axis], extent):
+            before, after = math.prod(broadcast.shape[:axis]), math.prod(shape[axis + 1 :])
+            data = data.reshape((before, 1, after)).broadcast_to((before, extent, after))
+    return data
 
 
 def _padded(data: Tensor, widths: tuple[tuple[int, int], ...], fill: float) -> Tensor:
@@ -70,12 +94,21 @@ def _windows(data: Tensor, window: Window, fill: float, shape: ir.Shape) -> Tens
         raise LackingError(f"a window of more than {_MAX_WINDOW} positions that is not a plain pool's")
     data, lead = padded_for(data, window.low, window.high, fill), data.ndim - window.rank
     whole = [ir.Stretch(0, extent) for extent in data.shape[:lead]]
-    parts = []
+    parts, flat = [], (math.prod(shape[: data.ndim]), 1)
     for offsets in itertools.product(*map(range, window.size)):
         starts = (offset * dilation for offset, dilation in zip(offsets, window.dilation, strict=True))
         part = ir.Slice((*whole, *map(ir.Stretch, starts, shape[lead:], window.stride)))(data)
-        parts.append(part.reshape((*part.shape, 1)))
-    return ir.Concat(data.ndim)(*parts).reshape(shape)
+        parts.append(part.reshape(flat))
+    return ir.Concat(1)(*parts).reshape(shape)
+
+
+def _reduced_as_rows(reduced: Tensor) -> Tensor:
+    """As over the windows of a pool, which have too many axes."""
+    (data,), reduce = reduced.node.operands, reduced.node.primitive
+    assert isinstance(reduce, ir.Reduce)
+    if reduce.axes != tuple(range(edge := data.ndim - len(reduce.axes), data.ndim)):
+        raise LackingError(f"an array of more than {MAX_RANK} axes")
+    return ir.Reduce(reduce.op, (1,))(rows(data, edge))
 
 
 def reductions(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:

@@ -10,11 +10,13 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError, printable
-from hybrid._formats import dtype_codes
 from hybrid._graph.nodes import NodeEntry, SymbolNode
 from hybrid._graph.writer import GraphWriter
 from hybrid._ops.registry import UnsayableError
 from hybrid_ir import DType, Shape, Tensor, TensorType
+
+DTYPES = ("float16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool")
+MAX_RANK = 6
 
 
 class Spelling(NamedTuple):
@@ -54,21 +56,37 @@ def is_empty(tensor: Tensor) -> bool:
 class Speller(GraphWriter):
     """Its nodes are named after the layers that made the tensors."""
 
-    def __init__(self, sizes: ir.Sizes, rules: Sequence[Rule]) -> None:
-        super().__init__(sizes)
+    def __init__(self, sizes: ir.Sizes, rules: Sequence[Rule], outer: Speller | None = None) -> None:
+        super().__init__(sizes, outer)
+        self.loops: dict[ir.Node, SymbolNode] = {}  # which have several results
+        self.branches: dict[ir.Node, Sequence[Tensor]] = {}
         self._rules = rules
         self._entries: dict[Tensor, NodeEntry] = {}
-        self._counts: Counter[str] = Counter()
+        self._counts: Counter[str] = outer._counts if outer else Counter()
+
+    @property
+    def label(self) -> str:
+        return self._node.name
+
+    def for_body(self) -> Speller:
+        return Speller(self.sizes, self._rules, self)
+
+    def variable(self) -> NodeEntry:
+        return NodeEntry(SymbolNode(None, self._new_name()))
 
     def give(self, tensor: Tensor, entry: NodeEntry) -> None:
         """Say which value of the graph a placeholder stands for."""
+        if tensor.dtype.name not in DTYPES:
+            raise MXNetError(
+                f"MXNet has no operators for the type {tensor.dtype}, which {printable(entry.node.name)} has"
+            )
         self.offer(entry, tensor.shape)
         self._node = entry.node
         self._entries[tensor] = self.make("Cast", entry, dtype="float32") if tensor.dtype.kind == "b" else entry
 
     def result_of(self, tensor: Tensor, node: SymbolNode) -> NodeEntry:
         """The tensor in its own dtype, under the name of `node`."""
-        entry = self._spelled(tensor, node.name)
+        entry = self.entry_of(tensor, node.name)
         self._node = node
         result = self.make("Cast", entry, dtype="bool") if tensor.dtype.kind == "b" else self.make("identity", entry)
         result.node.name = node.name
@@ -78,8 +96,8 @@ class Speller(GraphWriter):
         self._counts[self._node.name] += 1
         return f"{self._node.name}_part{self._counts[self._node.name]}"
 
-    def _spelled(self, wanted: Tensor, name: str) -> NodeEntry:
-        """Nothing here recurses, so depth is free."""
+    def entry_of(self, wanted: Tensor, name: str) -> NodeEntry:
+        """`name` is for steps without a label. Only a loop's body recurses, so depth is free."""
         waiting: list[tuple[Tensor, str, Spelling | None]] = [(wanted, name, None)]
         while waiting:
             tensor, label, spelling = waiting.pop()
@@ -101,8 +119,10 @@ class Speller(GraphWriter):
     def _spelling(self, tensor: Tensor) -> Spelling:
         if is_empty(tensor):
             raise LackingError("an empty array")
-        if tensor.dtype not in dtype_codes.writable("symbol"):
-            raise LackingError(f"the type {tensor.dtype}")
+        for dtype in (x.dtype for x in (tensor, *tensor.node.operands) if x.dtype.name not in DTYPES):
+            raise LackingError(f"the type {dtype}")
+        if tensor.ndim > MAX_RANK:
+            raise LackingError(f"an array of more than {MAX_RANK} axes")
         for rule in self._rules:
             if (found := rule(self, tensor)) is not None:
                 return Spelling([found], lambda entry: entry) if isinstance(found, Tensor) else found
