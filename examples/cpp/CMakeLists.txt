@@ -11,3 +11,6 @@ target_link_libraries(classify_digit PRIVATE hybrid::hybrid)
 
 add_executable(semantic_search semantic_search.cpp)
 target_link_libraries(semantic_search PRIVATE hybrid::hybrid)
+
+add_executable(similarity similarity.cpp)
+target_link_libraries(similarity PRIVATE hybrid::hybrid)

@@ -6,7 +6,6 @@ after a round of passes for each line that it reads, and at the end of its input
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
 import itertools
 import json
@@ -23,7 +22,7 @@ _LEAST_PASSES = 3
 
 
 class Engine:
-    """`run` takes and gives lists of the engine's own arrays."""
+    """`run` takes and gives lists of the engine's own arrays. Its `package` is imported before the clock starts."""
 
     def run(self, inputs: list[Any]) -> list[Any]:
         raise NotImplementedError
@@ -36,6 +35,12 @@ class Engine:
 
 
 class Hybrid(Engine):
+    @staticmethod
+    def package() -> Any:
+        import hybrid
+
+        return hybrid
+
     def __init__(self, package: Any, job: dict[str, Any]) -> None:
         self._array = package.nd.array
         if job["params"] is None:
@@ -55,6 +60,12 @@ class Hybrid(Engine):
 
 
 class OnnxRuntime(Engine):
+    @staticmethod
+    def package() -> Any:
+        import onnxruntime  # type: ignore[import-untyped, unused-ignore]
+
+        return onnxruntime
+
     def __init__(self, package: Any, job: dict[str, Any]) -> None:
         package.disable_telemetry_events()
         settings = package.SessionOptions()
@@ -69,6 +80,12 @@ class OnnxRuntime(Engine):
 
 
 class OpenVino(Engine):
+    @staticmethod
+    def package() -> Any:
+        import openvino  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+        return openvino
+
     def __init__(self, package: Any, job: dict[str, Any]) -> None:
         core, model = package.Core(), job["model"]
         if job["fixed_shapes"]:
@@ -89,7 +106,7 @@ class OpenVino(Engine):
 
 
 # By the names of their packages.
-ENGINES = {"hybrid": Hybrid, "onnxruntime": OnnxRuntime, "openvino": OpenVino}
+ENGINES: dict[str, Any] = {"hybrid": Hybrid, "onnxruntime": OnnxRuntime, "openvino": OpenVino}
 
 
 def _one_pass(engine: Engine, calls: list[list[Any]], kept: list[list[Any]] | None = None) -> float:
@@ -117,7 +134,7 @@ def _serve(job: dict[str, Any], reply: Any) -> None:
     if importlib.util.find_spec(job["engine"]) is None:
         reply(missing=True)
         return
-    package = importlib.import_module(job["engine"])
+    package = ENGINES[job["engine"]].package()
     with np.load(job["calls"]) as file:
         calls = [[file[f"{number}_{at}"] for at in range(count)] for number, count in enumerate(job["counts"])]
     timed = calls[: job["timed"]]

@@ -147,7 +147,9 @@ def compare_engines(
         for result in results:
             (folder := Path(scratch, result.engine)).mkdir()
             is_ours = result.engine == "hybrid"
-            graph, params = map(os.fspath, own_files) if is_ours and own_files else (os.fspath(model), None)
+            graph, params = os.fspath(model), None
+            if is_ours and own_files:
+                graph, params = os.fspath(own_files[0]), os.fspath(own_files[1])
             job = shared | {"engine": result.engine, "model": graph, "params": params, "cache": str(folder / "cache")}
             python = sys.executable if is_ours or not peers_python else os.path.abspath(peers_python)
 

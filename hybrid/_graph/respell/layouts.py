@@ -27,9 +27,8 @@ def views(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
         case ir.Reshape() if isinstance(operands[0].node.primitive, ir.Reduce) and operands[0].ndim > MAX_RANK:
             return _reduced_as_rows(operands[0]).reshape(tensor.shape)
         case ir.Reshape() if isinstance(unfold := operands[0].node.primitive, ir.Unfold):
-            return _windows(*operands[0].node.operands, unfold.window, unfold.fill, operands[0].shape).reshape(
-                tensor.shape
-            )
+            (data,) = operands[0].node.operands
+            return _windows(data, unfold.window, unfold.fill, operands[0].shape).reshape(tensor.shape)
         case ir.Reshape():
             return Spelling(operands, lambda entry: any_shape.reshape(w, [entry], {}))
         case ir.Broadcast():
