@@ -40,6 +40,7 @@ class OnnxOperator(Operator):
         )
         self.domain, self.settings, self.statistics = domain, facts.settings, facts.statistics
         self.takes_sequence, self.gives_sequence = facts.takes_sequence, facts.gives_sequence
+        self._refuses = facts.refuses
         self.from_node = [keyword for keyword in _FROM_NODE if self.kinds.pop(keyword, None)]
         optional = len(facts.function.__defaults__ or ())
         self.required = self.inputs[: len(self.inputs) - optional]
@@ -50,6 +51,12 @@ class OnnxOperator(Operator):
     @property
     def pickled(self) -> Operator:
         return self
+
+    def check(self, given: Attrs) -> dict[str, Any]:
+        checked = super().check(given)
+        if reason := self._refuses({**self.defaults, **checked}):
+            raise MXNetError(f"{self.name} {reason}")
+        return checked
 
     def apply(self, inputs: Sequence[Tensor], attrs: Attrs, context: OpContext) -> list[Tensor]:
         keywords = {**self.defaults, **attrs}

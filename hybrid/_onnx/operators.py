@@ -10,7 +10,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._graph.nodes import Body
-from hybrid._ops import OpContext
+from hybrid._ops import Attrs, OpContext
 from hybrid._ops.registry import Definition
 from hybrid_ir import Tensor
 
@@ -30,6 +30,8 @@ class Facts(NamedTuple):
     attribute_aliases: Mapping[str, str] = {}
     takes_sequence: bool = False  # as its first input; see `sequences.py`
     gives_sequence: bool = False
+    # Given all the attributes: what is unsupported about them together, if anything.
+    refuses: Callable[[Attrs], str] = lambda attrs: ""
 
 
 DEFINED: dict[tuple[str, str], Facts] = {}
@@ -54,7 +56,8 @@ def onnx_operator(*names: str, domain: str = "", **facts: Any) -> Callable[[Defi
 
     def decorate(function: Definition) -> Definition:
         for name in names:
-            if (domain, name) in DEFINED:
+            # A module runs again if Ctrl-C ended its import.
+            if (domain, name) in DEFINED and DEFINED[domain, name].function.__module__ != function.__module__:
                 raise ValueError(f"two operators are named {name}")
             DEFINED[domain, name] = Facts(function, **facts)
         return function

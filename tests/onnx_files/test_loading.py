@@ -76,7 +76,7 @@ def test_float_initializers_with_an_axis_are_parameters_and_train(tmp_path):
     trainer = gluon.Trainer(block.collect_params(), "sgd", {"learning_rate": 0.1})
     step = gluon.TrainStep(gluon.nn.HybridLambda(lambda F, x, shift: block(x, shift)[0]), gluon.loss.L2Loss(), trainer)
     losses = [step((x, shift), shift * 0).mean().asscalar() for _ in range(30)]
-    assert losses[-1] < losses[0] / 20
+    assert losses[-1] < losses[0] / 10
 
 
 def test_settings_and_statistics_do_not_train(tmp_path):

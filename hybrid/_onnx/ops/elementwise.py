@@ -16,7 +16,7 @@ from hybrid_ir import DType, Tensor
 _PRIMITIVES = {
     "Acos": "acos", "Acosh": "acosh", "Asin": "asin", "Asinh": "asinh", "Atan": "atan", "Atanh": "atanh",
     "Ceil": "ceil", "Cos": "cos", "Cosh": "cosh", "Exp": "exp", "Expm1": "expm1", "Floor": "floor",
-    "Log": "log", "Log1p": "log1p", "Round": "rint", "Sin": "sin", "Sinh": "sinh", "Sqrt": "sqrt", "Tan": "tan",
+    "Log1p": "log1p", "Round": "rint", "Sin": "sin", "Sinh": "sinh", "Sqrt": "sqrt", "Tan": "tan",
     "Tanh": "tanh",
 }  # fmt: skip
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {

@@ -108,11 +108,6 @@ def softmax(data: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
     return normalized(ir.softmax, data, axis, opset)
 
 
-@onnx_operator("LogSoftmax")
-def log_softmax(data: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
-    return normalized(formulas.log_softmax, data, axis, opset)
-
-
 @onnx_operator("BatchNormalization", statistics=["mean", "variance"])
 def batch_norm(
     data: Tensor,

@@ -4,6 +4,7 @@ from typing import Literal
 
 import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator
+from hybrid._onnx.ops.logarithms import log_probabilities
 from hybrid._ops import formulas
 from hybrid._ops.getitem import checked_index
 from hybrid_ir import Tensor
@@ -37,15 +38,6 @@ def negative_log_likelihood(
     return losses.astype(data.dtype)
 
 
-def _log_probabilities(scores: Tensor) -> Tensor:
-    """The largest term of the sum is 1. It is left to `log1p`, or a small loss would round to 0."""
-    shifted = scores - scores.max(1, keepdims=True)
-    is_largest = ir.equal(shifted, 0)
-    ties = is_largest.astype(scores.dtype).sum(1, keepdims=True) - 1
-    value = shifted - ir.elementwise("log1p", ir.where(is_largest, 0, ir.exp(shifted)).sum(1, keepdims=True) + ties)
-    return ir.with_gradient(value, lambda g, y, x: [g - ir.exp(y) * g.sum(1, keepdims=True)], scores)
-
-
 @onnx_operator("SoftmaxCrossEntropyLoss", settings=["weights"])
 def softmax_cross_entropy(
     scores: Tensor,
@@ -57,6 +49,6 @@ def softmax_cross_entropy(
 ) -> list[Tensor]:
     formulas.require_rank("the scores", scores, 2)
     formulas.require_floats("the scores", scores)
-    logarithms = _log_probabilities(formulas.widened(scores))
+    logarithms = log_probabilities(formulas.widened(scores), 1)
     loss = negative_log_likelihood(logarithms, labels, weights, ignore_index=ignore_index, reduction=reduction)
     return [loss.astype(scores.dtype), logarithms.astype(scores.dtype)]

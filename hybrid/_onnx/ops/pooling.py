@@ -11,6 +11,7 @@ from hybrid._ops import OpContext, formulas, normalization
 from hybrid._ops.attributes import Count, Ints
 from hybrid._ops.getitem import checked_index
 from hybrid._ops.pooling import root_of, window_counts
+from hybrid._ops.registry import Attrs
 from hybrid_ir import Tensor, Window
 
 
@@ -71,7 +72,16 @@ def max_pool(
     return [largest.squeeze(taps), ir.iota(data.shape[:2] + (1,) * len(extents)) * math.prod(extents) + place]
 
 
-@onnx_operator("AveragePool")
+def _disputed(attrs: Attrs) -> str:
+    """ONNX counts what a last window overhangs, and ONNX Runtime does not.
+
+    Without dilations, files come from frameworks that do not count it either. With them there is nothing to go by.
+    """
+    is_disputed = attrs["ceil_mode"] and attrs["count_include_pad"] and max(attrs["dilations"], default=1) > 1
+    return "with ceil_mode, count_include_pad and dilations together" if is_disputed else ""
+
+
+@onnx_operator("AveragePool", refuses=_disputed)
 def average_pool(
     data: Tensor,
     *,
