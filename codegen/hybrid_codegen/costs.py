@@ -144,6 +144,7 @@ class Costs:
     # Sizes that vary.
     smallest_share: float = 0.05  # of the calls, in which a tile's rows are taken to be as few as they can be
     shares_of_usual: tuple[float, ...] = (2, 1, 1 / 2, 1 / 4)  # of the work; Winograd must pay over all of these
+    lone_row_share: float = 1.0  # of the second-level cache; larger weights get a kernel for calls with one row
     short_task: int = 24_000  # cycles; a call with only one such task would gain little from a second thread
     max_lone_strip: int = 200_000  # cycles; a call may have a single strip, which then keeps the other threads idle
 

@@ -27,7 +27,7 @@ class KernelProfile(NamedTuple):
 
 def _summary(unit: Unit) -> tuple[str, tuple[str, ...], int]:
     if isinstance(unit, Kernel):
-        return unit.description, unit.labels, sum(nest.flops * unit.runs(nest) for nest in unit.nests)
+        return unit.description, unit.labels, sum(nest.flops * nest.when * unit.runs(nest) for nest in unit.nests)
     if isinstance(unit, FusedRepeat):
         flops = unit.loop.iterations * sum(_summary(inner)[2] for inner in unit.units)
         return f"loop of {'at most ' if unit.loop.bound else ''}{unit.loop.iterations}", unit.loop.labels, flops

@@ -42,7 +42,9 @@ class Sums:
         self._carry: list[Value] = []
         for total, point in sums:
             active = min(along.tile, schedule.lanes) if along else tile.active(point) * (schedule.vector in total.axes)
-            identity = literal(reduction_identity("max" if total.op == "larger" else total.op, total.dtype), total.dtype)
+            identity = literal(
+                reduction_identity("max" if total.op == "larger" else total.op, total.dtype), total.dtype
+            )
             self._carry += [self._builder.splat(identity, width_for(active))] * self._ways
         varying = [loop for loop in schedule.reduction if varies(loop.extent)]
         rounds = all(total.op == "add" and total.dtype.kind == "f" for total, _ in sums)
@@ -107,7 +109,8 @@ class Sums:
     def _step(self, spans: Spans) -> None:
         schedule, along, carry = self._schedule, self._along, self._carry
         inner = Tile(self._frame, schedule, spans, self._nest.writes)
-        for buffer, index in schedule.prefetch:
+        is_short = any(spans[loop.axis].size == loop.short < loop.tile for loop in schedule.loops)
+        for buffer, index in (is_short and schedule.short_prefetch) or schedule.prefetch:
             self._frame.memory.prefetch(inner.access(buffer, index, (), {}).pointer)
         for offsets in inner.points(loop.axis for loop in schedule.reduction):
             way = offsets[along.axis] // schedule.lanes if along else 0

@@ -89,7 +89,7 @@ class Kernel:
             return self.sweep.tasks
         if self.strips:
             return ceil_divide(self.strips.rows, self.strips.height)
-        return math.prod(loop.trips for loop in self.nests[0].schedule.loops[: self.task_loops])
+        return self.nests[0].when * math.prod(loop.trips for loop in self.nests[0].schedule.loops[: self.task_loops])
 
     @property
     def serves_any_task_count(self) -> bool:
@@ -192,7 +192,7 @@ class _Fingerprint:
             )
         self.parts += [number(schedule.vector), schedule.lanes, number(schedule.across), schedule.overlap]
         self.parts += [schedule.abreast, schedule.longest_sum, number(nest.serial)]
-        for fetched in (schedule.prefetch, schedule.warm):
+        for fetched in (schedule.prefetch, schedule.short_prefetch, schedule.warm):
             self.parts.append([self._index(index, buffer) for buffer, index in fetched])
         for node in nest.nodes:
             operands = map(self._numbers.__getitem__, node.operands)

@@ -65,6 +65,7 @@ class Schedule(NamedTuple):
     overlap: bool = False
     # Fetched into cache in each step of the reduction.
     prefetch: Fetches = ()
+    short_prefetch: Fetches = ()  # if there is any, in its place in a short tile
     # Fetched for each point of a tile before its reduction, so that the epilogue does not wait for memory.
     warm: Fetches = ()
     # The points of a tile whose final arithmetic is interleaved, one instruction of each in turn.
@@ -95,6 +96,8 @@ class Nest:
     kind: str = "elementwise"
     # Steps of this axis may store to the same place, so they run in order.
     serial: Axis | None = None
+    # An extent that is 1 in the calls that run it, and 0 in those that run another nest in its place.
+    when: int = 1
 
     @cached_property
     def nodes(self) -> list[Expr]:

@@ -66,7 +66,7 @@ class Fuser:
 
 def _shared_rows(group: Sequence[Nest], target: Target) -> tuple[int, dict[Buffer, int]] | None:
     """The number of rows, and the row size of each buffer that passes between nests, if rows are independent."""
-    if any(nest.in_place or nest.serial for nest in group):
+    if any(nest.in_place or nest.serial or varies(nest.when) for nest in group):
         return None
     if any(not 0 < len(nest.schedule.loops) == len(nest.schedule.extents) for nest in group):
         return None

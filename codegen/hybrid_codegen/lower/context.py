@@ -32,6 +32,7 @@ class Piece(NamedTuple):
     reduction: Sequence[Axis] = ()
     kind: str = "elementwise"
     schedule: Callable[[Sequence[Store]], Schedule] | None = None
+    when: int = 1  # see `Nest`
 
 
 class Draft(NamedTuple):
@@ -204,7 +205,7 @@ class Lowering:
         schedule = (
             piece.schedule(stores) if piece.schedule else plan_loops(piece.axes, piece.reduction, stores, self.target)
         )
-        return Nest(tuple(stores), schedule, labels or self.labels, piece.kind)
+        return Nest(tuple(stores), schedule, labels or self.labels, piece.kind, when=piece.when)
 
 
 @dataclass

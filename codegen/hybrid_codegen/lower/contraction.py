@@ -13,6 +13,7 @@ from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import (
     FLOAT32,
     STATIC,
+    ZERO,
     Axis,
     Clamp,
     Index,
@@ -23,13 +24,15 @@ from hybrid_codegen.kernel.expr import (
     compute_dtype,
     usual_points,
 )
+from hybrid_codegen.kernel.extents import smallest
 from hybrid_codegen.kernel.schedule import by_stride, lanes_used
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece
 from hybrid_codegen.lower.factors import Factor, Rearrangement, rearrange
 from hybrid_codegen.lower.microkernel import ACCURATE_BLOCK, Product, panel_width
 from hybrid_codegen.lower.reductions import combine_partials, split_reduction
-from hybrid_ir import Shape, hint
+from hybrid_codegen.target import Target
+from hybrid_ir import Shape, hint, larger, varies
 
 # Rounding errors grow with a sum's length, so a longer one is always cut into blocks.
 _LONGEST_SUM = 16384
@@ -185,9 +188,31 @@ def _draft(lowering: Lowering, problem: Contraction, strategy: Strategy) -> Draf
         reduction = by_stride(problem.reduction, factors[1 - which].address)
         outer = [axis for axis in problem.axes if axis is not lane]
         factors[which] = factors[which].packed(lowering, [*outer, *reduction, lane])
-    product = Product(lowering.target, problem.axes, problem.reduction, factors[0], factors[1], vector, panel)
-    total = Total("add", apply("product", factors[0].load(), factors[1].load()), problem.reduction)
-    schedule = functools.partial(product.schedule, width)
-    return Draft(
-        [Piece(problem.axes, [Element(problem.result, total)], problem.reduction, problem.kind, schedule)], order
+    problem = problem._replace(a=factors[0], b=factors[1])
+
+    def piece(part: Contraction) -> Piece:
+        product = Product(lowering.target, part.axes, part.reduction, part.a, part.b, vector, panel)
+        total = Total("add", apply("product", part.a.load(), part.b.load()), part.reduction)
+        schedule = functools.partial(product.schedule, width)
+        return Piece(part.axes, [Element(part.result, total)], part.reduction, part.kind, schedule)
+
+    rows = [axis for axis in problem.axes if axis not in factors[packed.index(True)].axes] if panel else []
+    count = math.prod(axis.extent for axis in rows)
+    if not (panel and _may_wait_for_weights(problem, factors[packed.index(True)], count, lowering.target)):
+        return Draft([piece(problem)], order)
+    others = tuple(axis for axis in problem.axes if axis not in rows)
+    alone = problem.substitute(dict.fromkeys(rows, ZERO))._replace(axes=others, kind=f"{problem.kind} of one row")
+    is_one = larger(2 - count, 0) - 2 * larger(1 - count, 0)
+    return Draft([piece(problem)._replace(when=1 - is_one), piece(alone)._replace(when=is_one)], order)
+
+
+def _may_wait_for_weights(problem: Contraction, weights: Factor, rows: int, target: Target) -> bool:
+    """Whether a call with one row is likely, as in generating text, and worth a kernel of its own.
+
+    That reads several panels side by side, which memory serves faster than one.
+    """
+    if not (varies(rows) and smallest(rows) == 1 and weights.view.level == STATIC):
+        return False
+    return (
+        problem.kind == "matmul" and hint(weights.view.buffer.nbytes) > target.cache_bytes * target.costs.lone_row_share
     )

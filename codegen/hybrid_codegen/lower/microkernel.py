@@ -91,6 +91,9 @@ class Product(NamedTuple):
             return schedule
         return schedule._replace(
             prefetch=prefetching.next_panel(streamed, vector, loops, reduction, self.target),
+            short_prefetch=prefetching.next_panel(streamed, vector, loops, reduction, self.target, short=True)
+            if any(0 < loop.short < loop.tile for loop in loops if loop.axis is not vector)
+            else (),
             warm=prefetching.epilogue_accesses(stores, vector, self.target),
         )
 

@@ -27,9 +27,17 @@ def epilogue_accesses(stores: Sequence[Store], vector: Axis, target: Target) -> 
 
 
 def next_panel(
-    streamed: Factor, vector: Axis, loops: Sequence[Loop], reduction: Sequence[Loop], target: Target
+    streamed: Factor,
+    vector: Axis,
+    loops: Sequence[Loop],
+    reduction: Sequence[Loop],
+    target: Target,
+    short: bool = False,
 ) -> Fetches:
-    """While the tiles of one panel of `streamed` are computed, fetch the next panel, a little in each step."""
+    """While the tiles of one panel of `streamed` are computed, fetch the next panel, a little in each step.
+
+    A `short` tile has fetches of its own, since it is all that reads a panel when rows are few.
+    """
     address, buffer = streamed.address, streamed.view.buffer
     is_cold = buffer.level == STATIC or hint(buffer.nbytes) > target.cache_bytes
     moving = [at for at, loop in enumerate(loops) if loop.axis in streamed.axes and loop.trips != 1]
@@ -51,7 +59,7 @@ def next_panel(
     if panels.axis is vector:
         indices = _beside(address, panels.tile, passes, reduction[-1], line)
     else:
-        indices = _behind(address, panel_length, passes, reduction, line, target.costs)
+        indices = _behind(address, panel_length, passes, reduction, line, target.costs, short)
     return tuple((buffer, index) for index in indices)
 
 
@@ -64,13 +72,19 @@ def _beside(address: Index, width: int, passes: Sequence[Loop], steps: Loop, lin
 
 
 def _behind(
-    address: Index, panel_length: int, passes: Sequence[Loop], reduction: Sequence[Loop], line: int, costs: Costs
+    address: Index,
+    panel_length: int,
+    passes: Sequence[Loop],
+    reduction: Sequence[Loop],
+    line: int,
+    costs: Costs,
+    short: bool,
 ) -> list[Index]:
     """The next panel follows this one in memory. Each pass fetches one stretch of it, from start to end."""
     count = math.prod(loop.trips for loop in passes)
     row_length = address.terms[reduction[-1].axis]
     # With one pass the product waits for memory, which delivers more to several streams.
-    streams = costs.prefetch_streams if smallest(count) == 1 and hint(count) <= costs.few_passes else 1
+    streams = costs.prefetch_streams if smallest(count) == 1 and (short or hint(count) <= costs.few_passes) else 1
     per_step = quotient(row_length + count * streams - 1, count * streams)
     this_panel = [(term, stride) for term, stride in address.terms.items() if abs(hint(stride)) >= hint(panel_length)]
     within_stretch = [(loop.axis, address.terms.get(loop.axis, 0) // row_length * per_step) for loop in reduction]
@@ -81,4 +95,5 @@ def _behind(
     parts = [(Index({term: 1}), stride) for term, stride in (*this_panel, *within_stretch, *stretches)]
     first = weighted_sum(parts, address.constant + panel_length)
     starts = [first + quotient(panel_length * stream, count * streams) for stream in range(streams)]
-    return [start + offset for start in starts for offset in range(0, hint(per_step) * reduction[-1].tile, line)]
+    reach = math.ceil(hint(row_length) / streams) if short and smallest(count) == 1 else hint(per_step)
+    return [start + offset for start in starts for offset in range(0, reach * reduction[-1].tile, line)]

@@ -64,7 +64,9 @@ def product_nest(
     # Vectors take the most loading, so one panel of them stays in the first level of the cache while the rows pass.
     loops = tuple(sorted(schedule.loops, key=lambda loop: loop.axis is not schedule.vector))
     # Tiles that overlap would add to `start` twice.
-    return _nest(stores, schedule._replace(loops=loops, overlap=False, prefetch=(), warm=()), "matmul")
+    return _nest(
+        stores, schedule._replace(loops=loops, overlap=False, prefetch=(), short_prefetch=(), warm=()), "matmul"
+    )
 
 
 def _nest(stores: Sequence[Store], schedule: Schedule, kind: str) -> Nest:
