@@ -102,6 +102,7 @@ class Costs:
     winograd_transform: int = 7  # for one vector of one point
     result_over_windows: int = 4  # strided windows are copied only if the result is this many times larger
     gathered_copy: float = 3  # of overlapping windows, which are read lane by lane
+    worth_a_packer: int = 1 << 18  # elements; NumPy rearranges a smaller weight before a kernel would be compiled
     unfolding_ratio: int = 4  # windows are copied only if they are this many times smaller than the weights
 
     # Long sums of outer products, which go through a thread's scratch.
@@ -144,6 +145,7 @@ class Costs:
     # Sizes that vary.
     smallest_share: float = 0.05  # of the calls, in which a tile's rows are taken to be as few as they can be
     shares_of_usual: tuple[float, ...] = (2, 1, 1 / 2, 1 / 4)  # of the work; Winograd must pay over all of these
+    tiles_in_an_image: int = 32  # with so many, a convolution takes what they leave row by row, which is far less code
     lone_row_share: float = 1.0  # of the second-level cache; larger weights get a kernel for calls with one row
     short_task: int = 24_000  # cycles; a call with only one such task would gain little from a second thread
     max_lone_strip: int = 200_000  # cycles; a call may have a single strip, which then keeps the other threads idle

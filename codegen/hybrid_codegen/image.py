@@ -38,10 +38,24 @@ class Packed(NamedTuple):
     weights: Sequence[int]  # positions among the graph's weights
 
 
-class Packer(NamedTuple):
-    """A pass with slots of its own: after the arena come its weights, its constants and its results."""
+class Move(NamedTuple):
+    """A block of elements that goes from a weight to its packed form. Starts and strides count elements."""
 
-    work: Pass
+    shape: Shape
+    source_start: int
+    source_strides: Sequence[int]
+    target_start: int
+    target_strides: Sequence[int]
+
+
+class Packer(NamedTuple):
+    """A pass with slots of its own: after the arena come its weights, its constants and its results.
+
+    One that only rearranges a small weight has no pass, but `moves`.
+    """
+
+    work: Pass | None
+    moves: Sequence[Move]
     weights: Sequence[int]
     constants: Sequence[int]  # by their numbers in the fingerprint
     results: Sequence[Packed]
@@ -64,8 +78,9 @@ class Image(NamedTuple):
 
     @staticmethod
     def decode(content: bytes) -> "Image":
-        def packer(work: Any, weights: Any, constants: Any, results: Any) -> Packer:
-            return Packer(Pass(*work), weights, constants, [Packed(*result) for result in results])
+        def packer(work: Any, moves: Any, weights: Any, constants: Any, results: Any) -> Packer:
+            blocks, arrays = [Move(*move) for move in moves], [Packed(*result) for result in results]
+            return Packer(work and Pass(*work), blocks, weights, constants, arrays)
 
         def ports(listed: Any) -> list[Port]:
             return [Port(slot, _amount(nbytes), list(map(_amount, shape))) for slot, nbytes, shape in listed]

@@ -67,7 +67,19 @@ class Loaded:
         given = [*(weights[at] for at in packer.weights), *(self._constants[at] for at in packer.constants)]
         results = [(slot, (x.size,), x.dtype) for slot, x in enumerate(packer.results, 1 + len(given))]
         into = [np.zeros(x.size, x.dtype) for x in packer.results] if zeroed else None
+        if packer.work is None:
+            (source,), (result,) = given, packer.results
+            (target,) = into or [hybrid_runtime.empty((result.size,), np.dtype(result.dtype))]
+            for move in packer.moves:
+                taken = _block(source, move.shape, move.source_start, move.source_strides)
+                _block(target, move.shape, move.target_start, move.target_strides)[...] = taken
+            return [target]
         return self.link(packer.work)([], results, list(enumerate(given, 1)))([], (), None, into)
+
+
+def _block(array: Array, shape: Shape, start: int, strides: Sequence[int]) -> Array:
+    size = array.itemsize
+    return np.ndarray(shape, array.dtype, array, start * size, [stride * size for stride in strides])
 
 
 def _key(result: Packed, stamps: Stamps | None) -> Hashable | None:

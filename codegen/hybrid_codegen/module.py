@@ -150,7 +150,8 @@ class Module:
             for buffer, recipe in packing.results.items()
         ]
         numbers = [constants[buffer] for buffer in packing.constants]
-        return Packer(_pass(packing.assembly, fingerprint, Formulas()), positions(packing.weights), numbers, results)
+        work = None if packing.moves else _pass(packing.assembly, fingerprint, Formulas())
+        return Packer(work, packing.moves, positions(packing.weights), numbers, results)
 
 
 def _pass(assembly: Assembly, fingerprint: Fingerprint, formulas: Formulas, updated: Iterable[Buffer] = ()) -> Pass:

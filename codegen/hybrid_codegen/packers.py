@@ -5,13 +5,17 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from hybrid_codegen.assemble import Assembly, Unit, assemble, touched
+from hybrid_codegen.costs import Costs
 from hybrid_codegen.formulas import Formulas
-from hybrid_codegen.kernel.expr import Buffer
+from hybrid_codegen.image import Move
+from hybrid_codegen.kernel.expr import Axis, Buffer, Clamp, Load, Position
 from hybrid_codegen.kernel.kernel import Kernel
+from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.strips import Fuser
 from hybrid_codegen.lower.steps import HostCall, Work
 from hybrid_codegen.plan import Operand
 from hybrid_codegen.target import Target
+from hybrid_ir import with_extent
 
 
 class Recipe(NamedTuple):
@@ -28,6 +32,7 @@ class Packing(NamedTuple):
     weights: list[Buffer]
     constants: list[Buffer]
     results: dict[Buffer, Recipe]
+    moves: list[Move]  # if there are any, they do the work of the assembly
 
 
 def plan_packing(
@@ -53,8 +58,42 @@ def plan_packing(
         for unit in assembly.units:
             _follow(unit, recipes)
         if results:
-            packings.append(Packing(assembly, own_weights, own_constants, {x: recipes[x] for x in results}))
+            moves = _as_moves(group, target.costs) if len(outside) == 2 else []
+            packings.append(Packing(assembly, own_weights, own_constants, {x: recipes[x] for x in results}, moves))
     return packings
+
+
+def _as_moves(steps: Sequence[Work], costs: Costs) -> list[Move]:
+    """None unless the steps are one plain copy, which is done sooner than a kernel for it is compiled."""
+    if not (len(steps) == 1 and isinstance(nest := steps[0], Nest) and len(nest.stores) == 1):
+        return []
+    (store,) = nest.stores
+    if not (isinstance(load := store.value, Load) and store.buffer.size <= costs.worth_a_packer):
+        return []
+    axes = [term for term in store.index.terms if isinstance(term, Axis)]
+    is_plain = not (load.guard or store.guard) and load.buffer.dtype == store.buffer.dtype
+    if not (is_plain and len(axes) == len(store.index.terms) and load.axes <= set(axes)):
+        return []
+    source, target = ([index.terms.get(axis, 0) for axis in axes] for index in (load.index, store.index))
+    whole = Move(tuple(axis.extent for axis in axes), load.index.constant, source, store.index.constant, target)
+    match [(term, factor) for term, factor in load.index.terms.items() if isinstance(term, Clamp)]:
+        case []:
+            return [whole]
+        case [(Clamp(operands=[Position(index=start)], extent=limit), factor)] if len(start.axes) == 1:
+            # The last panel moves back to end with its axis.
+            (panel,) = start.axes
+            at, width, last = axes.index(panel), start.terms.get(panel, 0), panel.extent - 1
+            if start == panel.index * width and not source[at] and 0 <= (last - 1) * width < limit <= last * width:
+                source[at] = width * factor
+                return [
+                    whole._replace(shape=with_extent(whole.shape, at, last)),
+                    whole._replace(
+                        shape=with_extent(whole.shape, at, 1),
+                        source_start=whole.source_start + (limit - 1) * factor,
+                        target_start=whole.target_start + last * target[at],
+                    ),
+                ]
+    return []
 
 
 def _independent(

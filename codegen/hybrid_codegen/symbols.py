@@ -33,6 +33,6 @@ def cached_codes(symbols: Iterable[Symbol]) -> Codes | None:
 
 
 def symbols_of(image: Image, target: Target, host: Target) -> Iterable[Symbol]:
-    packing = [Symbol(name, host) for packer in image.packers for name in packer.work.kernels]
+    packing = [Symbol(name, host) for packer in image.packers if packer.work for name in packer.work.kernels]
     running = [Symbol(name, target) for name in (*image.forward.kernels, *image.backward.kernels)]
     return dict.fromkeys(packing + running)

@@ -191,7 +191,9 @@ def _draft(lowering: Lowering, problem: Contraction, strategy: Strategy) -> Draf
     problem = problem._replace(a=factors[0], b=factors[1])
 
     def piece(part: Contraction) -> Piece:
-        product = Product(lowering.target, part.axes, part.reduction, part.a, part.b, vector, panel)
+        product = Product(
+            lowering.target, part.axes, part.reduction, part.a, part.b, vector, panel, part.kind == "convolution"
+        )
         total = Total("add", apply("product", part.a.load(), part.b.load()), part.reduction)
         schedule = functools.partial(product.schedule, width)
         return Piece(part.axes, [Element(part.result, total)], part.reduction, part.kind, schedule)

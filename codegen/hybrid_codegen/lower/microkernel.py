@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hybrid_codegen.costs import Costs
 from hybrid_codegen.kernel.expr import Axis, Indices, PartialAxis, usual_points
-from hybrid_codegen.kernel.extents import known_factor, quotient, spread_of
+from hybrid_codegen.kernel.extents import known_factor, quotient, seen, spread_of
 from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions
 from hybrid_codegen.kernel.schedule import by_stride, coalesce, indices_in, points_abreast, rest_in_lanes
 from hybrid_codegen.kernel.view import View
@@ -36,6 +36,7 @@ class Product(NamedTuple):
     b: Factor
     vector: Axis
     panel: Axis | None = None  # numbers the panels, if the vector axis is the width of one
+    on_images: bool = False  # then its rows are seldom far fewer than usual
 
     @property
     def lanes(self) -> int:
@@ -106,6 +107,8 @@ class Product(NamedTuple):
         if self.elementwise:
             # Only in a whole tile do neighbouring outputs share their loads, so there must be one.
             return loop._replace(short=max(loop.tile // 3, 1))
+        if self.on_images and seen(loop.extent) >= self.target.costs.tiles_in_an_image * loop.tile:
+            return loop
         sums = math.prod(math.ceil(n / self.lanes) if axis is self.vector else n for axis, n in tiles.items())
         return loop._replace(short=short_tile(loop.tile, sums, self.target.costs))
 
