@@ -63,7 +63,8 @@ class Blocks:
         self.query_block, self.row = cut(self._query_count, height)
         self._first_query = self.query_block.index * height
         left = ZERO + ceil_divide(self._query_count, lanes) * lanes - self._first_query
-        self.query = PartialAxis(height, left, lanes) if varies(self._query_count) else Axis(height)
+        has_idle_vectors = varies(self._query_count) or -self._query_count % height >= lanes
+        self.query = PartialAxis(height, left, lanes) if has_idle_vectors else Axis(height)
         self._exists = guard_for([self._first_query + self.query.index], [self._query_count])
 
         self.key_block, self.key = cut(key_count, target.costs.attention_keys)
