@@ -15,6 +15,7 @@ from hybrid_tools.cli import main
 SAMPLE = Path(__file__).with_name("deploy") / "format1.model"
 VARYING_SAMPLE = SAMPLE.with_name("format2.model")
 STATE_SAMPLE = SAMPLE.with_name("format3.model")
+STAGED_SAMPLE = SAMPLE.with_name("format4.model")
 
 
 class Result(NamedTuple):

@@ -86,9 +86,18 @@ void bind_models(py::module_& module) {
       .def_property_readonly("shape", &named_shape)
       .def_property_readonly("extents", &extents)
       .def_readonly("slot", &TensorSpec::slot);
+  py::class_<Question>(module, "Question")
+      .def_property_readonly("node", [](const Question& question) { return decode(question.node); })
+      .def_property_readonly("expected", [](const Question& question) { return decode(question.expected); });
+  py::class_<Stage>(module, "Stage")
+      .def_readonly("draws", &Stage::draws)
+      .def_readonly("kernels", &Stage::kernels)
+      .def_readonly("questions", &Stage::questions)
+      .def_property_readonly("requirements", [](const Stage& stage) { return decode_all(stage.plan.formulas().requirements()); });
   py::class_<Signature>(module, "Signature")
+      .def_readonly("stages", &Signature::stages)
       .def_property_readonly("inputs", [](const Signature& signature) { return signature.tensors[HYBRID_INPUT]; })
-      .def_property_readonly("outputs", [](const Signature& signature) { return signature.tensors[HYBRID_OUTPUT]; })
+      .def_property_readonly("outputs", [](const Signature& signature) { return signature.specs(HYBRID_OUTPUT); })
       .def_property_readonly("states", [](const Signature& signature) { return signature.tensors[HYBRID_STATE]; })
       .def_readonly("committed_steps", &Signature::committed_steps)
       .def_readonly("arena_bytes", &Signature::arena_bytes)

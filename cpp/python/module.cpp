@@ -6,6 +6,7 @@
 #include "inner_loops.h"
 #include "model.h"
 #include "replay.h"
+#include "stages.h"
 
 PYBIND11_MODULE(hybrid_runtime, module) {
   using namespace hybrid::python;
@@ -14,6 +15,7 @@ PYBIND11_MODULE(hybrid_runtime, module) {
   threads();  // reads the environment now, and reports a bad thread count at import
   bind_calls(module);
   bind_models(module);
+  bind_stages(module);
   bind_inner_loops(module);
   bind_replays(module);
   module.def(

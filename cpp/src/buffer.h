@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdlib>
 #include <memory>
@@ -12,6 +13,9 @@ class Buffer {
   Buffer() = default;
   // Throws std::bad_alloc.
   explicit Buffer(size_t bytes);
+
+  // A new one with room for `bytes`. Doubling makes growth rare, and keeps all the outgrown ones smaller than the last.
+  Buffer successor(size_t bytes) const { return Buffer(std::max(bytes, 2 * bytes_)); }
 
   void* data() const { return data_; }
   size_t bytes() const { return bytes_; }

@@ -64,7 +64,7 @@ const char* side_name(hybrid_side side) { return side == HYBRID_INPUT ? "input" 
 
 size_t find_tensor(const Descriptor& descriptor, hybrid_side side, const char* name) {
   required(name, "the name");
-  const std::vector<TensorSpec>& tensors = descriptor.signatures[0].tensors.at(side);
+  const std::vector<TensorSpec>& tensors = descriptor.signatures[0].specs(side);
   for (size_t index = 0; index < tensors.size(); ++index) {
     if (tensors[index].name == name) return index;
   }
@@ -79,7 +79,7 @@ hybrid_tensor view(const TensorSpec& spec, const Selection::Tensor& tensor, void
 }
 
 const TensorSpec& spec_of(const Signature& signature, hybrid_side side, size_t index) {
-  return item(signature.tensors.at(side), index, side_name(side));
+  return item(signature.specs(side), index, side_name(side));
 }
 
 Selection find_selection(const Descriptor& descriptor, const hybrid_tensor* inputs, size_t count) {
@@ -121,7 +121,7 @@ size_t hybrid_model_signature_count(const hybrid_model* model) {
 
 size_t hybrid_model_tensor_count(const hybrid_model* model, hybrid_side side) {
   const bool is_known = model && static_cast<size_t>(side) < std::size(kSides);
-  return is_known ? model->descriptor().signatures[0].tensors[side].size() : 0;
+  return is_known ? model->descriptor().signatures[0].specs(side).size() : 0;
 }
 
 hybrid_status hybrid_model_find_tensor(const hybrid_model* model, hybrid_side side, const char* name, size_t* index) {
@@ -133,8 +133,22 @@ hybrid_status hybrid_model_tensor(const hybrid_model* model, size_t signature, h
                                   hybrid_tensor* tensor) {
   return guarded([&] {
     const Selection& selection = required(model, "the model")->numbering->at(signature);
-    const TensorSpec& spec = spec_of(model->descriptor().signatures[selection.signature], side, index);
+    const Signature& chosen = model->descriptor().signatures[selection.signature];
+    const TensorSpec& spec = spec_of(chosen, side, index);
+    if (side == HYBRID_OUTPUT && !chosen.stages.empty()) {
+      throw std::invalid_argument("the model's shapes depend on data, so take the output " + quote(spec.name) +
+                                  " from a context, after a run");
+    }
     *required(tensor, "the tensor") = view(spec, selection.tensors[side][index], nullptr);
+  });
+}
+
+hybrid_status hybrid_model_tensor_rank(const hybrid_model* model, size_t signature, hybrid_side side, size_t index,
+                                       size_t* rank) {
+  return guarded([&] {
+    const Selection& selection = required(model, "the model")->numbering->at(signature);
+    const TensorSpec& spec = spec_of(model->descriptor().signatures[selection.signature], side, index);
+    *required(rank, "the rank's address") = spec.axes.size();
   });
 }
 
@@ -196,7 +210,8 @@ hybrid_status hybrid_context_select_shapes(hybrid_context* context, const hybrid
 hybrid_status hybrid_context_tensor(hybrid_context* context, hybrid_side side, size_t index, hybrid_tensor* tensor) {
   return guarded([&] {
     const TensorSpec& spec = spec_of(required(context, "the context")->signature(), side, index);
-    *required(tensor, "the tensor") = view(spec, context->tensor(side, index), context->buffer(side, index));
+    const Selection::Tensor& measured = context->tensor(side, index);  // before the buffer, which may not exist yet
+    *required(tensor, "the tensor") = view(spec, measured, context->buffer(side, index));
   });
 }
 

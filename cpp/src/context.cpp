@@ -16,9 +16,6 @@ size_t largest(const Items& items, Measure measure) {
   return most;
 }
 
-// Doubling makes growth rare, and keeps all that a tensor has outgrown smaller than its present buffer.
-Buffer successor(const Buffer& buffer, size_t bytes) { return Buffer(std::max(bytes, 2 * buffer.bytes())); }
-
 }  // namespace
 
 Context::Context(std::shared_ptr<const LoadedModel> model, int threads)
@@ -32,8 +29,22 @@ Context::Context(std::shared_ptr<const LoadedModel> model, int threads)
       buffers_[side].emplace_back(largest(selections_, [&](auto& example) { return example.tensors[side][index].bytes; }));
     }
   }
+  if (!signature().stages.empty()) {
+    for (size_t number = 0; number < selections_.size(); ++number) runners_.emplace_back(*model_, number);
+  }
   select(descriptor().examples[0]);
   set_threads(threads);
+}
+
+const Selection::Tensor& Context::tensor(hybrid_side side, size_t index) const {
+  if (!comes_from_stages(side)) return selections_[selected_].tensors[side][index];
+  if (stages_have_run_) return runners_[selected_].output(index);
+  throw Failure(HYBRID_BAD_ARGUMENT, "the model's shapes depend on data, so take the output " +
+                                         quote(signature().specs(side)[index].name) + " after a run that succeeded");
+}
+
+void* Context::buffer(hybrid_side side, size_t index) const {
+  return comes_from_stages(side) ? runners_[selected_].output_data(index) : buffers_[side][index].data();
 }
 
 void Context::set_threads(int threads) { reservation_.set_threads(threads == 0 ? default_thread_count() : threads); }
@@ -46,13 +57,13 @@ void Context::make_room(const Selection& selection) {
       Buffer& buffer = buffers_[side][index];
       const size_t bytes = selection.tensors[side][index].bytes;
       if (bytes <= buffer.bytes()) continue;
-      replacements.emplace_back(&buffer, successor(buffer, bytes));
+      replacements.emplace_back(&buffer, buffer.successor(bytes));
       // What the caller has written stays, whether or not the tensor moves.
       if (side == HYBRID_INPUT) std::memcpy(replacements.back().second.data(), buffer.data(), tensor(side, index).bytes);
     }
   }
   outgrown_.reserve(outgrown_.size() + replacements.size());
-  if (const size_t bytes = selection.arena_bytes; bytes > arena_.bytes()) arena_ = successor(arena_, bytes);
+  if (const size_t bytes = selection.arena_bytes; bytes > arena_.bytes()) arena_ = arena_.successor(bytes);
   for (auto& [buffer, larger] : replacements) outgrown_.push_back(std::exchange(*buffer, std::move(larger)));
 }
 
@@ -82,6 +93,7 @@ void Context::select(const Selection& selection) {
   // Each vector is assigned one of its own length, so none allocates or moves.
   selections_[selected_] = selection;
   if (!state_stays) reset();
+  stages_have_run_ = false;
 
   const Signature& chosen = signature();
   threads_worth_ = chosen.plan.threads(selection.values.data());
@@ -97,7 +109,16 @@ void Context::select(const Selection& selection) {
                  [&](int64_t number) { return model_->kernel(number); });
 }
 
+void Context::run_stages() {
+  stages_have_run_ = false;
+  stage_inputs_.clear();
+  for (const Buffer& input : buffers_[HYBRID_INPUT]) stage_inputs_.push_back(input.data());
+  runners_[selected_].run(selections_[selected_], stage_inputs_.data(), key_, reservation_.pool(), reservation_.threads());
+  stages_have_run_ = true;
+}
+
 void Context::run() {
+  if (!runners_.empty()) return run_stages();
   Team team(reservation_.pool(), std::min<int64_t>(reservation_.threads(), threads_worth_));
   signature().plan.run({table_.data(), selections_[selected_].values.data(), kernels_.data(), nullptr, team});
   key_.counter += signature().draws;

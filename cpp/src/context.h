@@ -5,6 +5,7 @@
 #include "buffer.h"
 #include "model_file.h"
 #include "shared_pool.h"
+#include "stage_runner.h"
 
 namespace hybrid::runtime {
 
@@ -23,11 +24,13 @@ class Context {
 
   const Descriptor& descriptor() const { return model_->info().descriptor; }
   const Signature& signature() const { return descriptor().signatures[selected_]; }
-  // Its shape keeps its address as long as the context lasts.
-  const Selection::Tensor& tensor(hybrid_side side, size_t index) const { return selections_[selected_].tensors[side][index]; }
-  void* buffer(hybrid_side side, size_t index) const { return buffers_[side][index].data(); }
+  // Its shape keeps its address as long as the context lasts. Throws for an output of stages that have yet to run.
+  const Selection::Tensor& tensor(hybrid_side side, size_t index) const;
+  void* buffer(hybrid_side side, size_t index) const;
 
  private:
+  bool comes_from_stages(hybrid_side side) const { return side == HYBRID_OUTPUT && !runners_.empty(); }
+  void run_stages();
   void make_room(const Selection& selection);
   // Throws if the state is in use, and would be lost.
   bool keeps_state(const Selection& selection) const;
@@ -42,9 +45,10 @@ class Context {
   std::vector<Buffer> outgrown_;  // callers may still point into these
   std::vector<void*> table_;
   std::vector<Kernel> kernels_;
-  struct alignas(kAlignment) {
-    uint64_t seed, counter;
-  } key_{};
+  std::vector<StageRunner> runners_;  // by signature, if the model has stages
+  std::vector<void*> stage_inputs_;
+  bool stages_have_run_ = false;
+  RandomKey key_{};
   Reservation reservation_;
 };
 

@@ -9,7 +9,9 @@ namespace {
 
 constexpr int64_t kMaxRank = 64;
 constexpr int64_t kMaxSignatures = 1024;
-constexpr int64_t kFirstFormatWithState = 3;
+constexpr int64_t kFormatWithState = 3;
+constexpr int64_t kFormatWithStages = 4;
+constexpr int64_t kMaxStages = 1024;
 
 template <class Read>
 auto read_list(Words& words, const char* what, Read read) {
@@ -42,35 +44,35 @@ SizeSource read_size_source(Words& words, const std::vector<TensorSpec>& inputs)
   return {input, axis, words.take("a size's example")};
 }
 
-void check_amounts(const Signature& signature) {
+void check_amounts(const Program& program) {
   const auto check = [&](Amount amount) {
-    if (amount.is_computed && amount.number >= signature.plan.formulas().results()) {
+    if (amount.is_computed && amount.number >= program.plan.formulas().results()) {
       throw std::invalid_argument("a size is a value that the plan lacks: " + std::to_string(amount.number));
     }
   };
-  check(signature.arena_bytes);
-  for (const auto& side : signature.tensors) {
+  check(program.arena_bytes);
+  for (const auto& side : program.tensors) {
     for (const TensorSpec& tensor : side) {
       for (const Axis& axis : tensor.axes) check(axis.extent);
     }
   }
 }
 
-void check_slots(const Signature& signature) {
-  std::vector<int64_t> filled{signature.key_slot};
-  for (const auto& side : signature.tensors) {
+void check_slots(const Program& program) {
+  std::vector<int64_t> filled{program.key_slot};
+  for (const auto& side : program.tensors) {
     for (const TensorSpec& tensor : side) filled.push_back(tensor.slot);
   }
-  for (const auto& [slot, block] : signature.blocks) filled.push_back(slot);
+  for (const auto& [slot, block] : program.blocks) filled.push_back(slot);
   filled.erase(std::remove(filled.begin(), filled.end(), kNoSlot), filled.end());
-  signature.plan.require_slots(filled);
+  program.plan.require_slots(filled);
   std::sort(filled.begin(), filled.end());
   if (std::adjacent_find(filled.begin(), filled.end()) != filled.end()) {
     throw std::invalid_argument("two arrays share a slot");
   }
 }
 
-Signature read_signature(Words& words, const Descriptor& file, int64_t format) {
+Program read_program(Words& words, const Descriptor& file) {
   const int64_t last_block = static_cast<int64_t>(file.block_bytes.size()) - 1;
   auto inputs = read_list(words, "the input count", [&] { return read_tensor(words, kNoSlot); });
   auto outputs = read_list(words, "the output count", [&] { return read_tensor(words, 1); });
@@ -83,14 +85,64 @@ Signature read_signature(Words& words, const Descriptor& file, int64_t format) {
   auto kernels = read_list(words, "a kernel count", [&] { return words.take("a kernel", 0, file.kernel_count - 1); });
   auto plan_words = read_list(words, "the plan's length", [&] { return words.take("the plan", INT64_MIN); });
   Plan plan({plan_words.data(), plan_words.size()}, kernels.size(), 0);
-  std::vector<SizeSource> sizes(plan.formulas().names().size());
-  for (SizeSource& size : sizes) size = read_size_source(words, inputs);
-  Signature signature{{std::move(inputs), std::move(outputs)}, arena_bytes, key_slot, draws, std::move(blocks),
-                      std::move(kernels), std::move(plan_words), std::move(plan), std::move(sizes), 0};
-  if (format >= kFirstFormatWithState) {
+  return {{std::move(inputs), std::move(outputs)}, arena_bytes, key_slot, draws, std::move(blocks), std::move(kernels),
+          std::move(plan_words), std::move(plan)};
+}
+
+Question read_question(Words& words) {
+  const auto read_element = [&] {
+    const bool is_size = words.take("an answer's kind", 0, 1);
+    const int64_t lowest = words.take("an answer's least value", is_size ? 0 : INT64_MIN);
+    return Question::Element{is_size, lowest, words.take("an answer's greatest value", lowest)};
+  };
+  return {words.text(), words.text(), read_list(words, "an answer's length", read_element)};
+}
+
+// The next of `signature`, by which time `sizes` are known.
+Stage read_stage(Words& words, const Descriptor& file, const Signature& signature, size_t sizes) {
+  const auto read_saved = [&] {
+    const int64_t earlier = words.take("a saved value's stage", 0, static_cast<int64_t>(signature.stages.size()) - 1);
+    const int64_t outputs = signature.stages[earlier].tensors[HYBRID_OUTPUT].size();
+    return std::pair{earlier, words.take("a saved value's output", 0, outputs - 1)};
+  };
+  Stage stage{read_program(words, file), read_list(words, "the count of saved values", read_saved),
+              read_list(words, "the question count", [&] { return read_question(words); })};
+  if (stage.tensors[HYBRID_INPUT].size() != signature.tensors[HYBRID_INPUT].size() + stage.reads.size()) {
+    throw std::invalid_argument("a stage has the wrong number of inputs");
+  }
+  if (stage.questions.size() > stage.tensors[HYBRID_OUTPUT].size()) {
+    throw std::invalid_argument("a stage has more questions than outputs");
+  }
+  if (stage.plan.formulas().sizes_vary() && stage.plan.formulas().names().size() != sizes) {
+    throw std::invalid_argument("a stage has the wrong number of sizes");
+  }
+  check_amounts(stage);
+  check_slots(stage);
+  return stage;
+}
+
+void read_stages(Words& words, const Descriptor& file, Signature& signature) {
+  if (signature.plan.steps() || !signature.tensors[HYBRID_OUTPUT].empty()) {
+    throw std::invalid_argument("a signature with stages has work of its own");
+  }
+  size_t sizes = signature.sizes.size();
+  for (int64_t left = words.take("the stage count", 1, kMaxStages); left > 0; --left) {
+    signature.stages.push_back(read_stage(words, file, signature, sizes));
+    for (const Question& question : signature.stages.back().questions) {
+      for (const Question::Element& element : question.elements) sizes += element.is_size;
+    }
+  }
+}
+
+Signature read_signature(Words& words, const Descriptor& file, int64_t format) {
+  Signature signature{read_program(words, file), {}, 0, {}};
+  signature.sizes.resize(signature.plan.formulas().names().size());
+  for (SizeSource& size : signature.sizes) size = read_size_source(words, signature.tensors[HYBRID_INPUT]);
+  if (format == kFormatWithState) {
     signature.tensors[HYBRID_STATE] = read_list(words, "the state count", [&] { return read_tensor(words, kNoSlot); });
     signature.committed_steps = words.take("the number of committed steps", 0, signature.plan.steps());
   }
+  if (format == kFormatWithStages) read_stages(words, file, signature);
   check_amounts(signature);
   check_slots(signature);
   return signature;
@@ -124,11 +176,11 @@ Descriptor read_descriptor(Words words, int64_t format) {
   file.block_bytes = read_list(words, "the number of blocks", [&] { return words.take("a block's size", 0, kMaxBytes); });
   for (int64_t left = words.take("the signature count", 1, kMaxSignatures); left > 0; --left) {
     file.signatures.push_back(read_signature(words, file, format));
-    const auto &first = file.signatures.front().tensors, &last = file.signatures.back().tensors;
-    if (!std::equal(first.begin(), first.end(), last.begin(), same_names)) {
-      throw std::invalid_argument("its signatures have different names");
+    const Signature &first = file.signatures.front(), &last = file.signatures.back();
+    for (hybrid_side side : kSides) {
+      if (!same_names(first.specs(side), last.specs(side))) throw std::invalid_argument("its signatures have different names");
     }
-    if (!same_dtypes(first[HYBRID_STATE], last[HYBRID_STATE])) {
+    if (!same_dtypes(first.specs(HYBRID_STATE), last.specs(HYBRID_STATE))) {
       throw std::invalid_argument("its signatures have state of different dtypes");
     }
     if (format == 1 && !file.signatures.back().sizes.empty()) throw std::invalid_argument("format 1 has no sizes");

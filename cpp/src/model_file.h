@@ -9,7 +9,7 @@
 
 namespace hybrid::runtime {
 
-constexpr int64_t kModelFormat = 3;
+constexpr int64_t kModelFormat = 4;
 
 struct ModelInfo {
   int64_t format;

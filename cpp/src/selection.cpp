@@ -22,8 +22,9 @@ std::string spell(const TensorSpec& spec) {
   return quote(spec.name) + " (" + join(spec.axes, ", ", extent) + ")";
 }
 
-Selection::Tensor measure(const TensorSpec& spec, const Formulas& formulas, const int64_t* values) {
-  Selection::Tensor tensor{{}, kDTypes[spec.dtype].bytes};
+void measure(Selection::Tensor& tensor, const TensorSpec& spec, const Formulas& formulas, const int64_t* values) {
+  tensor.shape.clear();
+  tensor.bytes = kDTypes[spec.dtype].bytes;
   for (const Axis& axis : spec.axes) tensor.shape.push_back(axis.extent.at(values));
   for (int64_t extent : tensor.shape) {
     if (extent < 0 || extent > kMaxBytes / std::max<int64_t>(tensor.bytes, 1)) {
@@ -31,7 +32,6 @@ Selection::Tensor measure(const TensorSpec& spec, const Formulas& formulas, cons
     }
     tensor.bytes *= extent;
   }
-  return tensor;
 }
 
 // If the size's own input is left open, another that has the size will do.
@@ -63,20 +63,25 @@ int64_t read_size(const Signature& signature, size_t size, const GivenShapes& sh
 
 }  // namespace
 
-Selection select_sizes(const std::vector<Signature>& signatures, size_t number, const std::vector<int64_t>& sizes) {
-  const Signature& signature = signatures[number];
-  const Formulas& formulas = signature.plan.formulas();
-  Selection selection{number, sizes, {}, 0};
+void complete(Selection& selection, const Program& program) {
+  const Formulas& formulas = program.plan.formulas();
   selection.values.resize(formulas.value_count());
   int64_t* values = selection.values.data();
-  signature.plan.evaluate(values);
+  program.plan.evaluate(values);
   for (hybrid_side side : kSides) {
-    for (const TensorSpec& spec : signature.tensors[side]) selection.tensors[side].push_back(measure(spec, formulas, values));
+    const std::vector<TensorSpec>& specs = program.tensors[side];
+    selection.tensors[side].resize(specs.size());
+    for (size_t index = 0; index < specs.size(); ++index) measure(selection.tensors[side][index], specs[index], formulas, values);
   }
-  selection.arena_bytes = signature.arena_bytes.at(values);
+  selection.arena_bytes = program.arena_bytes.at(values);
   if (selection.arena_bytes < 0 || selection.arena_bytes > kMaxBytes) {
     formulas.refuse(values, "it cannot have " + std::to_string(selection.arena_bytes) + " bytes of working memory");
   }
+}
+
+Selection select_sizes(const std::vector<Signature>& signatures, size_t number, const std::vector<int64_t>& sizes) {
+  Selection selection{number, sizes, {}, 0};
+  complete(selection, signatures[number]);
   return selection;
 }
 

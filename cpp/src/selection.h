@@ -27,6 +27,8 @@ struct Selection {
 };
 
 // These throw Failure for what the model cannot take.
+// Fills in all that follows from the sizes at the start of its values. A second time, it allocates nothing.
+void complete(Selection& selection, const Program& program);
 Selection select_sizes(const std::vector<Signature>& signatures, size_t number, const std::vector<int64_t>& sizes);
 // For shapes that `may_fit` that signature.
 Selection select_shapes(const std::vector<Signature>& signatures, size_t number, const GivenShapes& shapes);

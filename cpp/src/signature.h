@@ -1,4 +1,4 @@
-// One compiled plan of a model, and the arrays that fill its slots.
+// The compiled plans of a model, and the arrays that fill their slots.
 #pragma once
 
 #include <hybrid/c_api.h>
@@ -46,7 +46,12 @@ struct SizeSource {
   int64_t example;  // what the code was tuned for, and what holds until shapes are given
 };
 
-struct Signature {
+struct alignas(kAlignment) RandomKey {
+  uint64_t seed, counter;
+};
+
+// A plan with its arrays.
+struct Program {
   BySide<TensorSpec> tensors;
   Amount arena_bytes;
   int64_t key_slot;                                 // of the random key, or kNoSlot
@@ -55,8 +60,37 @@ struct Signature {
   std::vector<int64_t> kernels;                     // the file's number for each of the plan's kernels
   std::vector<int64_t> plan_words;
   Plan plan;
+};
+
+// What a node must know of an array's elements before the shapes after it are known.
+struct Question {
+  struct Element {
+    bool is_size;             // of the later stages
+    int64_t lowest, highest;  // of its bytes, when zeros fill them up to a word
+  };
+
+  std::string node;
+  std::string expected;  // the elements, in words
+  std::vector<Element> elements;
+};
+
+// Its inputs are the signature's, and then those that it `reads`. Its first outputs answer its `questions`.
+// If its plan has sizes, they are the signature's and then all that earlier stages found.
+struct Stage : Program {
+  std::vector<std::pair<int64_t, int64_t>> reads;  // an earlier stage, and one of its outputs
+  std::vector<Question> questions;
+};
+
+struct Signature : Program {
   std::vector<SizeSource> sizes;  // none for fixed shapes
   int64_t committed_steps;        // the last ones, from the first write to the state, which must not be interrupted
+  // Where shapes depend on data, these do all the work. The signature's own plan then only checks the inputs' sizes.
+  std::vector<Stage> stages;
+
+  // The tensors as callers know them.
+  const std::vector<TensorSpec>& specs(hybrid_side side) const {
+    return side == HYBRID_OUTPUT && !stages.empty() ? stages.back().tensors[side] : tensors.at(side);
+  }
 };
 
 }  // namespace hybrid::runtime

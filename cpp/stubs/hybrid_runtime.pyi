@@ -126,7 +126,18 @@ class TensorSpec:
     extents: list[_Amount]
     slot: int
 
+class Question:
+    node: str
+    expected: str  # its elements, with the names of those that are sizes
+
+class Stage:
+    draws: int
+    kernels: list[int]
+    questions: list[Question]
+    requirements: list[str]
+
 class Signature:
+    stages: list[Stage]  # if shapes depend on data. The signature's own plan then does no work
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     states: list[TensorSpec]
@@ -169,6 +180,13 @@ class LoadedModel:
 
     def block(self, number: int) -> NDArray[Any]:
         """The bytes of a packed weight or a constant."""
+
+class StageRunner:
+    """Runs the stages of one signature, in memory of its own, for one thread at a time."""
+
+    def __init__(self, model: LoadedModel, signature: int) -> None: ...
+    def run(self, inputs: Sequence[NDArray[Any]], sizes: Sequence[int], key: Sequence[int]) -> list[NDArray[Any]]:
+        """It raises ValueError for data that the stages were not compiled for."""
 
 def describe_model(path: bytes) -> ModelInfo:
     """Check a compiled model and read its descriptor, without mapping or running any of it."""

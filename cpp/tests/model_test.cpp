@@ -194,8 +194,8 @@ void bad_files_are_refused() {
     CHECK(refused(saved(sample.substr(0, size)), HYBRID_BAD_MODEL, "cut short"));
   }
   std::string changed = sample;
-  changed[descriptor_offset()] = 4;
-  CHECK(refused(saved(changed), HYBRID_UNSUPPORTED, "format 4, which is newer"));
+  changed[descriptor_offset()] = 5;
+  CHECK(refused(saved(changed), HYBRID_UNSUPPORTED, "format 5, which is newer"));
   changed = sample;
   changed.replace(changed.find("popcnt"), 6, "future");
   CHECK(refused(saved(changed), HYBRID_BAD_MODEL, "checksum"));
@@ -280,6 +280,61 @@ void state_takes_another_shape_only_after_a_reset() {
   CHECK(model.state(0).shape() == hybrid::Shape{900, 3} && add(model, 2) == 6 && model.state(0).data<float>()[2699] == 2);
 }
 
+// The sample adds up the elements that are not zero, and here the first `count` of `length` are ones.
+void run_stages(hybrid::Context& context, int64_t length, int64_t count) {
+  context.select({{"data", {length}}});
+  float* data = context.input("data").data<float>();
+  std::fill(std::fill_n(data, count, 1.0f), data + length, 0.0f);
+  *context.input("axis").data<int64_t>() = 1;
+  context.run();
+  const hybrid::Tensor totals = context.output("totals");
+  CHECK(totals.shape() == hybrid::Shape{1, count} && context.output(1).shape() == hybrid::Shape{2, count});
+  for (int64_t index = 0; index < count; ++index) CHECK(totals.data<float>()[index] == index + 1);
+}
+
+void outputs_of_stages_exist_only_after_a_run() {
+  hybrid::Model model(sample_path);
+  const auto has_none = [&] { return throws(HYBRID_BAD_ARGUMENT, "take the output 'totals' after a run", [&] { model.output(0); }); };
+  CHECK(model.num_outputs() == 3 && model.output_axes(0) == std::vector<std::string>{"", "found0_"} && has_none());
+  run_stages(model, 5, 3);
+  *model.input("axis").data<int64_t>() = 0;
+  CHECK(throws(HYBRID_BAD_ARGUMENT, "data that gives the node 'totals' [1]", [&] { model.run(); }) && has_none());
+  run_stages(model, 5, 0);
+  model.select(0);
+  CHECK(has_none());
+
+  hybrid_model* raw = nullptr;
+  hybrid_tensor tensor;
+  CHECK(hybrid_model_load(sample_path.c_str(), &raw) == HYBRID_OK);
+  CHECK(hybrid_model_tensor(raw, 0, HYBRID_INPUT, 0, &tensor) == HYBRID_OK);
+  CHECK(hybrid_model_tensor(raw, 0, HYBRID_OUTPUT, 0, &tensor) == HYBRID_BAD_ARGUMENT);
+  hybrid_model_free(raw);
+}
+
+void stages_allocate_only_to_grow() {
+  hybrid::Model model(sample_path, 3);
+  run_stages(model, 4, 2);
+  const hybrid::Tensor old = model.output(0);
+  run_stages(model, 50000, 50000);
+  CHECK(old.data<float>()[1] == 2 && model.output(0).raw_data() != old.raw_data());
+  const void* address = model.output(0).raw_data();
+  for (int64_t count : {0, 1, 49999, 7}) {
+    std::fill(std::fill_n(model.input(0).data<float>(), count, 1.0f), model.input(0).data<float>() + 50000, 0.0f);
+    const size_t before = allocations;
+    model.run();
+    CHECK(allocations == before && model.output(0).shape()[1] == count && model.output(0).raw_data() == address);
+  }
+}
+
+void stages_draw_from_the_seed() {
+  hybrid::Model model(sample_path);
+  const auto draw = [&] { return run_stages(model, 3, 2), *model.output("noise").data<float>(); };
+  const float first = draw();
+  CHECK(draw() != first);
+  model.seed(0);
+  CHECK(draw() == first);
+}
+
 }  // namespace
 
 // Out of line, or GCC takes the pairing of `new` with `free` for a mistake.
@@ -300,6 +355,13 @@ int main(int argc, char** argv) {
   scratch_path = std::filesystem::temp_directory_path() / "hybrid-model-XXXXXX";
   CHECK(close(mkstemp(scratch_path.data())) == 0);
 
+  if (sample[descriptor_offset()] == 4) {
+    outputs_of_stages_exist_only_after_a_run();
+    stages_allocate_only_to_grow();
+    stages_draw_from_the_seed();
+    forged_descriptors_are_read_safely();
+    return !std::filesystem::remove(scratch_path);
+  }
   if (sample[descriptor_offset()] == 3) {
     each_context_keeps_its_own_state();
     state_takes_another_shape_only_after_a_reset();

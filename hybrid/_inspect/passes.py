@@ -64,7 +64,7 @@ def _stages(net: Callable[..., Any], arguments: Sequence[Any], arrays: Sequence[
         recording = Recording(signature, names).run(net)
     stages, passes = Stages(recording, signature, recipe, dynamic is not False, "stage"), []
 
-    def visit(stage: Stage, sizes: ir.Sizes | None, values: Sequence[int], given: Sequence[NDArray]) -> None:
+    def visit(stage: Stage, sizes: ir.Sizes | None, values: Sequence[int], given: Sequence[NDArray], _: object) -> None:
         saved = [f"saved value {number}" for number in range(len(stage.reads))]
         outputs = [f"output {number}" for number in range(len(stage.graph.outputs))]
         weights = [weight._data for weight in stages.weights]

@@ -8,8 +8,9 @@ import hybrid_ir as ir
 from hybrid._base.errors import printable
 from hybrid._formats.files import PathLike
 from hybrid._graph.origin import user_stacklevel
+from hybrid._jit.chain import trace_whole_or_chain
 from hybrid._jit.dynamic import sizes_named_by
-from hybrid._jit.inference import Inference, as_arguments, trace_block
+from hybrid._jit.inference import Inference, as_arguments
 from hybrid._jit.owners import formals_of, input_names
 from hybrid._jit.signature import CallSignature
 
@@ -30,7 +31,7 @@ def trace_with_files_axes(net: Callable[..., Any], inputs: Any, path: PathLike) 
     """Exporters also name axes that their graph fixes. Those become numbers, with a warning about `path`."""
     axes = files_axes(net, as_arguments(net, *formals_of(net).spread(inputs))[0])
     while True:
-        inference, _ = trace_block(net, inputs, axes if any(axes.values()) else None)
+        inference = trace_whole_or_chain(net, inputs, axes if any(axes.values()) else None)
         if not (pinned := pinned_sizes(inference.sizes)):
             return inference
         for size, value in pinned.items():

@@ -15,8 +15,32 @@ from hybrid._jit.recording import Traced, trace
 from hybrid_ir import Array, Graph, Sizes, Tensor
 
 
+class Answer(NamedTuple):
+    """What a stage finds out for a node. A name is that of a size, and a number is what later stages were built for."""
+
+    node: str
+    elements: Sequence[str | float]
+
+    @property
+    def sizes(self) -> list[str]:
+        return [element for element in self.elements if isinstance(element, str)]
+
+
+class Link(NamedTuple):
+    """One stage of a chain. What it `reads` comes after the named inputs, and its first outputs are its `answers`."""
+
+    graph: Graph
+    draws: int
+    sizes: Sizes | None  # the named inputs', and then all that earlier stages found
+    reads: Sequence[tuple[int, int]]  # an earlier stage, and one of its outputs
+    answers: Sequence[Answer]
+
+
 class Inference(NamedTuple):
-    """The graph's inputs are the random key if it `draws`, then the named inputs, then the weights."""
+    """The graph's inputs are the random key if it `draws`, then the named inputs, then the weights.
+
+    If there are `stages`, those take the weights and give the outputs, and the graph has only the named inputs.
+    """
 
     graph: Graph
     draws: int
@@ -27,6 +51,7 @@ class Inference(NamedTuple):
     size_sources: Sequence[Axis] = ()  # for each size, the position among the named inputs and the axis that gives it
     has_output_keys: bool = False  # whether the outputs are named by the keys of a dict
     weight_names: Sequence[str] = ()
+    stages: Sequence[Link] = ()
 
     @classmethod
     def of(cls, choice: Choice[Traced]) -> "Inference":

@@ -24,12 +24,16 @@ from hybrid._jit.signature import CallSignature
 MAX_STAGES = 1024
 _KEPT_STEPS, _KEPT_CHOICES = 4096, 1024
 # A larger number is no length, but an exporter's way to say "to the end".
-_MAX_SIZE = 2**31 - 2
+MAX_SIZE = 2**31 - 2
 
 # For each question so far, the elements of its answer. None stands for the next of the sizes that were found.
 Answers = tuple[tuple[Hashable, tuple[Any, ...]], ...]
-# It takes a stage, its sizes and their values, and its arrays.
-Visit = Callable[[Stage, ir.Sizes | None, Sequence[int], Sequence[NDArray]], None]
+# It takes a stage, its sizes and their values, its arrays, and the answers so far.
+Visit = Callable[[Stage, ir.Sizes | None, Sequence[int], Sequence[NDArray], Answers], None]
+
+
+def found_name(number: int) -> str:
+    return f"found{number}_"
 
 
 class _Version(NamedTuple):
@@ -47,7 +51,7 @@ class _Step:
         self.choose = functools.lru_cache(_KEPT_CHOICES)(self._choose)
 
     def _choose(self, shapes: Shapes) -> tuple[_Version, Sequence[int]]:
-        found = {f"found{axis}_": [(len(shapes) - 1, axis)] for axis in range(len(shapes[-1]))}
+        found = {found_name(axis): [(len(shapes) - 1, axis)] for axis in range(len(shapes[-1]))}
         declared: Declared = {**self._owner.declared, **found}
         names = [*(node.name for node in self._owner.recording.inputs), "found"]
         with clock.lock:
@@ -103,13 +107,13 @@ class Stages:
             (stage, named, run), values = self._step(answers, frozenset(saved)).choose((*shapes, tuple(found)))
             arrays = [*inputs, *(saved[place] for place in stage.reads)]
             if visit:
-                visit(stage, named, values, arrays)
+                visit(stage, named, values, arrays, answers)
             outputs: list[NDArray] = [] if visit and not stage.questions else run(arrays, values)
             if not stage.questions:
                 return outputs
             for question, array in zip(stage.questions, outputs, strict=False):
                 elements = array._data.ravel().tolist()
-                are_sizes = [question.as_sizes and 0 <= x <= _MAX_SIZE for x in elements]
+                are_sizes = [question.as_sizes and 0 <= x <= MAX_SIZE for x in elements]
                 found += itertools.compress(elements, are_sizes)
                 answers += ((question.key, tuple(None if y else x for x, y in zip(elements, are_sizes, strict=True))),)
             saved = {**saved, **dict(zip(stage.saves, outputs[len(stage.questions) :], strict=True))}

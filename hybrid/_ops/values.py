@@ -17,6 +17,7 @@ class Question(NamedTuple):
     key: Hashable  # the same each time that the graph is lowered
     tensor: Tensor
     as_sizes: bool  # whether one program should serve all its values
+    node: str
 
 
 class DependsOnData(MXNetError):
@@ -102,7 +103,7 @@ class Values:
                     self._learn(tensor, elements)
                     self.recalled += 1
                 else:
-                    questions.append(Question(key, tensor, as_sizes))
+                    questions.append(Question(key, tensor, as_sizes, self.node))
             lists.append(elements)
         if questions:
             raise DependsOnData(self, questions)

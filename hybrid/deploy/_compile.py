@@ -8,11 +8,13 @@ from typing import Any
 from hybrid._formats.files import PathLike
 from hybrid._graph.origin import user_stacklevel
 from hybrid._jit import nesting, owners
+from hybrid._jit.chain import as_chain, trace_whole_or_chain
 from hybrid._jit.dynamic import checked, declared_sizes
 from hybrid._jit.file_axes import trace_with_files_axes
-from hybrid._jit.inference import Inference, as_arguments, trace_block
+from hybrid._jit.inference import Inference, as_arguments
 from hybrid.base import MXNetError
-from hybrid.deploy._guards import limits, refuse_pinned
+from hybrid.deploy._guards import all_limits, refuse_pinned
+from hybrid.deploy._stages import refuse_poor_example, with_its_guards
 from hybrid_ir import forks
 
 MAX_SIGNATURES = 1024
@@ -44,6 +46,9 @@ def compile(
 
     Arrays that `net` updates in place, such as caches, are not inputs of the model but state, which each context keeps.
     It starts as zeros whatever the example holds, and `input_names` may leave it out.
+
+    If shapes depend on data, as after ONNX's NonZero, the model is the chain of stages that the example's values lead
+    through. So give real ones.
     """
     listed = example_inputs if isinstance(example_inputs, list) else []
     several = listed and all(type(x) is tuple or isinstance(x, Mapping) for x in listed)
@@ -57,7 +62,7 @@ def compile(
         if dynamic is None and len(examples) == 1:
             inference = trace_with_files_axes(net, arguments, path)
         else:
-            inference, _ = trace_block(net, arguments, by_traced_names(axes, net, arguments, input_names))
+            inference = trace_whole_or_chain(net, arguments, by_traced_names(axes, net, arguments, input_names))
         _check_same_names(first := first or inference, inference)
         inferences.append(
             inference._replace(
@@ -66,8 +71,8 @@ def compile(
             )
         )
     write_model(inferences, path, target, cc)
-    for limit in limits(inferences):
-        warnings.warn(f"{path} takes only sizes for which {limit}", stacklevel=user_stacklevel())
+    for limit in all_limits(inferences):
+        warnings.warn(f"{path} takes only {limit}", stacklevel=user_stacklevel())
 
 
 def write_model(inferences: Sequence[Inference], path: PathLike, target_name: str, cc: str | None) -> None:
@@ -83,14 +88,17 @@ def write_model(inferences: Sequence[Inference], path: PathLike, target_name: st
     # "native" would say nothing on another machine.
     levels = [name for name in TARGET_NAMES if name != "native" and find_target(name).features == target.features]
     contents = Contents(levels[0] if levels else target.cpu, target.features)
-    first = inferences[0]
-    for inference in inferences:
+    first, has_stages = inferences[0], any(inference.stages for inference in inferences)
+    for inference in map(as_chain, inferences) if has_stages else inferences:
+        weights = inference.weights
         try:
-            frozen = freeze(inference.graph, inference.weights, target)
+            frozen = freeze(inference.graph, () if has_stages else weights, target)
+            stages = [freeze(with_its_guards(stage, weights), weights, target) for stage in inference.stages]
         except ValueError as error:
             raise MXNetError(f"cannot compile {path}: {error}") from None
         # Each trace of a block numbers its unnamed operators afresh, so the first one's names stand for all.
-        contents.add(inference._replace(input_names=first.input_names, output_names=first.output_names), frozen)
+        named = inference._replace(input_names=first.input_names, output_names=first.output_names)
+        contents.add(named, frozen, stages)
     link(contents, compiler, path)
 
 
@@ -99,7 +107,7 @@ def with_names_of_state(net: Callable[..., Any], arguments: Any, names: Sequence
     _, arrays = as_arguments(net, *owners.formals_of(net).spread(arguments))
     if isinstance(names, str) or len(names) >= len(arrays):
         return names
-    inference, _ = trace_block(net, arguments)
+    inference = trace_whole_or_chain(net, arguments)
     state, given = inference.state_positions, iter(names)
     if len(names) + len(state) != len(arrays):
         return names
@@ -159,6 +167,7 @@ def _check_signatures(inferences: Sequence[Inference]) -> None:
         if "\0" in name:
             raise MXNetError(f"the name {name!r:.100} holds a NUL character, which a C program cannot spell")
     for inference in inferences:
+        refuse_poor_example(inference)
         refuse_pinned(inference)
     state = inferences[0].state_positions
     given = ([str(x.type) for at, x in enumerate(y.inputs) if at not in state] for y in inferences)

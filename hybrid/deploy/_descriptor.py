@@ -9,14 +9,18 @@ from hybrid._exec.versions import Axis
 from hybrid._formats import dtype_codes
 from hybrid._jit.inference import Inference
 from hybrid.base import MXNetError
+from hybrid.deploy._stages import elements_of, pinned_found, spell
 from hybrid_codegen.formulas import Amount, Computed
 from hybrid_codegen.plan import Frozen, encode_text
-from hybrid_ir import Array, Tensor, same
+from hybrid_ir import Array, Graph, Tensor, same
 
 _DTYPE_CODES = dtype_codes.writable("model")
 _NO_SLOT = -1
 # A model gets the oldest format that can hold it, so that as many runtimes as possible load it.
-_FIXED_FORMAT, _VARYING_FORMAT, _STATE_FORMAT = 1, 2, 3
+_FIXED_FORMAT, _VARYING_FORMAT, _STATE_FORMAT, _STAGED_FORMAT = 1, 2, 3, 4
+_SAVED = "saved"  # the name of each array that passes between stages
+
+Tensors = list[list[int]]  # the words of each
 
 
 class Contents:
@@ -31,29 +35,47 @@ class Contents:
         self._format = _FIXED_FORMAT
         self._signatures: list[list[int]] = []
 
-    def add(self, inference: Inference, frozen: Frozen) -> None:
-        key_slot, *input_slots = frozen.inputs if inference.draws else (_NO_SLOT, *frozen.inputs)
+    def add(self, inference: Inference, frozen: Frozen, stages: Sequence[Frozen]) -> None:
         sizes = inference.sizes.declared if inference.sizes else ()
         sources = list(zip(_size_sources(inference), sizes, strict=True))
         state = inference.state_positions
-        self._format = max(self._format, _STATE_FORMAT if state else _VARYING_FORMAT if sizes else _FIXED_FORMAT)
-        input_shapes = frozen.input_shapes[bool(inference.draws) :]
-        inputs = list(map(_tensor, inference.input_names, inference.inputs, input_shapes, input_slots))
-        outputs = map(_tensor, inference.output_names, inference.graph.outputs, frozen.output_shapes, frozen.outputs)
+        oldest = _STAGED_FORMAT if stages else _STATE_FORMAT if state else _VARYING_FORMAT if sizes else _FIXED_FORMAT
+        self._format = max(self._format, oldest)
+        inputs = _inputs(inference.input_names, inference.graph, inference.draws, frozen)
+        given = [words for at, words in enumerate(inputs) if at not in state]
+        outputs = _outputs(inference.output_names, inference.graph, frozen)
         self._signatures.append(
             [
-                *_listed(words for at, words in enumerate(inputs) if at not in state),
-                *_listed(outputs),
-                _amount(frozen.arena_bytes),
-                key_slot,
-                inference.draws,
-                *_listed((slot, self._block(array)) for slot, array in frozen.data),
-                *_counted([self._kernel(symbol, code) for symbol, code in frozen.kernels]),
-                *_counted(frozen.words),
+                *self._program(given, outputs, inference.draws, frozen),
                 *(word for (position, axis), size in sources for word in (position, axis, size.value)),
                 *([*_listed(inputs[at] for at in state), frozen.committed_steps] if state else ()),
+                *(_listed(self._stages(inference, stages)) if stages else ()),
             ]
         )
+
+    def _stages(self, inference: Inference, stages: Sequence[Frozen]) -> Iterator[list[int]]:
+        pinned = pinned_found(inference.stages)
+        for link, frozen in zip(inference.stages, stages, strict=True):
+            graph = link.graph
+            inputs = _inputs([*inference.input_names, *[_SAVED] * len(link.reads)], graph, link.draws, frozen)
+            outputs = _outputs([_SAVED] * len(graph.outputs) if link.answers else inference.output_names, graph, frozen)
+            questions = (
+                [*encode_text(x.node), *encode_text(spell(x, pinned)), *_listed(elements_of(x, output.dtype, pinned))]
+                for x, output in zip(link.answers, graph.outputs, strict=False)
+            )
+            yield [*self._program(inputs, outputs, link.draws, frozen), *_listed(link.reads), *_listed(questions)]
+
+    def _program(self, inputs: Tensors, outputs: Tensors, draws: int, frozen: Frozen) -> list[int]:
+        return [
+            *_listed(inputs),
+            *_listed(outputs),
+            _amount(frozen.arena_bytes),
+            frozen.inputs[0] if draws else _NO_SLOT,
+            draws,
+            *_listed((slot, self._block(array)) for slot, array in frozen.data),
+            *_counted([self._kernel(symbol, code) for symbol, code in frozen.kernels]),
+            *_counted(frozen.words),
+        ]
 
     def descriptor(self) -> bytes:
         """The second word is left for the checksum."""
@@ -106,6 +128,16 @@ def _listed(items: Iterable[Iterable[int]]) -> Iterator[int]:
 
 def _amount(amount: Amount) -> int:
     return ~amount.number if isinstance(amount, Computed) else amount
+
+
+def _inputs(names: Sequence[str], graph: Graph, draws: int, frozen: Frozen) -> Tensors:
+    """As many as there are names, from after the key."""
+    first = bool(draws)
+    return list(map(_tensor, names, graph.inputs[first:], frozen.input_shapes[first:], frozen.inputs[first:]))
+
+
+def _outputs(names: Sequence[str], graph: Graph, frozen: Frozen) -> Tensors:
+    return list(map(_tensor, names, graph.outputs, frozen.output_shapes, frozen.outputs))
 
 
 def _tensor(name: str, tensor: Tensor, shape: Sequence[Amount], slot: int) -> list[int]:

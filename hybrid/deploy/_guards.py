@@ -1,12 +1,13 @@
 """What the guards of a graph mean for a compiled model, which has no other version to turn to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import hybrid_ir as ir
 from hybrid._base.errors import printable
 from hybrid._graph.origin import Origin
 from hybrid._jit.inference import Inference
 from hybrid.base import MXNetError
+from hybrid.deploy._stages import limits_on_data, pinned_found
 from hybrid_ir import polynomials
 from hybrid_ir.types import MAX_ELEMENTS
 
@@ -29,6 +30,25 @@ def limits(inferences: Iterable[Inference]) -> list[str]:
     """The guards that shut out more than sizes that are too small, each with its place."""
     guards = (x for y in inferences if y.sizes for x in y.sizes.guards if not _is_lower_bound(x, y.sizes))
     return list(dict.fromkeys(f"{guard}{_place(guard)}" for guard in guards))
+
+
+def all_limits(inferences: Sequence[Inference]) -> list[str]:
+    """The same as ends of "it takes only", with those on data."""
+    on_data = (limit for x in inferences for limit in (*limits_on_data(x), *_limits_on_found(x)))
+    return [
+        *(f"sizes for which {x}" for x in limits(inferences)),
+        *(f"data for which {x}" for x in dict.fromkeys(on_data)),
+    ]
+
+
+def _limits_on_found(inference: Inference) -> Iterator[str]:
+    pinned = pinned_found(inference.stages)
+    nodes = {name: x.node for link in inference.stages for x in link.answers for name in x.sizes if name not in pinned}
+    for sizes in (link.sizes for link in inference.stages if link.sizes):
+        for guard in sizes.guards:
+            found = sorted(nodes.keys() & polynomials.sizes_in(guard.polynomial))
+            if found and not _is_lower_bound(guard, sizes):
+                yield printable(f"{guard}" + "".join(f"; {x} is found at node {nodes[x]!r:.100}" for x in found))
 
 
 def _is_lower_bound(guard: ir.Guard, sizes: ir.Sizes) -> bool:

@@ -44,7 +44,7 @@ class _Code:
         self.states = _specs(signatures[0].states)
         self.signatures = tuple(Signature(_specs(entry.inputs), _specs(entry.outputs)) for entry in signatures)
         self._names = [spec.name for spec in self.signatures[0].inputs]
-        self.runs = [_bind(loaded, entry) for entry in signatures]
+        self.runs = [_bind_stages(loaded, at, x) if x.stages else _bind(loaded, x) for at, x in enumerate(signatures)]
         self._types = [tuple((spec.shape, spec.dtype) for spec in signature.inputs) for signature in self.signatures]
         self._fixed = {self._types[at]: at for at, entry in enumerate(signatures) if not entry.sizes}
         self._varying = [number for number, entry in enumerate(signatures) if entry.sizes]
@@ -187,6 +187,25 @@ def _contiguous(name: str, value: object) -> Array:
     if not isinstance(value, np.ndarray):
         raise TypeError(f"the input {name!r} must be an NDArray or a NumPy array, not {type(value).__name__}")
     return np.require(value, requirements=("C", "A"))
+
+
+def _bind_stages(model: hybrid_runtime.LoadedModel, number: int, signature: hybrid_runtime.Signature) -> Run:
+    draws = sum(stage.draws for stage in signature.stages)
+    idle: list[hybrid_runtime.StageRunner] = []  # each thread that is in a call has one to itself
+
+    def run(arrays: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
+        try:
+            runner = idle.pop()
+        except IndexError:
+            runner = hybrid_runtime.StageRunner(model, number)
+        try:
+            return runner.run(arrays, sizes, rng.reserve(draws).tolist())
+        except ValueError as error:
+            raise MXNetError(printable(str(error))) from None
+        finally:
+            idle.append(runner)
+
+    return run
 
 
 def _bind(model: hybrid_runtime.LoadedModel, signature: hybrid_runtime.Signature) -> Run:

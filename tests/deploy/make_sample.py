@@ -1,16 +1,25 @@
 """Writes a small model in today's format: `python make_sample.py formatN.model`. A kept sample is never made again.
 
 Format 2 had `varying_sample(sample)` and `sample(4096)`. The first signature of format 1 is `sample(1)`.
+Format 3 had `varying_sample(sample_with_state)` and `sample_with_state(4)`. It needs tests/ on the PYTHONPATH.
 """
 
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
+import hybrid as mx
 import hybrid_ir as ir
 from hybrid._jit.inference import Inference
 from hybrid._ops import OpContext
-from hybrid.deploy._compile import write_model
+from onnx_helpers import loaded, parsed
+
+# Three stages: the running totals of the nonzero elements, and where those totals are not zero.
+STAGED = """g (float[n] data, int64[1] axis) => (totals, places, noise) {
+    at = NonZero(data) picked = Gather(data, at) totals = CumSum(picked, axis) places = NonZero(totals)
+    noise = RandomUniform <shape = [1]> () }"""
 
 
 def sample(rows):
@@ -50,4 +59,6 @@ def varying_sample(make):
 
 
 if __name__ == "__main__":
-    write_model([varying_sample(sample_with_state), sample_with_state(4)], sys.argv[1], "x86-64-v2", None)
+    with tempfile.TemporaryDirectory() as folder:
+        block = loaded(parsed(STAGED), Path(folder))
+    mx.deploy.compile(block, (np.float32([1, 0, 2, 3]), np.int64([1])), sys.argv[1], target="x86-64-v2")

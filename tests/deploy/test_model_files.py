@@ -12,12 +12,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import hybrid as mx
-from deploying import SAMPLE, STATE_SAMPLE, VARYING_SAMPLE, every_kind_of_step, succeeds, tools
+from deploying import SAMPLE, STAGED_SAMPLE, STATE_SAMPLE, VARYING_SAMPLE, every_kind_of_step, succeeds, tools
 from graph_helpers import assert_same, sample
 
 CONTENT = SAMPLE.read_bytes()
-CONTENTS = [CONTENT, VARYING_SAMPLE.read_bytes(), STATE_SAMPLE.read_bytes()]
-each_format = pytest.mark.parametrize("original", CONTENTS, ids=["format1", "format2", "format3"])
+CONTENTS = [CONTENT, VARYING_SAMPLE.read_bytes(), STATE_SAMPLE.read_bytes(), STAGED_SAMPLE.read_bytes()]
+each_format = pytest.mark.parametrize("original", CONTENTS, ids=["format1", "format2", "format3", "format4"])
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the sample holds x86-64 code")
 fuzz = settings(
@@ -53,6 +53,11 @@ def check_state_sample(model):
             model(np.ones((rows, 3), "float32"))
 
 
+def check_staged_sample(model):
+    totals, places, _ = model(np.float32([0, 4, -4, 0, 1]), np.int64([1]))
+    assert (totals.asnumpy().tolist(), places.asnumpy().tolist()) == ([[4, 0, 1]], [[0, 0], [0, 2]])
+
+
 def descriptor_at(content):
     return content.index(b"hybrid\0\0") + 8
 
@@ -78,13 +83,18 @@ def test_format_2_still_runs():
 
 @on_x86
 def test_format_3_still_runs():
-    assert hybrid_runtime.MODEL_FORMAT == 3, "keep this sample, and add one of the new format"
     check_state_sample(mx.deploy.load(STATE_SAMPLE))
 
 
-@pytest.mark.parametrize(("content", "claimed"), [(CONTENTS[2], 2), (CONTENTS[1], 3)], ids=["older", "newer"])
-def test_only_format_3_has_state(path, content, claimed):
-    path.write_bytes(with_word(content, 0, claimed))
+@on_x86
+def test_format_4_still_runs():
+    assert hybrid_runtime.MODEL_FORMAT == 4, "keep this sample, and add one of the new format"
+    check_staged_sample(mx.deploy.load(STAGED_SAMPLE))
+
+
+@pytest.mark.parametrize(("number", "claimed"), [(2, 2), (1, 3), (3, 2), (3, 3), (1, 4), (2, 4)])
+def test_only_format_3_has_state_and_only_format_4_has_stages(path, number, claimed):
+    path.write_bytes(with_word(CONTENTS[number], 0, claimed))
     hybrid_runtime.seal_model(bytes(path))
     with pytest.raises(mx.MXNetError, match="is damaged"):
         mx.deploy.load(path)
@@ -110,7 +120,7 @@ def test_a_stripped_model_still_runs(path):
         (b'{"nodes": []}', "is not a compiled model"),
         (CONTENT[:30], "is cut short"),
         (CONTENT[:-1], "is cut short"),
-        (with_word(CONTENT, 0, 4), "has format 4, which is newer"),
+        (with_word(CONTENT, 0, 5), "has format 5, which is newer"),
         (with_word(CONTENT, 5, 1), "is damaged: its checksum does not match"),
     ],
     ids=["empty", "json", "header", "cut", "newer", "damaged"],
@@ -154,7 +164,7 @@ def test_a_damaged_model_is_refused_or_still_right(path, original, data):
         model = mx.deploy.load(path)
     except mx.MXNetError:
         return
-    (check_state_sample if model.state else check_sample)(model)
+    (check_sample, check_sample, check_state_sample, check_staged_sample)[CONTENTS.index(original)](model)
 
 
 @each_format

@@ -117,16 +117,15 @@ def test_profile_and_verify_take_made_up_or_real_inputs():
     assert "index 5 is out of bounds" in refusal("profile", "decoder.bin", "--data", "bad.npz")
 
 
-def test_each_stage_is_covered_and_compile_names_the_node():
+def test_each_stage_is_covered():
     saved(STAGED)
     text = succeeds("explain", "model.onnx")
     assert text.index("stage 1 of 2") < text.index("stage 2 of 2") < text.rindex("<- ")
     assert "agrees" in succeeds("verify", "model.onnx")
     block, x = mx.onnx.load("model.onnx"), mx.nd.array([0, 2, 0, 1])
     assert {kernel.name[:7] for kernel in mx.profile(block, x, repeats=1).kernels} == {"stage 1", "stage 2"}
-    assert "depends on data at node at" in refusal("compile", "model.onnx", "-o", "model.so")
-    with pytest.raises(mx.MXNetError, match=r"(?s)runs in stages.*at node at"):
-        mx.deploy.compile(block, x, "model.so")
+    succeeds("compile", "model.onnx", "-o", "model.so")
+    assert_same(run(mx.deploy.load("model.so"), [x.asnumpy()]), run(block, [x.asnumpy()]))
 
 
 def test_convert_goes_both_ways(decoder):

@@ -16,7 +16,7 @@ from hybrid.onnx._load import block_of
 from hybrid_ir import DTYPES, Array, TensorType
 from hybrid_tools.array_files import read_contents
 from hybrid_tools.graphs import GraphFile, Lowered, StagedError
-from hybrid_tools.inputs import Input, parse_one_signature
+from hybrid_tools.inputs import Input, declared_inputs, parse_one_signature
 
 _MASK, _POSITIONS = re.compile("mask", re.IGNORECASE), re.compile("position", re.IGNORECASE)
 
@@ -40,6 +40,20 @@ def with_data(inputs: Mapping[str, Input], path: Path | None) -> tuple[dict[str,
             raise MXNetError(f"{path}: {name!r:.100} is {TensorType(array.shape, array.dtype)}, unlike its --input")
         completed[name] = Input(array.shape, array.dtype, given.names)
     return completed, data
+
+
+def with_example(
+    file: GraphFile, given: Mapping[str, Input], path: Path | None
+) -> tuple[dict[str, Input], dict[str, Array]]:
+    """As `with_data`, but the axes that an ONNX file names still vary."""
+    inputs, data = with_data(given, path)
+    if file.model and data:
+        declared = declared_inputs(file.model.inputs)
+        shapeless = {name: x for name, x in inputs.items() if name not in declared or not declared[name].shape}
+        named = file.all_inputs({**shapeless, **given})
+        alike = (name for name, x in inputs.items() if len(x.shape) == len(named[name].shape))
+        inputs |= {name: inputs[name]._replace(names=named[name].names) for name in alike}
+    return inputs, data
 
 
 def made_up(kind: TensorType, seed: int = 0) -> Array:

@@ -53,8 +53,11 @@ def _parser() -> argparse.ArgumentParser:
             "params", type=Path, nargs="?", help="a -symbol.json's weights: .params, .safetensors or .npz"
         )
         _add_inputs(parser, _MORE_INPUT_HELP.get(name, ""))
-        if name != "compile":
-            text = "inputs by name: .params, .safetensors or .npz"
+        text = "inputs by name: .params, .safetensors or .npz"
+        if name == "compile":
+            text += "; the example, which matters if shapes depend on data; give it once, or for each signature"
+            parser.add_argument("--data", type=Path, action="append", default=[], metavar="FILE", help=text)
+        else:
             parser.add_argument("--data", type=Path, metavar="FILE", help=text)
         return parser
 

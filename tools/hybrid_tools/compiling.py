@@ -1,7 +1,8 @@
 """`compile`, `explain` and `profile`, which all start from a graph file and its weights."""
 
+import itertools
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 from hybrid._base.errors import printable
@@ -11,33 +12,42 @@ from hybrid._jit import reasons
 from hybrid._jit.inference import Inference
 from hybrid.base import MXNetError
 from hybrid.deploy._compile import write_model
-from hybrid.deploy._guards import limits
+from hybrid.deploy._guards import all_limits
 from hybrid_ir import Array, TensorType
-from hybrid_tools.calls import block_call, made_up, made_up_inputs, with_data
-from hybrid_tools.graphs import GraphFile, Lowered, some
-from hybrid_tools.inputs import Input, parse_inputs, parse_one_signature
+from hybrid_tools.calls import block_call, made_up, made_up_inputs, with_data, with_example
+from hybrid_tools.chains import chain_of
+from hybrid_tools.graphs import GraphFile, Lowered, StagedError, some
+from hybrid_tools.inputs import Input, named_sizes, parse_inputs, parse_one_signature
 from hybrid_tools.report import Report
 
 
 def compile_graph(arguments: Namespace) -> None:
-    signatures = parse_inputs(arguments.input)
-    if any(path and path.resolve() == arguments.output.resolve() for path in (arguments.graph, arguments.params)):
+    signatures, examples = parse_inputs(arguments.input), arguments.data or [None]
+    if len(examples) not in (1, len(signatures)):
+        raise MXNetError(f"--data must be given once, or once for each of the {len(signatures)} signatures of --input")
+    sources = (arguments.graph, arguments.params, *examples)
+    if any(path and path.resolve() == arguments.output.resolve() for path in sources):
         raise MXNetError(f"the output {arguments.output} would overwrite one of the files that it is made from")
     file = GraphFile(arguments.graph)
     weights = file.weights(arguments.params) or {}
-    found = [inference_of(file, inputs, weights) for inputs in signatures]
-    inferences = [inference for inference, _ in found]
+    inferences, fixed = [], []
+    for given, example in zip(signatures, itertools.cycle(examples)):
+        inputs, data = with_example(file, given, example)
+        try:
+            inference, lowered = inference_of(file, inputs, weights, named_sizes(given))
+            final = lowered.inputs
+        except StagedError as staged:
+            inference, final = chain_of(file, staged.inputs, data, weights, named_sizes(given))
+        inferences.append(inference)
+        fixed += (f"sizes for which {limit}" for limit in fixed_by_graph(file, inputs, final))
     write_model(inferences, arguments.output, arguments.target, arguments.cc)
-    fixed = (
-        x for given, (_, lowered) in zip(signatures, found, strict=True) for x in fixed_by_graph(file, given, lowered)
-    )
-    for limit in (*dict.fromkeys(fixed), *limits(inferences)):
-        print(printable(f"{arguments.output} takes only sizes for which {limit}"))
+    for limit in (*dict.fromkeys(fixed), *all_limits(inferences)):
+        print(printable(f"{arguments.output} takes only {limit}"))
 
 
-def fixed_by_graph(file: GraphFile, given: Mapping[str, Input], lowered: Lowered) -> list[str]:
+def fixed_by_graph(file: GraphFile, given: Mapping[str, Input], final: Mapping[str, Input]) -> list[str]:
     """The sizes that the file names, but that its graph fixes."""
-    pairs = zip(file.all_inputs(given).values(), lowered.inputs.values(), strict=True)
+    pairs = zip(file.all_inputs(given).values(), final.values(), strict=True)
     return [f"{size} == {new.shape[at]}" for old, new in pairs for at, size in old.names if at not in dict(new.names)]
 
 
@@ -87,10 +97,10 @@ def _example(file: GraphFile, arguments: Namespace) -> tuple[Inference, list[Arr
 
 
 def inference_of(
-    file: GraphFile, inputs: Mapping[str, Input], weights: Mapping[str, Array] | None
+    file: GraphFile, inputs: Mapping[str, Input], weights: Mapping[str, Array] | None, asked: Set[str] | None = None
 ) -> tuple[Inference, Lowered]:
     types = {name: TensorType(array.shape, array.dtype) for name, array in (weights or {}).items()}
-    lowered = file.lower(inputs, types)
+    lowered = file.lower(inputs, types, asked=asked)
     if weights is None:
         weights = {name: made_up(kind) for name, kind in lowered.weights.items()}
     require_weights(file, lowered, weights)

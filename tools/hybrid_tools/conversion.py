@@ -68,7 +68,7 @@ def to_mxnet(file: GraphFile, inputs: Mapping[str, Input], weights: Mapping[str,
         node.annotations |= annotations.for_named_axes([names.get(axis, "") for axis in range(len(given.shape))])
         fixing = annotations.for_fixed_axes(given.shape, list(names))
         node.annotations |= fixing if given.fixed_names else {"__shape__": fixing["__shape__"]}
-    for size in fixed_by_graph(file, inputs, lowered):
+    for size in fixed_by_graph(file, inputs, lowered.inputs):
         warnings.warn(f"{path} takes only sizes for which {size}", stacklevel=1)
     arrays = {name: owned(array) for name, array in weights.items()}
     write_pair(Symbol(file.heads), write.write(file.heads, types), arrays, str(path).removesuffix(_GRAPH_SUFFIX), 0)

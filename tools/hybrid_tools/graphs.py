@@ -1,7 +1,7 @@
 """From a `-symbol.json` or an ONNX file, and `--input` options, to IR."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from hybrid._ops.values import DependsOnData
 from hybrid.base import MXNetError
 from hybrid_ir import Array, TensorType
 from hybrid_tools.array_files import kind_of, read_named
-from hybrid_tools.inputs import Input, declared_inputs, examples, overridden, spell_inputs
+from hybrid_tools.inputs import Input, declared_inputs, examples, named_sizes, overridden, spell_inputs
 
 
 class Lowered(NamedTuple):
@@ -85,10 +85,18 @@ class GraphFile:
         return completed
 
     def lower(
-        self, given: Mapping[str, Input], weights: Mapping[str, TensorType], training: bool = False, batch: int = BATCH
+        self,
+        given: Mapping[str, Input],
+        weights: Mapping[str, TensorType],
+        training: bool = False,
+        batch: int = BATCH,
+        asked: Set[str] | None = None,
     ) -> Lowered:
-        """The forward pass, for `all_inputs`. The types of variables that are in neither mapping are inferred."""
-        inputs = self.all_inputs(given)
+        """The forward pass, for `all_inputs`. The types of variables that are in neither mapping are inferred.
+
+        A size that the graph fixes becomes a number, unless it was `asked` for. By default those in `given` were.
+        """
+        inputs, asked = self.all_inputs(given), named_sizes(given) if asked is None else asked
         for name in inputs:
             if name not in self.variables:
                 free = [known for known in self.variables if known not in weights]
@@ -98,7 +106,6 @@ class GraphFile:
             try:
                 lowered = self._lower(completed, weights, training)
                 # Exporters also name axes that their graph fixes.
-                asked = {size for x in given.values() for _, size in x.names}
                 while pinned := pinned_sizes(lowered.sizes).keys() - asked:
                     completed = {name: x.fixing(pinned) for name, x in completed.items()}
                     lowered = self._lower(completed, weights, training)

@@ -74,6 +74,10 @@ def _parse(option: str) -> tuple[str, Input]:
     return name, Input(tuple(value or 0 for value in values), _DTYPES.get(dtype), names)
 
 
+def named_sizes(inputs: Mapping[str, Input]) -> set[str]:
+    return {size for given in inputs.values() for _, size in given.names}
+
+
 def declared_inputs(ports: Sequence[Port]) -> dict[str, Input]:
     """What an ONNX file says of its inputs. Every axis without a number varies, and an unknown rank has no axes."""
     taken = {identifier(x): () for port in ports for x in port.shape or () if isinstance(x, str)}

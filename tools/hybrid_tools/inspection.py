@@ -1,7 +1,7 @@
 """`inspect`: what a file holds."""
 
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,20 @@ def _with_values(report: Report, checkpoint: trees.Contents) -> Report:
     return Report({"format": checkpoint.version, "values": checkpoint.values, **report.data}, text)
 
 
+def _stage_lines(stages: Sequence[hybrid_runtime.Stage]) -> Iterator[str]:
+    said: set[str] = set()
+    for number, stage in enumerate(stages, 1):
+        yield f"stage {number}: {counted(len(set(stage.kernels)), 'kernel')}"
+        yield from (f"  needs {requirement}" for requirement in stage.requirements if requirement not in said)
+        yield from (f"  finds {question.expected} for the node {question.node!r}" for question in stage.questions)
+        said.update(stage.requirements)
+
+
+def _stage_data(stage: hybrid_runtime.Stage) -> dict[str, Any]:
+    finds = [{"node": question.node, "values": question.expected} for question in stage.questions]
+    return {"kernels": len(set(stage.kernels)), "requirements": stage.requirements, "finds": finds}
+
+
 def describe_model(path: Path) -> Report:
     info = read_model(hybrid_runtime.describe_model, path)
     weight_bytes = sum(info.block_bytes)
@@ -95,14 +109,18 @@ def describe_model(path: Path) -> Report:
         rows = ((side, x.name, spell_shape(x.shape), x.dtype) for side, tensors in sides.items() for x in tensors)
         sizes = ", ".join(f"{name}={value}" for name, value in signature.sizes)
         memory = f"{quantity(example.arena_bytes, 'B')} of working memory" + (f" at {sizes}" if sizes else "")
-        lines += ["", printable(f"signature {number}, with {memory}")]
+        stages = signature.stages
+        summary = f"in {counted(len(stages), 'stage')}" if stages else f"with {memory}"
+        lines += ["", printable(f"signature {number}, {summary}")]
         lines.append(table(("side", "name", "shape", "dtype"), rows, "<<<<"))
         lines += (printable(f"needs {requirement}") for requirement in signature.requirements)
+        lines += map(printable, _stage_lines(stages))
         specs = {
             f"{side}s": [{"name": x.name, "shape": x.shape, "dtype": x.dtype} for x in sides[side]] for side in sides
         }
         varying = {"sizes": dict(signature.sizes), "requirements": signature.requirements}
-        signatures.append({**specs, "arena_bytes": example.arena_bytes, **varying})
+        work = {"stages": list(map(_stage_data, stages))} if stages else {"arena_bytes": example.arena_bytes}
+        signatures.append({**specs, **work, **varying})
     data = {key: getattr(info, key) for key in ("format", "architecture", "target", "features")}
     data |= {"kernels": info.kernel_count, "weight_bytes": weight_bytes, "signatures": signatures}
     return Report(data, "\n".join(lines))

@@ -70,8 +70,11 @@ const char* hybrid_model_target(const hybrid_model* model);
 size_t hybrid_model_signature_count(const hybrid_model* model);
 size_t hybrid_model_tensor_count(const hybrid_model* model, hybrid_side side);
 hybrid_status hybrid_model_find_tensor(const hybrid_model* model, hybrid_side side, const char* name, size_t* index);
+/* It fails for the outputs of a model whose shapes depend on data. Their ranks and their axes' names are known. */
 hybrid_status hybrid_model_tensor(const hybrid_model* model, size_t signature, hybrid_side side, size_t index,
                                   hybrid_tensor* tensor);
+hybrid_status hybrid_model_tensor_rank(const hybrid_model* model, size_t signature, hybrid_side side, size_t index,
+                                       size_t* rank);
 /* "" for an axis of fixed extent. For one that varies, a size's name or a formula in those, such as "height // 2". */
 hybrid_status hybrid_model_axis_name(const hybrid_model* model, size_t signature, hybrid_side side, size_t index,
                                      size_t axis, const char** name);
@@ -97,9 +100,12 @@ hybrid_status hybrid_context_select(hybrid_context* context, size_t signature);
 /* The same for the first signature of fixed shapes that has these, or else the first of varying sizes that takes them.
  * Only the name, rank and shape of each of `inputs` are read. An input may be left out if others give its sizes. */
 hybrid_status hybrid_context_select_shapes(hybrid_context* context, const hybrid_tensor* inputs, size_t count);
+/* If the model's shapes depend on data, take the outputs after each run, which may move them as a select would. Before
+ * the first run, and after a select or a run that failed, there are none to take. */
 hybrid_status hybrid_context_tensor(hybrid_context* context, hybrid_side side, size_t index, hybrid_tensor* tensor);
-/* Computes the outputs from the inputs, which it leaves as they are, and updates the state. It allocates nothing.
- * If it fails, as it does when a cache is full, the state is unchanged. */
+/* Computes the outputs from the inputs, which it leaves as they are, and updates the state. It allocates nothing,
+ * unless shapes depend on data and need more room than they have had. If it fails, as it does when a cache is full, the
+ * state is unchanged. */
 hybrid_status hybrid_context_run(hybrid_context* context);
 
 #ifdef __cplusplus

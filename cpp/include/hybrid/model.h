@@ -73,6 +73,7 @@ constexpr hybrid_dtype dtype_of() {
 
 // A view of one of a context's dense row-major buffers, which it keeps alive. Take it again after `select`:
 // an old one stays safe to touch, but has the old shape, and a run may no longer use its memory.
+// If the model's shapes depend on data, an output exists only after a run: take it again after each.
 class Tensor {
  public:
   std::string name() const { return view_.name; }
@@ -136,7 +137,7 @@ class Context {
   void reset() { detail::check(hybrid_context_reset(context_.get())); }
 
   // Computes the outputs from the inputs, which it leaves as they are, and updates the state unless it throws.
-  // It allocates nothing.
+  // It allocates nothing, unless shapes depend on data and need more room than they have had.
   void run() { detail::check(hybrid_context_run(context_.get())); }
 
   // A signature is one set of input shapes that the model was compiled for. The first is selected at the start.
@@ -191,10 +192,10 @@ class Context {
   }
 
   std::vector<std::string> axes(size_t signature, hybrid_side side, size_t index) const {
-    hybrid_tensor view{};
-    detail::check(hybrid_model_tensor(model_.get(), signature, side, index, &view));
-    std::vector<const char*> names(view.rank);
-    for (size_t axis = 0; axis < view.rank; ++axis) {
+    size_t rank = 0;
+    detail::check(hybrid_model_tensor_rank(model_.get(), signature, side, index, &rank));
+    std::vector<const char*> names(rank);
+    for (size_t axis = 0; axis < rank; ++axis) {
       detail::check(hybrid_model_axis_name(model_.get(), signature, side, index, axis, &names[axis]));
     }
     return {names.begin(), names.end()};
