@@ -22,6 +22,7 @@ from hybrid._jit.revision import Revision
 from hybrid._onnx.catalogue import Wiring, find_operator
 from hybrid._onnx.operators import Closure
 from hybrid._onnx.read import Expansion
+from hybrid._onnx.sequences import Step
 from hybrid._ops import getitem
 from hybrid.gluon import Trainer, _block, _mpi
 from hybrid.gluon.data import dataset
@@ -57,6 +58,7 @@ _HELPERS: dict[str, Any] = {
     "OnFirst": dataset._OnFirst,
     "OnnxClosure": Closure,
     "OnnxExpansion": Expansion,
+    "OnnxSequenceStep": Step,
     "OnnxWiring": Wiring,
     "OpHook": OpHook,
     "Profile": introspect.Profile,

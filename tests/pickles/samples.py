@@ -17,6 +17,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import hybrid as mx
 from hybrid import gluon, nd, sym
@@ -143,6 +144,25 @@ def transformers():
     yield "weight report", load(rules), repr
 
 
+def onnx_models():
+    text = """<ir_version: 9, opset_import: ["": 18]>
+        model (float[n, 3] x) => (float[n, 3] y, int64[2, found] places) <float[3] w = {1, 2, 3}, int64 one = {1}> {
+            scaled = Mul(x, w)
+            bent = Celu(scaled)
+            both = SequenceConstruct(x, bent)
+            second = SequenceAt(both, one)
+            top = ReduceMax<keepdims = 0>(x)
+            positive = Cast<to = 9>(top)
+            y = If(positive) <
+                then_branch = plus () => (float[n, 3] sum) { sum = Add(second, x) },
+                else_branch = minus () => (float[n, 3] difference) { difference = Sub(second, x) }
+            >
+            places = NonZero(x)
+        }"""
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    yield "onnx model", *used(mx.onnx.load("model.onnx"), on_rows)
+
+
 def inside(scope, action):
     with scope:
         return action()
@@ -260,7 +280,7 @@ def reports():
 def samples():
     """By name: the object, and the use of it."""
     mx.random.seed(0)
-    kinds = blocks, training, graphs, inputs, reports, transformers
+    kinds = blocks, training, graphs, inputs, reports, transformers, onnx_models
     return {name: (thing, use) for kind in kinds for name, thing, use in kind()}
 
 
