@@ -29,8 +29,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+PEERS ?= $(BIN)/python
 bench: setup
-	$(BIN)/python benchmarks/compare.py $(ARGS)
+	$(BIN)/python benchmarks/real_models.py --python $(PEERS)
+	$(BIN)/python benchmarks/compare.py --python $(PEERS) $(ARGS)
 	$(BIN)/python benchmarks/varying.py
 
 include cpp/rules.mk
