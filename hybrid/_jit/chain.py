@@ -99,7 +99,7 @@ def _follow(stages: Stages, arrays: Sequence[NDArray]) -> list[Link]:
 
 
 def _entrance(recipe: Recipe, signature: CallSignature, links: Sequence[Link]) -> tuple[ir.Graph, ir.Sizes | None]:
-    """A graph of the inputs alone. Its guards are all that the stages need of those, and so are checked before a run."""
+    """A graph of the inputs alone. It has all that the stages need of those as guards, to be checked before a run."""
     if not recipe.named:
         return ir.Graph([ir.placeholder(*kind) for kind in signature.types], []), None
     sizes, shapes = recipe.open()

@@ -70,10 +70,8 @@ class _Step:
         def graph_at(values: Sequence[int]) -> ir.Graph:
             return ir.specialize(stage.graph, values)
 
-        owner = self._owner
-        program = Program(
-            NDArray, stage.graph, stage.draws, len(owner.weights), True, owner.name, sizes and graph_at, owner.state
-        )
+        owner, static = self._owner, graph_at if sizes else None
+        program = Program(NDArray, stage.graph, stage.draws, len(owner.weights), True, owner.name, static, owner.state)
         return _Version(stage, sizes, program.with_weights(owner.weights))
 
     def _lower(self, shapes: Shapes) -> Stage:

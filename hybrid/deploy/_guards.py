@@ -42,13 +42,14 @@ def all_limits(inferences: Sequence[Inference]) -> list[str]:
 
 
 def _limits_on_found(inference: Inference) -> Iterator[str]:
+    """A guard between sizes is left out: as a rule it says that two nodes count the same thing."""
     pinned = pinned_found(inference.stages)
     nodes = {name: x.node for link in inference.stages for x in link.answers for name in x.sizes if name not in pinned}
     for sizes in (link.sizes for link in inference.stages if link.sizes):
         for guard in sizes.guards:
-            found = sorted(nodes.keys() & polynomials.sizes_in(guard.polynomial))
-            if found and not _is_lower_bound(guard, sizes):
-                yield printable(f"{guard}" + "".join(f"; {x} is found at node {nodes[x]!r:.100}" for x in found))
+            name, *others = polynomials.sizes_in(guard.polynomial)
+            if name in nodes and not others and not _is_lower_bound(guard, sizes):
+                yield printable(f"{guard}, where {name} is found at node {nodes[name]!r:.100}")
 
 
 def _is_lower_bound(guard: ir.Guard, sizes: ir.Sizes) -> bool:

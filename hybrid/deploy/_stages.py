@@ -1,4 +1,4 @@
-"""What a compiled model asks of the data, where its shapes depend on that. It has only its example's chain of stages."""
+"""What a compiled model asks of the data, where its shapes depend on that. It has only its example's stages."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

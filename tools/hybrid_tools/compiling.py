@@ -30,7 +30,7 @@ def compile_graph(arguments: Namespace) -> None:
         raise MXNetError(f"the output {arguments.output} would overwrite one of the files that it is made from")
     file = GraphFile(arguments.graph)
     weights = file.weights(arguments.params) or {}
-    inferences, fixed = [], []
+    inferences, fixed = list[Inference](), list[str]()
     for given, example in zip(signatures, itertools.cycle(examples)):
         inputs, data = with_example(file, given, example)
         try:
