@@ -1,12 +1,9 @@
 """An ONNX file as a block."""
 
-from collections.abc import Container, Mapping, Sequence
-
 import numpy as np
 
 from hybrid._exec import memory
 from hybrid._formats.files import PathLike
-from hybrid._graph.nodes import NodeEntry, SymbolNode
 from hybrid._onnx.model import Model, read_model
 from hybrid.gluon import ParameterDict, SymbolBlock
 from hybrid.ndarray.ndarray import NDArray
@@ -24,20 +21,11 @@ def load(path: PathLike) -> SymbolBlock:
 
 
 def block_of(model: Model) -> SymbolBlock:
-    return block_from(model.heads, model.variables, model.arrays, model.frozen)
-
-
-def block_from(
-    heads: Sequence[NodeEntry],
-    variables: Sequence[SymbolNode],
-    arrays: Mapping[str, Array],
-    frozen: Container[str] = (),
-) -> SymbolBlock:
     parameters = ParameterDict()
-    for name, array in arrays.items():
-        request = "null" if name in frozen else "write"
+    for name, array in model.arrays.items():
+        request = "null" if name in model.frozen else "write"
         parameters.get(name, grad_req=request, shape=array.shape, dtype=array.dtype.type)._adopt(owned(array))
-    outputs, inputs = [Symbol([head]) for head in heads], [Symbol(node.outputs) for node in variables]
+    outputs, inputs = [Symbol([head]) for head in model.heads], [Symbol(node.outputs) for node in model.variables]
     return SymbolBlock(outputs, inputs, parameters)
 
 

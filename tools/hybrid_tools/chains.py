@@ -1,4 +1,4 @@
-"""From a graph file whose shapes depend on data to the chain of stages that `compile` writes."""
+"""From an ONNX file whose shapes depend on data to the chain of stages that `compile` writes."""
 
 from collections.abc import Mapping, Set
 
@@ -7,27 +7,20 @@ from hybrid._jit.file_axes import pinned_sizes
 from hybrid._jit.inference import Inference
 from hybrid._jit.owners import input_names
 from hybrid._jit.signature import CallSignature
-from hybrid.base import MXNetError
 from hybrid.ndarray import array
-from hybrid.onnx._load import block_from
+from hybrid.onnx._load import block_of
 from hybrid_ir import Array
 from hybrid_tools.calls import guessed_arrays
-from hybrid_tools.graphs import GraphFile, some
+from hybrid_tools.graphs import GraphFile
 from hybrid_tools.inputs import Input
 
 
 def chain_of(
-    file: GraphFile,
-    inputs: Mapping[str, Input],
-    data: Mapping[str, Array],
-    weights: Mapping[str, Array],
-    asked: Set[str],
+    file: GraphFile, inputs: Mapping[str, Input], data: Mapping[str, Array], asked: Set[str]
 ) -> tuple[Inference, Mapping[str, Input]]:
     """With `inputs` as they end up: a size that the stages fix becomes a number, unless it was `asked` for."""
-    others = [name for name in file.variables if name not in inputs]
-    if missing := [name for name in others if name not in weights]:
-        raise MXNetError(f"{file.path} reads {some(missing)}, which must be among the weights or given with --input")
-    block = block_from(file.heads, [file.variables[name][0] for name in inputs], {x: weights[x] for x in others})
+    assert file.model  # only ONNX's operators ask for data
+    block = block_of(file.model)
     arrays = tuple(array(x, dtype=x.dtype) for x in (guessed_arrays(inputs) | dict(data)).values())
     names = input_names(block, CallSignature.of(arrays).pattern)
     while True:

@@ -37,7 +37,7 @@ def compile_graph(arguments: Namespace) -> None:
             inference, lowered = inference_of(file, inputs, weights, named_sizes(given))
             final = lowered.inputs
         except StagedError as staged:
-            inference, final = chain_of(file, staged.inputs, data, weights, named_sizes(given))
+            inference, final = chain_of(file, staged.inputs, data, named_sizes(given))
         inferences.append(inference)
         fixed += (f"sizes for which {limit}" for limit in fixed_by_graph(file, inputs, final))
     write_model(inferences, arguments.output, arguments.target, arguments.cc)
