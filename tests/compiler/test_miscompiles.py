@@ -61,3 +61,13 @@ def test_half_a_vector_of_int64_that_lies_in_a_border_is_not_read(width, before)
         return ir.pad(ir.pad(x, [(0, 0), (0, 0), (1, 1), (before, 1)]), [(0, 1), (1, 1), (2, 2), (0, 2)], 2)
 
     check(padded, np.arange(5, 5 + 60 * width).reshape(1, 4, 15, width))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_constant_nan_keeps_its_bits(dtype):
+    quiet = np.array(np.nan, dtype)
+    bits = quiet.view(f"u{quiet.itemsize}")
+    for wanted in bits, (-quiet).view(bits.dtype), bits + 5:
+        nan, zeros = ir.constant(np.asarray(wanted).view(dtype)), np.zeros(9, bits.dtype)
+        graph = trace(lambda x, nan=nan: ir.Bitcast(bits.dtype)(nan) + x, [zeros])
+        np.testing.assert_array_equal(Compiled(graph)([zeros])[0], wanted)

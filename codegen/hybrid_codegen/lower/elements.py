@@ -112,7 +112,13 @@ def _(primitive: ir.Pad, scope: Scope, result: Tensor, indices: Indices) -> Expr
 
 @inline.register
 def _(primitive: ir.Constant, scope: Scope, result: Tensor, indices: Indices) -> Expr | None:
-    return number(primitive.evaluate().item(), result.dtype) if result.size == 1 else None
+    if result.size != 1:
+        return None
+    value = primitive.evaluate()
+    if np.isnan(value).any():  # a literal would lose its sign and payload, which `Bitcast` shows
+        bits = value.view(f"i{value.itemsize}")
+        return maths.reinterpret(number(bits.item(), bits.dtype), bits.dtype, result.dtype)
+    return number(value.item(), result.dtype)
 
 
 @inline.register
