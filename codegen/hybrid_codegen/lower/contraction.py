@@ -32,7 +32,7 @@ from hybrid_codegen.lower.factors import Factor, Rearrangement, rearrange
 from hybrid_codegen.lower.microkernel import ACCURATE_BLOCK, Product, panel_width
 from hybrid_codegen.lower.reductions import combine_partials, split_reduction
 from hybrid_codegen.target import Target
-from hybrid_ir import Shape, hint, larger, varies
+from hybrid_ir import Shape, at_least, hint, larger, varies
 
 # Rounding errors grow with a sum's length, so a longer one is always cut into blocks.
 _LONGEST_SUM = 16384
@@ -213,7 +213,7 @@ def _may_wait_for_weights(problem: Contraction, weights: Factor, rows: int, targ
 
     That reads several panels side by side, which memory serves faster than one.
     """
-    if not (varies(rows) and smallest(rows) == 1 and weights.view.level == STATIC):
+    if not (varies(rows) and smallest(rows) == 1 and weights.view.level == STATIC) or at_least(rows, 2):
         return False
     return (
         problem.kind == "matmul" and hint(weights.view.buffer.nbytes) > target.cache_bytes * target.costs.lone_row_share
