@@ -208,3 +208,33 @@ def test_keys_that_are_broadcast_are_copied_once_for_all_samples():
     )
     one, many = (Compiled(trace(shared, [q[:batch], k, v])).arena_bytes for batch in (1, 8))
     assert 2 * 2 * 600 * 8 * 4 <= many < 2 * one
+
+
+def zero_for_nan(weights):
+    return ir.where(ir.not_equal(weights, weights), 0, weights)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda q, k, v, mask: zero_for_nan(ir.softmax((q * 0.5) @ (k.mT * 0.5) + mask, -1)) @ v,
+        lambda q, k, v, mask: zero_for_nan(ir.softmax((k * -0.5) @ q.mT + mask.mT, -2)).mT @ v,
+        lambda q, k, v, mask: ir.softmax(q @ (k * 0.5).mT + mask, -1) @ v,
+    ],
+)
+@pytest.mark.parametrize("queries", [1, 20])
+def test_rows_that_are_undefined_in_any_block_of_keys(function, queries):
+    q, k, v = operands((7,), queries, 200, 4)
+    mask = np.zeros((7, queries, 200), "float32")
+    mask[0, 0] = mask[1, :, :150] = mask[2, :, 5:] = -np.inf
+    q[2, 0, 0] = k[3, 199, 0] = k[4, 0] = np.nan
+    q[5, 0, 0] = k[6, 100, 1] = np.inf
+    with np.errstate(all="ignore"):
+        check_fused(function, q, k, v, mask)
+
+
+def test_a_last_block_of_queries_with_idle_vectors(monkeypatch):
+    target = compiled.current_target()
+    costs = dataclasses.replace(target.costs, attention_vectors=3, attention_block_overhead=100)
+    monkeypatch.setattr(compiled, "current_target", lambda: dataclasses.replace(target, costs=costs))
+    check_fused(attention(causal_by_adding, dropout), *operands((2,), 6 * target.lanes + 1, 110, 5))

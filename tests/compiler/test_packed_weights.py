@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hybrid_ir as ir
-from compiling import normal, trace
+from compiling import check, normal, trace
 from graph_helpers import assert_same, chain, dense, sample
 from hybrid import nd
 from hybrid.gluon import nn
@@ -118,3 +118,14 @@ for megabytes in 10, 20, 30, 40, 20:
 print(runtime.idle_bytes() >> 20)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "40\n"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64", "uint16"])
+def test_small_weights_are_packed_from_any_view(dtype):
+    def function(x, w):
+        views = w, w[::-1], w[:, ::-1], w[::-1, ::-1].mT[:, 3:], w[:, 1::2], w[:1].broadcast_to(w.shape)
+        return [x @ view for view in (*views, ir.constant(table)[::-1].mT)]
+
+    numbers = np.random.default_rng(0)
+    x, w, table = (numbers.integers(0, 4, (rows, 37)).astype(dtype) for rows in (19, 37, 37))
+    check(function, x, w, weights=1, gradients=False, tolerance=0)

@@ -58,6 +58,8 @@ def test_the_reference_loads_nothing_of_the_product():
         *(rf"varying=\('{way}'" for way in ("inference", "recorded", "train_step")),
         r"F.bitcast\(.*'float",
         r"F.reshape\(\w+, \([0, ]*-3",
+        r"F.transpose\(F.reshape\(\w+, \(-3",
+        r"F.softmax_or_zeros",
         r"F.broadcast_to\(\w+, \(\w+\.shape",
         r"(v\d+) = F.broadcast_to.*\n.* = F.Convolution\(\1,",
         r"F.contrib.attention.*num_heads=[2-8], num_kv_heads=1",

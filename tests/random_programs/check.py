@@ -44,8 +44,13 @@ _AS_IF_LARGE = {
     "streaming_tasks": 2,
     "result_over_windows": 0,
     "gathered_copy": 0,
+    "worth_a_packer": 0,
+    "lone_row_share": 0,
+    "tiles_in_an_image": 1,
 }
-COSTS = [Costs(), dataclasses.replace(EARLY_INTEL_AVX512, **_AS_IF_LARGE), AVX2]
+# Another has short blocks of queries whose last leaves vectors idle, and one row on weights that NumPy packs.
+_UNEVEN = {"attention_vectors": 2, "attention_block_overhead": 100, "lone_row_share": 0, "tiles_in_an_image": 0}
+COSTS = [Costs(), dataclasses.replace(EARLY_INTEL_AVX512, **_AS_IF_LARGE), AVX2, Costs(**_UNEVEN)]
 _TARGETS = [name for name in TARGET_NAMES if runs_here(find_target(name))]
 _LEARNING_RATE = 0.5
 # For the interpreter's results, by the size of a float: a share of the largest element.
@@ -56,10 +61,15 @@ def _bitcast(data: ir.Tensor, *, dtype: ir.DType) -> ir.Tensor:
     return ir.Bitcast(dtype)(data)
 
 
-class _WithBitcast:
-    """`F`, and one more operator for a primitive that only ONNX's operators reach."""
+def _softmax_or_zeros(data: ir.Tensor, allowed: ir.Tensor, *, axis: int) -> ir.Tensor:
+    weights = ir.softmax(ir.where(allowed.astype("bool"), data.astype(ir.sum_dtype(data.dtype)), -np.inf), axis)
+    return ir.where(ir.not_equal(weights, weights), 0, weights).astype(data.dtype)
 
-    operator = Operator("bitcast", _bitcast)
+
+class _Extended:
+    """`F`, and more operators for what only ONNX's operators reach."""
+
+    _BITCAST, _SOFTMAX = Operator("bitcast", _bitcast), Operator("softmax_or_zeros", _softmax_or_zeros)
 
     def __init__(self, F):
         self.F = F
@@ -68,7 +78,10 @@ class _WithBitcast:
         return getattr(self.F, name)
 
     def bitcast(self, x, dtype):
-        return x._frontend.bind(self.operator, [x], {"dtype": dtype})
+        return x._frontend.bind(self._BITCAST, [x], {"dtype": dtype})
+
+    def softmax_or_zeros(self, x, allowed, axis):
+        return x._frontend.bind(self._SOFTMAX, [x, allowed], {"axis": axis})
 
 
 class _Block(gluon.HybridBlock):
@@ -118,7 +131,7 @@ class _Block(gluon.HybridBlock):
 
     def hybrid_forward(self, F, *arguments, **parameters):
         named = dict(zip(self.arguments, arguments, strict=True)) | parameters
-        return self.function(_WithBitcast(F), *(named[name] for name in self.arrays))
+        return self.function(_Extended(F), *(named[name] for name in self.arrays))
 
 
 class _LastOutput(gluon.HybridBlock):

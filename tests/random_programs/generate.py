@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from random_programs.program import Program, Settings
-from random_programs.scope import DTYPES, EXTENTS, Draft, Scope
+from random_programs.scope import DTYPES, EXTENTS, FLOATS, Draft, Scope
 from random_programs.steps import attention, control_flow, elements, layers, lookups, views
 
 _FAMILIES = elements, views, lookups, layers, attention, control_flow
@@ -20,6 +20,14 @@ _NETWORK_STEPS = {
     layers.rnn: 0.5,
     control_flow.recur: 1.5,
     views.pool: 1,
+    views.join: 1,
+}
+_SEQUENCE_STEPS = {
+    layers.dense: 3,
+    layers.project: 4,
+    layers.normalize: 1,
+    attention.attend: 5,
+    control_flow.recur: 1,
     views.join: 1,
 }
 _MAX_OUTPUTS = 4
@@ -37,6 +45,11 @@ def generate(seed):
         s.draft.steps = {layers.convolve: 9, layers.convolve_view: 2, views.pool: 1}
         s.draft.max_size, s.draft.extents = _MEDIUM, _WIDTHS[1:5]
         first = s.fresh((s.pick(1, 2), s.extent(), s.random.randint(2, 9), s.random.randint(2, 9)), "float32")
+    elif seed % 16 == 3:
+        # As a transformer runs when it generates text: on packed weights, and at times on one row.
+        s.draft.steps = _SEQUENCE_STEPS
+        s.draft.max_size, s.draft.extents = _MEDIUM, _WIDTHS
+        first = s.fresh((s.pick(1, 2, 3), s.pick(2, 5, 17, 35, 50), s.extent()), s.pick(*["float32"] * 4, *FLOATS))
     else:
         # A program that dwells on one family reaches longer chains of it.
         favourite = s.pick(*_FAMILIES)
@@ -85,7 +98,9 @@ def _settings(s, large):
     ways += ("eager",) if not large or s.chance(0.15) else ()
     threads = s.pick(1, 2, 2, 3, 4) if large else 1
     target, cache_bytes = s.random.randrange(12), s.pick(32, 256, 1024) << 10
-    machine = target, threads, cache_bytes, s.chance(0.7), s.pick(0, 1, 2)
+    on_sequences = s.draft.steps is _SEQUENCE_STEPS
+    machine = target, threads, cache_bytes, s.chance(0.7), s.pick(1, 3, 3) if on_sequences else s.pick(0, 1, 2, 3)
     has_weights = any(given.role == "weight" for given in s.draft.inputs.values())
-    varying = (s.pick("inference", "recorded", "train_step" if has_weights else "recorded"),)
+    training = () if on_sequences else ("recorded", "train_step" if has_weights else "recorded")
+    varying = (s.pick("inference", *training),)
     return Settings(ways, s.draft.training, *machine, varying, s.random.randrange(1 << 16))

@@ -13,7 +13,7 @@ _SIZES = (1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 15, 16, 17, 23, 24, 25, 3
 _LONG = (255, 257, 300, 513, 700, 1025, 2100, 4097, 9001)
 _HINTS = (8, 8, 9, 14, 16, 28, 33, 56, 64, 100, 128, 300, 1000, 5000)
 _MAX_HINTED = 30_000_000  # elements in an argument
-_CALLS, _TRIALS = 5, 40
+_CALLS, _TRIALS = 6, 40
 # The reference's time grows with both.
 _MAX_ELEMENTS, _MAX_STEPS = 40_000, 12
 
@@ -46,7 +46,7 @@ def hints(program, numbers):
 
 
 def admitted(sizes, graph, numbers):
-    """A few values of `sizes` that pass the guards. Of the first, one is long, and of the last, one is 0."""
+    """A few values of `sizes` that pass the guards. One call has a long size, one mostly ones, and one a 0."""
     first = tuple(size.value for size in sizes.declared)
     limits = [max(x) for x in zip(_work(graph, first), (_MAX_ELEMENTS, _MAX_STEPS), strict=True)]
     seen = {first}
@@ -54,6 +54,7 @@ def admitted(sizes, graph, numbers):
         for trial in range(_TRIALS):
             # Later trials change less, and stay smaller.
             share, choices = 1 - trial / _TRIALS, _SIZES[: max(len(_SIZES) - trial, 6)]
+            choices = (1,) if call == 1 else choices
             values = [int(numbers.choice(choices)) if numbers.random() < share else value for value in first]
             if call in (0, _CALLS - 1):
                 values[numbers.integers(len(values))] = 0 if call else int(numbers.choice(_LONG))

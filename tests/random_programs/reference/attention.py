@@ -16,15 +16,15 @@ def _heads(x, count, repeats=1):
     return bounded.rearranged(x.astype(bounded.wide(x.dtype)), arrange)
 
 
-def _softmax_where(allowed, scores):
+def softmax_where(allowed, scores, axis):
     """Zeros in a row that allows nothing."""
     zero = Bounded(np.zeros(scores.shape), scores.dtype)
-    is_empty = ~allowed.any(-1, keepdims=True)
-    largest = np.where(is_empty, 0, scores.value.max(-1, keepdims=True, where=allowed, initial=-np.inf))
+    is_empty = ~allowed.any(axis, keepdims=True)
+    largest = np.where(is_empty, 0, scores.value.max(axis, keepdims=True, where=allowed, initial=-np.inf))
     shifted = bounded.choose(allowed, scores - Bounded(largest, scores.dtype), zero)
     powers = bounded.smooth(shifted, np.exp, lambda low, high: np.exp(high), lambda x, y: y)
     powers = bounded.choose(allowed, powers, zero)
-    return powers / (bounded.total(powers, (3,)) + Bounded(is_empty * 1.0, scores.dtype))
+    return powers / (bounded.total(powers, (axis,)) + Bounded(is_empty * 1.0, scores.dtype))
 
 
 def attention(
@@ -40,5 +40,5 @@ def attention(
         allowed &= mask.value != 0
     if use_valid_length:
         allowed &= np.arange(keys.shape[2]) < valid_length.value.reshape((-1, 1, 1, 1))
-    mixed = bounded.matmul(_softmax_where(allowed, scores), values).transpose((0, 2, 1, 3))
+    mixed = bounded.matmul(softmax_where(allowed, scores, 3), values).transpose((0, 2, 1, 3))
     return mixed.reshape((*query.shape[:2], num_heads * values.shape[3])).astype(query.dtype)

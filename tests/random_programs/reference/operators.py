@@ -8,6 +8,7 @@ import numpy as np
 
 from random_programs.reference import bounded, windows
 from random_programs.reference import contrib as contrib
+from random_programs.reference.attention import softmax_where
 from random_programs.reference.bounded import Bounded, Undecided, rearranged, smooth, stepped, whole_numbers
 
 Convolution, Deconvolution, Pooling = windows.convolution, windows.deconvolution, windows.pooling
@@ -315,6 +316,11 @@ def _shifted(x, axis):
 def softmax(x, axis):
     scores = exp(_shifted(x, axis))
     return scores / bounded.total(scores, (axis,))
+
+
+@_widened
+def softmax_or_zeros(x, allowed, axis):
+    return softmax_where(allowed.value != 0, x, axis)
 
 
 @_widened

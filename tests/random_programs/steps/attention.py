@@ -31,8 +31,14 @@ def attend(s, x):
     key = s.partner((*batch, keys, width), x.dtype)
     value = s.partner((*batch, keys, s.pick(width, s.extent())), x.dtype)
     keys_first = s.chance(0.2)
+    is_turned = not keys_first and s.chance(0.5)
+    if is_turned:
+        key = s.let(f"F.transpose({key}, {(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)})")
+    if s.chance(0.6):
+        key = s.let(f"{key} * {s.pick(0.5, 0.3, -0.25, 1.5)}")
     pair = f"{key}, F.tanh({x})" if keys_first else f"F.tanh({x}), {key}"
-    scores = s.let(f"{dot}({pair}, transpose_a=False, transpose_b=True) * {2.0 ** -math.ceil(math.log2(width) / 2)}")
+    scale = 2.0 ** -math.ceil(math.log2(width) / 2)
+    scores = s.let(f"{dot}({pair}, transpose_a=False, transpose_b={not is_turned}) * {scale}")
     allowed = _allowed(s, scores)
     forms = (
         "{0}",
@@ -45,7 +51,9 @@ def attend(s, x):
     logits = s.let(s.pick(*forms).format(scores, allowed, _MASKED))
     if s.chance(0.15):
         logits = s.let(f"{logits} + {s.partner(logits.shape[-s.pick(1, 2) :], x.dtype)}")
-    if len(batch) > 1 and s.chance(0.4):
+    if s.chance(0.25):
+        weights = s.let(f"F.softmax_or_zeros({logits}, {allowed}, axis={x.ndim - 1 - keys_first})")
+    elif len(batch) > 1 and s.chance(0.4):
         joined = f"F.softmax(F.reshape({logits}, (-3, -2)), axis={x.ndim - 2 - keys_first})"
         weights = s.let(f"F.reshape({joined}, {s.spell(logits.shape, logits)})")
     else:

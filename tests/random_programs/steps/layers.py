@@ -3,7 +3,7 @@
 import math
 
 from random_programs.scope import require
-from random_programs.steps import views
+from random_programs.steps import elements, views
 
 # Of the reference's table of windows, in arrays of the largest size.
 _MAX_TABLE = 8
@@ -39,6 +39,19 @@ def product(s, x):
     other = s.partner((*x.shape[:-2], *(terms, columns)[:: -1 if right else 1]), x.dtype)
     scale = f" * {2.0 ** -(terms.bit_length() // 2)}" if x.is_float else ""
     return s.let(f"F.{'batch_' * (x.ndim > 2)}dot({x}, {other}, transpose_a={left}, transpose_b={right}){scale}")
+
+
+def project(s, x):
+    """Views of a product and elementwise work on them, which may also read a second product through the same views."""
+    require(x.is_float and x.ndim > 1)
+    units, state = s.extent(), s.random.getrandbits(32)
+    branches = [fully_connected(s, x, units) for _ in range(s.pick(1, 1, 2))]
+    for at in range(len(branches)):
+        s.random.seed(state)
+        for _ in range(s.pick(1, 1, 2)):
+            branches[at] = s.pick(views.reshape, views.transpose)(s, branches[at])
+    y = s.let(f"F.tanh({branches[0]}) * {branches[-1]}")
+    return s.pick(elements.unary, elements.binary, elements.binary, elements.select, elements.cast)(s, y)
 
 
 def convolve(s, x):
@@ -103,4 +116,13 @@ def rnn(s, x):
     return s.random.sample(results, s.pick(1, 1, 2))
 
 
-STEPS = {dense: 2, perceptron: 0.5, product: 1.5, convolve: 4.5, convolve_view: 1, normalize: 2, rnn: 0.4}
+STEPS = {
+    dense: 2,
+    perceptron: 0.5,
+    product: 1.5,
+    convolve: 4.5,
+    convolve_view: 1,
+    normalize: 2,
+    rnn: 0.4,
+    project: 1.5,
+}

@@ -75,6 +75,15 @@ def reshape(s, x):
     return s.let(f"F.reshape({x}, {s.spell(extents, x)})")
 
 
+def transpose_joined(s, x):
+    """The first axes are joined for the transpose, and parted again: as they were, or the other way round."""
+    require(x.ndim > 3)
+    order = (0, *s.random.sample(range(1, x.ndim - 1), x.ndim - 2))
+    turned = s.let(f"F.transpose(F.reshape({x}, (-3, -2)), {order})")
+    first, second = s.pick((0, 1), (0, 1), (1, 0))
+    return s.let(f"F.reshape({turned}, ({x}.shape[{first}], {x}.shape[{second}], *{turned}.shape[1:]))")
+
+
 def repeat(s, x):
     if s.chance(0.5):
         return s.let(f"F.tile({x}, {tuple(s.pick(1, 1, 2) for _ in x.shape)})")
@@ -101,4 +110,16 @@ def chain(s, x):
     return x
 
 
-STEPS = {pad: 2, pool: 3, cut: 2, broadcast: 1, transpose: 2, reshape: 2, repeat: 1, join: 1.5, split: 1, chain: 4}
+STEPS = {
+    pad: 2,
+    pool: 3,
+    cut: 2,
+    broadcast: 1,
+    transpose: 2,
+    reshape: 2,
+    repeat: 1,
+    join: 1.5,
+    split: 1,
+    chain: 4,
+    transpose_joined: 1.5,
+}
