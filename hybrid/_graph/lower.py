@@ -69,15 +69,16 @@ def _require_variables(node: SymbolNode, positions: Sequence[int]) -> None:
 
 
 def lower_graph(
-    heads: Sequence[NodeEntry], inputs: Inputs, training: bool, sizes: ir.Sizes | None = None
+    heads: Sequence[NodeEntry], inputs: Inputs, training: bool, sizes: ir.Sizes | None = None, recorded: bool = False
 ) -> tuple[ir.Graph, int]:
     """A graph with one input for each group of variables, and the number of random draws that it makes.
 
     The types may hold extents of `sizes`, which gain the guards that the graph needs, and are closed.
     """
     if sizes:
-        return sizes.settle(lambda: _lower_with(sizes, sizes.refreshed, heads, inputs, training))
+        return sizes.settle(lambda: _lower_with(sizes, sizes.refreshed, heads, inputs, training, recorded))
     context = OpContext(training)
+    context.values.recorded = recorded
     tensors = [ir.placeholder(*tensor_type) for _, tensor_type in inputs]
     bound = {node: tensor for (nodes, _), tensor in zip(inputs, tensors, strict=True) for node in nodes}
     outputs = lower(heads, bound, context)
@@ -85,14 +86,24 @@ def lower_graph(
 
 
 def static_graph(
-    heads: Sequence[NodeEntry], inputs: Inputs, training: bool, sizes: ir.Sizes, values: Sequence[int]
+    heads: Sequence[NodeEntry],
+    inputs: Inputs,
+    training: bool,
+    sizes: ir.Sizes,
+    values: Sequence[int],
+    recorded: bool = False,
 ) -> ir.Graph:
     """What `lower_graph` would have given if the sizes had been these numbers. They must pass the guards."""
-    return _lower_with(sizes, lambda extent: extent.at(values), heads, inputs, training)[0]
+    return _lower_with(sizes, lambda extent: extent.at(values), heads, inputs, training, recorded)[0]
 
 
 def _lower_with(
-    sizes: ir.Sizes, replace: Callable[[ir.Extent], int], heads: Sequence[NodeEntry], inputs: Inputs, training: bool
+    sizes: ir.Sizes,
+    replace: Callable[[ir.Extent], int],
+    heads: Sequence[NodeEntry],
+    inputs: Inputs,
+    training: bool,
+    recorded: bool,
 ) -> tuple[ir.Graph, int]:
     inputs = [(nodes, ir.replace_extents(tensor_type, replace)) for nodes, tensor_type in inputs]
-    return lower_graph(Substitution(sizes, replace)(heads), inputs, training)
+    return lower_graph(Substitution(sizes, replace)(heads), inputs, training, recorded=recorded)

@@ -34,10 +34,11 @@ def lower_stage(
     training: bool,
     answers: Mapping[Hashable, Sequence[Any]],
     saved: Collection[Place],
+    recorded: bool = False,
 ) -> Stage:
     """Every node is traced again, so that all shapes are in terms of the same sizes. `saved` values are only read."""
     context = OpContext(training)
-    context.values.answers = answers
+    context.values.answers, context.values.recorded = answers, recorded
     tensors = [ir.placeholder(*tensor_type) for _, tensor_type in inputs]
     bound = {node: tensor for (nodes, _), tensor in zip(inputs, tensors, strict=True) for node in nodes}
     lowering = Lowering(heads, bound, context)

@@ -138,7 +138,8 @@ class Recording:
             self._arrays = Snapshot([parameter._revision for parameter in self.parameters.values()])
         types = self.types(signature._replace(types=tuple(varying.types)) if varying else signature)
         inputs, sizes = [([node], tensor_type) for node, tensor_type in types.items()], varying and varying.sizes
-        graph, draws = lower_graph(self.heads, inputs, signature.training, sizes)
+        training, recorded = signature.training, signature.recording
+        graph, draws = lower_graph(self.heads, inputs, training, sizes, recorded)
         return Traced(
             graph,
             draws,
@@ -148,7 +149,7 @@ class Recording:
             self.pattern,
             self.snapshots,
             sizes,
-            functools.partial(static_graph, self.heads, inputs, signature.training, sizes) if sizes else None,
+            functools.partial(static_graph, self.heads, inputs, training, sizes, recorded=recorded) if sizes else None,
             state_among((nodes for nodes, _ in inputs), self.heads),
         )
 

@@ -77,8 +77,8 @@ class _Step:
         answers = {key: [next(found) if x is None else x for x in elements] for key, elements in self._answers}
         types = owner.recording.types(owner.signature.with_shapes(shapes[:-1]))
         inputs = [([node], kind) for node, kind in types.items()]
-        weights, training = len(owner.weights), owner.signature.training
-        return lower_stage(owner.recording.heads, inputs, weights, training, answers, self._saved)
+        weights, training, recorded = len(owner.weights), owner.signature.training, owner.signature.recording
+        return lower_stage(owner.recording.heads, inputs, weights, training, answers, self._saved, recorded)
 
 
 class Stages:

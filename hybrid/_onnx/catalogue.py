@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError
+from hybrid._graph.annotations import MAX_RANK
 from hybrid._onnx.operators import OWN, BoundBody, Closure, Facts
 from hybrid._onnx.ops import facts_of
 from hybrid._ops import Attrs, OpContext, Operator
@@ -78,6 +79,8 @@ class OnnxOperator(Operator):
             results = [results] if isinstance(results, Tensor) else results
             if len(results) < wiring.outputs:
                 raise ir.ShapeError(f"it has {len(results)} outputs, not {wiring.outputs}")
+            if any(result.ndim > MAX_RANK for result in results):
+                raise ir.ShapeError(f"its result has more than {MAX_RANK} axes, the limit")
         except DependsOnData:
             if context.draws > draws:  # the next stage would run the node again, and draw other numbers
                 raise MXNetError(

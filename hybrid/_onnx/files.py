@@ -46,9 +46,7 @@ def read_outline(path: Path) -> bytes:
     with open(path, "rb") as file:
         start = file.read(512)
         if not starts_like_onnx(start):
-            is_json = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
-            other = "JSON; a -symbol.json is loaded by SymbolBlock.imports" if is_json else "not an ONNX model"
-            raise MXNetError(f"the file is {identify(start) or other}")
+            raise MXNetError(f"the file is {identify(start) or _other_kind(start)}")
         if path.stat().st_size > MAX_BYTES:
             raise MXNetError(f"the file is larger than {MAX_BYTES >> 30} GB, the limit for one without external data")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -56,6 +54,16 @@ def read_outline(path: Path) -> bytes:
                 return _outline(data, 0, len(data), [_GRAPH, _INITIALIZER])
             except IndexError:
                 raise MXNetError("the file is cut short, probably by a failed download, or is damaged") from None
+
+
+def _other_kind(start: bytes) -> str:
+    if start[4:8] == b"ORTM":
+        return "in ONNX Runtime's own .ort format; load the .onnx file from which it was made"
+    if b"ir_version" in start or b"irVersion" in start:
+        return "an ONNX model as text; make it binary with onnx.save(onnx.load(path), 'model.onnx')"
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        return "JSON; a -symbol.json is loaded by SymbolBlock.imports"
+    return "not an ONNX model"
 
 
 def _outline(data: mmap.mmap, start: int, end: int, way: list[int]) -> bytes:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hybrid._base.errors import MXNetError, printable
-from hybrid._formats.files import PathLike
+from hybrid._formats.files import PathLike, starts_like_onnx
 from hybrid._graph import annotations
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._onnx import files
@@ -46,6 +46,8 @@ class Model(NamedTuple):
 
 
 def read_model(path: PathLike) -> Model:
+    if isinstance(path, bytes) and starts_like_onnx(path):
+        raise TypeError("expected the path of an ONNX file, not its content; write that to a file first")
     file = Path(os.fsdecode(path))
     try:
         return from_message(files.parse(file), TensorReader(file, file.parent))

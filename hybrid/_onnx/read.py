@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -252,8 +253,29 @@ class Expansion:
         return cls(plain.SerializeToString(), opset)
 
     def __call__(self, inputs: Sequence[Tensor | None], context: OpContext) -> list[Tensor]:
-        types = tuple(x and (x.dtype, tuple(None if ir.varies(n) else n for n in x.shape)) for x in map(_type, inputs))
-        return BoundBody(_expanded(self, types), ())([x for x in inputs if x is not None], context)
+        given = [x for x in inputs if x is not None]
+        return BoundBody(self._body(list(map(_type, inputs))), ())(given, context)
+
+    def _body(self, types: Sequence[ir.TensorType | None]) -> Closure:
+        """A schema may need some sizes as numbers, such as a count of channels. Only those are pinned."""
+        varying = {str(n): n for x in types if x for n in x.shape if ir.varies(n)}
+
+        def leaving_open(names: Collection[str]) -> Closure:
+            def declared(shape: ir.Shape) -> tuple[int | None, ...]:
+                return tuple(None if str(n) in names else ir.present(n) for n in shape)
+
+            return _expanded(self, tuple(x and (x.dtype, declared(x.shape)) for x in types))
+
+        with contextlib.suppress(MXNetError):
+            return leaving_open(varying)
+        body, free = leaving_open(()), list[str]()
+        for name, extent in varying.items():
+            try:
+                body = leaving_open([*free, name])
+                free.append(name)
+            except MXNetError:
+                int(extent)
+        return body
 
 
 def _type(tensor: Tensor | None) -> ir.TensorType | None:

@@ -12,6 +12,9 @@ from hybrid._ops.attributes import pinned
 from hybrid_ir import ShapeError, Tensor
 from hybrid_ir.folding import MAX_FOLDED, Folder, is_complete, is_known
 
+# Of one tensor whose elements a stage must find. Each becomes a named size.
+MAX_ASKED = 1024
+
 
 class Question(NamedTuple):
     key: Hashable  # the same each time that the graph is lowered
@@ -41,6 +44,7 @@ class Values:
         self.path: tuple[Hashable, ...] = ()  # from the outermost node to the part of it that is being lowered
         self.copies = 0  # of subgraphs, that the outermost node has lowered
         self.recalled = 0  # how many answers have been used
+        self.recorded = False  # whether the graph may be differentiated, even outside training
         self._asked: Counter[Hashable] = Counter()
         self._proved, self._guarded = Folder(guards=False), Folder(guards=True)
 
@@ -95,6 +99,8 @@ class Values:
             self._asked[self.place, self.node] += 1
             key = self.place, self.path, self.node, self._asked[self.place, self.node]
             count, found = int(tensor.size), self._guarded(tensor)
+            if found is None and count > MAX_ASKED:
+                raise ShapeError(f"a computed list of sizes or axes has {count:,} numbers; the limit is {MAX_ASKED:,}")
             elements = [None] * count if found is None else found.ravel().tolist()
             if not all(map(is_known, elements)):
                 if key in self.answers:

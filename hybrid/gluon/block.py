@@ -343,7 +343,7 @@ class SymbolBlock(HybridBlock):
         self._inputs = [variable._entry.node.name for variable in variables]
         arguments, states = self._graph._variables()
         known = {node.name for node in arguments + states}
-        if not known & set(self._inputs) and known and self._inputs:
+        if not known & set(self._inputs) and known.difference(params or ()) and self._inputs:
             names = printable(", ".join(node.name for node in arguments[:5]))
             raise MXNetError(f"the graph has no input {self._inputs[0]!r}; its variables start with {names}")
         declared = {variable.name: declared_dtype(variable._entry.node) for variable in variables}
@@ -384,8 +384,13 @@ class SymbolBlock(HybridBlock):
 
     def cast(self, dtype: Any) -> None:
         """Convert the parameters. Under float16, BatchNorm's stay float32, as those of `nn.BatchNorm` do."""
+        nodes = depth_first(self._graph._heads)
+        if any(node.op and node.op.reads_values for node in nodes):
+            if any(np.dtype(x.dtype).kind == "f" and x.dtype != np.dtype(dtype) for x in self.params.values()):
+                raise MXNetError(f"{self._label} cannot be cast to {np.dtype(dtype)}: an ONNX file fixes its dtypes")
+            return
         self._clear_cached_op()
-        nodes = depth_first(self._graph._heads) if np.dtype(dtype) == np.float16 else []
+        nodes = nodes if np.dtype(dtype) == np.float16 else []
         wide = {entry.node.name for node in nodes if node.op and node.op.float32_weights for entry in node.weights}
         for name, parameter in self.params.items():
             parameter.cast("float32" if name in wide else dtype)

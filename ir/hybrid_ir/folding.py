@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_ir.extents import Extent, at_least, larger, same, smaller, varies
+from hybrid_ir.extents import Extent, at_least, larger, present, same, smaller, varies
+from hybrid_ir.primitives.contractions import Conv, ConvDataGrad
 from hybrid_ir.primitives.custom import WithGradient
 from hybrid_ir.primitives.elementwise import COMPARISONS, Cast, Elementwise, Select
 from hybrid_ir.primitives.indexing import CheckIndex, Gather, Scatter
 from hybrid_ir.primitives.loop import Loop
 from hybrid_ir.primitives.reductions import Reduce
 from hybrid_ir.primitives.sources import Constant, ExtentValue, Input, constant
-from hybrid_ir.primitives.views import Broadcast, Concat, Reshape, Slice, Transpose, stack
+from hybrid_ir.primitives.views import Broadcast, Concat, Reshape, Slice, Transpose, Unfold, stack
 from hybrid_ir.specialize import sizes_of
 from hybrid_ir.tensor import Node, Tensor
 from hybrid_ir.types import Array, DType
@@ -24,10 +25,16 @@ from hybrid_ir.types import Array, DType
 # Shapes, paddings and short lists of positions are smaller. Anything larger is left to the compiled code.
 MAX_FOLDED = 256
 _MOVES = (Reshape, Transpose, Broadcast, Slice, Concat)
+# A window's padding may make these costly, however small their results are.
+_WINDOWS = (Conv, ConvDataGrad, Unfold)
 # Floats hold sizes exactly, and so do their products with fractions whose parts are at most this.
 _MAX_FRACTION = 1 << 10
 # Arithmetic on larger integers might wrap around, which that of extents does not.
 _MAX_INTEGER = 1 << 31
+# No size is this large.
+_ENDLESS = 1 << 62
+# A formula is left to the compiled code if sizes of this much would take it out of its dtype's exact range.
+_MODEST_SIZE = 16
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -157,15 +164,17 @@ class Folder:
                 return np.asarray(Elementwise(op).evaluate(*(np.array(x, dtype) for x in operands))).item()
         if dtype.kind == "f":
             ratios = [ratio for ratio in map(_as_ratio, operands) if ratio]
-            return self._on_ratios(op, *ratios) if len(ratios) == len(operands) else None
+            return _if_exact(self._on_ratios(op, *ratios), dtype) if len(ratios) == len(operands) else None
         if op in COMPARISONS:
             return self._compare(op, *operands)
+        if op in ("min", "max") and any(not varies(x) and abs(x) >= _ENDLESS for x in operands):
+            return (min if op == "min" else max)(operands, key=present)
         if any(not varies(x) and abs(x) > _MAX_INTEGER for x in operands):
             return None
         if op in ("div", "rem"):
             quotient = self._quotient(*operands)
             return quotient if op == "div" or quotient is None else operands[0] - quotient * operands[1]
-        return _ON_INTEGERS[op](*operands) if op in _ON_INTEGERS else None
+        return _if_exact(_ON_INTEGERS[op](*operands), dtype) if op in _ON_INTEGERS else None
 
     def _compare(self, op: str, a: int, b: int) -> bool | None:
         if self._guards:
@@ -209,8 +218,9 @@ class Folder:
         if target.itemsize < 4 or target.kind == "u":
             return None
         if target.kind == "f":
-            return ratio
-        return ratio.numerator if ratio.denominator == 1 else self._quotient(ratio.numerator, ratio.denominator)
+            return _if_exact(ratio, target)
+        whole = ratio.numerator if ratio.denominator == 1 else self._quotient(ratio.numerator, ratio.denominator)
+        return _if_exact(whole, target)
 
 
 def is_known(element: object) -> bool:
@@ -229,7 +239,26 @@ def _is_small(tensor: Tensor) -> bool:
 def _may_fold(node: Node) -> bool:
     if isinstance(node.primitive, Constant):
         return True
-    return len(node.results) == 1 and not isinstance(node.primitive, Input | Loop) and _is_small(node.results[0])
+    return (
+        len(node.results) == 1
+        and not isinstance(node.primitive, (Input, Loop, *_WINDOWS))
+        and _is_small(node.results[0])
+    )
+
+
+def _if_exact(element: Any, dtype: DType) -> Any:
+    """None if arithmetic in `dtype` might round it or wrap around, which that of extents does not."""
+    if element is None or isinstance(element, bool):
+        return element
+    number = element.numerator if isinstance(element, _Ratio) else element
+    largest = abs(present(number))
+    if isinstance(number, Extent):
+        terms = number.polynomial.items()
+        largest = max(largest, sum(abs(count) * _MODEST_SIZE ** len(factors) for factors, count in terms))
+    if dtype.kind == "f":
+        return element if max(largest, element.denominator) <= 2 << np.finfo(dtype).nmant else None
+    may_wrap = largest >= min(_ENDLESS, 1 << 8 * dtype.itemsize - 1) or (dtype.kind == "u" and not at_least(number, 0))
+    return None if may_wrap else element
 
 
 def _objects(elements: list[Any], shape: tuple[int, ...]) -> Array:

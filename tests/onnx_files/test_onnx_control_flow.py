@@ -325,3 +325,46 @@ def test_other_sequences_are_refused_by_name(tmp_path):
     }""")
     with pytest.raises(MXNetError, match=r"SequenceInsert of a sequence.*input of Loop.*input of Identity.*output"):
         loaded(model, tmp_path)
+
+
+def test_a_loop_without_a_bound_has_a_gradient_outside_training(tmp_path, compiles):
+    model = parsed("""g (float[n] x, int64 trips) => (y) {
+        y = Loop(trips, "", x) <body = step (int64 i, bool c, v) => (c, next) { next = Mul(v, x) }>
+    }""")
+    block = loaded(model, tmp_path)
+    for trips in 2, 3:
+        x, count = arrays([floats(4), trips])
+        x.attach_grad()
+        with autograd.record(train_mode=False):
+            y = block(x, count)
+        y.backward(train_mode=False)
+        assert_same([x.grad.asnumpy()], [(trips + 1) * floats(4) ** trips])
+    assert is_one_program(block, [floats(4), 2])
+
+
+DROPPING = """g (float[64] x, int64 trips) => (last, rows) {{
+    three = Constant<value = int64 {{3}}>()
+    last, rows = Loop({trips}, "", x) <body = step (int64 i, bool c, v) => (c, v, row) {{
+        half = Constant<value = float {{0.5}}>()
+        always = Constant<value = bool {{1}}>()
+        row = Dropout(v, half, always)
+    }}>
+}}"""
+
+
+def test_each_step_draws_its_own_numbers(tmp_path):
+    for trips in "three", "trips":
+        _, rows = run(loaded(parsed(DROPPING.format(trips=trips)), tmp_path), [np.ones(64, "float32"), 3])
+        assert len(np.unique(rows, axis=0)) == 3
+
+
+def test_a_node_that_draws_cannot_span_stages(tmp_path):
+    model = parsed("""g (float[64] x, bool c) => (y) {
+        y = If(c) <else_branch = b () => (r) { r = NonZero(x) }, then_branch = a () => (r) {
+            half = Constant<value = float {0.5}>()
+            kept = Dropout(x, half, c)
+            r = NonZero(kept)
+        }>
+    }""")
+    with pytest.raises(MXNetError, match="If cannot draw random numbers"):
+        run(loaded(model, tmp_path), [floats(64), True])

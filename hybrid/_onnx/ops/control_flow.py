@@ -117,7 +117,8 @@ class _Loop(Bodies):
         length = known if known is not None and is_reserved else _ENDLESS
         draws = self.context.draws
         _, count, *final = self.loop(until_false, [first, zero, *self.initial], [], length, bounded=True)
-        needs_count = self.outputs > len(final) or (self.context.training and not is_reserved)
+        needs_gradient = self.context.training or self.values.recorded
+        needs_count = self.outputs > len(final) or (needs_gradient and not is_reserved)
         if not needs_count and not (runs_all and is_reserved):
             return final
         if runs_all:

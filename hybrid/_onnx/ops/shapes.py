@@ -210,6 +210,8 @@ def number_range(
     formulas.same_dtype(start, limit, delta)
     dtype, values = start.dtype, context.values
     start, limit, delta = (scalar(x, "each input") for x in (start, limit, delta))
+    if ir.same(tuple(values.peek(delta) or ()), (0,)):
+        raise ir.ShapeError("delta must not be 0")
     if dtype.kind == "f":
         wide = (stash_type or np.dtype("float32")) if dtype == "float16" else dtype
         start, limit, delta = (x.astype(wide) for x in (start, limit, delta))
