@@ -29,6 +29,7 @@ _SEQUENCE_STEPS = {
     attention.attend: 5,
     control_flow.recur: 1,
     views.join: 1,
+    views.transpose_joined: 2,
 }
 _MAX_OUTPUTS = 4
 

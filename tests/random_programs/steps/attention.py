@@ -51,7 +51,7 @@ def attend(s, x):
     logits = s.let(s.pick(*forms).format(scores, allowed, _MASKED))
     if s.chance(0.15):
         logits = s.let(f"{logits} + {s.partner(logits.shape[-s.pick(1, 2) :], x.dtype)}")
-    if s.chance(0.25):
+    if s.chance(0.4):
         weights = s.let(f"F.softmax_or_zeros({logits}, {allowed}, axis={x.ndim - 1 - keys_first})")
     elif len(batch) > 1 and s.chance(0.4):
         joined = f"F.softmax(F.reshape({logits}, (-3, -2)), axis={x.ndim - 2 - keys_first})"
@@ -72,7 +72,7 @@ def attend_in_heads(s, x):
         codes = (0, 0, -1) if x.ndim > 3 else (1, -1, x.shape[1])
         x = s.let(f"F.reshape({x}, {codes})")
     batch, queries, units = x.shape
-    heads = s.pick(*(n for n in range(1, 9) if units % n == 0))
+    heads = max(s.pick(*(n for n in range(1, 9) if units % n == 0)) for _ in range(2))
     key_heads, keys = s.pick(*(n for n in range(1, 9) if heads % n == 0)), s.pick(queries, s.extent(), 40, 101)
     require(batch * heads * queries * keys <= s.draft.max_size)
     key = s.partner((batch, keys, units // heads * key_heads), x.dtype)

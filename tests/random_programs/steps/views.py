@@ -77,8 +77,12 @@ def reshape(s, x):
 
 def transpose_joined(s, x):
     """The first axes are joined for the transpose, and parted again: as they were, or the other way round."""
-    require(x.ndim > 3)
+    require(x.ndim > 2)
+    if x.ndim == 3:
+        factor = max(n for n in range(1, 6) if x.shape[2] % n == 0)
+        x = s.let(f"F.reshape({x}, (0, 0, -4, {factor}, -1))")
     order = (0, *s.random.sample(range(1, x.ndim - 1), x.ndim - 2))
+    require(order != tuple(range(x.ndim - 1)))
     turned = s.let(f"F.transpose(F.reshape({x}, (-3, -2)), {order})")
     first, second = s.pick((0, 1), (0, 1), (1, 0))
     return s.let(f"F.reshape({turned}, ({x}.shape[{first}], {x}.shape[{second}], *{turned}.shape[1:]))")
@@ -121,5 +125,5 @@ STEPS = {
     join: 1.5,
     split: 1,
     chain: 4,
-    transpose_joined: 1.5,
+    transpose_joined: 3,
 }
