@@ -66,9 +66,9 @@ class _Step:
         def graph_at(values: Sequence[int]) -> ir.Graph:
             return ir.specialize(stage.graph, values)
 
-        owner = self._owner
+        owner, specialized = self._owner, graph_at if sizes else None
         program = Program(
-            NDArray, stage.graph, stage.draws, len(owner.weights), True, owner.name, sizes and graph_at, owner.state
+            NDArray, stage.graph, stage.draws, len(owner.weights), True, owner.name, specialized, owner.state
         )
         return _Version(stage, sizes, program.with_weights(owner.weights))
 

@@ -31,7 +31,7 @@ class _Field(NamedTuple):
 def parse(path: Path) -> Any:
     """The ModelProto, in which large initializers are external data at the location "", meaning this file."""
     outline, onnx = read_outline(path), messages()
-    from google.protobuf.message import DecodeError
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
     try:
         model = onnx.ModelProto.FromString(outline)
@@ -68,7 +68,7 @@ def _other_kind(start: bytes) -> str:
 
 def _outline(data: mmap.mmap, start: int, end: int, way: list[int]) -> bytes:
     """The message between two offsets, with the tensors at the end of `way` replaced."""
-    parts, copied = [], start
+    parts, copied = list[bytes](), start
     for field in _fields(data, start, end, way[0] if way else _RAW_DATA):
         if way:
             new = _delimited(way[0], _outline(data, field.content, field.end, way[1:]))

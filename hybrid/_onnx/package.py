@@ -28,5 +28,8 @@ def messages() -> Any:
     if not (spec and spec.loader):
         return require_onnx()
     module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except ImportError:  # of protobuf
+        return require_onnx()
     return module

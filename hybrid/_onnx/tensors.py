@@ -93,7 +93,7 @@ class TensorReader:
                     f"and there are {size:,}"
                 )
             array = memory.empty(shape, dtype)
-            rest = memoryview(array.reshape(-1).view(np.uint8))
+            rest = array.reshape(-1).view(np.uint8).data
             file.seek(offset)
             while rest and (count := file.readinto(rest)):
                 rest = rest[count:]

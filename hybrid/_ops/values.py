@@ -9,7 +9,7 @@ import numpy as np
 
 from hybrid._base.errors import MXNetError
 from hybrid._ops.attributes import pinned
-from hybrid_ir import ShapeError, Tensor
+from hybrid_ir import ShapeError, Tensor, where
 from hybrid_ir.folding import MAX_FOLDED, Folder, is_complete, is_known
 
 # Of one tensor whose elements a stage must find. Each becomes a named size.
@@ -59,19 +59,24 @@ class Values:
             self.node, self.path, self._asked = outer
 
     def sizes(self, *tensors: Tensor) -> list[list[int]]:
-        """Integers that may be extents. Use it for lengths and positions, which differ from call to call."""
+        """Integers that may be extents. Use it for lengths, which differ from call to call."""
         return self.together(tensors, ())[0]
 
     def numbers(self, *tensors: Tensor) -> list[list[Any]]:
         """Plain numbers, such as axes, scales or a condition. Each value gets a program of its own."""
         return self.together((), tensors)[1]
 
-    def together(self, sizes: Sequence[Tensor], numbers: Sequence[Tensor]) -> tuple[list[list[int]], list[list[Any]]]:
-        """Both kinds in one request, which ends at most one stage."""
+    def together(
+        self, sizes: Sequence[Tensor], numbers: Sequence[Tensor], signed: bool = False
+    ) -> tuple[list[list[int]], list[list[Any]]]:
+        """Both kinds in one request, which ends at most one stage.
+
+        If the sizes are `signed`, as positions from the end are, one program serves all their negative values too.
+        """
         for tensor in sizes:
             if tensor.dtype.kind not in "iu":
                 raise ShapeError(f"a size or a position must be an integer, not {tensor.dtype}")
-        found = self._ask([*((x, True) for x in sizes), *((x, False) for x in numbers)])
+        found = self._ask([*((x, True) for x in sizes), *((x, False) for x in numbers)], signed)
         return found[: len(sizes)], [list(map(pinned, elements)) for elements in found[len(sizes) :]]
 
     def peek(self, tensor: Tensor, guards: bool = False) -> list[Any] | None:
@@ -93,7 +98,7 @@ class Values:
             folder.copy(tensor, equal)
         return equal
 
-    def _ask(self, requests: Sequence[tuple[Tensor, bool]]) -> list[list[Any]]:
+    def _ask(self, requests: Sequence[tuple[Tensor, bool]], signed: bool) -> list[list[Any]]:
         lists, questions = [], []
         for tensor, as_sizes in requests:
             self._asked[self.place, self.node] += 1
@@ -104,9 +109,17 @@ class Values:
             elements = [None] * count if found is None else found.ravel().tolist()
             if not all(map(is_known, elements)):
                 if key in self.answers:
-                    elements = [x if is_known(x) else y for x, y in zip(elements, self.answers[key], strict=True)]
+                    answer = self.answers[key]
+                    if signs := self.answers.get((key, "negative")):
+                        answer = [-1 - x if is_negative else x for x, is_negative in zip(answer, signs, strict=True)]
+                    elements = [x if is_known(x) else y for x, y in zip(elements, answer, strict=True)]
                     self._learn(tensor, elements)
                     self.recalled += 1
+                elif signed and as_sizes and tensor.dtype.kind == "i":
+                    # A named size is never negative. Unlike a negation, this cannot overflow.
+                    negative = tensor < 0
+                    questions.append(Question(key, where(negative, -1 - tensor, tensor), True))
+                    questions.append(Question((key, "negative"), negative, False))
                 else:
                     questions.append(Question(key, tensor, as_sizes))
             lists.append(elements)

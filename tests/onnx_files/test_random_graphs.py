@@ -122,13 +122,29 @@ class RandomGraph:
         self.nodes, self.tensors, self.numbers = outer
         return graph
 
+    def loop(self, tensor):
+        """The state may change its length, and the body may end the loop early."""
+        initial, trips = self.flat(tensor), self.scalar(self.small(0, 3))
+        count, running, state = (f"{initial}_{role}" for role in ("count", "running", "state"))
+        outer = self.nodes, self.tensors, self.numbers
+        self.nodes, self.tensors = [], [Value(state, 1)]
+        self.numbers = [*self.numbers, self.along("Unsqueeze", count, [0])]
+        goes_on = self.node("Less", self.scalar(self.number(1)), 4)
+        results = [goes_on, self.flat(self.step(nested=True))]
+        kinds = [(TensorProto.INT64, []), (TensorProto.BOOL, []), (TensorProto.FLOAT, [None])]
+        inputs = [helper.make_tensor_value_info(x, *y) for x, y in zip((count, running, state), kinds, strict=True)]
+        outputs = [helper.make_tensor_value_info(x, *y) for x, y in zip(results, kinds[1:], strict=True)]
+        body = helper.make_graph(self.nodes, "body", inputs, outputs)
+        self.nodes, self.tensors, self.numbers = outer
+        return Value(self.node("Loop", trips, True, initial, body=body), 1)
+
     def step(self, nested=False):
         pick, node = self.random.choice, self.node
         name, rank = tensor = pick([x for x in self.tensors if x.rank][-3:])
         axis = self.random.randrange(rank)
         extent = self.extent(tensor, axis)
         kinds = "reshape slice slice expand pad tile split range fill nonzero compress topk count sum gather concat"
-        match pick(kinds.split() + ["if", "if"] * (not nested)):
+        match pick(kinds.split() + ["if", "if", "loop"] * (not nested)):
             case "reshape":
                 shape = pick([[extent, [-1]], [[-1], extent], [[0], [-1]], [[1], [-1], extent]])
                 return Value(node("Reshape", name, self.vector(shape)), len(shape))
@@ -172,6 +188,8 @@ class RandomGraph:
                 return Value(node("Gather", name, self.scalar(node("Mod", self.number(), extent)), axis=axis), rank - 1)
             case "concat":
                 return Value(self.vector([self.flat(tensor), self.flat(pick(self.tensors))]), 1)
+            case "loop":
+                return self.loop(tensor)
             case "if":
                 condition = node("Less", self.number(), self.number())
                 return Value(node("If", condition, then_branch=self.branch(), else_branch=self.branch()), 1)

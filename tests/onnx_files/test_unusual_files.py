@@ -1,5 +1,8 @@
 """Files and calls off the common path: each gives the right numbers, or soon says what is wrong."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -84,3 +87,28 @@ def test_a_schema_body_pins_only_the_sizes_that_it_needs(tmp_path, compiles):
         x, weight = normal(batch, channels, length), normal(channels, 1, width)
         assert_same(run(block, [x, weight]), judge.run(None, {"x0": x, "x1": weight}))
         assert len(compiles) == programs
+
+
+def test_one_program_serves_all_positions_from_the_end(tmp_path, compiles):
+    model = parsed("g (float[n] x, int64[1] first) => (y) { y = Slice(x, first, endless) }", endless=[2**63 - 1])
+    block = agrees(model, tmp_path, *([normal(30), [-count]] for count in range(2, 9)))
+    assert len(compiles) == 2
+    for first, count in (-(2**63), 30), (-40, 30), (-1, 1), (0, 30), (29, 1), (2**40, 0):
+        assert_same(run(block, [normal(30), [first]]), [normal(30)[30 - count :]])
+
+
+@pytest.mark.parametrize("step", [2**63 - 1, -(2**63)])
+@pytest.mark.filterwarnings("error")
+def test_a_step_beyond_any_axis_takes_one_element(tmp_path, step):
+    text = "g (float[n] x) => (y) { y = Slice(x, first, step, axis, step) }"
+    block = loaded(parsed(text, first=[2], axis=[0], step=[step]), tmp_path)
+    for x in map(normal, (30, 3, 1, 0)):
+        assert_same(run(block, [x]), [x[2:step:step]])
+
+
+@pytest.mark.parametrize("package", ["onnx", "google"])
+def test_a_missing_package_is_named(tmp_path, package):
+    onnx.save(parsed(SCALED, gain=normal(1)), tmp_path / "model.onnx")
+    program = f"import sys; sys.modules[{package!r}] = None; import hybrid; hybrid.onnx.load('model.onnx')"
+    ended = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert "need the `onnx` extra" in ended.stderr

@@ -116,7 +116,8 @@ def power(base: Tensor, exponent: Tensor, *, context: OpContext) -> Tensor:
     known = context.values.peek(exponent) if ir.same(exponent.size, 1) else None
     if known and not ir.varies(known[0]) and known[0] in (1, 2, 3, 4):
         wide = formulas.widened(base) if base.dtype.kind == "f" else base
-        return (wide ** known[0]).astype(base.dtype).broadcast_to(ir.broadcast_shapes(base.shape, exponent.shape))
+        raised: Tensor = wide ** known[0]
+        return raised.astype(base.dtype).broadcast_to(ir.broadcast_shapes(base.shape, exponent.shape))
     if base.dtype.kind != "f" and exponent.dtype.kind != "f":
         return _integer_power(base, exponent)
     dtype = formulas.widened(base).dtype

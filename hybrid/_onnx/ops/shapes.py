@@ -131,7 +131,7 @@ def slice_of(
     count = int(starts.size)
     axes = ir.iota(count) if axes is None else axes
     steps = ir.full((count,), 1, "int64") if steps is None else steps
-    (firsts, lasts), (listed, strides) = context.values.together([starts, ends], [axes, steps])
+    (firsts, lasts), (listed, strides) = context.values.together([starts, ends], [axes, steps], signed=True)
     ir.normalize_axes(listed, data.ndim)
     for first, last, axis, step in zip(firsts, lasts, listed, strides, strict=True):
         data = stretch_of(data, axis % data.ndim, _stretch(first, last, step, data.shape[axis]))
@@ -139,6 +139,9 @@ def slice_of(
 
 
 def _stretch(first: int, last: int, step: int, extent: int) -> ir.Stretch:
+    if abs(step) >= _ENDLESS:  # its stride would overflow
+        every = _stretch(first, last, 1 if step > 0 else -1, extent)
+        return ir.Stretch(every.start, ir.smaller(every.length, 1))
     if step > 0 and ir.varies(last) and not ir.varies(extent) and 0 <= first <= last <= extent:
         # A table's first rows. A guard keeps their count a plain size, which the shapes around it can equal.
         return ir.Stretch(first, ir.ceil_divide(last - first, step), step)
@@ -158,7 +161,8 @@ def pad(
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
     context: OpContext,
 ) -> Tensor:
-    (amounts,), (listed,) = context.values.together([pads], [ir.iota(data.ndim) if axes is None else axes])
+    axes = ir.iota(data.ndim) if axes is None else axes
+    (amounts,), (listed,) = context.values.together([pads], [axes], signed=True)
     if len(amounts) != 2 * len(ir.normalize_axes(listed, data.ndim)):
         raise ir.ShapeError(f"pads must have two numbers for each of {len(listed)} axes, not {len(amounts)}")
     widths = [(0, 0)] * data.ndim
