@@ -70,8 +70,10 @@ class _Step:
         def graph_at(values: Sequence[int]) -> ir.Graph:
             return ir.specialize(stage.graph, values)
 
-        owner, static = self._owner, graph_at if sizes else None
-        program = Program(NDArray, stage.graph, stage.draws, len(owner.weights), True, owner.name, static, owner.state)
+        owner, specialized = self._owner, graph_at if sizes else None
+        program = Program(
+            NDArray, stage.graph, stage.draws, len(owner.weights), True, owner.name, specialized, owner.state
+        )
         return _Version(stage, sizes, program.with_weights(owner.weights))
 
     def _lower(self, shapes: Shapes) -> Stage:
