@@ -90,7 +90,7 @@ def _follow(stages: Stages, arrays: Sequence[NDArray]) -> list[Link]:
     saved: dict[Place, tuple[int, int]] = {}
     for number, (stage, sizes) in enumerate(visited):
         given = [
-            Answer(question.node, [next(found) if x is None else x for x in answers[question.key]])
+            Answer(question.node, [next(found) if x is None else x for x in answers[question.key]], question.of_signs)
             for question in stage.questions
         ]
         links.append(Link(stage.graph, stage.draws, sizes, [saved[place] for place in stage.reads], given))

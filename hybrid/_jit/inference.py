@@ -20,6 +20,7 @@ class Answer(NamedTuple):
 
     node: str
     elements: Sequence[str | float]
+    of_signs: bool = False  # then each element says whether one of the answer before is negative
 
     @property
     def sizes(self) -> list[str]:

@@ -21,6 +21,7 @@ class Question(NamedTuple):
     tensor: Tensor
     as_sizes: bool  # whether one program should serve all its values
     node: str
+    of_signs: bool = False  # whether it asks which numbers of the question before are negative
 
 
 class DependsOnData(MXNetError):
@@ -119,8 +120,8 @@ class Values:
                 elif signed and as_sizes and tensor.dtype.kind == "i":
                     # A named size is never negative. Unlike a negation, this cannot overflow.
                     negative = tensor < 0
-                    questions.append(Question(key, where(negative, -1 - tensor, tensor), True))
-                    questions.append(Question((key, "negative"), negative, False))
+                    questions.append(Question(key, where(negative, -1 - tensor, tensor), True, self.node))
+                    questions.append(Question((key, "negative"), negative, False, self.node, of_signs=True))
                 else:
                     questions.append(Question(key, tensor, as_sizes, self.node))
             lists.append(elements)

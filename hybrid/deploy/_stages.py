@@ -40,6 +40,8 @@ def elements_of(answer: Answer, dtype: DType, pinned: dict[str, int]) -> Iterato
 
 
 def spell(answer: Answer, pinned: dict[str, int]) -> str:
+    if answer.of_signs:
+        return f"the signs [{', '.join('-' if is_negative else '+' for is_negative in answer.elements)}]"
     return f"[{', '.join(str(pinned.get(x, x) if isinstance(x, str) else x) for x in answer.elements)}]"
 
 
@@ -69,8 +71,8 @@ def refuse_poor_example(inference: Inference) -> None:
 
 
 def limits_on_data(inference: Inference) -> Iterator[str]:
-    """The answers that must be the example's, at least in part."""
+    """The answers that must be the example's, at least in part. Signs are left out, since few models let them vary."""
     pinned = pinned_found(inference.stages)
     for answer in (answer for link in inference.stages for answer in link.answers):
-        if len(set(answer.sizes) - pinned.keys()) < len(answer.elements):
+        if not answer.of_signs and len(set(answer.sizes) - pinned.keys()) < len(answer.elements):
             yield printable(f"the node {answer.node!r:.100} is given {spell(answer, pinned):.200}")

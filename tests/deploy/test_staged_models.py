@@ -110,6 +110,15 @@ def test_a_plain_number_must_be_the_examples(text, example, other, spelled):
     check(deployed, model, 2 * x, example)
 
 
+def test_a_position_may_have_any_value_of_its_examples_sign():
+    model = parsed("g (float[n] x, int64[1] start) => (y) { y = Slice(x, start, end) }", end=np.int64([2**62]))
+    deployed = compiled(model, X, np.int64([-3]))
+    for start in -1, -5, -100:
+        check(deployed, model, X, np.int64([start]))
+    with pytest.raises(mx.MXNetError, match=r"gives the node 'y' the signs \[-\]"):
+        deployed(X, np.int64([2]))
+
+
 def test_a_guard_on_a_found_size_names_its_node():
     model = parsed(f"g (float[n] x) => (y) {{ {POSITIVE} y = ArgMax(kept) }}")
     deployed = compiled(model, X)
