@@ -1,6 +1,11 @@
 """Pads, pools, slices and broadcasts, which fuse into one another's indices and guards."""
 
+import math
+
 from random_programs.scope import require
+
+# Elements. The reference builds a result before its size is checked.
+_MAX_BROADCAST = 30_000_000
 
 
 def pad(s, x):
@@ -44,6 +49,7 @@ def broadcast(s, x):
         axis = s.random.randint(0, x.ndim)
         x = s.let(f"F.reshape({x}, (*{x}.shape[:{axis}], 1, *{x}.shape[{axis}:]))")
     shape = [s.pick(2, 3, s.extent(), s.pick(*x.shape)) if n == 1 else n for n in x.shape]
+    require(math.prod(shape) <= _MAX_BROADCAST)
     return s.let(f"F.broadcast_to({x}, {s.spell(shape, x)})")
 
 
