@@ -1,47 +1,50 @@
 """Gluon on a compiler. Use it as MXNet: `import hybrid as mx`."""
 
-from hybrid import (
-    attribute,
-    autograd,
-    base,
-    checkpoint,
-    context,
-    contrib,
-    deploy,
-    executor,
-    gluon,
-    image,
-    initializer,
-    io,
-    lr_scheduler,
-    metric,
-    model,
-    module,
-    name,
-    ndarray,
-    onnx,
-    operator,
-    optimizer,
-    pickles,
-    random,
-    recordio,
-    symbol,
-    test_utils,
-    util,
-)
-from hybrid import image as img
-from hybrid import initializer as init
-from hybrid import module as mod
-from hybrid import ndarray as nd
-from hybrid import random as rnd
-from hybrid import symbol as sym
-from hybrid._base.publishing import publish as _publish
-from hybrid._inspect.introspect import explain, profile
-from hybrid._inspect.verify import verify
-from hybrid.attribute import AttrScope
-from hybrid.base import MXNetError
-from hybrid.context import Context, cpu, cpu_pinned, current_context, gpu
-from hybrid.util import is_np_array, is_np_shape
+from hybrid_ir import collector as _collector
+
+with _collector.paused():
+    from hybrid import (
+        attribute,
+        autograd,
+        base,
+        checkpoint,
+        context,
+        contrib,
+        deploy,
+        executor,
+        gluon,
+        image,
+        initializer,
+        io,
+        lr_scheduler,
+        metric,
+        model,
+        module,
+        name,
+        ndarray,
+        onnx,
+        operator,
+        optimizer,
+        pickles,
+        random,
+        recordio,
+        symbol,
+        test_utils,
+        util,
+    )
+    from hybrid import image as img
+    from hybrid import initializer as init
+    from hybrid import module as mod
+    from hybrid import ndarray as nd
+    from hybrid import random as rnd
+    from hybrid import symbol as sym
+    from hybrid._base.publishing import publish as _publish
+    from hybrid._inspect.introspect import explain, profile
+    from hybrid._inspect.verify import verify
+    from hybrid.attribute import AttrScope
+    from hybrid.base import MXNetError
+    from hybrid.context import Context, cpu, cpu_pinned, current_context, gpu
+    from hybrid.util import is_np_array, is_np_shape
 
 __version__ = "0.1.0"
 

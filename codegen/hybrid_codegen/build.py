@@ -7,7 +7,7 @@ from hybrid_codegen.fingerprint import Fingerprint
 from hybrid_codegen.image import Image
 from hybrid_codegen.symbols import Codes, cached_codes, symbols_of
 from hybrid_codegen.target import Target, winograd_allowed
-from hybrid_ir import Callback, Constant, Graph, forks
+from hybrid_ir import Callback, Constant, Graph, collector, forks
 
 
 class Build(NamedTuple):
@@ -22,7 +22,7 @@ def build(graph: Graph, weights: int, forward_outputs: int | None, target: Targe
     fingerprint = Fingerprint(graph)
     key = repr((fingerprint.digest, weights, forward_outputs, target, winograd_allowed()))
     constants, callbacks = list(fingerprint.constants), list(fingerprint.callbacks)
-    with forks.compiling:
+    with forks.compiling, collector.paused():
         if content := cache.read(key):
             image = Image.decode(content)
             if (codes := cached_codes(symbols_of(image, target, host))) is not None:

@@ -1,7 +1,6 @@
 """Compiling a graph: it is lowered while other threads translate its kernels."""
 
 import contextlib
-import gc
 import sys
 from collections.abc import Iterable, Iterator
 
@@ -21,8 +20,8 @@ _HELPERS_WAIT_SECONDS = 2e-4
 def compile_graph(
     graph: Graph, weights: int, forward_outputs: int | None, fingerprint: Fingerprint, target: Target, host: Target
 ) -> tuple[bytes, Codes]:
-    """The encoded image, and the code of its kernels. Hold `forks.compiling`."""
-    with Progress() as progress, _tuned_interpreter(), contextlib.closing(Translator()) as translator:
+    """The encoded image, and the code of its kernels. Hold `forks.compiling`, and pause the collector."""
+    with Progress() as progress, _quick_thread_switches(), contextlib.closing(Translator()) as translator:
 
         def expect(kernels: Iterable[Kernel]) -> None:
             translator.begin({Symbol(kernel.name, target): kernel for kernel in kernels})
@@ -36,14 +35,10 @@ def compile_graph(
 
 
 @contextlib.contextmanager
-def _tuned_interpreter() -> Iterator[None]:
-    was_collecting, interval = gc.isenabled(), sys.getswitchinterval()
+def _quick_thread_switches() -> Iterator[None]:
+    interval = sys.getswitchinterval()
     try:
-        # A compile makes millions of objects that live until its end. Looking for garbage among them is time lost.
-        gc.disable()
         sys.setswitchinterval(min(interval, _HELPERS_WAIT_SECONDS))
         yield
     finally:
         sys.setswitchinterval(interval)
-        if was_collecting:
-            gc.enable()

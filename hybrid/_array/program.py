@@ -20,7 +20,7 @@ from hybrid._base.context import current_context
 from hybrid._base.errors import MXNetError
 from hybrid._exec import backends, rng
 from hybrid._exec.versions import describe
-from hybrid_ir import Array, forks
+from hybrid_ir import Array, collector, forks
 
 _modes = modes.current
 _STATIC_STAND_INS = 64
@@ -174,7 +174,8 @@ class Program(Generic[AnyArray]):
         return None
 
     def _build(self) -> tuple[Any, Sequence[Array]]:
-        self._plain = self._backend.plain(self.graph, self._weights)
+        with collector.paused():
+            self._plain = self._backend.plain(self.graph, self._weights)
         executor, leading = self._plain
         if self.graph.inputs and not (leading or self._weights or self.draws or self._updated or self._varies):
             self._bare = executor

@@ -10,7 +10,7 @@ import numpy as np
 from hybrid_ir import Array, DType, Shape
 
 LARGE = 1 << 12
-_OWN_PAGES = 1 << 20
+_OWN_PAGES = 1 << 16
 
 
 def empty(shape: Shape, dtype: DType) -> Array:

@@ -15,6 +15,7 @@ from hybrid._jit.dynamic import Dynamic
 from hybrid._jit.histories import Histories, Identity
 from hybrid._jit.revision import Snapshot, clock
 from hybrid._jit.signature import CallSignature, Key
+from hybrid_ir import collector
 
 MAX_PROGRAMS = 512
 MAX_CALLS = 1024
@@ -114,7 +115,8 @@ class Cache(Generic[Built]):
         with clock.lock:
             if call := self.get(key, variant):
                 return call
-            choice = self._choose(key, builder, variant, History.choose)
+            with collector.paused():
+                choice = self._choose(key, builder, variant, History.choose)
             if len(self.calls) >= MAX_CALLS:
                 self._forget_calls()
             call = self.calls[key if variant is None else (key, variant)] = Call(key, choice.version, choice.values)

@@ -61,6 +61,8 @@ def describe(kind: Any) -> str:
 
 def convert(kind: Any, value: Any) -> Any:
     """`value`, or the string that stands for it, as a hashable value of the annotated kind. Raises ValueError."""
+    if kind is int and type(value) is int and abs(value) <= 2**63:  # by far the most usual
+        return value
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if kind == Hint:
         return str(value)

@@ -8,7 +8,7 @@ from hybrid._onnx.model import Model, read_model
 from hybrid.gluon import ParameterDict, SymbolBlock
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol.symbol import Symbol
-from hybrid_ir import Array
+from hybrid_ir import Array, collector
 
 
 def load(path: PathLike) -> SymbolBlock:
@@ -17,7 +17,8 @@ def load(path: PathLike) -> SymbolBlock:
     The file's float initializers are its parameters, under their own names, and the file's named axes vary from the
     first call. A model that needs anything unsupported is refused here, with a list of it all.
     """
-    return block_of(read_model(path))
+    with collector.paused():
+        return block_of(read_model(path))
 
 
 def block_of(model: Model) -> SymbolBlock:

@@ -7,13 +7,13 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from compiling import normal
 from onnx import TensorProto, helper
-from onnx_helpers import agrees, assert_same, loaded, parsed, run, run_onnxruntime
 
 import hybrid as mx
+from compiling import normal
 from hybrid import MXNetError, autograd, gluon
 from hybrid._onnx import limits
+from onnx_helpers import agrees, assert_same, loaded, parsed, run, run_onnxruntime
 
 DENSE = """g (float[batch, 20] x, float[batch, 3] shift) => (y, top) {
     product = MatMul(x, weight)  sum = Add(product, bias)  scaled = Mul(sum, half)  y = Add(scaled, shift)
@@ -258,7 +258,7 @@ def test_the_weights_do_not_follow_a_file_that_is_overwritten(tmp_path):
 def test_a_tensor_that_claims_more_than_it_holds_is_refused(tmp_path):
     model = parsed("g () => (y) { y = Identity(table) }")
     model.graph.initializer.append(TensorProto(name="table", data_type=1, dims=[1 << 20, 1 << 20], raw_data=b"1234"))
-    with pytest.raises(MXNetError, match="'table' is float32 .* but has 4 bytes"):
+    with pytest.raises(MXNetError, match=r"'table' is float32 .* but has 4 bytes"):
         loaded(model, tmp_path)
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
-from onnx_helpers import assert_same, loaded, run
 
 from hybrid import MXNetError
+from onnx_helpers import assert_same, loaded, run
 
 # Their expected values are one generator's random numbers.
 RANDOM = "bernoulli|random|training_dropout(?!_zero)"

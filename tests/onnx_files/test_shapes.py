@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from compiling import normal
-from onnx_helpers import agrees, loaded, one_node, parsed, run
 
 import hybrid as mx
+from compiling import normal
 from hybrid import MXNetError, autograd, gluon
+from onnx_helpers import agrees, loaded, one_node, parsed, run
 
 NUMBERS = {
     name: np.array(value)
@@ -22,10 +22,10 @@ def steps(block, *inputs):
 
 
 CHAINS = {
-    "split heads": """s = Shape(x)  n = Gather(s, zero)  row = Unsqueeze(n, first)  pair = Constant<value_ints=[2, -1]>()
-        new = Concat<axis=0>(row, pair)  y = Reshape(x, new)""",
-    "expand": """s = Shape(x)  new = Concat<axis=0>(second, s)  open = Equal(new, last)  whole = Where(open, second, new)
-        y = Expand(x, whole)""",
+    "split heads": """s = Shape(x)  n = Gather(s, zero)  row = Unsqueeze(n, first)
+        pair = Constant<value_ints=[2, -1]>()  new = Concat<axis=0>(row, pair)  y = Reshape(x, new)""",
+    "expand": """s = Shape(x)  new = Concat<axis=0>(second, s)  open = Equal(new, last)
+        whole = Where(open, second, new)  y = Expand(x, whole)""",
     "through floats": """s = Shape<end=1>(x)  f = Cast<to=1>(s)  factor = Constant<value_float=0.75>()
         scaled = Mul(f, factor)  down = Floor(scaled)  end = Cast<to=7>(down)  y = Slice(x, first, end, first)""",
     "product": "s = Shape(x)  total = ReduceProd(s)  y = Reshape(x, total)",
@@ -132,8 +132,9 @@ def test_slices_agree_for_all_bounds_and_sizes(tmp_path, compiles):
 
 
 LAYER = """g (float[batch, length, 32] x, float[batch, 1, 1, length] mask) => (y) {
-    mean = ReduceMean(x, last)  centred = Sub(x, mean)  square = Pow(centred, power)  variance = ReduceMean(square, last)
-    padded = Add(variance, epsilon)  deviation = Sqrt(padded)  normed = Div(centred, deviation)
+    mean = ReduceMean(x, last)  centred = Sub(x, mean)  square = Pow(centred, power)
+    variance = ReduceMean(square, last)  padded = Add(variance, epsilon)  deviation = Sqrt(padded)
+    normed = Div(centred, deviation)
     s = Shape<end=2>(x)  heads = Constant<value_ints=[2, 16]>()  split = Concat<axis=0>(s, heads)  whole = Shape(x)
     q0 = MatMul(normed, wq)  q1 = Add(bias, q0)  q2 = Reshape(q1, split)  q3 = Transpose<perm=[0, 2, 1, 3]>(q2)
     k0 = MatMul(normed, wk)  k1 = Reshape(k0, split)  k2 = Transpose<perm=[0, 2, 1, 3]>(k1)
