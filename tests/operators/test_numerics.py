@@ -153,7 +153,7 @@ def test_factorizations_of_unfit_matrices_give_nan_or_zero(run):
 
 @pytest.mark.parametrize(
     ("name", "exact", "limit"),
-    [("exp", np.exp, 1.5), ("log", np.log, 1.5), ("tanh", np.tanh, 3), ("erf", np.vectorize(math.erf), 3.5)],
+    [("exp", np.exp, 1.5), ("log", np.log, 1.5), ("tanh", np.tanh, 3), ("erf", np.vectorize(math.erf), 5.5)],
 )
 def test_generated_functions_keep_their_error_bounds(name, exact, limit):
     x = np.arange(0, 2**32, 40_009).astype("uint32").view("float32")
@@ -163,3 +163,10 @@ def test_generated_functions_keep_their_error_bounds(name, exact, limit):
         finite = np.isfinite(rounded := wanted.astype("float32"))
     np.testing.assert_array_equal(got[~finite], rounded[~finite])
     assert (abs(got[finite] - wanted[finite]) <= limit * np.spacing(abs(rounded[finite])).astype("float64")).all()
+
+
+def test_erf_keeps_the_digits_of_its_distance_from_one():
+    x = np.linspace(2, 6, 20_001, dtype="float32")
+    got = np.asarray(Function(lambda F, x: F.erf(-x))(*arrays_of([x])))
+    np.testing.assert_allclose(1 + got, np.vectorize(math.erfc)(x.astype("float64")), rtol=0, atol=2**-23)
+    assert (got[x >= 4] == -1).all()

@@ -30,9 +30,18 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23
 # A minimax fit of 2**x on [-1/2, 1/2], with a relative error of 1e-7.
 _POWER_OF_TWO = (1, 0.693146978, 0.240222421, 0.0555073374, 0.0096715127, 0.00132647273)
-# A minimax fit of erf(x) / x by a quotient of polynomials in x * x, up to where erf rounds to 1.
-_ERF_ABOVE = (1.12837911, 0.190594748, 0.0527694337, 0.00377259427, 0.000284844748, 2.0460227e-06)
-_ERF_BELOW = (1, 0.502242923, 0.114183135, 0.0149832861, 0.00116386882, 3.80477904e-05)
+# A weighted minimax fit of 8 * (erfc(x) ** (-1 / 8) - 1) / x on [0, 4].
+_ERF = (
+    1.1283792,
+    0.7161953,
+    0.19633761,
+    0.026992062,
+    0.010625302,
+    0.002102779,
+    0.000253308,
+    -2.617094e-05,
+    3.7359343e-05,
+)
 
 
 def _reduce_exponent(x: Expr) -> tuple[Expr, Expr]:
@@ -89,14 +98,12 @@ def _tanh(x: Expr) -> Expr:
 
 
 def _erf(x: Expr) -> Expr:
-    """At the ends the fit overshoots, so that the result is exactly 1 there however it rounds."""
-    x = _within(x, 4.25)
-    square = x * x
-    return _within(x * polynomial(square, _ERF_ABOVE) / polynomial(square, _ERF_BELOW), 1)
-
-
-def _within(x: Expr, limit: float) -> Expr:
-    return apply("min", apply("max", x, -limit), limit)
+    """From the odds erf / erfc, so that the distance from 1, which is all of GELU's tail, keeps its digits."""
+    size = apply("min", apply("abs", x), 4)
+    odds = size * polynomial(size, _ERF)
+    for root in 8, 4, 2:  # each step squares 1 + odds / root
+        odds = fma(odds * (0.5 / root), odds, odds)
+    return apply("copysign", odds / (odds + 1), x)
 
 
 def _log(x: Expr) -> Expr:
