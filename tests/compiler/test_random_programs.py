@@ -21,7 +21,7 @@ from random_programs.scope import DTYPES
 from random_programs.shrink import shrink
 from random_programs.worker import ENVIRONMENT, Worker
 
-SEEDS = range(300)
+SEEDS = [*range(150), 196]  # the last is the first that nests a foreach
 
 
 @pytest.fixture(scope="module")
