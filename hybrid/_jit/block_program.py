@@ -48,8 +48,10 @@ class BlockProgram(Specialization):
                 NDArray, traced.graph, traced.draws, len(weights), True, name, traced.graph_at, traced.state
             )
             run = program.with_weights(weights)
-            graph = Graph(traced.graph.inputs, traced.graph.outputs[: len(recording.heads)], traced.graph.updates)
-            self._traced = replace(traced, graph=graph, heads=recording.heads) if hook else traced
+            self._traced = traced
+            if hook:
+                graph = Graph(traced.graph.inputs, traced.graph.outputs[: len(recording.heads)], traced.graph.updates)
+                self._traced = replace(traced, graph=graph, heads=recording.heads)
         self.run: FlatCall = hook.report(recording, run) if hook else run
 
     @property

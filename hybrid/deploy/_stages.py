@@ -7,6 +7,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._base.errors import printable
+from hybrid._jit.file_axes import pinned_sizes
 from hybrid._jit.inference import Answer, Inference, Link
 from hybrid._jit.staged import MAX_SIZE
 from hybrid.base import MXNetError
@@ -24,8 +25,7 @@ class Element(NamedTuple):
 def pinned_found(links: Sequence[Link]) -> dict[str, int]:
     """The sizes that stages find, and for which a later one holds at one value only."""
     found = {name for link in links for answer in link.answers for name in answer.sizes}
-    values = ((name, x.sizes[name]) for x in links if x.sizes for name in x.sizes.names if name in found)
-    return {name: value for name, value in values if not ir.varies(value)}
+    return {name: value for link in links for name, value in pinned_sizes(link.sizes).items() if name in found}
 
 
 def elements_of(answer: Answer, dtype: DType, pinned: dict[str, int]) -> Iterator[Element]:
