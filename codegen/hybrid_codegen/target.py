@@ -1,9 +1,12 @@
 """The processor that code is generated for."""
 
+import ctypes
 import functools
 import os
 import platform
-from dataclasses import dataclass
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from llvmlite import binding as llvm
@@ -17,6 +20,22 @@ _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _X86_LEVELS = {"x86-64-v4": _V4, "x86-64-v3": _V3, "x86-64-v2": _V2}
 _ARM = "aarch64-linux-gnu"
 TARGET_NAMES = ("native", *sorted(_X86_LEVELS), _ARM)
+# Instructions that only narrow products use, with the precisions that each serves.
+_NARROW_FEATURES = {
+    "avxvnni": {"int8", "int4"},
+    "avx512vnni": {"int8", "int4"},
+    "avx512bf16": {"bfloat16"},
+    "dotprod": {"int8", "int4"},
+}
+# Each is one of the targets above and some of those instructions. Of two with the same base, the smaller is first.
+_NARROW_TARGETS = {
+    "x86-64-v3-vnni": ("x86-64-v3", ("avxvnni",)),
+    "x86-64-v4-vnni": ("x86-64-v4", ("avx512vnni",)),
+    "x86-64-v4-bf16": ("x86-64-v4", ("avx512vnni", "avx512bf16")),
+    f"{_ARM}-dotprod": (_ARM, ("dotprod",)),
+}
+NARROW_TARGET_NAMES = tuple(_NARROW_TARGETS)
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 # What a target is assumed to have when it is not this machine, or when this machine does not say.
 _DEFAULT_CACHE = 512 << 10
 _COSTS = Costs()
@@ -57,6 +76,26 @@ class Target:
     def lanes_of(self, dtype: DType) -> int:
         return self.lanes // 2 if dtype == "float64" else self.lanes
 
+    def for_precisions(self, precisions: Collection[str]) -> "Target":
+        """Without the instructions that narrow products of these precisions do not use."""
+        unused = {feature for feature, served in _NARROW_FEATURES.items() if served.isdisjoint(precisions)}
+        if unused.isdisjoint(self.features):
+            return self
+        lesser = replace(self, features=tuple(feature for feature in self.features if feature not in unused))
+        return lesser if self.name == "native" else replace(lesser, name=lesser.portable_name)
+
+    @property
+    def portable_name(self) -> str:
+        """The least target that has all its features: `native` would say nothing on another machine."""
+        base = _ARM if "neon" in self.features else self.cpu
+        if not (needed := _NARROW_FEATURES.keys() & self.features):
+            return base
+        return next(name for name, added in _extensions_of(base).items() if needed <= set(added))
+
+
+def _extensions_of(base: str) -> dict[str, tuple[str, ...]]:
+    return {name: added for name, (extended, added) in _NARROW_TARGETS.items() if extended == base}
+
 
 @functools.cache
 def _host_features() -> tuple[str, ...]:
@@ -65,6 +104,20 @@ def _host_features() -> tuple[str, ...]:
     with forks.compiling:
         present = llvm.get_host_cpu_features()
     return next((level for level in _X86_LEVELS.values() if all(map(present.get, level))), ("sse2",))
+
+
+@functools.cache
+def _host_narrow_features() -> frozenset[str]:
+    if "neon" in _host_features():
+        # LLVM does not list it among the host's features.
+        has_dotprod = sys.platform == "linux" and ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP
+        return frozenset(["dotprod"] if has_dotprod else [])
+    with forks.compiling:
+        return frozenset(filter(llvm.get_host_cpu_features().get, _NARROW_FEATURES))
+
+
+def _host_has(features: Collection[str]) -> bool:
+    return set(features) <= {*_host_features(), *_host_narrow_features()}
 
 
 def _host_cache_bytes() -> int:
@@ -89,23 +142,29 @@ def find_target(name: str) -> Target:
         features = _host_features()
         levels = [level for level, needed in _X86_LEVELS.items() if needed == features]
         cpu = levels[0] if levels else "generic" if "neon" in features else "x86-64"
-        return Target(name, host_triple, cpu, features, _host_cache_bytes(), _costs_for(features, host_cpu))
+        plain = Target(name, host_triple, cpu, features, _host_cache_bytes(), _costs_for(features, host_cpu))
+        # Only its own level's: LLVM would prefer AVX-VNNI's encodings, which some processors with AVX-512 lack.
+        present = [added for added in _extensions_of(plain.portable_name).values() if _host_has(added)]
+        return replace(plain, features=features + max(present, key=len, default=()))
+    if name in _NARROW_TARGETS:
+        base, added = _NARROW_TARGETS[name]
+        return replace(find_target(base), name=name, features=find_target(base).features + added)
     if name in _X86_LEVELS:
         triple = host_triple if "sse2" in _host_features() else "x86_64-unknown-linux-gnu"
         return Target(name, triple, name, _X86_LEVELS[name], _DEFAULT_CACHE, _costs_for(_X86_LEVELS[name]))
     if name == _ARM:
         return Target(name, "aarch64-unknown-linux-gnu", "generic", ("neon",), _DEFAULT_CACHE)
-    raise ValueError(f"unknown target {name!r}; the targets are {', '.join(TARGET_NAMES)}")
+    raise ValueError(f"unknown target {name!r}; the targets are {', '.join(TARGET_NAMES + NARROW_TARGET_NAMES)}")
 
 
 def runs_here(target: Target) -> bool:
-    return set(target.features) <= set(_host_features())
+    return _host_has(target.features)
 
 
 def current_target() -> Target:
     """The target for code that runs in this process."""
     name = os.environ.get("HYBRID_TARGET") or "native"
-    usable = [known for known in TARGET_NAMES if runs_here(find_target(known))]
+    usable = [known for known in TARGET_NAMES + NARROW_TARGET_NAMES if runs_here(find_target(known))]
     if name not in usable:
         raise ValueError(f"HYBRID_TARGET is {name!r}, but this processor runs only {', '.join(usable)}")
     return find_target(name)
