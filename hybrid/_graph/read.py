@@ -19,6 +19,8 @@ MAX_NESTING = 16
 
 _NODE_KEYS = {"op", "name", "inputs", "attrs", "attr", "param", "subgraphs", "control_deps", "backward_source_id"}
 _KINDS = {dict: "an object", list: "a list", str: "a string"}
+# How the operators start that MXNet's own passes for int8 and for MKL-DNN leave in a graph.
+_FROM_MXNETS_PASSES = ("_contrib_quantize", "_contrib_dequantize", "_contrib_requantize", "_sg_mkldnn_")
 Kind = TypeVar("Kind", dict[str, Any], list[Any], str)
 
 
@@ -118,6 +120,11 @@ class _Reader:
             node = SymbolNode(None, name, annotations=annotations.spelled(given))
             annotations.declared_shape(node), annotations.declared_dtype(node)
             return node
+        if kind not in OPERATORS and kind.startswith(_FROM_MXNETS_PASSES):
+            raise MXNetError(
+                f"unknown operator {kind!r:.100}, of a graph that MXNet quantized or fused; "
+                'load the float32 model instead, and quantize it with hybrid.optimize(net, precision="int8")'
+            )
         if kind not in OPERATORS or OPERATORS[kind].written_as:
             raise MXNetError(f"unknown operator {kind!r:.100}")
         op = OPERATORS[kind]

@@ -15,6 +15,7 @@ from hybrid._array.methods import BINARY, Binary, OperatorMethods
 from hybrid._array.ndarray import NDArray, _require_dense
 from hybrid._base import attribute
 from hybrid._base.context import Context, _resolve, current_context
+from hybrid._base.errors import MXNetError
 from hybrid._formats.files import PathLike
 from hybrid._graph import read
 from hybrid._graph.annotations import for_variable, is_annotation, spelled
@@ -223,6 +224,12 @@ class Symbol(SymbolBase):
     attach_grad = backward
 
     # As a program.
+
+    def get_backend_symbol(self, backend: str) -> Symbol:
+        """The same graph: `MKLDNN` and `MKLDNN_QUANTIZE` ask MXNet for fusions that the compiler makes by itself."""
+        if backend not in ("MKLDNN", "MKLDNN_QUANTIZE"):
+            raise MXNetError(f"there is no backend {backend!r}; hybrid has its own compiler")
+        return Symbol(self._heads)
 
     def bind(
         self,
