@@ -37,6 +37,8 @@ class OnnxOperator(Operator):
             outputs=lambda attrs: attrs["wiring"].outputs,
             shape_only=facts.shape_only,
             reads_values=True,
+            weight_uses=facts.weight_uses,
+            axis_order=facts.axis_order,
             output_names=[""] if (domain, name) == (OWN, "Output") else (),
         )
         self.domain, self.settings, self.statistics = domain, facts.settings, facts.statistics
@@ -52,6 +54,9 @@ class OnnxOperator(Operator):
     @property
     def pickled(self) -> Operator:
         return self
+
+    def given_inputs(self, attrs: Attrs) -> Sequence[str]:
+        return [name for at, name in enumerate(self.inputs) if at not in attrs["wiring"].absent]
 
     def check(self, given: Attrs) -> dict[str, Any]:
         checked = super().check(given)

@@ -104,7 +104,7 @@ def _read_as(nodes: Sequence[SymbolNode], role: str) -> set[SymbolNode]:
     found = set()
     for node in nodes:
         if isinstance(node.op, OnnxOperator) and (listed := getattr(node.op, role)):
-            names = [name for at, name in enumerate(node.op.inputs) if at not in node.attrs["wiring"].absent]
+            names = node.op.given_inputs(node.attrs)
             found |= {entry.node for name, entry in zip(names, node.inputs, strict=False) if name in listed}
     return found
 

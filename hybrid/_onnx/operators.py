@@ -12,6 +12,7 @@ import hybrid_ir as ir
 from hybrid._graph.nodes import Body
 from hybrid._ops import Attrs, OpContext
 from hybrid._ops.registry import Definition
+from hybrid._ops.weight_uses import AxisOrder, WeightUses
 from hybrid_ir import Tensor
 
 MICROSOFT = "com.microsoft"
@@ -30,6 +31,8 @@ class Facts(NamedTuple):
     attribute_aliases: Mapping[str, str] = {}
     takes_sequence: bool = False  # as its first input; see `sequences.py`
     gives_sequence: bool = False
+    weight_uses: WeightUses | None = None
+    axis_order: AxisOrder | None = None
     # Given all the attributes: what is unsupported about them together, if anything.
     refuses: Callable[[Attrs], str] = lambda attrs: ""
 

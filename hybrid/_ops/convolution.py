@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, weight_uses
 from hybrid._ops.attributes import Count, Hint, Ints
 from hybrid._ops.products import with_bias
 from hybrid._ops.registry import Attrs, ShapeRule, operator
@@ -69,6 +69,7 @@ def _finish(result: Tensor, bias: Tensor | None, layout: str | None) -> Tensor:
     input_shapes=_parameter_shapes(False),
     weights=["weight", "bias"],
     packs_weights=True,
+    weight_uses=weight_uses.of_convolution,
 )
 def convolution(
     data: Tensor,
@@ -100,6 +101,7 @@ def convolution(
     input_shapes=_parameter_shapes(True),
     weights=["weight", "bias"],
     packs_weights=True,
+    weight_uses=weight_uses.of_transposed_convolution,
 )
 def deconvolution(
     data: Tensor,

@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas, integers
+from hybrid._ops import formulas, integers, weight_uses
 from hybrid._ops.attributes import Count
 from hybrid._ops.creation import FLOAT32, Extent, Extents
 from hybrid._ops.formulas import as_index
@@ -17,7 +17,7 @@ def _within(index: Tensor, extent: int, mode: str) -> Tensor:
     return as_index(index) % extent if mode == "wrap" else as_index(index).clip(0, extent - 1)
 
 
-@operator()
+@operator(weight_uses=lambda attrs: weight_uses.of_lookup("a", attrs["axis"]))
 def take(a: Tensor, indices: Tensor, *, axis: int = 0, mode: Literal["clip", "wrap"] = "clip") -> Tensor:
     """The slices of `a` at `indices` along `axis`. An index out of range is clipped or wraps around."""
     extent = a.shape[ir.normalize_axis(axis, a.ndim)]
@@ -69,6 +69,7 @@ def fill_element_0index(lhs: Tensor, mhs: Tensor, rhs: Tensor) -> Tensor:
     input_shapes=lambda attrs, *_: {"weight": (attrs["input_dim"], attrs["output_dim"])},
     weights=["weight"],
     weight_dtype=lambda attrs: attrs["dtype"],
+    weight_uses=lambda attrs: weight_uses.of_lookup("weight"),
 )
 def embedding(
     data: Tensor,

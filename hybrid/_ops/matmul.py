@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops import formulas, rewrites
+from hybrid._ops import formulas, rewrites, weight_uses
 from hybrid._ops.registry import Attrs, Make, operator
 from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Tensor
@@ -39,7 +39,11 @@ def _in_mxnets_operators(make: Make, inputs: Sequence[Any], attrs: Attrs, types:
     return rewrites.cast(make, make("squeeze", product, axis=rank - 2) if ranks[0] == 1 else product, wide, dtype)
 
 
-@operator(input_shapes=_inner_extents, written_as=_in_mxnets_operators)
+@operator(
+    input_shapes=_inner_extents,
+    written_as=_in_mxnets_operators,
+    weight_uses=lambda attrs: weight_uses.of_product("lhs", "rhs"),
+)
 def matmul(lhs: Tensor, rhs: Tensor) -> Tensor:
     """`lhs @ rhs`: products of the matrices on the last two axes, while the others broadcast.
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import hybrid_ir as ir
-from hybrid._ops import formulas, scalars
+from hybrid._ops import formulas, scalars, weight_uses
 from hybrid._ops.attributes import Count
 from hybrid._ops.registry import Attrs, operator
 from hybrid._ops.shape_rules import Found, Known
@@ -23,7 +23,10 @@ def _dot_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {0: ir.with_extent(lhs, left, rhs[right]), 1: ir.with_extent(rhs, right, lhs[left])}
 
 
-@operator(input_shapes=_dot_shapes)
+@operator(
+    input_shapes=_dot_shapes,
+    weight_uses=lambda attrs: weight_uses.of_product("lhs", "rhs", attrs["transpose_a"], attrs["transpose_b"]),
+)
 def dot(
     lhs: Tensor, rhs: Tensor, *, transpose_a: bool = False, transpose_b: bool = False, forward_stype: Dense = None
 ) -> Tensor:
@@ -58,8 +61,17 @@ def _dense_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return found
 
 
+def _dense_weight(attrs: Attrs) -> list[weight_uses.WeightUse]:
+    return [weight_uses.WeightUse("matrix", "weight", data="data", data_axis=None if attrs["flatten"] else -1)]
+
+
 @operator(
-    "FullyConnected", used_inputs=with_bias, input_shapes=_dense_shapes, weights=["weight", "bias"], packs_weights=True
+    "FullyConnected",
+    used_inputs=with_bias,
+    input_shapes=_dense_shapes,
+    weights=["weight", "bias"],
+    packs_weights=True,
+    weight_uses=_dense_weight,
 )
 def fully_connected(
     data: Tensor,

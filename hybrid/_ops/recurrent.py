@@ -12,6 +12,7 @@ from hybrid._ops.attributes import Count, Range
 from hybrid._ops.registry import Attrs, OpContext, operator
 from hybrid._ops.sequences import steps_and_lengths
 from hybrid._ops.shape_rules import Found, Known, is_known
+from hybrid._ops.weight_uses import WeightUse
 from hybrid_ir import Shape, Tensor
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
@@ -149,6 +150,7 @@ def _cell(mode: str, weights: dict[str, Tensor], limits: _Limits) -> Advance:
     outputs=lambda attrs: 2 + (attrs["mode"] == "lstm") if attrs["state_outputs"] else 1,
     input_shapes=_input_shapes,
     weights=["parameters"],
+    weight_uses=lambda attrs: [WeightUse("joined", "parameters")],
     output_names=["output", "state_output", "statecell_output"],
 )
 def rnn(

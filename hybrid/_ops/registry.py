@@ -12,6 +12,7 @@ import hybrid_ir as ir
 from hybrid._base.errors import MXNetError
 from hybrid._ops import attributes
 from hybrid._ops.values import Values
+from hybrid._ops.weight_uses import AxisOrder, WeightUses
 from hybrid_ir import Shape, Tensor, forks
 
 Attrs = Mapping[str, Any]
@@ -93,7 +94,8 @@ class OpContext:
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> ir.Graph:
         """The traced graph. If it drew random numbers, the key goes before its other inputs."""
         inputs = [self.key, *inputs] if self.draws else inputs
-        return ir.Graph(inputs, outputs, {at: self.updates[x] for at, x in enumerate(inputs) if x in self.updates})
+        updates = {at: self.updates[x] for at, x in enumerate(inputs) if x in self.updates}
+        return ir.narrow_products(ir.Graph(inputs, outputs, updates))
 
 
 @dataclass(eq=False)
@@ -142,6 +144,12 @@ class Operator:
     reads_values: bool = False
     # Whether float16 inputs are computed in float32, because sums or positions arise on the way to the results.
     in_float32: bool = False
+
+    # For `hybrid.optimize`.
+    # The inputs that it multiplies by or looks rows up in, which can be stored in fewer bits if they are parameters.
+    weight_uses: WeightUses | None = None
+    # If it only puts the axes of its input in another order, or copies it.
+    axis_order: AxisOrder | None = None
 
     # Eager calls.
     # Whether its weights, which must be its last inputs, are worth keeping packed from one call to the next.
@@ -228,6 +236,10 @@ class Operator:
     def input_names(self, attrs: Attrs) -> Sequence[str]:
         """The inputs that it takes with these checked attributes, in order, not counting a variadic tail."""
         return self.used_inputs({**self.defaults, **attrs}) if self.used_inputs else self.inputs
+
+    def given_inputs(self, attrs: Attrs) -> Sequence[str]:
+        """The names of a node's inputs, in order. It may lack the last ones."""
+        return self.input_names(attrs)
 
     def weight_positions(self, attrs: Attrs) -> list[int]:
         return [at for at, name in enumerate(self.input_names(attrs)) if name in self.weights] if self.weights else []

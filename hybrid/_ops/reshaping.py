@@ -123,7 +123,7 @@ def _untransposed(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {0: tuple(extent for _, extent in sorted(zip(order, result, strict=False)))}
 
 
-@operator(input_shapes=_untransposed)
+@operator(input_shapes=_untransposed, axis_order=lambda attrs, rank: attrs["axes"] or range(rank)[::-1])
 def transpose(data: Tensor, *, axes: Ints = ()) -> Tensor:
     """Put the axes in the order `axes`, by default the reverse."""
     return data.transpose(axes or range(data.ndim)[::-1])
@@ -138,7 +138,13 @@ def _unswapped(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {0: _swapped(outputs[0], attrs["dim1"], attrs["dim2"])} if outputs[0] else {}
 
 
-@operator("SwapAxis", aliases=["swapaxes"], input_shapes=_unswapped, node_stem="swapaxes")
+@operator(
+    "SwapAxis",
+    aliases=["swapaxes"],
+    input_shapes=_unswapped,
+    node_stem="swapaxes",
+    axis_order=lambda attrs, rank: _swapped(range(rank), attrs["dim1"], attrs["dim2"]),
+)
 def swapaxes(data: Tensor, *, dim1: int = 0, dim2: int = 0) -> Tensor:
     """Exchange two axes."""
     return data.transpose(_swapped(range(data.ndim), dim1, dim2))

@@ -3,23 +3,24 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import hybrid_ir as ir
 from hybrid._ops import formulas, integers, scalars, special
 from hybrid._ops.registry import operator
 from hybrid._ops.shape_rules import all_alike, first_like_result
+from hybrid._ops.weight_uses import same_order
 from hybrid_ir import DType, Tensor
 
 Function = Callable[[Tensor], Tensor]
 
 
-def _register(name: str, summary: str, function: Function, aliases: Sequence[str] = ()) -> None:
+def _register(name: str, summary: str, function: Function, aliases: Sequence[str] = (), **facts: Any) -> None:
     def definition(data: Tensor) -> Tensor:
         return function(data)
 
     definition.__doc__ = summary
-    operator(name, aliases=aliases, input_shapes=all_alike)(definition)
+    operator(name, aliases=aliases, input_shapes=all_alike, **facts)(definition)
 
 
 def _real(name: str, summary: str, function: Function | str) -> None:
@@ -52,7 +53,7 @@ _register("square", "The square.", lambda x: x * x)
 _register("sign", "-1, 0 or 1, by the sign.", ir.sign)
 _register("relu", "`max(x, 0)`. NaN stays NaN.", formulas.relu)
 _register("logical_not", "1 where an element is 0, and 0 elsewhere.", lambda x: ir.equal(x, 0).astype(x.dtype))
-_register("_copy", "A copy.", lambda x: x, ["identity"])
+_register("_copy", "A copy.", lambda x: x, ["identity"], axis_order=same_order)
 _register("BlockGrad", "A copy through which no gradient flows.", ir.stop_gradient, ["stop_gradient"])
 
 _rounding("floor", "The nearest whole number below.", "floor")

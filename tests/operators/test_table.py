@@ -114,7 +114,7 @@ def test_the_table_leaves_out_only_operators_with_tests_of_their_own():
     for case in CASES:
         results = case.run(sym, *(sym.var(name) for name in "abcdef"[: len(case.inputs)]))
         used |= {node.op for node in depth_first([result._entry for result in results])}
-    elsewhere = ("sampling", "updates", "custom")
+    elsewhere = ("sampling", "updates", "custom", "narrow_weights")
     assert not {op.name for op in set(OPERATORS.values()) - used if not op.function.__module__.endswith(elsewhere)}
 
 

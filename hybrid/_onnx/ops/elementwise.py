@@ -11,6 +11,7 @@ import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator, scalar
 from hybrid._ops import OpContext, activations, formulas
 from hybrid._ops.formulas import in_floats
+from hybrid._ops.weight_uses import same_order
 from hybrid_ir import DType, Tensor
 
 _PRIMITIVES = {
@@ -23,7 +24,6 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     **{name: functools.partial(in_floats, functools.partial(ir.elementwise, op)) for name, op in _PRIMITIVES.items()},
     "Abs": Tensor.__abs__,
     "HardSwish": functools.partial(in_floats, lambda x: x * (x * (1 / 6) + 0.5).clip(0, 1)),
-    "Identity": lambda x: x,
     "IsNaN": lambda x: ir.not_equal(x, x),
     "Mish": functools.partial(in_floats, lambda x: x * ir.tanh(formulas.softplus(x))),
     "Neg": Tensor.__neg__,
@@ -50,6 +50,11 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Xor": Tensor.__xor__,
 }
 _OF_MANY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"Max": ir.maximum, "Min": ir.minimum, "Sum": Tensor.__add__}
+
+
+@onnx_operator("Identity", axis_order=same_order)
+def identity(data: Tensor) -> Tensor:
+    return data
 
 
 def _define_unary(name: str, function: Callable[[Tensor], Tensor]) -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator, scalar
-from hybrid._ops import OpContext, formulas
+from hybrid._ops import OpContext, formulas, weight_uses
 from hybrid._ops.getitem import checked_index
 from hybrid_ir import Tensor
 from hybrid_ir.primitives.sources import holds_only
@@ -22,7 +22,7 @@ def _checked(index: Tensor, extent: int, axis: int, context: OpContext) -> Tenso
     return context.values.folded(checked_index(index, extent, axis))
 
 
-@onnx_operator("Gather")
+@onnx_operator("Gather", weight_uses=lambda attrs: weight_uses.of_lookup("data", attrs["axis"]))
 def gather(data: Tensor, indices: Tensor, *, axis: int = 0, context: OpContext) -> Tensor:
     axis = ir.normalize_axis(axis, data.ndim)
     if ir.same(indices.size, 1) and indices.dtype.kind == "i" and (known := context.values.peek(indices)):

@@ -8,7 +8,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator
-from hybrid._ops import formulas, matmul, normalization
+from hybrid._ops import formulas, matmul, normalization, weight_uses
 from hybrid._ops.attributes import Count, Ints
 from hybrid._ops.formulas import along, widened
 from hybrid_ir import DType, Shape, Tensor, Window
@@ -17,14 +17,14 @@ AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""]
 _FLOAT32 = np.dtype("float32")
 
 
-@onnx_operator("MatMul")
+@onnx_operator("MatMul", weight_uses=weight_uses.of_general_product)
 def product(a: Tensor, b: Tensor) -> Tensor:
     formulas.require_rank("a", a, 1)
     formulas.require_rank("b", b, 1)
     return matmul.matmul(a, b)
 
 
-@onnx_operator("Gemm")
+@onnx_operator("Gemm", weight_uses=weight_uses.of_general_product)
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -66,7 +66,7 @@ def padded_window(
     return data, Window(kernel, window.stride, window.dilation, low, high)
 
 
-@onnx_operator("Conv")
+@onnx_operator("Conv", weight_uses=weight_uses.of_convolution)
 def convolution(
     data: Tensor,
     weight: Tensor,

@@ -23,7 +23,7 @@ from hybrid._onnx.ops.attention import (
     rotated,
 )
 from hybrid._onnx.ops.layers import product
-from hybrid._ops import OpContext, formulas, multihead, rotary
+from hybrid._ops import OpContext, formulas, multihead, rotary, weight_uses
 from hybrid._ops.attributes import Count, Ints, Range
 from hybrid_ir import Tensor
 
@@ -70,7 +70,7 @@ def _attended(logits: Tensor, value: Tensor) -> Tensor:
     return multihead.join_heads(multihead.mixed(ir.softmax(logits, 4), value)).astype(value.dtype)
 
 
-@onnx_operator("Attention", domain=MICROSOFT)
+@onnx_operator("Attention", domain=MICROSOFT, weight_uses=lambda attrs: weight_uses.of_product("data", "weights"))
 def attention(
     data: Tensor,
     weights: Tensor,

@@ -12,6 +12,7 @@ from hybrid._ops import activations, formulas
 from hybrid._ops.attributes import Count
 from hybrid._ops.formulas import widened
 from hybrid._ops.getitem import checked_index
+from hybrid._ops.weight_uses import WeightUse
 from hybrid_ir import Tensor
 
 
@@ -51,7 +52,11 @@ def skip_rms_norm(
     return [result.astype(data.dtype), ir.zeros_like(factor), factor, total.astype(data.dtype)]
 
 
-@onnx_operator("EmbedLayerNormalization", domain=MICROSOFT)
+@onnx_operator(
+    "EmbedLayerNormalization",
+    domain=MICROSOFT,
+    weight_uses=lambda attrs: [WeightUse("table", f"{kind}_embedding") for kind in ("word", "position", "segment")],
+)
 def embed_layer_norm(
     input_ids: Tensor,
     segment_ids: Tensor | None = None,

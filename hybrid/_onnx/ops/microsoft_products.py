@@ -6,7 +6,7 @@ from typing import Literal
 import hybrid_ir as ir
 from hybrid._onnx.operators import MICROSOFT, onnx_operator
 from hybrid._onnx.ops import elementwise, layers
-from hybrid._ops import activations, formulas
+from hybrid._ops import activations, formulas, weight_uses
 from hybrid._ops.attributes import Count, Floats, Ints
 from hybrid._ops.formulas import in_floats
 from hybrid_ir import Tensor
@@ -42,7 +42,7 @@ def _activated(data: Tensor, name: str, parameters: Floats) -> Tensor:
     return in_floats(lambda x: function(x, *parameters), data)
 
 
-@onnx_operator("FusedMatMul", domain=MICROSOFT)
+@onnx_operator("FusedMatMul", domain=MICROSOFT, weight_uses=weight_uses.of_general_product)
 def fused_matmul(
     a: Tensor,
     b: Tensor,
@@ -61,7 +61,7 @@ def fused_matmul(
     return result if alpha == 1 else in_floats(lambda x: x * alpha, result)
 
 
-@onnx_operator("FusedGemm", domain=MICROSOFT)
+@onnx_operator("FusedGemm", domain=MICROSOFT, weight_uses=weight_uses.of_general_product)
 def fused_gemm(
     a: Tensor,
     b: Tensor,
@@ -81,7 +81,7 @@ def fused_gemm(
     return _activated(result, activation, parameters)
 
 
-@onnx_operator("FusedConv", domain=MICROSOFT)
+@onnx_operator("FusedConv", domain=MICROSOFT, weight_uses=weight_uses.of_convolution)
 def fused_convolution(
     data: Tensor,
     weight: Tensor,

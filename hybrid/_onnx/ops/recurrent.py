@@ -7,10 +7,11 @@ from typing import Annotated, Literal, NamedTuple
 import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator
 from hybrid._onnx.ops import elementwise
-from hybrid._ops import formulas
+from hybrid._ops import Attrs, formulas
 from hybrid._ops.attributes import Count, Floats, Range
 from hybrid._ops.formulas import widened
 from hybrid._ops.recurrent import run_layer, split_gates, until_lengths
+from hybrid._ops.weight_uses import WeightUse
 from hybrid_ir import Shape, Tensor
 
 Direction = Literal["forward", "reverse", "bidirectional"]
@@ -130,7 +131,11 @@ class _Layer(NamedTuple):
         return [x.astype(data.dtype) for x in (joined, *(ir.stack(parts, layout) for parts in last))]
 
 
-@onnx_operator("RNN")
+def _matrices(attrs: Attrs) -> list[WeightUse]:
+    return [WeightUse("other", name, 1, 2) for name in ("input_weight", "state_weight")]
+
+
+@onnx_operator("RNN", weight_uses=_matrices)
 def rnn(
     data: Tensor,
     input_weight: Tensor,
@@ -157,7 +162,7 @@ def rnn(
     return layer.run(cell, 1, functions, {"initial_h": initial_h})
 
 
-@onnx_operator("GRU")
+@onnx_operator("GRU", weight_uses=_matrices)
 def gru(
     data: Tensor,
     input_weight: Tensor,
@@ -189,7 +194,7 @@ def gru(
     return layer.run(cell, 3, functions, {"initial_h": initial_h})
 
 
-@onnx_operator("LSTM")
+@onnx_operator("LSTM", weight_uses=_matrices)
 def lstm(
     data: Tensor,
     input_weight: Tensor,

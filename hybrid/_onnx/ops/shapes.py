@@ -64,7 +64,7 @@ def unsqueeze(data: Tensor, axes: Tensor, *, context: OpContext) -> Tensor:
     return data.reshape(1 if axis in added else next(extents) for axis in range(rank))
 
 
-@onnx_operator("Transpose")
+@onnx_operator("Transpose", axis_order=lambda attrs, rank: attrs["perm"] or range(rank)[::-1])
 def transpose(data: Tensor, *, perm: Ints | None = None) -> Tensor:
     return data.transpose(range(data.ndim)[::-1] if perm is None else perm)
 

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator
 from hybrid._onnx.ops.layers import AutoPad, padded_window, per_channel
-from hybrid._ops import OpContext, convolution, formulas, reshaping
+from hybrid._ops import OpContext, convolution, formulas, reshaping, weight_uses
 from hybrid._ops.attributes import Count, Ints, Range
 from hybrid_ir import Tensor, Window
 
 Order = Literal["DCR", "CRD"]
 
 
-@onnx_operator("ConvTranspose")
+@onnx_operator("ConvTranspose", weight_uses=weight_uses.of_transposed_convolution)
 def transposed_convolution(
     data: Tensor,
     weight: Tensor,
