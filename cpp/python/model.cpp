@@ -115,6 +115,7 @@ void bind_models(py::module_& module) {
       .def_property_readonly("architecture", [](const ModelInfo& info) { return architecture_name(info.machine); })
       .def_property_readonly("target", [](const ModelInfo& info) { return decode(info.descriptor.target); })
       .def_property_readonly("features", [](const ModelInfo& info) { return decode_all(info.descriptor.features); })
+      .def_property_readonly("precisions", [](const ModelInfo& info) { return decode_all(info.precisions); })
       .def_property_readonly("kernel_count", [](const ModelInfo& info) { return info.descriptor.kernel_count; })
       .def_property_readonly("block_bytes", [](const ModelInfo& info) { return info.descriptor.block_bytes; })
       .def_property_readonly("signatures", [](const ModelInfo& info) { return info.descriptor.signatures; })

@@ -4,7 +4,9 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif !defined(__aarch64__)
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#else
 #error "hybrid runs on x86-64 and AArch64"
 #endif
 
@@ -18,13 +20,16 @@ const char* architecture_name(uint16_t machine) {
 
 namespace {
 
+// Older compilers' cpuid.h lacks these.
+constexpr unsigned kAvx512Vnni = 1u << 11, kAvxVnni = 1u << 4, kAvx512Bf16 = 1u << 5;
+
 // CPUID is slow in a virtual machine, so each leaf is asked for once.
 struct Identity {
   struct Leaf {
     unsigned a = 0, b = 0, c = 0, d = 0;
-    explicit Leaf(unsigned number) { __get_cpuid_count(number, 0, &a, &b, &c, &d); }
+    explicit Leaf(unsigned number, unsigned part = 0) { __get_cpuid_count(number, part, &a, &b, &c, &d); }
   };
-  Leaf basic{1}, structured{7}, extended{0x80000001};
+  Leaf basic{1}, structured{7}, more_structured{7, 1}, extended{0x80000001};
   unsigned saved_registers = 0;  // XCR0: the vector registers that the system saves
 
   Identity() {
@@ -39,6 +44,7 @@ bool is_this_architecture(uint16_t machine) { return machine == EM_X86_64; }
 bool cpu_has(const std::string& feature) {
   static const Identity cpu;
   const unsigned basic = cpu.basic.c, structured = cpu.structured.b, extended = cpu.extended.c;
+  const unsigned more_structured = cpu.structured.a >= 1 ? cpu.more_structured.a : 0;
   const unsigned ymm = (cpu.saved_registers & 0x06) == 0x06 ? ~0u : 0;
   const unsigned zmm = (cpu.saved_registers & 0xe6) == 0xe6 ? ~0u : 0;
   const struct {
@@ -66,6 +72,9 @@ bool cpu_has(const std::string& feature) {
       {"avx512cd", zmm & structured & bit_AVX512CD},
       {"avx512dq", zmm & structured & bit_AVX512DQ},
       {"avx512vl", zmm & structured & bit_AVX512VL},
+      {"avxvnni", ymm & more_structured & kAvxVnni},
+      {"avx512vnni", zmm & cpu.structured.c & kAvx512Vnni},
+      {"avx512bf16", zmm & more_structured & kAvx512Bf16},
   };
   for (const auto& [name, present] : features) {
     if (feature == name) return present;
@@ -77,7 +86,9 @@ bool cpu_has(const std::string& feature) {
 
 bool is_this_architecture(uint16_t machine) { return machine == EM_AARCH64; }
 
-bool cpu_has(const std::string& feature) { return feature == "neon"; }
+bool cpu_has(const std::string& feature) {
+  return feature == "neon" || (feature == "dotprod" && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP));
+}
 
 #endif
 

@@ -190,4 +190,10 @@ Descriptor read_descriptor(Words words, int64_t format) {
   return file;
 }
 
+std::vector<std::string> read_precisions(Words words) {
+  std::vector<std::string> precisions;
+  while (words.left()) precisions.push_back(words.text());
+  return precisions;
+}
+
 }  // namespace hybrid::runtime

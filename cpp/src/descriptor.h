@@ -22,4 +22,7 @@ struct Descriptor {
 // Throws std::invalid_argument.
 Descriptor read_descriptor(Words words, int64_t format);
 
+// From the note that a model with narrow products has. No words mean none. Throws std::invalid_argument.
+std::vector<std::string> read_precisions(Words words);
+
 }  // namespace hybrid::runtime

@@ -56,6 +56,7 @@ class File {
 namespace {
 
 constexpr char kNoteName[8] = "hybrid";
+constexpr uint32_t kPrecisionsNote = 2;  // its type; the descriptor's is 1
 constexpr char kTableSymbol[] = "hybrid_table";
 constexpr uint64_t kMaxDescriptorBytes = 256 << 20;
 constexpr uint16_t kMaxSegments = 64;
@@ -66,7 +67,7 @@ constexpr size_t kChunkWords = 8192;
 struct Layout {
   uint16_t machine;
   std::vector<Elf64_Phdr> segments;
-  uint64_t end = 0, descriptor_at = 0, descriptor_bytes = 0;
+  uint64_t end = 0, descriptor_at = 0, descriptor_bytes = 0, precisions_at = 0, precisions_bytes = 0;
   int64_t format = 0;
   uint64_t checksum = 0;
 
@@ -78,7 +79,7 @@ File open_file(const std::string& path, int mode = O_RDONLY) {
   return {path, open(path.c_str(), mode | O_CLOEXEC | O_NONBLOCK)};
 }
 
-void find_descriptor(const File& file, const Elf64_Phdr& segment, Layout& layout) {
+void find_notes(const File& file, const Elf64_Phdr& segment, Layout& layout) {
   const auto padded = [&](uint64_t bytes) { return segment.p_align == 8 ? (bytes + 7) & ~7ull : (bytes + 3) & ~3ull; };
   struct {
     Elf64_Nhdr header;
@@ -89,7 +90,11 @@ void find_descriptor(const File& file, const Elf64_Phdr& segment, Layout& layout
     file.read(&note, segment.p_offset + at, sizeof note);
     const uint64_t content = at + padded(sizeof note.header + note.header.n_namesz);
     at = content + padded(note.header.n_descsz);
-    if (std::memcmp(note.name, kNoteName, sizeof kNoteName) == 0 && at <= segment.p_filesz) {
+    if (std::memcmp(note.name, kNoteName, sizeof kNoteName) != 0 || at > segment.p_filesz) continue;
+    if (note.header.n_type == kPrecisionsNote) {
+      layout.precisions_at = segment.p_offset + content;
+      layout.precisions_bytes = note.header.n_descsz;
+    } else {
       layout.descriptor_at = segment.p_offset + content;
       layout.descriptor_bytes = note.header.n_descsz;
     }
@@ -120,7 +125,7 @@ Layout read_layout(const File& file) {
   file.read(layout.segments.data(), header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr));
   for (const Elf64_Phdr& segment : layout.segments) {
     cover(segment.p_offset, segment.p_filesz);
-    if (segment.p_type == PT_NOTE) find_descriptor(file, segment, layout);
+    if (segment.p_type == PT_NOTE) find_notes(file, segment, layout);
   }
   if (layout.descriptor_bytes < 16) file.refuse("is a program or library, but not a compiled model");
   file.read(&layout.format, layout.descriptor_at, 8);
@@ -182,13 +187,21 @@ uint64_t compute_checksum(const File& file, const Layout& layout) {
   return checksum.value();
 }
 
+std::vector<int64_t> read_words(const File& file, uint64_t at, uint64_t bytes) {
+  if (bytes % 8 || bytes > kMaxDescriptorBytes) file.refuse("is damaged: the size of a note is wrong");
+  std::vector<int64_t> words(bytes / 8);
+  if (bytes) file.read(words.data(), at, bytes);
+  return words;
+}
+
 ModelInfo describe(const File& file) {
   const Layout layout = read_layout(file);
   if (compute_checksum(file, layout) != layout.checksum) file.refuse("is damaged: its checksum does not match");
-  std::vector<int64_t> words(layout.descriptor_bytes / 8);
-  file.read(words.data(), layout.descriptor_at, layout.descriptor_bytes);
+  const std::vector<int64_t> words = read_words(file, layout.descriptor_at, layout.descriptor_bytes);
+  const std::vector<int64_t> precisions = read_words(file, layout.precisions_at, layout.precisions_bytes);
   try {
-    return {layout.format, layout.machine, read_descriptor({words.data() + 2, words.size() - 2}, layout.format)};
+    return {layout.format, layout.machine, read_descriptor({words.data() + 2, words.size() - 2}, layout.format),
+            read_precisions({precisions.data(), precisions.size()})};
   } catch (const std::invalid_argument& error) {
     file.refuse(std::string("is damaged: ") + error.what());
   }

@@ -15,6 +15,7 @@ struct ModelInfo {
   int64_t format;
   uint16_t machine;
   Descriptor descriptor;
+  std::vector<std::string> precisions;  // of its narrow products, such as "int8"
 };
 
 // Checks the whole file, and neither maps nor runs any of it. Like all of these, it throws Failure.

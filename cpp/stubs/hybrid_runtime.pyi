@@ -161,6 +161,7 @@ class ModelInfo:
     architecture: str
     target: str
     features: list[str]
+    precisions: list[str]
     kernel_count: int
     block_bytes: list[int]
     signatures: list[Signature]

@@ -26,12 +26,13 @@ Tensors = list[list[int]]  # the words of each
 class Contents:
     """Gathers signatures, keeping one copy of each kernel and of each block of weights."""
 
-    def __init__(self, target: str, features: Sequence[str]) -> None:
+    def __init__(self, target: str, features: Sequence[str], precisions: Sequence[str] = ()) -> None:
         self.kernels: dict[str, bytes] = {}
         self.blocks: list[Array] = []
         self._kernel_numbers: dict[str, int] = {}
         self._block_numbers: dict[bytes, int] = {}
         self._machine = [*encode_text(target), *_listed(map(encode_text, features))]
+        self._precisions = precisions
         self._format = _FIXED_FORMAT
         self._signatures: list[list[int]] = []
 
@@ -82,6 +83,10 @@ class Contents:
         words = [self._format, 0, *self._machine, len(self.kernels)]
         words += [*_counted([block.nbytes for block in self.blocks]), *_listed(self._signatures)]
         return np.array(words, "<i8").tobytes()
+
+    def precisions(self) -> bytes:
+        """The content of a note of its own, which is empty without narrow products."""
+        return np.array([word for name in self._precisions for word in encode_text(name)], "<i8").tobytes()
 
     def _kernel(self, symbol: str, code: bytes) -> int:
         # A kernel's symbol is its hash.

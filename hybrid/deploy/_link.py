@@ -21,6 +21,7 @@ from hybrid.deploy._descriptor import Contents
 _ASSEMBLY = """\
 .section .note.hybrid, "a", %note
 .balign 4
+{precisions}
 .long 7, {descriptor_bytes}, 1
 .ascii "hybrid\\0\\0"
 .incbin "descriptor"
@@ -32,6 +33,13 @@ _ASSEMBLY = """\
 hybrid_table:
 {table}
 .quad 0
+"""
+# Runtimes that do not know this note take the last of the name for the descriptor. So it comes first, and they still
+# run the model.
+_PRECISIONS_NOTE = """\
+.long 7, {}, 2
+.ascii "hybrid\\0\\0"
+.incbin "precisions"
 """
 _FLAGS = ("-shared", "-nostartfiles", "-s", "-Wl,--version-script=exports,-z,noexecstack,-z,defs,--as-needed")
 
@@ -64,15 +72,16 @@ def link(contents: Contents, compiler: list[str], path: PathLike) -> None:
 def _write_sources(contents: Contents, folder: Path) -> None:
     objects = {f"kernel{number}.o": code for number, code in enumerate(contents.kernels.values())}
     blocks = {f"block{number}": block.data for number, block in enumerate(contents.blocks)}
-    descriptor = contents.descriptor()
+    descriptor, precisions = contents.descriptor(), contents.precisions()
     assembly = _ASSEMBLY.format(
+        precisions=_PRECISIONS_NOTE.format(len(precisions)) if precisions else "",
         descriptor_bytes=len(descriptor),
         blocks="\n".join(
             f".balign 64\n{name}:" + f'\n.incbin "{name}"' * bool(block.nbytes) for name, block in blocks.items()
         ),
         table="\n".join(f'.quad "{symbol}"' for symbol in (*contents.kernels, *blocks)),
     )
-    files: dict[str, bytes | memoryview] = {**objects, **blocks, "descriptor": descriptor}
+    files: dict[str, bytes | memoryview] = {**objects, **blocks, "descriptor": descriptor, "precisions": precisions}
     for name, content in files.items():
         (folder / name).write_bytes(content)
     (folder / "model.s").write_text(assembly)
