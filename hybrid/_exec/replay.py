@@ -41,7 +41,9 @@ def light_executor(graph: ir.Graph) -> Callable[..., list[Array]]:
 
 
 def _can_replay(node: ir.Node) -> bool:
-    return len(node.results) == 1 and 0 < node.results[0].size <= _MAX_RESULT and node.primitive.repeatable
+    is_small = len(node.results) == 1 and 0 < node.results[0].size <= _MAX_RESULT
+    is_narrow = is_small and (ir.is_bfloat16(node.results[0].dtype) or ir.precision_of(node))
+    return is_small and node.primitive.repeatable and not is_narrow
 
 
 def _run_and_update(replay: hybrid_runtime.Replay, updated: list[int], inputs: Sequence[Array]) -> list[Array]:

@@ -22,8 +22,22 @@ from hybrid_ir.graph import Graph, ancestors, label_nodes
 from hybrid_ir.guards import Guard
 from hybrid_ir.interpreter import Interpreted, InterpretedJoint
 from hybrid_ir.joint import Joint, Presence, differentiate
+from hybrid_ir.precision.codes import WeightCodes, weight_codes
+from hybrid_ir.precision.marks import dequantize, in_bfloat16, quantize, quantized_weight
+from hybrid_ir.precision.narrowing import narrow_products
+from hybrid_ir.precision.products import integer_product, precision_of, widened_product
 from hybrid_ir.primitives.attention import Attention, AttentionGradient
-from hybrid_ir.primitives.contractions import Conv, ConvDataGrad, ConvWeightGrad, MatMul
+from hybrid_ir.primitives.contractions import (
+    GROUP,
+    HEADROOM_RUN,
+    Accumulation,
+    Conv,
+    ConvDataGrad,
+    ConvWeightGrad,
+    GroupedMatMul,
+    MatMul,
+    Product,
+)
 from hybrid_ir.primitives.custom import Callback, Rule, WithGradient, stop_gradient, with_gradient
 from hybrid_ir.primitives.elementwise import (
     COMPARISONS,
@@ -91,9 +105,11 @@ from hybrid_ir.types import (
     Shape,
     ShapeError,
     TensorType,
+    bfloat16,
     broadcast_shapes,
     broadcasts_to,
     highest,
+    is_bfloat16,
     lowest,
     normalize_axes,
     normalize_axis,
@@ -119,10 +135,21 @@ Tensor.build = Builders(
     Transpose=Transpose,
 )
 
+
+def __getattr__(name: str) -> DType:
+    """Going away: call `bfloat16()`, and only when it is needed, since importing ml_dtypes takes 0.9 s."""
+    if name == "BFLOAT16":
+        return bfloat16()
+    raise AttributeError(name)
+
+
 __all__ = [
     "COMPARISONS",
     "DTYPES",
+    "GROUP",
+    "HEADROOM_RUN",
     "MAX_ATTENTION_WIDTH",
+    "Accumulation",
     "ArgSort",
     "Array",
     "Attention",
@@ -146,6 +173,7 @@ __all__ = [
     "Gather",
     "Gradients",
     "Graph",
+    "GroupedMatMul",
     "Guard",
     "Input",
     "Interpreted",
@@ -158,6 +186,7 @@ __all__ = [
     "Pad",
     "Presence",
     "Primitive",
+    "Product",
     "Reduce",
     "Reshape",
     "Rows",
@@ -179,16 +208,19 @@ __all__ = [
     "Transpose",
     "UndecidedError",
     "Unfold",
+    "WeightCodes",
     "Window",
     "WithGradient",
     "ancestors",
     "at_least",
     "basic_index",
+    "bfloat16",
     "broadcast_shapes",
     "broadcasts_to",
     "ceil_divide",
     "concat",
     "constant",
+    "dequantize",
     "derive_key",
     "differentiate",
     "elementwise",
@@ -203,8 +235,11 @@ __all__ = [
     "gradients",
     "highest",
     "hint",
+    "in_bfloat16",
     "integer_limits",
+    "integer_product",
     "iota",
+    "is_bfloat16",
     "label_nodes",
     "larger",
     "like",
@@ -214,6 +249,7 @@ __all__ = [
     "lowest",
     "maximum",
     "minimum",
+    "narrow_products",
     "normal",
     "normalize_axes",
     "normalize_axis",
@@ -222,7 +258,10 @@ __all__ = [
     "placeholder",
     "positions",
     "power",
+    "precision_of",
     "present",
+    "quantize",
+    "quantized_weight",
     "random_bits",
     "reduce",
     "reduction_identity",
@@ -245,7 +284,9 @@ __all__ = [
     "tanh",
     "uniform",
     "varies",
+    "weight_codes",
     "where",
+    "widened_product",
     "with_extent",
     "with_gradient",
     "zeros_like",

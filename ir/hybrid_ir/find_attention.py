@@ -1,6 +1,5 @@
 """Finds attention where a graph spells it out: a product, scales and masks, a softmax, dropout, and a product."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -61,19 +60,14 @@ def fuse_attention(graph: Graph, differentiated: Collection[Tensor] = ()) -> Gra
 class _Finder:
     def __init__(self, graph: Graph, active: Collection[Tensor]) -> None:
         self._active, self._inputs = active, set(graph.inputs)
-        self._readers: dict[Tensor, list[Node | None]] = defaultdict(list)
-        for node in graph.nodes:
-            for operand in node.operands:
-                self._readers[operand].append(node)
-        for result in graph.results:
-            self._readers[result].append(None)
+        self._readers = graph.readers()
         for node in filter(_zeroes_undefined_rows, graph.nodes):
             test, _, weights = node.operands
             if self._has_one_reader(test):
                 self._readers[weights] = [reader for reader in self._readers[weights] if reader is not test.node]
 
     def ending_in(self, mixing: Node) -> _Found | None:
-        for position, weights in enumerate(mixing.operands if isinstance(mixing.primitive, MatMul) else ()):
+        for position, weights in enumerate(mixing.operands if mixing.primitive == MatMul() else ()):
             is_turned = _swaps_last_axes(weights) and self._has_one_reader(weights)
             keys_first = bool(position) != is_turned
             for weighing in self._chains([weights.node.operands[0] if is_turned else weights], _is_linear):
@@ -137,7 +131,7 @@ def _is_linear(node: Node, position: int) -> bool:
 
 def _fits(found: _Found) -> bool:
     scores, weights, (logits, axis, _) = found.scoring[-1], found.weighing[0], found.softmax
-    if not isinstance(scores.node.primitive, MatMul) or not scores.size:
+    if scores.node.primitive != MatMul() or not scores.size:
         return False
     (mixed,), dtype = found.mixing.results, sum_dtype(scores.dtype)
     widths = scores.node.operands[0].shape[-1], mixed.shape[-2 if found.position else -1]

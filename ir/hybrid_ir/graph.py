@@ -1,11 +1,12 @@
 """A graph: the nodes between chosen inputs and outputs."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from hybrid_ir.forks import cached_property
 from hybrid_ir.primitives.sources import Input
-from hybrid_ir.tensor import Node, Tensor
+from hybrid_ir.tensor import Node, Tensor, next_serial
 
 
 def ancestors(outputs: Iterable[Tensor], stop: Collection[Tensor] = (), since: int = 0) -> list[Node]:
@@ -28,6 +29,8 @@ def label_nodes(outputs: Iterable[Tensor], inputs: Iterable[Tensor], label: str)
 
 # From a node and the copy of each earlier tensor, to the node's copy.
 Rebuild = Callable[[Node, Mapping[Tensor, Tensor]], Node]
+# From a node and its new operands, to its new result. None keeps its primitive.
+Rewrite = Callable[[Node, Sequence[Tensor]], Tensor | None]
 
 
 def copy_node(node: Node, copies: Mapping[Tensor, Tensor]) -> Node:
@@ -65,6 +68,32 @@ class Graph:
     @cached_property
     def repeatable(self) -> bool:
         return all(node.primitive.repeatable for node in self.nodes)
+
+    def readers(self) -> defaultdict[Tensor, list[Node | None]]:
+        """For each tensor, the nodes that read it, and None for each time that it is a result."""
+        readers: defaultdict[Tensor, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for operand in node.operands:
+                readers[operand].append(node)
+        for result in self.results:
+            readers[result].append(None)
+        return readers
+
+    def rewritten(self, rewrite: Rewrite) -> "Graph":
+        """The same inputs, with what `rewrite` gives in place of each node's one result."""
+        copies = {tensor: tensor for tensor in self.inputs}
+        for node in self.nodes:
+            operands = [copies[operand] for operand in node.operands]
+            first = next_serial()
+            if (replacement := rewrite(node, operands)) is not None:
+                for made in ancestors([replacement], since=first):
+                    made.label = made.label or node.label
+                results: Sequence[Tensor] = [replacement]
+            else:
+                results = Node(node.primitive, operands, node.label).results
+            copies.update(zip(node.results, results, strict=True))
+        updates = {position: copies[value] for position, value in self.updates.items()}
+        return Graph(self.inputs, [copies[output] for output in self.outputs], updates)
 
     def inline(self, arguments: Sequence[Tensor], rebuild: Rebuild = copy_node) -> list[Tensor]:
         """Build the graph again on `arguments`, and return its outputs followed by its updates."""

@@ -13,7 +13,7 @@ import numpy.typing as npt
 from hybrid_ir.extents import falls_short, present, same
 from hybrid_ir.types import MAX_ELEMENTS, DType, Shape, ShapeError, TensorType, normalize_axes, normalize_axis
 
-_serials = itertools.count()
+next_serial = itertools.count().__next__
 
 
 class Primitive:
@@ -65,7 +65,7 @@ class Node:
         self.primitive = primitive
         self.operands = tuple(operands)
         self.label = label
-        self.serial = next(_serials)
+        self.serial = next_serial()
         types = primitive.infer_all([operand.type for operand in operands])
         for result in types:
             # The runtime checks the size of what varies, in each call.

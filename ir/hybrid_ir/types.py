@@ -1,5 +1,6 @@
 """Tensor types and the shape arithmetic that rules share."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +18,19 @@ _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "ui
 DTYPES = tuple(map(np.dtype, ("float32", "float64", "float16", *_INTEGERS, "bool")))
 # Byte offsets must stay far inside 64 bits, whatever a graph file claims.
 MAX_ELEMENTS = 1 << 48
+
+
+@functools.cache
+def bfloat16() -> DType:
+    """For storage only: it can be cast, moved, and multiplied in a product that sums in float32."""
+    import ml_dtypes  # which takes longer than all of `import hybrid`
+
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.kind == "V"
 
 
 class ShapeError(ValueError):

@@ -162,7 +162,7 @@ class ReverseLoop:
         if isinstance(primitive, Reduce) and primitive.op == "add":
             terms, axes = self._stack(mask(operands[0], when)), [0, *(axis + 1 for axis in primitive.axes)]
             return lambda last, stacks: terms(last, stacks).sum(axes).reshape(part.shape)
-        if isinstance(primitive, MatMul) and part.ndim == 2 and isinstance(operands[0].node.primitive, Transpose):
+        if primitive == MatMul() and part.ndim == 2 and isinstance(operands[0].node.primitive, Transpose):
             a, b = (self._stack(mask(factor, when)) for factor in (operands[0].node.operands[0], operands[1]))
             return lambda last, stacks: _rows(a(last, stacks)).mT @ _rows(b(last, stacks))
         return self._running_sum(mask(part, when))

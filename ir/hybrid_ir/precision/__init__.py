@@ -1,0 +1,1 @@
+"""Products in bfloat16, int8 and int4, and the weights that ask for them."""
