@@ -9,7 +9,7 @@ from hybrid_codegen.fingerprint import Fingerprint
 from hybrid_codegen.forecast import Forecast
 from hybrid_codegen.formulas import Amount, Formulas, Operation
 from hybrid_codegen.image import Image, Packed, Packer, Pass, Port
-from hybrid_codegen.kernel.expr import PER_CALL, STATIC, Buffer, aligned
+from hybrid_codegen.kernel.expr import PER_CALL, STATIC, Buffer, aligned, storage_dtype
 from hybrid_codegen.kernel.kernel import Kernel
 from hybrid_codegen.kernel.strips import Fuser
 from hybrid_codegen.kernel.view import View
@@ -19,6 +19,7 @@ from hybrid_codegen.lower.epilogues import move_into_epilogues
 from hybrid_codegen.lower.graph import GraphLowering
 from hybrid_codegen.lower.in_place import write_in_place
 from hybrid_codegen.lower.joined_updates import join_updates
+from hybrid_codegen.lower.narrow_operands import suit_operands
 from hybrid_codegen.lower.steps import Work
 from hybrid_codegen.lower.unfolding import unfold_small_convolutions
 from hybrid_codegen.packers import Packing, plan_packing
@@ -55,7 +56,8 @@ class Module:
             STATIC if at >= first_weight and at not in graph.updates else PER_CALL for at in range(len(graph.inputs))
         ]
         constant = [tensor for tensor, level in zip(graph.inputs, levels, strict=True) if level == STATIC]
-        graph = ir.fuse_attention(ir.simplify(unfold_small_convolutions(graph, constant, target.costs)))
+        graph = suit_operands(unfold_small_convolutions(graph, constant, target.costs), constant, target)
+        graph = ir.fuse_attention(ir.simplify(graph))
         self.graph = graph = move_into_epilogues(graph)
         inputs = [_whole(tensor, level) for tensor, level in zip(graph.inputs, levels, strict=True)]
         outputs = [_whole(tensor, PER_CALL) for tensor in graph.outputs]
@@ -146,8 +148,8 @@ class Module:
             return [self._weights[weight] for weight in weights]
 
         results = [
-            Packed(self._slots[buffer], buffer.size, buffer.dtype.str, recipe.digest, positions(recipe.weights))
-            for buffer, recipe in packing.results.items()
+            Packed(self._slots[x], x.size, storage_dtype(x.dtype).str, recipe.digest, positions(recipe.weights))
+            for x, recipe in packing.results.items()
         ]
         numbers = [constants[buffer] for buffer in packing.constants]
         work = None if packing.moves else _pass(packing.assembly, fingerprint, Formulas())

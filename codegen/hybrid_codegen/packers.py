@@ -71,7 +71,7 @@ def _as_moves(steps: Sequence[Work], costs: Costs) -> list[Move]:
     if not (isinstance(load := store.value, Load) and store.buffer.size <= costs.worth_a_packer):
         return []
     axes = [term for term in store.index.terms if isinstance(term, Axis)]
-    is_plain = not (load.guard or store.guard) and load.buffer.dtype == store.buffer.dtype
+    is_plain = not (load.guard or store.guard) and load.buffer.dtype == store.buffer.dtype and load.is_one_element
     if not (is_plain and len(axes) == len(store.index.terms) and load.axes <= set(axes)):
         return []
     source, target = ([index.terms.get(axis, 0) for axis in axes] for index in (load.index, store.index))

@@ -61,6 +61,10 @@ class Target:
         return "fma" in self.features or "neon" in self.features
 
     @property
+    def has_vnni(self) -> bool:
+        return "avxvnni" in self.features or "avx512vnni" in self.features
+
+    @property
     def converts_float16(self) -> bool:
         return "f16c" in self.features or "neon" in self.features
 

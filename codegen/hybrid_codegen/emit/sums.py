@@ -1,14 +1,16 @@
 """The reduction of one tile: its sums stay in registers through the reduction's loops."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from hybrid_codegen.emit import arithmetic
+from hybrid_codegen.emit import arithmetic, dots
 from hybrid_codegen.emit.builder import Builder, Value, integer, literal, vector_type
 from hybrid_codegen.emit.memory import width_for
 from hybrid_codegen.emit.tile import START, Frame, Point, Span, Spans, Tile
+from hybrid_codegen.kernel.dots import Dot, links_of
 from hybrid_codegen.kernel.expr import Apply, Total
 from hybrid_codegen.kernel.nest import Loop, Nest
 from hybrid_ir import reduction_identity, varies
@@ -49,6 +51,8 @@ class Sums:
         varying = [loop for loop in schedule.reduction if varies(loop.extent)]
         rounds = all(total.op == "add" and total.dtype.kind == "f" for total, _ in sums)
         self._in_blocks = varying[-1] if varying and rounds else None
+        chains = [[(link, point) for link in links_of(total)] for total, point in sums]
+        self._links = [link for step in itertools.zip_longest(*chains) for link in step if link]
         self._zeros = list(self._carry)
         self._set_aside: list[Value] = []
 
@@ -114,17 +118,23 @@ class Sums:
             self._frame.memory.prefetch(inner.access(buffer, index, (), {}).pointer)
         for offsets in inner.points(loop.axis for loop in schedule.reduction):
             way = offsets[along.axis] // schedule.lanes if along else 0
+            # Step by step, so that the operands of only one step of a run need registers.
+            for link, point in self._links:
+                inner.value(link, {**point, **offsets})
             for number, (total, point) in enumerate(self._sums):
                 at = number * self._ways + way
                 carry[at] = self._accumulate(inner, total, {**point, **offsets}, carry[at])
 
     def _accumulate(self, tile: Tile, total: Total, point: Point, partial: Value) -> Value:
         builder, (body,) = self._builder, total.operands
-        product = total.op == "add" and isinstance(body, Apply) and body.op == "product"
+        product = total.op == "add" and isinstance(body, Apply) and (body.op == "product" or isinstance(body, Dot))
         operands = [tile.value(x, point) for x in (body.operands if product else [body])]
         operands = [builder.splat(self._frame.memory.resize(x, partial.lanes), partial.lanes) for x in operands]
         operands = [*operands, partial] if product else [partial, *operands]
-        result = arithmetic.compute(builder, "fma" if product else total.op, total.dtype, operands)
+        if isinstance(body, Dot):
+            result = dots.compute(builder, self._frame.memory, body.op, operands)
+        else:
+            result = arithmetic.compute(builder, "fma" if product else total.op, total.dtype, operands)
         mask = tile.lanes_in_use(point, partial.lanes) if self._along else None
         return builder.select(mask, result, partial) if mask else result
 

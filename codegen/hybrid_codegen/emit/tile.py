@@ -6,11 +6,12 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from hybrid_codegen.emit import arithmetic
+from hybrid_codegen.emit import arithmetic, dots
 from hybrid_codegen.emit.amounts import Amounts
 from hybrid_codegen.emit.builder import Builder, Value, integer, integers, literal, scalar_type
 from hybrid_codegen.emit.memory import Access, Memory, advance, lane_mask, width_for
 from hybrid_codegen.kernel import maths
+from hybrid_codegen.kernel.dots import OPERATIONS
 from hybrid_codegen.kernel.expr import (
     BOOL,
     Apply,
@@ -153,12 +154,17 @@ class Tile:
             return builder.convert("fpext", builder.convert("bitcast", operands[0], "half"), "float")
         if expr.op == "widen":
             return self.value(maths.widened_in_steps(expr.operands[0]), point)
+        if expr.op == "extend":
+            wide = builder.convert("zext", operands[0], "i32")
+            return builder.convert("bitcast", builder.binary("shl", wide, self._like(16, wide)), "float")
         if expr.op == "bitcast":
             return builder.convert("bitcast", operands[0], scalar_type(expr.dtype))
         lanes = max(operand.lanes for operand in operands)
         operands = [builder.splat(operand, lanes) for operand in operands]
         if isinstance(expr, Patched):
             return arithmetic.patched(builder, expr.op, expr.dtype, *operands)
+        if expr.op in OPERATIONS:
+            return dots.compute(builder, self._frame.memory, expr.op, operands)
         return arithmetic.compute(builder, expr.op, expr.operands[-1].dtype, operands)
 
     def _like(self, number: int, value: Value) -> Value:
@@ -261,6 +267,9 @@ class Tile:
 
     def _reading(self, load: Load, point: Point) -> Access:
         access = self.access(load.buffer, load.index, load.guard, point)
+        if not load.is_one_element:
+            group = load.dtype.itemsize // load.buffer.dtype.itemsize
+            access = access._replace(scalar=scalar_type(load.dtype), stride=access.stride // group)
         # An index into an axis that may be empty must not leave the loop that then takes no step.
         may_miss = any(isinstance(term, Clamp) and not at_least(term.extent, 1) for term in load.index.terms)
         stays = may_miss or load.buffer in self._written
@@ -270,7 +279,7 @@ class Tile:
         memory, across = self._frame.memory, self._schedule.across
         access = self._reading(load, point)
         fill = literal(load.fill, load.dtype)._replace(scalar=access.scalar)
-        regular = not (load.guard or access.pointer.lanes or load.dtype == BOOL)
+        regular = not (load.guard or access.pointer.lanes or load.dtype == BOOL) and load.is_one_element
         if not (across and regular and access.stride not in (0, 1) and load.index.stride(across) == 1):
             return memory.load(access, fill)
         if 1 in (self._spans[across].size, access.active):

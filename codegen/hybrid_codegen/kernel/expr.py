@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybrid_codegen.kernel.extents import by_sign
-from hybrid_ir import COMPARISONS, DType, at_least, ceil_divide, hint, varies
+from hybrid_ir import COMPARISONS, DType, at_least, ceil_divide, hint, is_bfloat16, varies
 
 BOOL, INT16, INT32, INT64 = map(np.dtype, ("bool", "int16", "int32", "int64"))
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
@@ -42,6 +42,17 @@ class Buffer:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+
+@dataclass(eq=False, kw_only=True)
+class Words(Buffer):
+    """Stands for `source` in a view, whose elements are then several neighbouring ones of that, as one integer."""
+
+    source: Buffer
+
+    @property
+    def group(self) -> int:
+        return self.dtype.itemsize // self.source.dtype.itemsize
 
 
 class Axis:
@@ -258,16 +269,22 @@ Guard = tuple[InRange, ...]
 
 
 class Load(Expr):
-    """An element of a buffer, or `fill`, without touching memory, where the guard fails."""
+    """An element of a buffer, or `fill`, without touching memory, where the guard fails.
+
+    Its dtype may be wider than the buffer's, and it then takes the elements that follow too.
+    """
 
     __slots__ = ("buffer", "fill", "guard", "index")
 
     def __init__(self, buffer: Buffer, index: Index, guard: Guard = (), fill: float = 0) -> None:
         super().__init__(storage_dtype(buffer.dtype), guard, index)
-        self.buffer = buffer
-        self.index = index
+        self.buffer, self.index = in_memory(buffer, index)
         self.guard = guard
         self.fill = fill
+
+    @property
+    def is_one_element(self) -> bool:
+        return self.dtype.itemsize == self.buffer.dtype.itemsize
 
 
 class Total(Expr):
@@ -281,13 +298,17 @@ class Total(Expr):
         self.op = op
 
 
+def in_memory(buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
+    return (buffer.source, index * buffer.group) if isinstance(buffer, Words) else (buffer, index)
+
+
 def storage_dtype(dtype: DType) -> DType:
-    """Not every target converts float16, so kernels move its bits and compute in float32."""
-    return INT16 if dtype == FLOAT16 else dtype
+    """Not every target converts floats of 16 bits, so kernels move their bits and compute in float32."""
+    return INT16 if dtype == FLOAT16 or is_bfloat16(dtype) else dtype
 
 
 def compute_dtype(dtype: DType) -> DType:
-    return FLOAT32 if dtype == FLOAT16 else dtype
+    return FLOAT32 if dtype == FLOAT16 or is_bfloat16(dtype) else dtype
 
 
 def _typed(values: Sequence[Expr | float]) -> tuple[Expr, ...]:

@@ -13,6 +13,7 @@ from hybrid_codegen.kernel.expr import (
     INT32,
     INT64,
     Apply,
+    Const,
     Expr,
     apply,
     compute_dtype,
@@ -20,7 +21,7 @@ from hybrid_codegen.kernel.expr import (
     polynomial,
     select,
 )
-from hybrid_ir import DType, integer_limits, saturating_dtype
+from hybrid_ir import DType, integer_limits, is_bfloat16, saturating_dtype
 
 _HALF = np.finfo(np.float16)
 # ln 2 in two parts. The first is short, so that its product with an exponent is exact.
@@ -150,7 +151,9 @@ def convert(x: Expr, dtype: DType) -> Expr:
     """The `Cast` primitive."""
     if dtype == BOOL:
         return apply("ne", x, 0)
-    if x.dtype.kind == "f" and dtype.kind in "iu":
+    if x.dtype.kind == "f" and dtype.kind in "iu" and (code := _known_to_fit(x)):
+        x = code.cast(INT32)
+    elif x.dtype.kind == "f" and dtype.kind in "iu":
         wide = saturating_dtype(dtype)
         low, high = integer_limits(x.dtype, wide)
         x = select(apply("eq", x, x), apply("min", apply("max", x, low), high), 0).cast(wide)
@@ -158,14 +161,48 @@ def convert(x: Expr, dtype: DType) -> Expr:
     return rounded(x if x.dtype.kind == "f" else x.cast(compute_dtype(dtype)), dtype).cast(compute_dtype(dtype))
 
 
+def _known_to_fit(x: Expr) -> Expr | None:
+    """If `x` is clipped from zero to a small number, as a code is: the same with zero for NaN, at no further cost."""
+    match x:
+        case Apply(op="rint", operands=[inner]):
+            return (code := _known_to_fit(inner)) and apply("rint", code)
+        case Apply(op="min", operands=[Apply(op="max", operands=[free, Const(value=0) as low]), Const(value=high)]):
+            return apply("min", apply("larger", low, free), high) if 0 <= high < 2**16 else None
+    return None
+
+
 def reinterpret(x: Expr, source: DType, target: DType) -> Expr:
     """The `Bitcast` primitive."""
-    bits = to_half_bits(x) if source == "float16" else x
-    return from_half_bits(bits.cast(INT16)) if target == "float16" else bits.bitcast(target)
+    bits = to_stored(x, source)
+    return bits.bitcast(target) if compute_dtype(target) == target else from_stored(bits.cast(INT16), target)
+
+
+def from_stored(bits: Expr, dtype: DType) -> Expr:
+    """The value of what memory holds for an element of `dtype`."""
+    if is_bfloat16(dtype):
+        return Apply("extend", (bits,), FLOAT32)
+    return Apply("widen", (bits,), FLOAT32) if dtype == "float16" else bits
+
+
+def to_stored(x: Expr, dtype: DType) -> Expr:
+    """The reverse. `x` must be `rounded` already."""
+    if compute_dtype(dtype) == dtype:
+        return x
+    if isinstance(x, Apply) and x.op == ("extend" if is_bfloat16(dtype) else "widen"):
+        return x.operands[0]  # arithmetic would change a signalling NaN
+    if is_bfloat16(dtype):
+        return (x.bitcast(INT32) >> 16).cast(INT16)
+    bits = (x * 2.0**-112).bitcast(INT32)
+    return (((bits >> 13) & 0x7FFF) | ((bits >> 16) & 0x8000)).cast(INT16)
 
 
 def rounded(x: Expr, dtype: DType) -> Expr:
-    """The float `x` at the precision of `dtype`, if that is float16."""
+    """The float `x` at the precision of `dtype`, if that has 16 bits."""
+    if is_bfloat16(dtype):
+        x = x.cast(FLOAT32)
+        whole = x.bitcast(INT32)
+        nearest = (whole + 0x7FFF + ((whole >> 16) & 1)) & -0x10000
+        return select(apply("eq", x, x), nearest.bitcast(FLOAT32), math.nan)
     if dtype != "float16":
         return x
     size = apply("abs", x)
@@ -176,21 +213,9 @@ def rounded(x: Expr, dtype: DType) -> Expr:
     return apply("copysign", select(apply("le", 65520, size), math.inf, size + rounder - rounder), x)
 
 
-def from_half_bits(bits: Expr) -> Expr:
-    return Apply("widen", (bits,), FLOAT32)
-
-
 def widened_in_steps(bits: Expr) -> Expr:
     """What "widen" stands for on a target that has no instruction for it."""
     wide = bits.cast(INT32)
     magnitude = (wide & 0x7FFF) << 13
     scaled = (magnitude.bitcast(FLOAT32) * 2.0**112).bitcast(INT32)
     return (select(magnitude < 0x0F800000, scaled, scaled | 0x7F800000) | ((wide >> 15) << 31)).bitcast(FLOAT32)
-
-
-def to_half_bits(x: Expr) -> Expr:
-    """`x` must be `rounded` already."""
-    if isinstance(x, Apply) and x.op == "widen":
-        return x.operands[0]  # arithmetic would change a signalling NaN
-    bits = (x * 2.0**-112).bitcast(INT32)
-    return (((bits >> 13) & 0x7FFF) | ((bits >> 16) & 0x8000)).cast(INT16)

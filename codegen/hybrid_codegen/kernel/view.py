@@ -59,12 +59,10 @@ class View(NamedTuple):
         return weighted_sum(zip(indices, self.strides, strict=True), self.offset)
 
     def load(self, indices: Sequence[Index], guard: Guard = ()) -> Expr:
-        element = Load(self.buffer, self.address(indices), guard)
-        return maths.from_half_bits(element) if self.buffer.dtype == "float16" else element
+        return maths.from_stored(Load(self.buffer, self.address(indices), guard), self.buffer.dtype)
 
     def store(self, indices: Sequence[Index], value: Expr, guard: Guard = ()) -> Store:
-        value = maths.to_half_bits(value) if self.buffer.dtype == "float16" else value
-        return Store(self.buffer, self.address(indices), value, guard)
+        return Store(self.buffer, self.address(indices), maths.to_stored(value, self.buffer.dtype), guard)
 
     def through(self, axes: Sequence[Axis], indices: Sequence[Index]) -> View:
         """The view over `axes` whose elements are this one's at the affine `indices`."""

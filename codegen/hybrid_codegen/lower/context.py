@@ -77,6 +77,8 @@ class Lowering:
     constants: dict[Buffer, ir.Constant] = field(default_factory=dict)
     # Rearranged copies of a view, by that view, for contractions to share. Each has its borders of zeros.
     copies: dict[View, list[tuple[View, tuple[tuple[int, int], ...]]]] = field(default_factory=dict)
+    # The operands of narrow products as lanes, by their view and by how its steps were joined.
+    words: dict[tuple[View, int, int, int], View] = field(default_factory=dict)
     # Nests that copy all of one buffer to another as it lies, before or after a scatter.
     duplicates: set[Nest] = field(default_factory=set)
     scattered_inputs: set[Buffer] = field(default_factory=set)  # those whose updates are scatters

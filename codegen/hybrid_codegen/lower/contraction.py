@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hybrid_codegen.costs import Costs
+from hybrid_codegen.kernel.dots import PLAIN, Multiplier
 from hybrid_codegen.kernel.expr import (
     FLOAT32,
     STATIC,
@@ -20,8 +21,6 @@ from hybrid_codegen.kernel.expr import (
     Indices,
     Position,
     Total,
-    apply,
-    compute_dtype,
     usual_points,
 )
 from hybrid_codegen.kernel.extents import smallest
@@ -46,6 +45,9 @@ class Contraction(NamedTuple):
     a: Factor
     b: Factor
     kind: str
+    multiplier: Multiplier = PLAIN
+    run: Axis | None = None  # the innermost of the reduction, if `multiplier` takes all its steps as one term
+    scales: Factor | None = None  # of each such term
 
     @property
     def level(self) -> int:
@@ -53,7 +55,27 @@ class Contraction(NamedTuple):
 
     def substitute(self, values: Mapping[Axis, Index]) -> "Contraction":
         result = tuple(index.substitute(values) for index in self.result)
-        return self._replace(result=result, a=self.a.substitute(values), b=self.b.substitute(values))
+        scales = self.scales and self.scales.substitute(values)
+        return self._replace(result=result, a=self.a.substitute(values), b=self.b.substitute(values), scales=scales)
+
+    @property
+    def description(self) -> str:
+        return self.kind + self.multiplier.note
+
+    @property
+    def term_axes(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.reduction if axis is not self.run)
+
+    def total(self) -> Total:
+        run = self.run
+        steps = [self.substitute({run: ZERO + step}) for step in range(run.extent)] if run else [self]
+        scale = self.scales.load() if self.scales else None
+        term = self.multiplier.term([(x.a.load(), x.b.load()) for x in steps], scale)
+        return Total("add", term, self.term_axes)
+
+    def product(self, target: Target, vector: Axis, panel: Axis | None = None) -> Product:
+        first, on_images = self.substitute({self.run: ZERO}) if self.run else self, self.kind == "convolution"
+        return Product(target, self.axes, self.term_axes, first.a, first.b, vector, panel, on_images, self.multiplier)
 
 
 class Strategy(NamedTuple):
@@ -76,7 +98,7 @@ def contract(lowering: Lowering, problem: Contraction, home: View | None = None)
         part = part._replace(shape=(count, *part.shape), result=(slot, *part.result), reduction=reduction)
         part = part._replace(axes=(*blocks, *problem.axes))
         draft = _draft(lowering, part, choose_strategy(lowering, part, partials))
-        dtype = compute_dtype(problem.a.view.buffer.dtype)
+        dtype = draft.pieces[0].elements[0].value.dtype
         partials = partials or View.dense(part.shape, dtype, problem.level, draft.order)
         if not draft.suits(partials):
             draft = draft._replace(order=None)  # only this segment's slots may be written
@@ -87,7 +109,7 @@ def contract(lowering: Lowering, problem: Contraction, home: View | None = None)
 
 def _block_length(lowering: Lowering, problem: Contraction) -> int | None:
     """The most steps of the reduction to take at a time, if it is better cut into blocks that are added afterwards."""
-    if math.prod(problem.shape) != math.prod(axis.extent for axis in problem.axes):
+    if problem.multiplier.is_exact or math.prod(problem.shape) != math.prod(axis.extent for axis in problem.axes):
         return None
     steps, outputs = usual_points(problem.reduction), usual_points(problem.axes)
     target, costs = lowering.target, lowering.target.costs
@@ -112,8 +134,9 @@ def choose_strategy(
     """The cheapest vector axis, unless `vector` fixes it."""
     lanes = lowering.target.lanes_of(problem.a.view.buffer.dtype)
     outputs = usual_points(problem.axes)
-    work = outputs * usual_points(problem.reduction)
-    candidates = [axis for axis in (*problem.axes[::-1], *problem.reduction[::-1]) if axis.extent != 1]
+    work = outputs * usual_points(problem.term_axes)
+    across = () if problem.run else problem.reduction
+    candidates = [axis for axis in (*problem.axes[::-1], *across[::-1]) if axis.extent != 1]
     best = None
     for axis in [vector] if vector else [*candidates, Axis(1)]:
         a, b = (
@@ -126,7 +149,7 @@ def choose_strategy(
         multiply_adds = work / lanes_used(axis.extent, lanes)
         if best and cycles + multiply_adds >= best.cycles:
             continue
-        product = Product(lowering.target, problem.axes, problem.reduction, a.factor, b.factor, axis)
+        product = problem._replace(a=a.factor, b=b.factor).product(lowering.target, axis)
         tiling = product.estimate(problem.result if home else None, home)
         if not best or cycles + tiling.cycles < best.cycles:
             best = Strategy(cycles + tiling.cycles, axis, tiling.width, a, b)
@@ -168,7 +191,8 @@ def _draft(lowering: Lowering, problem: Contraction, strategy: Strategy) -> Draf
     if any(change.panels and change.source.view.level == STATIC for change in changes):
         # The longest axis of the reduction is the channels as a rule, and one row of them follows another.
         dtype, steps = problem.a.view.buffer.dtype, [hint(axis.extent) for axis in problem.reduction]
-        width = panel_width(lowering.target, dtype, vector.extent, math.prod(steps), max(steps, default=0))
+        longest = max(steps, default=0)
+        width = panel_width(lowering.target, dtype, vector.extent, math.prod(steps), longest, problem.multiplier)
     packed = [change.wants_panels(vector, width) for change in changes]
     factors = [
         change.source if panels else change.apply(lowering) for change, panels in zip(changes, packed, strict=True)
@@ -188,15 +212,13 @@ def _draft(lowering: Lowering, problem: Contraction, strategy: Strategy) -> Draf
         reduction = by_stride(problem.reduction, factors[1 - which].address)
         outer = [axis for axis in problem.axes if axis is not lane]
         factors[which] = factors[which].packed(lowering, [*outer, *reduction, lane])
+        if problem.scales:
+            problem = problem._replace(scales=problem.scales.packed(lowering, [*outer, *reduction, lane]))
     problem = problem._replace(a=factors[0], b=factors[1])
 
     def piece(part: Contraction) -> Piece:
-        product = Product(
-            lowering.target, part.axes, part.reduction, part.a, part.b, vector, panel, part.kind == "convolution"
-        )
-        total = Total("add", apply("product", part.a.load(), part.b.load()), part.reduction)
-        schedule = functools.partial(product.schedule, width)
-        return Piece(part.axes, [Element(part.result, total)], part.reduction, part.kind, schedule)
+        schedule = functools.partial(part.product(lowering.target, vector, panel).schedule, width)
+        return Piece(part.axes, [Element(part.result, part.total())], part.term_axes, part.description, schedule)
 
     rows = [axis for axis in problem.axes if axis not in factors[packed.index(True)].axes] if panel else []
     count = math.prod(axis.extent for axis in rows)

@@ -5,7 +5,6 @@ A product over the last axis of a batch of sequences is a matrix product and a r
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -22,12 +21,7 @@ class _Shown(NamedTuple):
 
 
 def move_into_epilogues(graph: Graph) -> Graph:
-    readers: defaultdict[Tensor, list[Node | None]] = defaultdict(list)
-    for node in graph.nodes:
-        for operand in node.operands:
-            readers[operand].append(node)
-    for result in graph.results:
-        readers[result].append(None)
+    readers = graph.readers()
     shown: dict[Tensor, _Shown] = {}
 
     def has_only_an_epilogue(tensor: Tensor) -> bool:

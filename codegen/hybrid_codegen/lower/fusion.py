@@ -12,7 +12,7 @@ import hybrid_ir as ir
 from hybrid_codegen.costs import Costs
 from hybrid_ir import Node, Shape, Tensor, hint
 
-CONTRACTIONS = (ir.MatMul, ir.Conv, ir.ConvDataGrad, ir.ConvWeightGrad)
+CONTRACTIONS = (ir.Product, ir.GroupedMatMul)
 ANCHORS = (*CONTRACTIONS, ir.Reduce, ir.Fold)
 POINTWISE = (ir.Elementwise, ir.Select, ir.Cast, ir.Bitcast)
 ATTENTION = (ir.Attention, ir.AttentionGradient)
@@ -98,6 +98,8 @@ def _instructions(node: Node, costs: Costs) -> int:
         return 0
     if isinstance(primitive, ir.Elementwise) and primitive.op not in _SINGLE_INSTRUCTIONS:
         count = costs.division if primitive.op in ("div", "sqrt") else costs.function
+    elif isinstance(primitive, ir.Cast) and ir.is_bfloat16(primitive.dtype):
+        count = costs.emulated
     else:
         count = 1
     is_emulated = node.results[0].dtype == "float16" or isinstance(primitive, ir.Gather)

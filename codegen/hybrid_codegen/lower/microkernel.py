@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hybrid_codegen.costs import Costs
+from hybrid_codegen.kernel.dots import PLAIN, Multiplier
 from hybrid_codegen.kernel.expr import Axis, Indices, PartialAxis, usual_points
 from hybrid_codegen.kernel.extents import known_factor, quotient, seen, spread_of
 from hybrid_codegen.kernel.nest import Loop, Schedule, Store, expressions
@@ -37,6 +38,7 @@ class Product(NamedTuple):
     vector: Axis
     panel: Axis | None = None  # numbers the panels, if the vector axis is the width of one
     on_images: bool = False  # then its rows are seldom far fewer than usual
+    multiplier: Multiplier = PLAIN
 
     @property
     def lanes(self) -> int:
@@ -119,7 +121,7 @@ class Product(NamedTuple):
         free = self._worth_unrolling(others)
         is_reduced = vector not in self.axes
         fixed_width = None if is_reduced else width
-        registers = _free_registers(self.target)
+        registers = _free_registers(self.target, self.multiplier)
         problem = TileProblem(
             sides=self._sides(free),
             vector=self._side(vector, fixed_width or vector.extent, costs.max_tile_vectors),
@@ -128,6 +130,7 @@ class Product(NamedTuple):
             lanes=self.lanes,
             registers=registers,
             max_sums=min(costs.depthwise_sums, registers // 2 - 1) if self.elementwise else registers,
+            registers_per_sum=self.multiplier.registers_per_sum,
             whole=fixed_width is not None,
         )
         choice = choose_tile(problem, costs)
@@ -185,7 +188,7 @@ class Product(NamedTuple):
         *outer, inner = reduction
         if inner.axis is self.vector:
             steps = self.lanes if varies(inner.extent) else min(self.lanes, inner.extent)
-        elif self._steps_share_loads(inner.axis, tiles):
+        elif self.multiplier.run > 1 or self._steps_share_loads(inner.axis, tiles):
             steps = 1
         else:
             # A small tile is unrolled, so that the loop's own instructions count for less.
@@ -199,7 +202,7 @@ class Product(NamedTuple):
         rows = [tile for axis, tile in tiles.items() if axis in strides and strides[axis] == strides.get(step)]
         vectors = math.ceil(tiles[self.vector] / self.lanes)
         all_rows = math.prod(tile for axis, tile in tiles.items() if axis is not self.vector)
-        spare = _free_registers(self.target) - (all_rows + 1) * vectors - 1
+        spare = _free_registers(self.target, self.multiplier) - (all_rows + 1) * vectors - 1
         return any(all_rows - all_rows // tile > max(spare, 0) for tile in rows)
 
     def _bytes(self, factor: Factor) -> float:
@@ -257,21 +260,25 @@ def _even_block(loop: Loop, largest: int) -> int:
     return quotient(loop.trips + blocks - 1, blocks) * loop.tile
 
 
-def panel_width(target: Target, dtype: DType, columns: int, steps: int, row_distance: int) -> int:
+def panel_width(
+    target: Target, dtype: DType, columns: int, steps: int, row_distance: int, multiplier: Multiplier = PLAIN
+) -> int:
     """For packing weights. It is the best for many rows, whatever their number, so that all shapes share one copy.
 
     The rows of the other operand are taken to lie `row_distance` elements apart.
     """
-    costs, registers = target.costs, _free_registers(target)
+    costs, registers = target.costs, _free_registers(target, multiplier)
     rows = Side(costs.many_rows, True, False, _rows_in_cache(row_distance * dtype.itemsize, costs))
     vector = Side(columns, False, True, costs.max_tile_vectors)
-    problem = TileProblem((rows,), vector, False, steps, target.lanes_of(dtype), registers, max_sums=registers)
+    problem = TileProblem(
+        (rows,), vector, False, steps, target.lanes_of(dtype), registers, registers, multiplier.registers_per_sum
+    )
     return choose_tile(problem, costs).width
 
 
-def _free_registers(target: Target) -> int:
+def _free_registers(target: Target, multiplier: Multiplier) -> int:
     """Without fused multiply-add, each product passes through one."""
-    return target.registers if target.has_fma else target.registers - 1
+    return target.registers if target.has_fma and multiplier.adds_too else target.registers - 1
 
 
 def _rows_in_cache(distance: int, costs: Costs) -> int:

@@ -27,7 +27,7 @@ _BANDS_IN_A_SUM = 128
 
 def contract_steps(lowering: Lowering, problem: Contraction, home: View | None) -> Draft:
     """As `contract`, for a product that may be such a sum."""
-    return _in_bands(lowering, problem, home) or contract(lowering, problem, home)
+    return (problem.multiplier.is_plain and _in_bands(lowering, problem, home)) or contract(lowering, problem, home)
 
 
 def _in_bands(lowering: Lowering, problem: Contraction, home: View | None) -> Draft | None:
@@ -74,7 +74,7 @@ def _in_bands(lowering: Lowering, problem: Contraction, home: View | None) -> Dr
     finish = plain_nest(target, [row, column], [partials.store((turn.index, *block.result), sums.load(), inside)])
     stages = [plain_nest(target, [row, column], [sums.store(0)]), *body, finish]
     scratch = [slab.buffer for slab in (sums, *bands)]
-    lowering.emit(Sweep([turn, *tasks], stages, scratch, problem.kind, lowering.labels))
+    lowering.emit(Sweep([turn, *tasks], stages, scratch, problem.description, lowering.labels))
     return Draft([combine_partials(lowering, "add", partials, problem.level)])
 
 

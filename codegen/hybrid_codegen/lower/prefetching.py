@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from hybrid_codegen.costs import Costs
-from hybrid_codegen.kernel.expr import STATIC, Axis, Index, Load, weighted_sum
+from hybrid_codegen.kernel.expr import STATIC, Axis, Index, Load, in_memory, weighted_sum
 from hybrid_codegen.kernel.extents import quotient, smallest
 from hybrid_codegen.kernel.nest import Fetches, Loop, Store, expressions
 from hybrid_codegen.lower.factors import Factor
@@ -60,7 +60,7 @@ def next_panel(
         indices = _beside(address, panels.tile, passes, reduction[-1], line)
     else:
         indices = _behind(address, panel_length, passes, reduction, line, target.costs, short)
-    return tuple((buffer, index) for index in indices)
+    return tuple(in_memory(buffer, index) for index in indices)
 
 
 def _beside(address: Index, width: int, passes: Sequence[Loop], steps: Loop, line: int) -> list[Index]:

@@ -1,6 +1,7 @@
 """Matrix products and convolutions, stated as contractions."""
 
 import hybrid_ir as ir
+from hybrid_codegen.kernel.dots import PLAIN, Multiplier
 from hybrid_codegen.kernel.expr import Indices
 from hybrid_codegen.kernel.view import View, domain
 from hybrid_codegen.lower import streaming, winograd
@@ -8,6 +9,7 @@ from hybrid_codegen.lower.context import Draft, Element, Lowering, Piece, draft_
 from hybrid_codegen.lower.contraction import Contraction, contract
 from hybrid_codegen.lower.elements import broadcast_indices, number
 from hybrid_codegen.lower.factors import Factor
+from hybrid_codegen.lower.lanes import in_lanes, in_runs
 from hybrid_codegen.lower.outer_products import contract_steps
 from hybrid_codegen.lower.reductions import constant_draft, phases, rounded_draft
 from hybrid_ir import Tensor, Window
@@ -15,7 +17,7 @@ from hybrid_ir import Tensor, Window
 
 @draft_anchor.register
 def _(
-    primitive: ir.MatMul | ir.Conv | ir.ConvDataGrad | ir.ConvWeightGrad,
+    primitive: ir.MatMul | ir.GroupedMatMul | ir.Conv | ir.ConvDataGrad | ir.ConvWeightGrad,
     lowering: Lowering,
     result: Tensor,
     home: View | None,
@@ -23,20 +25,21 @@ def _(
     if not all(operand.size for operand in result.node.operands):
         return constant_draft(result, 0)
     labels = lowering.labels
-    a, b = map(lowering.view, result.node.operands)
+    a, b, *scales = map(lowering.view, result.node.operands)
     lowering.labels = labels
-    if isinstance(primitive, ir.MatMul):
-        direct = _matmul(a, b, result.shape)
+    multiplier, a, b = in_lanes(lowering, result.node, a, b) if ir.precision_of(result.node) else (PLAIN, a, b)
+    if isinstance(primitive, ir.MatMul | ir.GroupedMatMul):
+        direct = in_runs(_matmul(a, b, result.shape), multiplier, scales)
         draft = streaming.try_matmul(lowering, direct) or contract_steps(lowering, direct, home)
     elif isinstance(primitive, ir.ConvDataGrad):
-        draft = _data_gradient(lowering, a, b, primitive, home)
+        draft = _data_gradient(lowering, a, b, primitive, multiplier, home)
     elif isinstance(primitive, ir.ConvWeightGrad):
-        direct = _weight_gradient(a, b, primitive.window, primitive.groups)
+        direct = in_runs(_weight_gradient(a, b, primitive.window, primitive.groups), multiplier)
         draft = winograd.try_weight_gradient(lowering, direct, a, b, primitive.window) or contract_steps(
             lowering, direct, home
         )
     else:
-        direct = _convolution(a, b, primitive.window, primitive.groups)
+        direct = in_runs(_convolution(a, b, primitive.window, primitive.groups), multiplier)
         draft = winograd.try_convolution(lowering, direct, a, b, primitive.window) or contract(lowering, direct, home)
     return rounded_draft(draft, result)
 
@@ -87,10 +90,11 @@ def _weight_gradient(data: View, grad: View, window: Window, groups: int) -> Con
 
 
 def _data_gradient(
-    lowering: Lowering, grad: View, weight: View, primitive: ir.ConvDataGrad, home: View | None
+    lowering: Lowering, grad: View, weight: View, primitive: ir.ConvDataGrad, multiplier: Multiplier, home: View | None
 ) -> Draft:
     window, groups, (filters, depth) = primitive.window, primitive.groups, weight.shape[:2]
     shape = (grad.shape[0], depth * groups, *primitive.extents)
+    dtype = grad.buffer.dtype if multiplier.dtype is None else multiplier.dtype
     drafts, gaps = [], []
     # Later phases tend to need the wider border, and the others can then share that copy.
     for phase in reversed(list(phases(window, primitive.extents))):
@@ -98,15 +102,15 @@ def _data_gradient(
         spatial = (at * stride + part.first for at, stride, part in zip(place, window.stride, phase, strict=True))
         result = (sample, group * depth + channel, *spatial)
         if not all(part.taps for part in phase):
-            gaps.append(Piece(axes, [Element(result, number(0, grad.buffer.dtype))], kind="fill"))
+            gaps.append(Piece(axes, [Element(result, number(0, dtype))], kind="fill"))
             continue
         reduction, (*steps, out) = domain((*(len(part.taps) for part in phase), filters // groups))
         output = group * (filters // groups) + out
         sources = (at + part.source - t * part.step for at, part, t in zip(place, phase, steps, strict=True))
         taps = (t * part.taps.step + part.taps.start for part, t in zip(phase, steps, strict=True))
         factors = Factor(grad, (sample, output, *sources)), Factor(weight, (output, channel, *taps))
-        direct = Contraction(shape, result, axes, reduction, *factors, "data gradient")
+        direct = Contraction(shape, result, axes, reduction, *factors, "data gradient", multiplier)
         draft = winograd.try_data_gradient(lowering, direct, grad, weight, window) or contract(lowering, direct, home)
         drafts.append(draft)
-        home = home or View.dense(shape, grad.buffer.dtype, 0, draft.preferred_order())
+        home = home or View.dense(shape, dtype, 0, draft.preferred_order())
     return Draft([*(piece for draft in drafts for piece in draft.pieces), *gaps], drafts[0].order if drafts else None)

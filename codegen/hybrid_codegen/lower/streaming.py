@@ -6,17 +6,19 @@ So a band of rows is read from end to end, and its products are added to partial
 
 from collections.abc import Sequence
 
-from hybrid_codegen.kernel.expr import STATIC, Axis, Index, InRange, Total, apply, compute_dtype, select, usual_points
+from hybrid_codegen.kernel.expr import STATIC, Axis, Index, InRange, compute_dtype, select, usual_points
 from hybrid_codegen.kernel.nest import Nest
 from hybrid_codegen.kernel.view import View
 from hybrid_codegen.lower.context import Draft, Lowering
 from hybrid_codegen.lower.contraction import Contraction
-from hybrid_codegen.lower.microkernel import ACCURATE_BLOCK, Product
+from hybrid_codegen.lower.microkernel import ACCURATE_BLOCK
 from hybrid_codegen.lower.reductions import combine_partials
 from hybrid_ir import hint, varies
 
 
 def try_matmul(lowering: Lowering, problem: Contraction) -> Draft | None:
+    if not problem.multiplier.is_plain:
+        return None
     costs, (steps,) = lowering.target.costs, problem.reduction
     small, large = sorted((problem.a, problem.b), key=lambda factor: hint(factor.view.size))
     own_axes = [axis for axis in problem.axes if axis in large.axes and axis not in small.axes]
@@ -68,10 +70,10 @@ def _segments(steps: int, height: int, tasks: int) -> list[tuple[int, int, int]]
 def _accumulate(
     lowering: Lowering, part: Contraction, vector: Axis, band: Axis, partials: View, place: Sequence[Index]
 ) -> None:
-    total = Total("add", apply("product", part.a.load(), part.b.load()), part.reduction)
+    total = part.total()
     earlier = select(InRange(band.index - 1, band.extent), partials.load(place), 0)
     stores = (partials.store(place, total + earlier if band.extent > 1 else total),)
-    product = Product(lowering.target, part.axes, part.reduction, part.a, part.b, vector)
+    product = part.product(lowering.target, vector)
     schedule = product.schedule(product.estimate(None, None).width, stores)
     # Tiles that overlapped would add twice.
-    lowering.emit(Nest(stores, schedule._replace(overlap=False, warm=()), lowering.labels, part.kind, band))
+    lowering.emit(Nest(stores, schedule._replace(overlap=False, warm=()), lowering.labels, part.description, band))

@@ -27,6 +27,7 @@ class TileProblem(NamedTuple):
     lanes: int
     registers: int
     max_sums: int
+    registers_per_sum: int = 1
     whole: bool = False  # whether the tile must take all of the vector axis
 
 
@@ -108,7 +109,7 @@ def _cycles(problem: TileProblem, vectors: int, tiles: tuple[int, ...], costs: C
         if tile > 1 and (side.in_a, side.in_b) == (vector.in_a, vector.in_b):
             scattered += 2
     # The loads of one operand stay in registers, while those of the other pass through one more.
-    if sums + min(loads_a, loads_b) + 1 > problem.registers:
+    if sums * problem.registers_per_sum + min(loads_a, loads_b) + 1 > problem.registers:
         return math.inf
     loading = loads_a * (costs.vector_load if vector.in_a else costs.broadcast_load)
     loading += loads_b * (costs.vector_load if vector.in_b else costs.broadcast_load)

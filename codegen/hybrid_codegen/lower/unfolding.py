@@ -36,6 +36,8 @@ def _pays(node: Node, changing: Collection[Tensor], costs: Costs) -> bool:
     primitive = node.primitive
     if not isinstance(primitive, ir.Conv | ir.ConvDataGrad | ir.ConvWeightGrad) or primitive.groups > 1:
         return False
+    if ir.precision_of(node) == "int8":  # its codes leave headroom along the channels
+        return False
     first, second = node.operands
     output = {ir.Conv: node.results[0], ir.ConvDataGrad: first, ir.ConvWeightGrad: second}[type(primitive)]
     windows, filters = ir.hint(output.shape[0] * math.prod(output.shape[2:])), ir.hint(output.shape[1])
@@ -55,12 +57,14 @@ def _pixels(image: Tensor) -> Tensor:
 
 def _as_product(node: Node, first: Tensor, second: Tensor) -> Tensor:
     primitive, shape = node.primitive, node.results[0].shape
+    assert isinstance(primitive, ir.Product)
+    multiply = ir.MatMul(primitive.accumulation)
     if isinstance(primitive, ir.ConvWeightGrad):
-        return (_pixels(second).mT @ _windows(first, primitive.window)).reshape(shape)
+        return multiply(_pixels(second).mT, _windows(first, primitive.window)).reshape(shape)
     filters = second.reshape((second.shape[0], math.prod(second.shape[1:])))
     if isinstance(primitive, ir.Conv):
-        pixels = _windows(first, primitive.window) @ filters.mT
+        pixels = multiply(_windows(first, primitive.window), filters.mT)
         return pixels.reshape((shape[0], *shape[2:], shape[1])).moveaxis(-1, 1)
     assert isinstance(primitive, ir.ConvDataGrad)
-    windows = (_pixels(first) @ filters).reshape((shape[0], *first.shape[2:], *second.shape[1:]))
+    windows = multiply(_pixels(first), filters).reshape((shape[0], *first.shape[2:], *second.shape[1:]))
     return ir.Fold(primitive.window, primitive.extents)(windows.moveaxis(1 + primitive.window.rank, 1))

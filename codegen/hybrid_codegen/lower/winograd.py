@@ -75,7 +75,7 @@ def _cheapest(
     direct_fetch = weight.size * fetch_one if static else 0
     if cycles(tile) >= overlapped(choose_strategy(lowering, direct, None).cycles, direct_fetch):
         return None
-    return _draft(lowering, direct.shape, data, weight, low, flip, tile)
+    return _draft(lowering, direct, data, weight, low, flip, tile)
 
 
 def _counts(batch: int, extents: Sequence[int], tile: Tile) -> tuple[int, ...]:
@@ -123,14 +123,15 @@ def _estimate(target: Target, tiles: int, points: int, channels: int, filters: i
 
 def _draft(
     lowering: Lowering,
-    shape: Sequence[int],
+    direct: Contraction,
     data: View,
     weight: View,
     low: Sequence[int],
     flip: bool,
     tile: Tile,
 ) -> Draft:
-    (batch, filters, height, width), channels = shape, data.shape[1]
+    batch, filters, height, width = shape = direct.shape
+    channels = data.shape[1]
     counts, sides = _counts(batch, (height, width), tile), (tile[0] + 2, tile[1] + 2)
     sizes = (math.prod(counts), math.prod(sides), channels, filters)
     if weight.level == STATIC:
@@ -138,6 +139,7 @@ def _draft(
     else:
         panel = _estimate(lowering.target, *sizes)[1]
     product = _product(*sizes, filters if filters % panel else panel, (data.level, weight.level))
+    product = product._replace(multiplier=direct.multiplier)
     _store_filters(lowering, weight, product.b.view, flip, tile)
 
     _store_tiles(lowering, data, product.a.view, counts, tile, low, toom.transform_data)
@@ -221,7 +223,7 @@ def try_weight_gradient(
     tile = min(_TILES, key=cycles)
     if cycles(tile) >= choose_strategy(lowering, direct, None).cycles:
         return None
-    problem, side = product(tile), tile[1] + 2
+    problem, side = product(tile)._replace(multiplier=direct.multiplier), tile[1] + 2
     _store_tiles(lowering, data, problem.a.view, counts(tile), tile, window.low, toom.transform_data)
     _store_tiles(lowering, grad, problem.b.view, counts(tile), tile, (0, 0), toom.spread)
     products = _by_tile(channels, problem.shape[1], filters, problem.level)
