@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import typing
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,9 +15,10 @@ from hybrid._onnx.ops import facts_of
 from hybrid._ops import Attrs, OpContext, Operator
 from hybrid._ops.values import DependsOnData
 from hybrid_ir import Tensor
+from hybrid_ir.precision.marks import is_mark
 
 # The keywords that the reader fills in from a node, for a function that has them.
-_FROM_NODE = ("opset", "outputs")
+_FROM_NODE = ("opset", "outputs", "is_widened")
 
 
 class Wiring(NamedTuple):
@@ -26,6 +28,7 @@ class Wiring(NamedTuple):
     outputs: int
     absent: tuple[int, ...] = ()  # the optional inputs that it leaves out, before others that it gives
     captured: int = 0
+    is_widened: bool = False
 
 
 class OnnxOperator(Operator):
@@ -43,10 +46,10 @@ class OnnxOperator(Operator):
         )
         self.domain, self.settings, self.statistics = domain, facts.settings, facts.statistics
         self.takes_sequence, self.gives_sequence = facts.takes_sequence, facts.gives_sequence
-        self._refuses = facts.refuses
+        self.scale_output, self._refuses = facts.scale_output, facts.refuses
         self.from_node = [keyword for keyword in _FROM_NODE if self.kinds.pop(keyword, None)]
-        optional = len(facts.function.__defaults__ or ())
-        self.required = self.inputs[: len(self.inputs) - optional]
+        hints = typing.get_type_hints(facts.function)
+        self.required = [at for at, name in enumerate(self.inputs) if hints[name] is Tensor]  # by position
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find_operator, (self.domain, self.name)
@@ -96,7 +99,14 @@ class OnnxOperator(Operator):
             shapes = " and ".join(str(tensor.shape) for tensor in inputs[:edge])
             prefix = "" if self.domain == OWN else f"{self.name}{f' on {shapes}' if shapes else ''}: "
             raise MXNetError(f"{prefix}{error}") from None
-        return [context.values.folded(result) for result in results[: wiring.outputs]]
+        return [x if _keeps_codes(x) else context.values.folded(x) for x in results[: wiring.outputs]]
+
+
+def _keeps_codes(tensor: Tensor) -> bool:
+    """A small dequantized weight must not become a constant, which a product would take for floats."""
+    while isinstance(tensor.node.primitive, ir.Reshape | ir.Slice | ir.Transpose):
+        (tensor,) = tensor.node.operands
+    return is_mark(tensor.node)
 
 
 @functools.cache

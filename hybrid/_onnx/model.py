@@ -12,6 +12,7 @@ from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._onnx import files
 from hybrid._onnx.catalogue import OnnxOperator
 from hybrid._onnx.limits import check_limits
+from hybrid._onnx.operators import TAIL
 from hybrid._onnx.read import Place, Reader, Stored, constant_node, opsets_of, own_node, with_variables
 from hybrid._onnx.tensors import TensorReader, UnsupportedError, dtype_of
 from hybrid_ir import Array, DType
@@ -78,7 +79,7 @@ def from_message(model: Any, tensors: TensorReader) -> Model:
     heads = [own_node("Output", port.name, [entry]) for port, entry in zip(outputs, results, strict=True)]
 
     nodes = as_created(heads)
-    settings, statistics = _settings(nodes, variables), _read_as(nodes, "statistics")
+    settings, statistics = _settings(nodes, variables), _read_as(nodes, "statistics") | _beside_scales(nodes)
     arrays, frozen, constants = {}, set(), {}
     for node in nodes:
         if (stored := reader.stored.get(node)) is None:
@@ -105,8 +106,19 @@ def _read_as(nodes: Sequence[SymbolNode], role: str) -> set[SymbolNode]:
     for node in nodes:
         if isinstance(node.op, OnnxOperator) and (listed := getattr(node.op, role)):
             names = node.op.given_inputs(node.attrs)
+            names += [TAIL] * (len(node.inputs) - len(names))
             found |= {entry.node for name, entry in zip(names, node.inputs, strict=False) if name in listed}
     return found
+
+
+def _beside_scales(nodes: Sequence[SymbolNode]) -> set[SymbolNode]:
+    """A dynamically quantized file multiplies an input's scale by its weight's, in an ordinary node."""
+
+    def is_scale(entry: NodeEntry) -> bool:
+        return isinstance(entry.node.op, OnnxOperator) and entry.position == entry.node.op.scale_output
+
+    pairs = (node.inputs for node in nodes if len(node.inputs) == 2 and any(map(is_scale, node.inputs)))
+    return {entry.node for pair in pairs for entry in pair}
 
 
 def _settings(nodes: Sequence[SymbolNode], inputs: Sequence[SymbolNode]) -> set[SymbolNode]:

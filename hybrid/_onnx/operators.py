@@ -18,6 +18,8 @@ from hybrid_ir import Tensor
 MICROSOFT = "com.microsoft"
 # The nodes that a file implies: its inputs' checks, its outputs, and calls of functions.
 OWN = "hybrid"
+# Among the names of inputs, it stands for all of a variadic tail.
+TAIL = "*"
 
 # From a subgraph's inputs and a context to its outputs.
 Function = Callable[[Sequence[Tensor], OpContext], list[Tensor]]
@@ -27,6 +29,7 @@ class Facts(NamedTuple):
     function: Callable[..., Any]
     settings: Sequence[str] = ()
     statistics: Sequence[str] = ()
+    scale_output: int | None = None
     shape_only: Sequence[str] = ()
     attribute_aliases: Mapping[str, str] = {}
     takes_sequence: bool = False  # as its first input; see `sequences.py`
@@ -43,18 +46,20 @@ DEFINED: dict[tuple[str, str], Facts] = {}
 def onnx_operator(*names: str, domain: str = "", **facts: Any) -> Callable[[Definition], Definition]:
     """Define the operators of these `names` for all their versions from opset 9 on.
 
-    The function takes inputs by position, where an optional one defaults to None, and attributes by keyword. It gives a
+    The function takes inputs by position, where an optional one may be None, and attributes by keyword. It gives a
     tensor, or a list from which the node takes as many as it has outputs. Tensors may be 0-d, empty or boolean.
 
     - Annotations check the attributes when a file is loaded, as in `_ops/attributes.py`, and a node with any other
       attribute is refused. One annotated `ir.DType` takes ONNX's code of a type. `Any` takes a tensor as a NumPy array,
       and a graph as a `BoundBody`.
     - An attribute that later opsets made an input comes as a constant, if an input has its name and no keyword does.
-    - The keywords `opset: int`, `outputs: int` (their count) and `context: OpContext` are given if it has them.
+    - The keywords `opset: int`, `outputs: int` (their count) and `context: OpContext` are given if it has them. So is
+      `is_widened: bool`, which says that the file has the first input in one of the types of `narrow.py`.
     - `context.values` gives the elements of an input that decides a shape.
 
     Facts: `settings` names float inputs that configure it, such as scales and bounds, which are therefore not made
-    parameters. `statistics` names those that are parameters without a gradient. The rest are as for `Operator`.
+    parameters. `statistics` names those that are parameters without a gradient, as is whatever a node combines
+    with the `scale_output`. The rest are as for `Operator`.
     """
 
     def decorate(function: Definition) -> Definition:

@@ -15,7 +15,7 @@ import hybrid_ir as ir
 from hybrid._base.errors import MXNetError
 from hybrid._graph.nodes import NodeEntry, SymbolNode, rebuild, rebuild_part
 from hybrid._graph.subgraph import Subgraph
-from hybrid._onnx import sequences, versions
+from hybrid._onnx import narrow, sequences, versions
 from hybrid._onnx.catalogue import OnnxOperator, Wiring, find_operator
 from hybrid._onnx.operators import OWN, BoundBody, Closure
 from hybrid._onnx.package import require_onnx
@@ -63,6 +63,7 @@ class Reader:
     functions: Mapping[tuple[str, str, str], Any] = field(default_factory=dict)
     stored: dict[SymbolNode, Stored] = field(default_factory=dict)
     missing: dict[str, None] = field(default_factory=dict)
+    _narrow: narrow.NarrowValues = field(default_factory=narrow.NarrowValues)
     _names: dict[str, int] = field(default_factory=dict)
 
     def unique(self, name: str) -> str:
@@ -79,8 +80,7 @@ class Reader:
         for tensor in graph.sparse_initializer:
             scope[tensor.values.name] = self._initializer(tensor.values.name, self.tensors.sparse, tensor)
         self._nodes(graph.node, scope, place)
-        outputs = [_look_up(scope, output.name) for output in graph.output]
-        return [self._lacking("a sequence as a graph's output") if sequences.is_sequence(x) else x for x in outputs]
+        return [self._output(_look_up(scope, output.name)) for output in graph.output]
 
     def call(self, function: Any, name: str, inputs: Entries, given: Mapping[str, Any], place: Place) -> Entries:
         defaults = {attribute.name: self._attribute(attribute, {}, place) for attribute in function.attribute_proto}
@@ -91,6 +91,11 @@ class Reader:
         self._nodes(function.node, scope, inside, absent=set(function.input) - scope.keys())
         return [scope.get(output) for output in function.output]
 
+    def _output(self, entry: NodeEntry) -> NodeEntry:
+        if entry in self._narrow:
+            return self._lacking(f"{self._narrow.described(entry)} as a graph's output")
+        return self._lacking("a sequence as a graph's output") if sequences.is_sequence(entry) else entry
+
     def _initializer(self, name: str, read: Any, tensor: Any) -> NodeEntry:
         try:
             return self._store(name, Stored(read(tensor), is_initializer=True))
@@ -99,7 +104,7 @@ class Reader:
 
     def _store(self, name: str, stored: Stored) -> NodeEntry:
         variable = SymbolNode(None, self.unique(name))
-        self.stored[variable] = stored
+        self.stored[variable] = stored._replace(array=self._narrow.held(NodeEntry(variable), stored.array))
         return NodeEntry(variable)
 
     def _lacking(self, what: str) -> NodeEntry:
@@ -135,6 +140,8 @@ class Reader:
         opset = place.opsets.get(domain, 0 if domain else None)
         if opset is None:
             raise MXNetError("the file gives no opset for ONNX's operators; it may be cut short")
+        self.missing |= dict.fromkeys(self._narrow.misuses(domain, kind, inputs, attrs))
+        outcome = self._narrow.outcome(domain, kind, inputs, attrs)
         outputs = max((at + 1 for at, output in enumerate(node.output) if output), default=1)
         if op is None:
             schema = None if domain else versions.schema_of(kind, opset)
@@ -144,7 +151,14 @@ class Reader:
             assert op
         elif not domain and not versions.means_the_same(kind, opset):
             raise UnsupportedError(f"{kind} of opset {opset}")
-        return self._operator(op, self.unique(name), inputs, attrs, Wiring(opset, outputs)).outputs
+        wiring = Wiring(opset, outputs, is_widened=bool(inputs) and inputs[0] in self._narrow)
+        if outcome is None:
+            return self._operator(op, self.unique(name), inputs, attrs, wiring).outputs
+        result = NodeEntry(self._operator(op, self.unique(name), inputs, {**attrs, **outcome.attrs}, wiring))
+        if not outcome.is_exact:
+            result = own_node("Narrowed", self.unique(name), [result], type_name=outcome.type_name)
+        self._narrow[result] = outcome.type_name
+        return [result]
 
     def _operator(
         self, op: OnnxOperator, name: str, inputs: list[NodeEntry | None], given: dict[str, Any], wiring: Wiring
@@ -167,8 +181,8 @@ class Reader:
             raise UnsupportedError(str(error)) from None
         while inputs and inputs[-1] is None:
             inputs.pop()
-        required = inputs[: len(op.required)]
-        if len(required) < len(op.required) or None in required or (len(inputs) > len(op.inputs) and not op.variadic):
+        lacks_one = any(at >= len(inputs) or inputs[at] is None for at in op.required)
+        if lacks_one or (len(inputs) > len(op.inputs) and not op.variadic):
             raise MXNetError(f"{op.name} takes the inputs ({', '.join(op.inputs)}), but has {sum(map(bool, inputs))}")
         absent = tuple(at for at, entry in enumerate(inputs) if entry is None)
         attrs["wiring"] = wiring._replace(absent=absent, captured=len(captured))
@@ -329,7 +343,7 @@ def _has_graphs(attrs: Mapping[str, Any]) -> bool:
 def _as_array(value: Any) -> Array:
     """Of a number, a list of numbers or a tensor in an attribute."""
     array = np.asarray(value, "int64" if value == () else None) if not isinstance(value, np.ndarray) else value
-    if array.dtype.kind not in "fiub":
+    if array.dtype.kind in "OSU":
         raise UnsupportedError("the type STRING")
     return array.astype("float32") if array.dtype.kind == "f" and array is not value else array
 

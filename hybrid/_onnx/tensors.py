@@ -24,6 +24,8 @@ _BY_CODE = {
         "float64": 11, "uint32": 12, "uint64": 13,
     }.items()
 }  # fmt: skip
+# See `narrow.py`.
+NARROW = {16: "bfloat16", 21: "uint4", 22: "int4", 25: "uint2", 26: "int2"}
 _FIELDS = {
     "float32": "float_data",
     "float64": "double_data",
@@ -52,7 +54,20 @@ class TensorReader:
         self._model, self._folder = model, folder
 
     def dense(self, tensor: Any) -> Array:
-        dtype, shape = dtype_of(tensor.data_type), _shape(tensor)
+        """It may have one of the NARROW types."""
+        if tensor.data_type not in NARROW:
+            return self._elements(tensor, _shape(tensor), dtype_of(tensor.data_type))
+        import ml_dtypes  # which is slow to import
+
+        dtype, shape = np.dtype(getattr(ml_dtypes, NARROW[tensor.data_type])), _shape(tensor)
+        if dtype.name == "bfloat16":
+            return self._elements(tensor, shape, np.dtype("uint16")).view(dtype)
+        bits, count = ml_dtypes.iinfo(dtype).bits, math.prod(shape)
+        packed = self._elements(tensor, (-(-count * bits // 8),), np.dtype("uint8"))
+        codes = (packed[:, None] >> np.arange(0, 8, bits, dtype="uint8")) & (2**bits - 1)
+        return codes.ravel()[:count].reshape(shape).view(dtype)
+
+    def _elements(self, tensor: Any, shape: Shape, dtype: DType) -> Array:
         if tensor.data_location == tensor.EXTERNAL:
             array = self._external(tensor, shape, dtype)
         elif tensor.HasField("raw_data"):

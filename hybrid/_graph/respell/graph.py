@@ -11,7 +11,7 @@ from hybrid._graph.guesses import Use, guesses
 from hybrid._graph.infer import FLOAT32, infer
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, rebuild, variables
 from hybrid._graph.origin import user_stacklevel
-from hybrid._graph.respell import arithmetic, layers, layouts, loops
+from hybrid._graph.respell import arithmetic, codes, layers, layouts, loops
 from hybrid._graph.respell.draft import Draft, is_foreign
 from hybrid._graph.respell.speller import NeedsFixedSizeError, Rule, Speller
 from hybrid._ops.values import DependsOnData
@@ -23,8 +23,8 @@ Named = dict[str, list[Axis]]
 
 _RULES: Sequence[Rule] = (
     layers.layer_norm, layers.activation, layers.with_bias, layers.widened_product, layers.product, layers.pooling,
-    layers.mean, arithmetic.sources, arithmetic.elementwise, layouts.views, layouts.reductions, layouts.lookups,
-    loops.branch, loops.scan,
+    layers.mean, lambda _, tensor: codes.without_xor(tensor), arithmetic.sources, arithmetic.elementwise, layouts.views,
+    layouts.reductions, layouts.lookups, loops.branch, loops.scan,
 )  # fmt: skip
 
 

@@ -148,6 +148,8 @@ def _pooling(w: Speller, windows: Tensor, axes: tuple[int, ...], kind: str) -> S
 def widened_product(w: Speller, tensor: Tensor) -> Tensor | None:
     """On a CPU, MXNet multiplies only matrices of float32 and float64."""
     primitive, operands = tensor.node.primitive, tensor.node.operands
+    if ir.precision_of(tensor.node):
+        return ir.widened_product(tensor.node)
     if tensor.dtype in _MULTIPLIED or not isinstance(primitive, ir.MatMul | ir.Conv | ir.ConvDataGrad):
         return None
     if tensor.dtype.kind == "f":
@@ -164,7 +166,7 @@ def with_bias(w: Speller, tensor: Tensor) -> Spelling | None:
         other = other.node.operands[0] if isinstance(other.node.primitive, ir.Broadcast) else other
         if not tensor.shape or not ir.same(product.shape, tensor.shape):
             continue
-        if isinstance(product.node.primitive, ir.Conv):
+        if isinstance(product.node.primitive, ir.Conv) and not ir.precision_of(product.node):
             if (bias := _as_vector(other, tensor.shape, 1)) is not None:
                 return _convolution(w, product, bias)
         elif (bias := _as_vector(other, tensor.shape, tensor.ndim - 1)) is not None and (

@@ -7,7 +7,10 @@ import pkgutil
 from hybrid._onnx.operators import DEFINED, Facts
 
 # Most models need no others, and start sooner without them.
-_FIRST = ("implied", "elementwise", "shapes", "layers", "indexing", "reductions", "pooling", "resizing", "logarithms")
+_FIRST = (
+    "implied", "elementwise", "shapes", "layers", "indexing", "reductions", "pooling", "resizing", "logarithms",
+    "quantization", "integer_products",
+)  # fmt: skip
 
 
 def facts_of(domain: str, name: str) -> Facts | None:

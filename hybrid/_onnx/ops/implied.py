@@ -33,6 +33,16 @@ def constant(*, value: Any) -> Tensor:
     return ir.constant(value)
 
 
+@onnx_operator("Narrowed", domain=OWN)
+def narrowed(data: Tensor, *, type_name: str) -> Tensor:
+    """The nearest values that one of the types of `narrow.py` has, in the dtype that holds it."""
+    if type_name == "bfloat16":
+        return data.astype(ir.bfloat16()).astype(data.dtype)
+    count = 1 << int(type_name[-1])
+    low = 0 if data.dtype.kind == "u" else -count // 2
+    return data.clip(low, low + count - 1)
+
+
 @onnx_operator("Call", domain=OWN)
 def call(*inputs: Tensor | None, body: Any, context: OpContext) -> list[Tensor]:
     results: list[Tensor] = body(inputs, context)

@@ -76,7 +76,7 @@ class _Side(NamedTuple):
     activations: Sequence[Activation]
 
 
-class _Layer(NamedTuple):
+class Layer(NamedTuple):
     """The inputs and attributes that the three operators share."""
 
     data: Tensor
@@ -87,6 +87,8 @@ class _Layer(NamedTuple):
     direction: Direction
     hidden_size: int | None
     layout: int
+    # What the products read in place of the input, and of an LSTM's state.
+    rounded: Callable[[Tensor], Tensor] = lambda x: x
 
     @property
     def sides(self) -> int:
@@ -115,6 +117,7 @@ class _Layer(NamedTuple):
         states = [_given_or_zeros(name, x, state_shape, data).moveaxis(layout, 0) for name, x in initial.items()]
         lengths = None if self.lengths is None else ir.CheckIndex(steps + 1, layout)(self.lengths.astype("int64"))
         source, running = until_lengths(widened(data), lengths)
+        source = self.rounded(source)
         each, results = len(activations) // sides, []
         for at in range(sides):
             side = _Side(at, state_weight[at], state_bias[at], activations[at * each : (at + 1) * each])
@@ -155,7 +158,7 @@ def rnn(
     def cell(side: _Side, fed: Tensor, state: list[Tensor]) -> list[Tensor]:
         return [side.activations[0](_clipped(fed + (state[0] @ side.weight.mT + side.bias), clip))]
 
-    layer = _Layer(data, input_weight, state_weight, bias, sequence_lens, direction, hidden_size, layout)
+    layer = Layer(data, input_weight, state_weight, bias, sequence_lens, direction, hidden_size, layout)
     if len(activations) == 2:  # as in the schema's default, whatever the direction
         activations = activations[: layer.sides]
     functions = _activations(activations, ("Tanh",), direction, activation_alpha, activation_beta)
@@ -189,7 +192,7 @@ def gru(
         recalled = reset * h[2] if linear_before_reset else (reset * last) @ side.weight[edge:].mT + side.bias[edge:]
         return [(1 - keep) * squash(_clipped(x[2] + recalled, clip)) + keep * last]
 
-    layer = _Layer(data, input_weight, state_weight, bias, sequence_lens, direction, hidden_size, layout)
+    layer = Layer(data, input_weight, state_weight, bias, sequence_lens, direction, hidden_size, layout)
     functions = _activations(activations, ("Sigmoid", "Tanh"), direction, activation_alpha, activation_beta)
     return layer.run(cell, 3, functions, {"initial_h": initial_h})
 
@@ -214,9 +217,27 @@ def lstm(
     input_forget: bool = False,
     layout: Literal[0, 1] = 0,
 ) -> list[Tensor]:
+    layer = Layer(data, input_weight, state_weight, bias, sequence_lens, direction, hidden_size, layout)
+    functions = lstm_activations(activations, direction, activation_alpha, activation_beta)
+    return run_lstm(layer, functions, initial_h, initial_c, peepholes, clip, input_forget)
+
+
+def lstm_activations(names: Names, direction: Direction, alphas: Floats, betas: Floats) -> list[Activation]:
+    return _activations(names, ("Sigmoid", "Tanh", "Tanh"), direction, alphas, betas)
+
+
+def run_lstm(
+    layer: Layer,
+    functions: Sequence[Activation],
+    initial_h: Tensor | None,
+    initial_c: Tensor | None,
+    peepholes: Tensor | None,
+    clip: float | None,
+    input_forget: bool,
+) -> list[Tensor]:
     def cell(side: _Side, fed: Tensor, state: list[Tensor]) -> list[Tensor]:
         squash_gate, squash_input, squash_output = side.activations
-        sums = split_gates(fed + (state[0] @ side.weight.mT + side.bias), 4)
+        sums = split_gates(fed + (layer.rounded(state[0]) @ side.weight.mT + side.bias), 4)
 
         def gate(at: int, memory: Tensor) -> Tensor:
             total = sums[at] if peepholes is None else sums[at] + peeks[at][side.number] * memory
@@ -227,7 +248,5 @@ def lstm(
         memory = keep * state[1] + admit * squash_input(_clipped(sums[3], clip))
         return [gate(1, memory) * squash_output(memory), memory]
 
-    layer = _Layer(data, input_weight, state_weight, bias, sequence_lens, direction, hidden_size, layout)
-    peeks = split_gates(_given_or_zeros("P", peepholes, (layer.sides, 3 * layer.size), data), 3)
-    functions = _activations(activations, ("Sigmoid", "Tanh", "Tanh"), direction, activation_alpha, activation_beta)
+    peeks = split_gates(_given_or_zeros("P", peepholes, (layer.sides, 3 * layer.size), layer.data), 3)
     return layer.run(cell, 4, functions, {"initial_h": initial_h, "initial_c": initial_c})

@@ -20,7 +20,8 @@ def _long_axes(x: Tensor, start: int) -> tuple[int, ...]:
 def _windows_in(total: Tensor, op: str) -> tuple[Tensor, ir.Unfold] | None:
     """The data and its windows, if `total` combines each of them with `op`."""
     reduction = total.node.primitive
-    if not isinstance(reduction, ir.Reduce) or reduction.op != op or total.dtype not in LAYER_DTYPES:
+    dtypes = (*LAYER_DTYPES, "int8", "uint8") if op == "max" else LAYER_DTYPES
+    if not isinstance(reduction, ir.Reduce) or reduction.op != op or total.dtype not in dtypes:
         return None
     (windows,) = total.node.operands
     if not isinstance(unfold := windows.node.primitive, ir.Unfold) or ir.same(total.size, 0):
@@ -38,7 +39,7 @@ def _fits_attributes(window: ir.Window) -> bool:
 
 def _pool(op: str, data: Tensor, unfold: ir.Unfold, **attributes: int) -> Tensor:
     window = unfold.window
-    if unfold.fill != (-math.inf if op == "MaxPool" else 0) or not _fits_attributes(window):
+    if unfold.fill != (ir.lowest(data.dtype) if op == "MaxPool" else 0) or not _fits_attributes(window):
         data, window = padded(data, window, unfold.fill)
     lead, extents = data.shape[: -window.rank], data.shape[-window.rank :]
     images = data if len(lead) == 2 else data.reshape((math.prod(lead), 1, *extents))

@@ -13,6 +13,7 @@ from hybrid._base.errors import MXNetError, printable
 from hybrid._formats.files import PathLike, atomic_write
 from hybrid._jit.inference import Inference
 from hybrid._onnx.write.calls import INT64, UnwritableError, call_all
+from hybrid._onnx.write.narrow import with_rounded_weights
 from hybrid._onnx.write.protos import GraphWriter
 from hybrid_ir import Array, Tensor
 
@@ -75,7 +76,7 @@ def _written(arrays: Mapping[str, Array], file: BinaryIO, location: str) -> Iter
         tensor.data_location = onnx.TensorProto.EXTERNAL
         for key, value in ("location", location), ("offset", file.tell()), ("length", array.nbytes):
             tensor.external_data.add(key=key, value=str(value))
-        file.write(np.ascontiguousarray(array).data)
+        file.write(np.ascontiguousarray(array).view(np.uint8).data)
         yield tensor
 
 
@@ -113,13 +114,15 @@ def _model(inference: Inference, opset: int) -> tuple[onnx.ModelProto, dict[str,
     sizes = {size: (input_names[position], axis) for size, (position, axis) in sources if position < len(input_names)}
     writer = GraphWriter(opset, [*input_names, *outputs, *weight_names], sizes)
     inputs = dict(zip(inference.inputs, input_names, strict=True))
-    weights = dict(zip(arguments[len(inputs) :], weight_names, strict=True))
-    written = writer.write(ir.Graph(arguments, results), inputs, weights, outputs)
+    graph = with_rounded_weights(ir.Graph(arguments, results), len(inputs))
+    weights = dict(zip(graph.inputs[len(inputs) :], weight_names, strict=True))
+    written = writer.write(graph, inputs, weights, outputs)
 
     opsets = [helper.make_opsetid("", opset)]
     version = helper.find_min_ir_version_for(opsets)
     model = helper.make_model(written, opset_imports=opsets, ir_version=version, producer_name="hybrid")
     if inference.sizes and inference.sizes.guards:
         model.doc_string = f"For sizes with {', '.join(map(str, inference.sizes.guards))}."
-    arrays = dict(zip(weight_names, inference.weights, strict=True)) | writer.constants
+    stored = (array.astype(x.dtype, copy=False) for x, array in zip(weights, inference.weights, strict=True))
+    arrays = dict(zip(weight_names, stored, strict=True)) | writer.constants
     return model, {name: array for name, array in arrays.items() if name in writer.read}

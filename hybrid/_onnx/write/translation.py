@@ -19,6 +19,7 @@ from hybrid._onnx.write import (  # noqa: F401
 )
 from hybrid._onnx.write.calls import Call, NamedSize, Omitted, Replacement, UnwritableError, spell
 from hybrid._onnx.write.matching import Surroundings, recognised
+from hybrid._onnx.write.narrow import without_narrow_product
 from hybrid._onnx.write.rewriting import fold_constants, folded, rewrite
 from hybrid_ir import Graph, Node, Tensor
 
@@ -26,6 +27,8 @@ from hybrid_ir import Graph, Node, Tensor
 def translate(graph: Graph, opset: int) -> Graph:
     """The same outputs from calls, constants and named sizes alone. Idioms go first, while their parts can be seen."""
     graph = ir.simplify(fold_constants(ir.simplify(graph)))
+    # No idiom or rule then meets a narrow product.
+    graph = ir.simplify(rewrite(graph, without_narrow_product))
     uses = Counter([*graph.outputs, *(operand for node in graph.nodes for operand in node.operands)])
 
     def as_idiom(node: Node) -> Replacement | None:
