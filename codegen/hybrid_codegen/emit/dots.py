@@ -64,7 +64,12 @@ def _dot(builder: Builder, target: Target, op: str, a: Value, b: Value, total: V
         products = _in_steps(builder, a, b)
     if total:
         products = builder.binary("add", _parts(builder, total, products.scalar), products)
-    return _parts(builder, products, "i32")
+    return _in_order(builder, _parts(builder, products, "i32")) if op in _X86_PAIRS else products
+
+
+def _in_order(builder: Builder, value: Value) -> Value:
+    """The same value, computed here. LLVM would regroup integer sums until they spill, which costs a quarter."""
+    return builder.here(f'call {value.type} asm sideeffect "", "=v,0"({value})', value.scalar, value.lanes)
 
 
 def _fused_instruction(target: Target, op: str, lanes: int) -> str | None:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -22,17 +21,23 @@ def _nearest(steps: Tensor) -> Tensor:
     return elementwise("rint", steps.clip(0, _STEPS)).astype("uint8")
 
 
-def with_own_range(data: Tensor, axes: Iterable[int]) -> Coded:
-    """Each part that spans `axes` has a range of its own, so that padding or an outlier spoils no other.
+def by_row(data: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """`(codes, scale, low)`, which stand for `codes * scale + low`. No padding or outlier spoils another row.
 
-    Its scale is not finite if any of its numbers is not.
+    The scale of a row is not finite if any of its numbers is not.
     """
-    axes = tuple(axes)
-    low, high = minimum(data.min(axes, keepdims=True), 0), maximum(data.max(axes, keepdims=True), 0)
-    scale = maximum(high * (1 / _STEPS) - low * (1 / _STEPS), _TINY)
-    inverse = 1 / scale
-    zero_point = _nearest(-low * inverse)
-    return Coded(_nearest(data * inverse + zero_point.astype(data.dtype)), scale, zero_point)
+    low = data.min(-1, keepdims=True)
+    scale = maximum((data - low).max(-1, keepdims=True) * (1 / _STEPS), _TINY)
+    return _nearest((data - low) / scale), scale, low
+
+
+def by_sample(image: Tensor) -> Coded:
+    """Likewise, with a code for zero, which a convolution pads with."""
+    axes = range(1, image.ndim)
+    low, high = minimum(image.min(axes, keepdims=True), 0), maximum(image.max(axes, keepdims=True), 0)
+    scale = maximum((high - low) * (1 / _STEPS), _TINY)
+    zero_point = _nearest(-low / scale)
+    return Coded(_nearest(image / scale + zero_point.astype(image.dtype)), scale, zero_point)
 
 
 def in_fixed_range(data: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from hybrid_ir.precision.products import (
     bfloat16_product,
     integer_product,
     is_constant_along,
-    less_zero_point,
 )
 from hybrid_ir.precision.views import moved
 from hybrid_ir.primitives.contractions import Conv, GroupedMatMul, MatMul, Product
@@ -88,7 +87,7 @@ class _Narrower:
             return None
         if scale is None or zero_point is None:
             smoothed = data if scale is None else data * activations.by_channel(1 / scale, data)
-            return _of_codes(conv, activations.with_own_range(smoothed, range(1, data.ndim)), weight)
+            return _of_codes(conv, activations.by_sample(smoothed), weight)
         codes = activations.in_fixed_range(data, scale, zero_point)
         coded = Coded(codes, activations.by_channel(scale, data), activations.by_channel(zero_point, data))
         if weight.shares_input:
@@ -113,12 +112,14 @@ def _matrix_product(data: Tensor, weight: Coded) -> Tensor | None:
     codes, smoothing = weight.codes, weight.input_scale
     if weight.channel_axis != codes.ndim - 2 or not (smoothing is None or same(smoothing.size, data.shape[-1])):
         return None
-    rows = activations.with_own_range(data if smoothing is None else data * (1 / smoothing), [-1])
+    rows, scale, low = activations.by_row(data if smoothing is None else data * (1 / smoothing))
     if weight.multipliers is None:
-        return _of_codes(MatMul(), rows, weight)
-    matrix = rows.codes.reshape((rows.codes.size // codes.shape[0], codes.shape[0]))
-    sums = GroupedMatMul()(matrix, codes, weight.multipliers).reshape((*data.shape[:-1], codes.shape[1]))
-    return less_zero_point(sums, rows.zero_point, weight.integers()).astype(data.dtype) * rows.scale * weight.scale
+        sums = integer_product(MatMul(), rows, codes, has_headroom=True)
+    else:
+        matrix = rows.reshape((rows.size // codes.shape[0], codes.shape[0]))
+        sums = GroupedMatMul()(matrix, codes, weight.multipliers).reshape((*data.shape[:-1], codes.shape[1]))
+    totals = weight.integers().sum(-2, keepdims=True)
+    return (sums.astype(data.dtype) * scale + low * totals.astype(data.dtype)) * weight.scale
 
 
 def _of_codes(primitive: MatMul | Conv, a: Coded, b: Coded) -> Tensor | None:

@@ -109,17 +109,12 @@ def _matrix_product(
     """None if a zero point differs both along the sums and across them."""
     if not (is_constant_along(b_zero, -2) and (is_constant_along(a_zero, -1) or is_constant_along(a_zero, -2))):
         return None
-    sums = less_zero_point(MatMul(accumulation)(a, b), a_zero, b.astype(_INT32))
+    sums, wide = MatMul(accumulation)(a, b), b.astype(_INT32)
+    if a_zero is not None and is_constant_along(a_zero, -1):
+        sums = sums - a_zero.astype(_INT32) * wide.sum(-2, keepdims=True)
+    elif a_zero is not None:
+        sums = sums - (a_zero.astype(_INT32).mT * wide).sum(-2, keepdims=True)
     return sums if b_zero is None else sums - _centred(a, a_zero).sum(-1, keepdims=True) * b_zero.astype(_INT32)
-
-
-def less_zero_point(sums: Tensor, zero: Tensor | None, weight: Tensor) -> Tensor:
-    """For a product with the int32 matrix `weight`. The zero point is one for each row, or one for each channel."""
-    if zero is None:
-        return sums
-    if is_constant_along(zero, -1):
-        return sums - zero.astype(_INT32) * weight.sum(-2, keepdims=True)
-    return sums - (zero.astype(_INT32).mT * weight).sum(-2, keepdims=True)
 
 
 def _convolution(
