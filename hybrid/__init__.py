@@ -44,6 +44,7 @@ with _collector.paused():
     from hybrid.attribute import AttrScope
     from hybrid.base import MXNetError
     from hybrid.context import Context, cpu, cpu_pinned, current_context, gpu
+    from hybrid.gluon._optimize import optimize
     from hybrid.util import is_np_array, is_np_shape
 
 __version__ = "0.1.0"
@@ -83,6 +84,7 @@ __all__ = [
     "ndarray",
     "onnx",
     "operator",
+    "optimize",
     "optimizer",
     "pickles",
     "profile",

@@ -12,6 +12,7 @@ from hybrid._formats.files import PathLike
 from hybrid._jit import histories
 from hybrid._jit.revision import Revision
 from hybrid.gluon._loading import plan_load
+from hybrid.gluon._narrowing import expanded
 from hybrid.gluon.block import Block
 from hybrid.gluon.parameter import Parameter
 from hybrid.gluon.trainer import Trainer
@@ -30,7 +31,7 @@ def save(path: PathLike, net: Block | None = None, trainer: Trainer | None = Non
     tree: dict[str, Any] = {"extra": extra, "random": _random_state()}
     held: dict[Parameter, str] = {}
     if net is not None:
-        for name, parameter in net._collect_params_with_prefix().items():
+        for name, parameter in expanded(net._collect_params_with_prefix()).items():
             held.setdefault(parameter, name)
         tree["net"] = {name: parameter.data() for parameter, name in held.items()}
     if trainer is not None:
@@ -53,7 +54,7 @@ def load(path: PathLike, net: Block | None = None, trainer: Trainer | None = Non
         raise trees.refusal(path, "it is not from checkpoint.save; if it is from save_states, use load_states")
     commits = []
     if net is not None:
-        commits.append(_plan_weights(net._collect_params_with_prefix(), tree.get("net"), path))
+        commits.append(_plan_weights(expanded(net._collect_params_with_prefix()), tree.get("net"), path))
     if trainer is not None:
         commits.append(trainer._plan_restore(tree.get("trainer"), path))
         weights = tree["trainer"].get("weights")

@@ -1,7 +1,8 @@
 """Checkpoints as MXNet's Module wrote them: `PREFIX-symbol.json` and `PREFIX-NNNN.params`."""
 
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from hybrid import ndarray
@@ -10,6 +11,7 @@ from hybrid._base.errors import printable
 from hybrid._formats.files import PathLike, atomic_write
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray
+from hybrid.ndarray.utils import _save_named
 
 __all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
 
@@ -54,17 +56,23 @@ def _tagged(args: Mapping[str, NDArray], states: Mapping[str, NDArray]) -> dict[
 
 
 def _write(
-    prefix: PathLike, epoch: int, graph: str | None, args: Mapping[str, NDArray], states: Mapping[str, NDArray]
+    prefix: PathLike,
+    epoch: int,
+    graph: str | None,
+    args: Mapping[str, NDArray],
+    states: Mapping[str, NDArray],
+    args_in_bfloat16: Collection[str] = (),
 ) -> tuple[str, str]:
     paths = _paths(prefix, epoch)
+    save = functools.partial(_save_named, paths[1], _tagged(args, states), [f"arg:{x}" for x in args_in_bfloat16])
     if graph is None:
-        ndarray.save(paths[1], _tagged(args, states))
+        save()
         return paths
     # The graph is put in place last, so a failure while writing either file leaves the old pair whole.
     with atomic_write(paths[0]) as file:
         file.write(graph.encode())
         file.flush()
-        ndarray.save(paths[1], _tagged(args, states))
+        save()
     return paths
 
 

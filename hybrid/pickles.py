@@ -24,6 +24,7 @@ from hybrid._onnx.operators import Closure
 from hybrid._onnx.read import Expansion
 from hybrid._onnx.sequences import Step
 from hybrid._ops import getitem
+from hybrid._precision.report import LayerReport, PrecisionReport
 from hybrid.gluon import Trainer, _block, _mpi
 from hybrid.gluon.data import dataset
 from hybrid.gluon.data.vision import COCODetection
@@ -52,6 +53,7 @@ _HELPERS: dict[str, Any] = {
     "KernelTime": introspect.KernelTime,
     "Keyed": Keyed,
     "KeywordHook": _block._KeywordHook,
+    "LayerReport": LayerReport,
     "ListedImage": _sources._Listed,
     "ModeScope": modes.Scope,
     "NameScope": _block._NameScope,
@@ -61,6 +63,7 @@ _HELPERS: dict[str, Any] = {
     "OnnxSequenceStep": Step,
     "OnnxWiring": Wiring,
     "OpHook": OpHook,
+    "PrecisionReport": PrecisionReport,
     "Profile": introspect.Profile,
     "RecordedImage": _sources._Record,
     "Revision": Revision,

@@ -16,7 +16,19 @@ FORBIDDEN = {
 }
 PEERS = {"mxnet", "torch"}
 # From the bottom up. The public modules, with the private files inside their packages, are the floor above the last.
-LAYERS = ["_base", "_formats", "_images", "_ops", "_exec", "_array", "_graph", "_jit", "_onnx", "_inspect"]
+LAYERS = [
+    "_base",
+    "_formats",
+    "_images",
+    "_ops",
+    "_exec",
+    "_array",
+    "_graph",
+    "_jit",
+    "_onnx",
+    "_inspect",
+    "_precision",
+]
 
 
 def parents(module):

@@ -26,7 +26,8 @@ MAGIC = 0x112
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = 0, 1, 2
 _CPU = 1
-_ENCODINGS, _CODES = dtype_codes.readable("params"), dtype_codes.writable("params")
+_ENCODINGS = dtype_codes.readable("params")
+_CODES = {encoding.name: code for code, encoding in _ENCODINGS.items()}
 
 
 def starts_like(start: bytes) -> bool:
@@ -51,11 +52,10 @@ def dump(file: BinaryIO, arrays: Sequence[Array] | Mapping[str, Array]) -> None:
         raise MXNetError(f"cannot save {len(arrays)} arrays in one file; the limit is {MAX_ARRAYS}")
     file.write(struct.pack("<3Q", MAGIC, 0, len(arrays)))
     for name, array in named:
-        dtype = array.dtype.newbyteorder("<")
-        if dtype not in _CODES or array.ndim > MAX_RANK:
+        if (code := _CODES.get(array.dtype.name)) is None or array.ndim > MAX_RANK:
             raise MXNetError(f"a .params file cannot hold {name!r}, with dtype {array.dtype} and {array.ndim} axes")
-        array = np.ascontiguousarray(array, dtype)
-        file.write(struct.pack(f"<Iii{array.ndim}q3i", _V2, _DENSE, array.ndim, *array.shape, _CPU, 0, _CODES[dtype]))
+        array = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+        file.write(struct.pack(f"<Iii{array.ndim}q3i", _V2, _DENSE, array.ndim, *array.shape, _CPU, 0, code))
         file.write(array.reshape(-1).view(np.uint8).data)
     file.write(struct.pack("<Q", len(names)))
     file.writelines(struct.pack("<Q", len(name)) + name for name in names)

@@ -82,6 +82,15 @@ class Formals:
     def _named(self) -> list[str]:
         return [name for name in self._declared.named if name not in self._weights]
 
+    @property
+    def least_by_position(self) -> int:
+        """How many arguments a call without keywords needs."""
+        return sum(name in self._declared.required for name in self._positional)
+
+    @property
+    def most_by_position(self) -> int | None:
+        return None if self._declared.takes_more else len(self._positional)
+
     def takes(self, keyword: str) -> bool:
         return self._declared.takes_any_keyword or keyword in self._declared.named
 
@@ -147,6 +156,14 @@ class GraphInputs(Formals):
     def __init__(self, names: Sequence[str], label: str) -> None:
         self._declared, self._label, self._weights = _Declared(takes_any_keyword=True), label, ()
         self._names = tuple(names)
+
+    @property
+    def least_by_position(self) -> int:
+        return len(self._names)
+
+    @property
+    def most_by_position(self) -> int:
+        return len(self._names)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         if not kwargs:

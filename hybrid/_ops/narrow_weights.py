@@ -24,7 +24,7 @@ Axis = Annotated[int, Range(0)]
     restored_when_read=True,
 )
 def bfloat16_weight(weight: Tensor) -> Tensor:
-    """A float32 weight, rounded to bfloat16. Products that read it round their other operand too, and sum in float32."""
+    """A float32 weight, rounded to bfloat16. Products that read it round their other operand, and sum in float32."""
     return ir.in_bfloat16(weight)
 
 

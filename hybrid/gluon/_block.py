@@ -10,7 +10,6 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from hybrid import ndarray
 from hybrid._base import names
 from hybrid._formats.files import PathLike
 from hybrid._graph.origin import Origin, locate
@@ -18,12 +17,15 @@ from hybrid._jit import dynamic, tracing
 from hybrid._jit.arguments import Formals, split
 from hybrid._jit.owners import BlockBase
 from hybrid._jit.revision import Revision
+from hybrid._precision import forms
+from hybrid._precision.report import PrecisionReport
 from hybrid.base import MXNetError
-from hybrid.gluon import _loading, _structure
+from hybrid.gluon import _loading, _narrowing, _structure
 from hybrid.gluon._parameter import Contexts, Parameter
 from hybrid.gluon._summary import summarize
 from hybrid.gluon.parameter import ParameterDict
 from hybrid.ndarray.ndarray import NDArray
+from hybrid.ndarray.utils import _save_named
 
 Hook = Callable[..., Any]
 _hook_numbers = itertools.count()
@@ -118,6 +120,8 @@ class Block(BlockBase):
     _is_layer = True
     _runs_as_python = True
     _dynamic_axes: dynamic.Dynamic = None
+    # On what `hybrid.optimize` returns: the precision of each weight, and the errors that it measured.
+    precision_report: PrecisionReport | None = None
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         parent = _scopes.blocks[-1] if _scopes.blocks else None
@@ -214,7 +218,7 @@ class Block(BlockBase):
 
     def _revisions(self) -> list[Revision]:
         assert isinstance(self._children, _Children)
-        return [self._revision, self._children.revision]
+        return [self._revision, self._children.revision, *(x._precision_revision for x in self._reg_params.values())]
 
     def _warn_of_hidden_children(self) -> None:
         seen = set(map(id, self._children.values()))
@@ -237,7 +241,9 @@ class Block(BlockBase):
         """The parameters of this block and all below it, or those whose names start with a match of `select`."""
         self._warn_of_hidden_children()
         collected = ParameterDict(self._params.prefix)
-        collected.update({name: x for name, x in self.params.items() if not select or re.match(select, name)})
+        for name, parameter in self.params.items():
+            stored = {part.name: part for part in parameter._parts.values()} or {name: parameter}
+            collected.update({key: x for key, x in stored.items() if not select or re.match(select, key)})
         for child in self._children.values():
             collected.update(child.collect_params(select=select))
         return collected
@@ -253,12 +259,13 @@ class Block(BlockBase):
     def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
         """Write the arrays under structural names, which do not depend on prefixes.
 
-        With `deduplicate`, a shared parameter is written under one of its names only.
+        With `deduplicate`, a shared parameter is written under one of its names only. The weights of an optimized
+        block are written in their precision.
         """
         parameters = self._collect_params_with_prefix()
         if deduplicate:
             parameters = {name: x for x, name in {x: name for name, x in parameters.items()}.items()}
-        ndarray.save(filename, {name: parameter.data() for name, parameter in parameters.items()})
+        _save_named(filename, *_narrowing.to_save(parameters))
 
     def load_parameters(
         self,
@@ -271,7 +278,8 @@ class Block(BlockBase):
     ) -> None:
         """Read what `save_parameters` wrote. If anything does not fit, no parameter changes.
 
-        With `cast_dtype`, differing dtypes become the parameter's ('current') or the file's ('saved').
+        With `cast_dtype`, differing dtypes become the parameter's ('current') or the file's ('saved'). The file of
+        an optimized block gives each weight its precision, and hybridizes the blocks that hold narrow ones.
         """
         options = _loading.Options(ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
         self._load(_loading.read_named(filename), filename, options)
@@ -290,13 +298,27 @@ class Block(BlockBase):
 
     def _load(self, arrays: Mapping[str, NDArray], path: PathLike | None, options: _loading.Options) -> None:
         parameters, keys = self._collect_params_with_prefix(), list(arrays)
-        if arrays.keys() <= parameters.keys() or any("." in key and key == _loading.bare(key) for key in keys):
-            _loading.plan_load(parameters, arrays, path, options)()
+        are_known = all(key in parameters or forms.weight_name(key) in parameters for key in keys)
+        if are_known or any("." in key and key == _loading.bare(key) for key in keys):
+            self._commit_load(_loading.plan_load(parameters, arrays, path, options))
             return
         # Files from before structural names hold full names, less the block's prefix.
         parameters = self.collect_params()._params
         arrays = {self.prefix + _loading.bare(key): array for key, array in arrays.items()}
         _loading.plan_load(parameters, arrays, path, options, lambda: _loading.advise(keys, list(parameters), path))()
+
+    def _commit_load(self, commit: Callable[[], None]) -> None:
+        parameters = self._collect_params_with_prefix().values()
+        before = [parameter._precision_revision.number for parameter in parameters]
+        commit()
+        if before != [parameter._precision_revision.number for parameter in parameters]:
+            vars(self).pop("precision_report", None)
+            self._hybridize_around({parameter for parameter in parameters if parameter._precision != "float32"})
+
+    def _hybridize_around(self, weights: set[Parameter]) -> bool:
+        """Compile each HybridBlock that has any of the `weights` at or below it. Its other settings stay."""
+        below = [child._hybridize_around(weights) for child in self._children.values()]
+        return any(below) or not weights.isdisjoint(self._reg_params.values())
 
     def save(self, prefix: PathLike) -> None:
         """Write the tree of blocks to `PREFIX-model.json`, and the parameters to `PREFIX-model.params`."""
@@ -369,6 +391,8 @@ class Block(BlockBase):
 
     def cast(self, dtype: Any) -> None:
         """Convert the parameters of this block and all below it."""
+        for parameter in self._collect_params_with_prefix().values():
+            parameter._require_castable(dtype)
         for child in self._children.values():
             child.cast(dtype)
         for parameter in self.params.values():

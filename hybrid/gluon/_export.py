@@ -15,7 +15,9 @@ from hybrid._jit.general import Record, generalize
 from hybrid._jit.recording import Recording
 from hybrid._jit.signature import CallSignature
 from hybrid._ops import OPERATORS
+from hybrid._ops.narrow_weights import ROUNDED
 from hybrid.base import MXNetError
+from hybrid.gluon._narrowing import narrow_variables
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol.symbol import Symbol
 
@@ -68,4 +70,5 @@ def write_pair(graph: Symbol, text: str, arrays: Mapping[str, NDArray], stem: st
     dropped = set(graph.list_arguments()) - {node["name"] for node in json.loads(text)["nodes"] if node["op"] == "null"}
     arrays = {name: array for name, array in arrays.items() if name not in dropped}
     args = {name: array for name, array in arrays.items() if name not in states}
-    return model._write(stem, epoch, text, args, {name: array for name, array in arrays.items() if name in states})
+    auxiliary = {name: array for name, array in arrays.items() if name in states}
+    return model._write(stem, epoch, text, args, auxiliary, narrow_variables(graph._heads, [ROUNDED]) & args.keys())

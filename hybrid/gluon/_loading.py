@@ -8,6 +8,9 @@ from typing import NamedTuple
 from hybrid import ndarray
 from hybrid._base.errors import printable
 from hybrid._formats.files import PathLike
+from hybrid._precision.forms import Form
+from hybrid.base import MXNetError
+from hybrid.gluon import _narrowing
 from hybrid.gluon._parameter import Contexts, MismatchError, Parameter, one_context
 from hybrid.ndarray.ndarray import NDArray
 
@@ -41,15 +44,24 @@ def plan_load(
     options: Options = _STRICT,
     advice: Callable[[], str] = str,
 ) -> Callable[[], None]:
-    """Check that `arrays` fit the `parameters` of the same names, and return the function that copies them in."""
+    """Check that `arrays` fit the `parameters` of the same names, and return the function that copies them in.
+
+    Weights take the precision that the arrays mark them with.
+    """
     if options.dtype_source not in ("current", "saved"):
         raise ValueError(f"dtype_source must be 'current' or 'saved', not {options.dtype_source!r}")
     if options.ctx is not None:
         one_context(options.ctx)
     failure = f"cannot load {printable(os.fsdecode(source)) if source else 'the arrays'}"
+    try:
+        named_forms, arrays = _narrowing.forms_among(arrays, parameters)
+    except MismatchError as error:
+        raise MismatchError(printable(f"{failure}: {error}")) from None
     # A shared parameter has several names, and any one of them will do.
+    forms = {parameters[name]: form for name, form in named_forms.items()}
     chosen = {parameters[name]: array for name, array in arrays.items() if name in parameters}
-    missing = [] if options.allow_missing else [name for name, x in parameters.items() if x not in chosen]
+    given = chosen.keys() | forms.keys()
+    missing = [] if options.allow_missing else [name for name, x in parameters.items() if x not in given]
     extra = [] if options.ignore_extra else [name for name in arrays if name not in parameters]
     if missing or extra:
         faults = [f"it lacks {_some(missing)}"] * bool(missing) + [f"the block has no {_some(extra)}"] * bool(extra)
@@ -61,15 +73,28 @@ def plan_load(
             try:
                 if not isinstance(array, NDArray):
                     raise MismatchError(f"it must be an NDArray, not {type(array).__name__}")
-                parameters[name]._check_loadable(array, options.cast_dtype)
-            except MismatchError as error:
+                _check(parameters[name], array, forms.get(parameters[name]), options)
+            except MXNetError as error:
                 raise MismatchError(printable(f"{failure}: {name}: {error}")) from None
 
     def commit() -> None:
+        _narrowing.install(forms)
+        for parameter in forms:
+            if parameter._parts and options.ctx is not None:
+                parameter.reset_ctx(options.ctx)
         for parameter, array in chosen.items():
             parameter._load_init(array, options.ctx, options.cast_dtype, options.dtype_source)
 
     return commit
+
+
+def _check(parameter: Parameter, array: NDArray, form: Form | None, options: Options) -> None:
+    if form is None:
+        parameter._require_array()
+        parameter._require_castable(array.dtype if options.dtype_source == "saved" else parameter.dtype)
+    elif form.parts:
+        raise MismatchError(f"it holds floats, and under another name the same weight is {form.precision}")
+    parameter._check_loadable(array, options.cast_dtype)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -3,20 +3,24 @@
 import contextlib
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from hybrid import autograd, initializer, ndarray
+from hybrid._array.eager import invoke
 from hybrid._array.ndarray import _require_dense
 from hybrid._array.rows import UsedRows, no_rows
 from hybrid._base.context import _resolve
 from hybrid._base.errors import printable
 from hybrid._graph import annotations
-from hybrid._graph.nodes import SymbolNode
+from hybrid._graph.nodes import NodeEntry, SymbolNode
 from hybrid._jit import tracing
 from hybrid._jit.revision import Revision, clock
+from hybrid._ops.narrow_weights import QUANTIZED, ROUNDED
+from hybrid._precision import forms
 from hybrid.base import MXNetError
 from hybrid.context import Context
 from hybrid.ndarray.ndarray import NDArray
@@ -57,6 +61,12 @@ class Parameter:
     With `grad_stype='row_sparse'`, lazy optimizers update only the rows that were used. `grad()` is dense all the same.
     """
 
+    # What `hybrid.optimize` made of it. In bfloat16 it keeps its float32 array. A quantized one has only `_parts`.
+    _precision = "float32"
+    _axes = (0, 0)
+    _parts: Mapping[str, "Parameter"] = MappingProxyType({})
+    _narrow_value: SymbolNode | None = None
+
     def __init__(
         self,
         name: str,
@@ -85,6 +95,7 @@ class Parameter:
         self._deferred_init: tuple[Any, ...] = ()
         self._variable: SymbolNode | None = None
         self._revision = Revision()
+        self._precision_revision = Revision()  # which, unlike a new array, changes the graphs that read it
         self._on_initialized: Callable[[Parameter], None] | None = None
         self._grad_req = "null"
         self.grad_req = grad_req
@@ -95,10 +106,10 @@ class Parameter:
     def __getstate__(self) -> dict[str, Any]:
         rows = self._grad[0]._rows if self._grad else None
         used = {"_used_rows": rows.numbers} if rows else {}
-        return {**vars(self), "_variable": None, "_on_initialized": None, **used}
+        return {**vars(self), "_variable": None, "_narrow_value": None, "_on_initialized": None, **used}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"_precision_revision": Revision(), **state})
         self._track_rows(vars(self).pop("_used_rows", None))
 
     def _track_rows(self, used: Array | None) -> None:
@@ -113,7 +124,7 @@ class Parameter:
 
     @property
     def grad_req(self) -> str:
-        return self._grad_req
+        return "null" if self._parts else self._grad_req
 
     @grad_req.setter
     def grad_req(self, request: str) -> None:
@@ -153,9 +164,10 @@ class Parameter:
         self, init: Any = None, ctx: Contexts = None, default_init: Any = None, force_reinit: bool = False
     ) -> None:
         """Fill the array by `init`, else the parameter's own initializer, else `default_init`, else `Uniform()`."""
-        if self._data is not None and not force_reinit:
+        if (self._data is not None or self._parts) and not force_reinit:
             warnings.warn(f"{self._label} is initialized already; pass force_reinit=True to do it again", stacklevel=2)
             return
+        self._require_array()
         if not self._has_shape and not self._allow_deferred_init:
             raise ValueError(
                 f"cannot initialize {self._label}, whose shape {self._shape} is incomplete; "
@@ -207,6 +219,31 @@ class Parameter:
                 self._grad = [array._port[0].grad]
                 self._track_rows(no_rows())
 
+    def _set_precision(
+        self, precision: str, axes: tuple[int, int], parts: Mapping[str, "Parameter"], shape: Shape | None
+    ) -> None:
+        """With `parts` it drops its array, and takes their `shape`. Without, it keeps whatever array it has."""
+        if parts:
+            self._shape, self._data, self._grad, self._deferred_init = shape, None, None, ()
+        if parts or precision != self._precision:
+            self._precision, self._axes, self._parts, self._narrow_value = precision, axes, dict(parts), None
+            self._revision.advance()
+            self._precision_revision.advance()
+
+    def _require_array(self) -> None:
+        if self._parts:
+            raise MismatchError(
+                f"the parameter {self._label} is {self._precision}, and takes no floats; "
+                "give them to the float32 block, and optimize that again"
+            )
+
+    def _require_castable(self, dtype: Any) -> None:
+        if self._precision != "float32" and np.dtype(dtype) != "float32":
+            raise MXNetError(
+                f"the parameter {self._label} is {self._precision}, and cannot be cast to {np.dtype(dtype)}; "
+                "hybrid.optimize(block, 'float32') gives a block that can"
+            )
+
     def _check_loadable(self, data: NDArray, cast_dtype: bool) -> None:
         self._fitted(data.shape)
         if not data.size and data.shape != self._shape:
@@ -221,6 +258,7 @@ class Parameter:
         self, data: NDArray, ctx: Contexts = None, cast_dtype: bool = False, dtype_source: str = "current"
     ) -> None:
         """Take a copy of `data`, whether or not the parameter has been initialized."""
+        self._require_array()
         self._check_loadable(data, cast_dtype)
         context = one_context(self.list_ctx() if ctx is None and (self._data or self._deferred_init) else ctx)
         if dtype_source == "saved" and np.dtype(self._dtype) != data.dtype:
@@ -242,16 +280,19 @@ class Parameter:
                 f"set_data on {self._label} runs only while the hybridized block is traced, not at each call",
                 stacklevel=2,
             )
+        self._require_array()
         if not self._deferred_init:
             self.data()
         self._load_init(data if isinstance(data, NDArray) else ndarray.array(data, dtype=self._dtype), cast_dtype=True)
 
     def data(self, ctx: Context | None = None) -> NDArray:
-        """The array itself: writing to it changes the parameter."""
+        """The array itself: writing to it changes the parameter. Of a quantized one, a read-only float32 copy."""
         if self._data:
             if ctx is not None:
                 _resolve(ctx)
             return self._data[0]
+        if self._parts:
+            return self._dequantized(ctx)
         if self._deferred_init:
             raise DeferredInitializationError(
                 f"the parameter {self._label} has no values yet: it is initialized by the first forward pass, which "
@@ -262,6 +303,13 @@ class Parameter:
             "call initialize() or load_parameters() on its block. "
             "A block finds only the parameters from self.params.get, and the children that are attributes or registered"
         )
+
+    def _dequantized(self, ctx: Context | None) -> NDArray:
+        attrs = forms.attributes(self._precision, self._axes, self._parts)
+        with autograd.pause():
+            (array,) = invoke(NDArray, QUANTIZED, [part.data(ctx) for part in self._parts.values()], attrs)
+        array._data.flags.writeable = False
+        return array
 
     def grad(self, ctx: Context | None = None) -> NDArray:
         """The array that `backward` fills."""
@@ -285,7 +333,10 @@ class Parameter:
     def reset_ctx(self, ctx: Contexts) -> None:
         """Move to another CPU context."""
         context = one_context(ctx)
-        if self._deferred_init:
+        if self._parts:
+            for part in self._parts.values():
+                part.reset_ctx(context)
+        elif self._deferred_init:
             self._deferred_init = self._deferred_init[0], context, self._deferred_init[2]
         elif not self._data:
             raise ValueError(f"the parameter {self._label} cannot be moved, since it has not been initialized")
@@ -302,16 +353,23 @@ class Parameter:
     def cast(self, dtype: Any) -> None:
         """Convert the array to `dtype`. Its gradient starts again from zero."""
         annotations.dtype_code(dtype)
+        self._require_castable(dtype)
         if self._data and self._data[0].dtype != np.dtype(dtype):
             self._adopt(self._data[0].detach().astype(dtype), notify=False)
         self._dtype = dtype
 
     def var(self) -> Symbol:
-        """The variable that stands for this parameter in graphs."""
-        node = self._describe()
+        """The variable that stands for this parameter in graphs or, if it is narrow, the float32 value of that."""
+        nodes = [parameter._describe() for parameter in self._parts.values() or [self]]
+        if self._precision != "float32":
+            if self._narrow_value is None:
+                attrs = forms.attributes(self._precision, self._axes, self._parts) if self._parts else {}
+                operator, name = QUANTIZED if self._parts else ROUNDED, forms.part_name(self.name, "value")
+                self._narrow_value = SymbolNode(operator, name, map(NodeEntry, nodes), attrs)
+            nodes.append(self._narrow_value)
         if tracing.current.trace:
-            tracing.current.trace.nodes.append(node)
-        return Symbol(node.outputs)
+            tracing.current.trace.nodes += nodes
+        return Symbol(nodes[-1].outputs)
 
     def _describe(self) -> SymbolNode:
         """The variable's node, with its annotations brought up to date."""

@@ -77,6 +77,8 @@ def load(block: Tree, prefix: PathLike) -> None:
     except ValueError as error:
         raise MismatchError(f"cannot load {tree_path}: {error}") from None
     arrays = _loading.read_named(arrays_path)
-    _loading.plan_load(matcher.parameters, arrays, arrays_path, advice=lambda: "It was saved from another model.")()
+    block._commit_load(
+        _loading.plan_load(matcher.parameters, arrays, arrays_path, advice=lambda: "It was saved from another model.")
+    )
     for active in matcher.active:
         active.hybridize()

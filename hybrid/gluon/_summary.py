@@ -1,6 +1,7 @@
 """The table that `Block.summary` prints."""
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ def summarize(root: Tree, inputs: Sequence[Any], keywords: Mapping[str, Any]) ->
     used: list[Parameter] = []
 
     def add_row(block: Tree, arguments: Any, output: Any) -> None:
-        own = [parameter for parameter in block.params.values() if parameter._data]
+        own = [parameter for parameter in block.params.values() if parameter._data or parameter._parts]
         used.extend(own)
         rows.append((f"{type(block).__name__}-{len(rows)}", _shapes(output), _count(own)))
 
@@ -45,7 +46,7 @@ def summarize(root: Tree, inputs: Sequence[Any], keywords: Mapping[str, Any]) ->
 
 
 def _count(parameters: Sequence[Parameter]) -> int:
-    return sum(parameter.data().size for parameter in parameters)
+    return sum(math.prod(parameter.shape or ()) for parameter in parameters)
 
 
 def _shapes(value: Any) -> str:

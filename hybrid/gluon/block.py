@@ -39,12 +39,14 @@ from hybrid._jit.op_hook import OpHook
 from hybrid._jit.recording import Recording, Traced, Varying
 from hybrid._jit.revision import clock
 from hybrid._jit.signature import CallSignature, key_of
+from hybrid._ops.narrow_weights import QUANTIZED, ROUNDED
+from hybrid._precision.forms import Form
 from hybrid.base import MXNetError
-from hybrid.gluon import _export
+from hybrid.gluon import _export, _narrowing
 from hybrid.gluon._block import Block, Hook
 from hybrid.gluon._block import HookHandle as HookHandle
 from hybrid.gluon._block import indent as _indent
-from hybrid.gluon._parameter import Contexts, DeferredInitializationError
+from hybrid.gluon._parameter import Contexts, DeferredInitializationError, Parameter
 from hybrid.gluon.parameter import ParameterDict
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol.symbol import Symbol
@@ -151,6 +153,18 @@ class HybridBlock(Block):
         self._clear_cached_op()
         super().register_op_hook(callback, monitor_all)
 
+    def _hybridize_around(self, weights: set[Parameter]) -> bool:
+        holds_any = super()._hybridize_around(weights)
+        self._active = self._active or holds_any
+        return holds_any
+
+    def _owns_narrow_weight(self) -> bool:
+        """Only compiled code can keep to a weight's precision, so such a block never runs as Python."""
+        for parameter in self._reg_params.values():  # noqa: SIM110 (`any` shows in the time of a call)
+            if parameter._precision != "float32":
+                return True
+        return False
+
     def _clear_cached_op(self) -> None:
         # The histories stay, or a resumed run's numbers would depend on whether this came before its load.
         self._cache = Cache(self._cache.histories)
@@ -191,6 +205,8 @@ class HybridBlock(Block):
         with clock.lock:
             recording = Recording(signature, hooks=False).run(self._forward_symbols)
         given = {node: dtype for node, (_, dtype) in zip(recording.inputs, signature.types, strict=True)}
+        narrow = _narrowing.narrow_variables(recording.heads)
+        given |= {node: np.dtype(x.dtype) for node, x in recording.parameters.items() if node.name in narrow}
         found = infer.infer_dtypes(recording.heads, given, declared=False)
         for node, parameter in recording.parameters.items():
             parameter.cast(found.get(NodeEntry(node), np.dtype(parameter.dtype)).type)
@@ -223,11 +239,11 @@ class HybridBlock(Block):
         if not (len(args) == 1 and type(args[0]) is NDArray):
             if nesting.holds(Symbol, args):
                 return self._forward_symbols(*args)
-            if not self._active:
+            if not (self._active or self._owns_narrow_weight()):
                 return self._forward_arrays(args)
             arrays: Any = []
             key = key_of(nesting.flatten(args, arrays), arrays, _modes.training, _modes.recording)
-        elif self._active:
+        elif self._active or self._owns_narrow_weight():
             arrays, data = args, args[0]._data
             key = None, _modes.training, _modes.recording, data.shape, data.dtype
         else:
@@ -350,12 +366,17 @@ class SymbolBlock(HybridBlock):
         given = {node: found for node in arguments if (found := declared.get(node.name)) is not None}
         self._named_axes = {x.name: axes for x in arguments if x.name in self._inputs and (axes := named_axes(x))}
         infer_dtypes = functools.cache(lambda: infer.infer_dtypes(self._graph._heads, given))
-        for nodes, request in (arguments, "write"), (states, "null"):
-            for node in nodes:
-                if node.name not in self._inputs and self.params._get_impl(node.name) is None:
-                    dtype = infer_dtypes().get(NodeEntry(node), infer.FLOAT32).type
-                    shape = declared_shape(node)
-                    self.params.get(node.name, grad_req=request, shape=shape, dtype=dtype, allow_deferred_init=True)
+        frozen = _narrowing.narrow_variables(self._graph._heads, [QUANTIZED]) | {node.name for node in states}
+        rounded = _narrowing.narrow_variables(self._graph._heads, [ROUNDED]) - set(self._inputs)
+        for node in arguments + states:
+            if node.name not in self._inputs and self.params._get_impl(node.name) is None:
+                dtype = infer_dtypes().get(NodeEntry(node), infer.FLOAT32).type
+                request, shape = "null" if node.name in frozen else "write", declared_shape(node)
+                made = self.params.get(node.name, grad_req=request, shape=shape, dtype=dtype, allow_deferred_init=True)
+                if node.name in rounded:
+                    _narrowing.install({made: Form("bfloat16")})
+        if rounded := {name for name in rounded if self.params[name]._precision == "bfloat16"}:
+            self._graph = Symbol(_narrowing.without_rounding(self._graph._heads, rounded))
         common = os.path.commonprefix(list(self.params))  # noqa: RUF071 (names, not paths)
         self._reg_params = {name.removeprefix(common): parameter for name, parameter in self.params.items()}
 
@@ -384,6 +405,10 @@ class SymbolBlock(HybridBlock):
 
     def cast(self, dtype: Any) -> None:
         """Convert the parameters. Under float16, BatchNorm's stay float32, as those of `nn.BatchNorm` do."""
+        for parameter in self.params.values():
+            parameter._require_castable(dtype)
+        if narrow := _narrowing.narrow_variables(self._graph._heads):
+            raise MXNetError(f"{self._label} cannot be cast, since {printable(min(narrow))} is part of a narrow weight")
         nodes = depth_first(self._graph._heads)
         if any(node.op and node.op.reads_values for node in nodes):
             if any(np.dtype(x.dtype).kind == "f" and x.dtype != np.dtype(dtype) for x in self.params.values()):
@@ -402,8 +427,15 @@ class SymbolBlock(HybridBlock):
         """As `HybridBlock.export`, with the inputs under their own names. No call need come first."""
         if self._cache.latest() is not None:
             return super().export(path, epoch, remove_amp_cast)
-        arrays = {name: parameter.data() for name, parameter in self.params.items()}
-        return _export.write_pair(self._graph, self._graph.tojson(remove_amp_cast), arrays, os.fspath(path), epoch)
+        graph, arrays = self._graph_and_arrays()
+        return _export.write_pair(graph, graph.tojson(remove_amp_cast), arrays, os.fspath(path), epoch)
+
+    def _graph_and_arrays(self) -> tuple[Symbol, dict[str, NDArray]]:
+        """The graph itself says which weights are narrow."""
+        arrays = {name: parameter.data() for name, parameter in self.collect_params().items()}
+        if not self._owns_narrow_weight():
+            return self._graph, arrays
+        return Symbol(_narrowing.with_narrow_weights(self._graph._heads, self.params._params)), arrays
 
     def _own_formals(self) -> Formals:
         return GraphInputs(self._inputs, self._label)

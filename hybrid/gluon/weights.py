@@ -97,6 +97,7 @@ def _fill(matching: Matching) -> None:
     kept: dict[Parameter, Array] = {}
     for parameter, (weight, *others) in matching.found.items():
         name = matching.names[parameter]
+        parameter._require_array()
         values = _values(weight, parameter, name)
         for other in others:
             if not np.array_equal(values, _values(other, parameter, name), equal_nan=True):

@@ -1,7 +1,7 @@
 """Saving and loading arrays, as MXNet's `.params` or as `.safetensors`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from hybrid._formats.files import PathLike
 from hybrid._formats.safetensors import WIDER, Contents
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray, wrap
-from hybrid_ir import Array
+from hybrid_ir import Array, bfloat16
 
 __all__ = ["load", "load_frombuffer", "save"]
 
@@ -33,9 +33,14 @@ def save(fname: PathLike, data: NDArray | Sequence[NDArray] | Mapping[str, NDArr
     A save that fails leaves the previous file as it was.
     """
     if isinstance(data, Mapping):
-        array_files.write(fname, {name: _unwrap(array) for name, array in data.items()})
+        _save_named(fname, data)
     else:
         array_files.write(fname, [_unwrap(array) for array in (data if isinstance(data, list | tuple) else [data])])
+
+
+def _save_named(fname: PathLike, data: Mapping[str, NDArray], in_bfloat16: Collection[str] = ()) -> None:
+    arrays = {name: _unwrap(array) for name, array in data.items()}
+    array_files.write(fname, arrays | {name: arrays[name].astype(bfloat16()) for name in in_bfloat16})
 
 
 def _wrap_all(contents: Contents, source: str) -> list[NDArray] | dict[str, NDArray]:

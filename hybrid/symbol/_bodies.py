@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hybrid._base.errors import MXNetError
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._graph.subgraph import Subgraph
+from hybrid._ops.narrow_weights import QUANTIZED, ROUNDED
 from hybrid.symbol.symbol import Symbol
 
 
@@ -51,4 +52,5 @@ class _Before:
         self.serial = serial
 
     def __contains__(self, node: object) -> bool:
-        return isinstance(node, SymbolNode) and node.serial < self.serial
+        # A narrow weight is widened once, before the loop.
+        return isinstance(node, SymbolNode) and (node.serial < self.serial or node.op in (ROUNDED, QUANTIZED))
