@@ -34,7 +34,7 @@ def _positions(ports: Sequence[Port], used: Collection[int]) -> tuple[int, ...]:
 class Compiled:
     def __init__(self, graph: Graph, weights: int = 0) -> None:
         self.graph, self.weights = graph, weights
-        self._target = target = current_target()
+        self._target = target = current_target().for_graphs(graph)
         self._loaded = Loaded(build(graph, weights, None, target, target), target)
         image = self._loaded.image
         self.arena_bytes = image.forward.arena_bytes
@@ -76,7 +76,7 @@ class Compiled:
 
 class CompiledJoint:
     def __init__(self, joint: Joint) -> None:
-        target, graph, self._presence = current_target(), joint.graph, joint.presence
+        target, graph, self._presence = current_target().for_graphs(joint.graph), joint.graph, joint.presence
         loaded = Loaded(build(graph, 0, joint.outputs, target, target), target)
         image, fixed = loaded.image, loaded.fixed_slots([])
         given, wanted = _given(image.inputs), _wanted(image.outputs, graph.outputs)
@@ -116,7 +116,7 @@ def freeze(graph: Graph, weights: Sequence[Array], target: Target) -> Frozen:
     """Compile for any target. The weights, the graph's last inputs, are packed here, to that target's layout."""
     if any(position >= len(graph.inputs) - len(weights) for position in graph.updates):
         raise ValueError("a graph that updates its weights cannot be deployed; pass a cache as an argument")
-    host = current_target()
+    target, host = target.for_graphs(graph), current_target().for_graphs(graph)
     built = build(graph, len(weights), None, target, host)
     image = built.image
     if image.forward.callbacks:

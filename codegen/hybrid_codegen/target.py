@@ -12,7 +12,7 @@ from pathlib import Path
 from llvmlite import binding as llvm
 
 from hybrid_codegen.costs import AVX2, EARLY_INTEL_AVX512, Costs
-from hybrid_ir import DType, forks
+from hybrid_ir import DType, Graph, forks, precision_of
 
 _V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
@@ -80,11 +80,12 @@ class Target:
     def lanes_of(self, dtype: DType) -> int:
         return self.lanes // 2 if dtype == "float64" else self.lanes
 
-    def for_precisions(self, precisions: Collection[str]) -> "Target":
-        """Without the instructions that narrow products of these precisions do not use."""
-        unused = {feature for feature, served in _NARROW_FEATURES.items() if served.isdisjoint(precisions)}
-        if unused.isdisjoint(self.features):
+    def for_graphs(self, *graphs: Graph) -> "Target":
+        """Without the instructions that these have no narrow product for. Their code then runs on more processors."""
+        if _NARROW_FEATURES.keys().isdisjoint(self.features):
             return self
+        precisions = precisions_in(*graphs)
+        unused = {feature for feature, served in _NARROW_FEATURES.items() if served.isdisjoint(precisions)}
         lesser = replace(self, features=tuple(feature for feature in self.features if feature not in unused))
         return lesser if self.name == "native" else replace(lesser, name=lesser.portable_name)
 
@@ -95,6 +96,16 @@ class Target:
         if not (needed := _NARROW_FEATURES.keys() & self.features):
             return base
         return next(name for name, added in _extensions_of(base).items() if needed <= set(added))
+
+
+def precisions_in(*graphs: Graph) -> list[str]:
+    """Those of their narrow products, in loops too, from the widest down."""
+    found: set[str | None] = set()
+    for node in (node for graph in graphs for node in graph.nodes):
+        found.add(precision_of(node))
+        if bodies := [value for value in vars(node.primitive).values() if isinstance(value, Graph)]:
+            found.update(precisions_in(*bodies))
+    return [precision for precision in ("bfloat16", "int8", "int4") if precision in found]
 
 
 def _extensions_of(base: str) -> dict[str, tuple[str, ...]]:

@@ -112,7 +112,7 @@ def explain_inference(inference: Inference, view: str, target: str | None = None
         from hybrid_codegen.module import Module
 
     chosen = find_target(target) if target else current_target()
-    return report.explain(Module(inference.graph, chosen, len(inference.weights)), view)
+    return report.explain(Module(inference.graph, chosen.for_graphs(inference.graph), len(inference.weights)), view)
 
 
 def _repeatable(graph: Graph) -> Graph:

@@ -37,8 +37,9 @@ def compile(
 
     `example_inputs` gives the shapes and dtypes: an array, a tuple of `net`'s arguments, or a dict. A list of such
     tuples or dicts puts one signature for each into the file. `target` is `native`, `x86-64-v2`, `x86-64-v3`,
-    `x86-64-v4` or `aarch64-linux-gnu`, and `cc` is the C compiler that links for it. The names are by default those of
-    `export`.
+    `x86-64-v4` or `aarch64-linux-gnu`, and `cc` is the C compiler that links for it. For a block from `optimize`,
+    `x86-64-v3-vnni`, `x86-64-v4-vnni`, `x86-64-v4-bf16` and `aarch64-linux-gnu-dotprod` add faster instructions. A
+    model needs only those that are for its precisions. The names are by default those of `export`.
 
     `dynamic` names the axes that may have any size, as in `{"data": {0: "batch"}}`, and the code is tuned for the
     example's. A list gives one such dict, or None, for each signature. Given one example, a model from an ONNX file has
@@ -80,14 +81,13 @@ def write_model(inferences: Sequence[Inference], path: PathLike, target_name: st
     with forks.compiling:
         from hybrid.deploy._descriptor import Contents
         from hybrid.deploy._link import find_compiler, link
-        from hybrid_codegen import TARGET_NAMES, find_target, freeze
+        from hybrid_codegen import find_target, freeze, precisions_in
 
     _check_signatures(inferences)
-    target = find_target(target_name)
+    graphs = [part.graph for inference in inferences for part in (inference, *inference.stages)]
+    target = find_target(target_name).for_graphs(*graphs)
     compiler = find_compiler(cc, target.triple.partition("-")[0])
-    # "native" would say nothing on another machine.
-    levels = [name for name in TARGET_NAMES if name != "native" and find_target(name).features == target.features]
-    contents = Contents(levels[0] if levels else target.cpu, target.features)
+    contents = Contents(target.portable_name, target.features, precisions_in(*graphs))
     first, has_stages = inferences[0], any(inference.stages for inference in inferences)
     for inference in map(as_chain, inferences) if has_stages else inferences:
         weights = inference.weights

@@ -26,7 +26,7 @@ Tensors = list[list[int]]  # the words of each
 class Contents:
     """Gathers signatures, keeping one copy of each kernel and of each block of weights."""
 
-    def __init__(self, target: str, features: Sequence[str], precisions: Sequence[str] = ()) -> None:
+    def __init__(self, target: str, features: Sequence[str], precisions: Sequence[str]) -> None:
         self.kernels: dict[str, bytes] = {}
         self.blocks: list[Array] = []
         self._kernel_numbers: dict[str, int] = {}

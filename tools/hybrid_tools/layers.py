@@ -99,6 +99,7 @@ def _arena_bytes(lowered: Lowered) -> int:
     from hybrid_codegen import current_target
     from hybrid_codegen.module import Module
 
-    arena_bytes = Module(lowered.graph, current_target(), len(lowered.weights)).forward.arena_bytes
+    target = current_target().for_graphs(lowered.graph)
+    arena_bytes = Module(lowered.graph, target, len(lowered.weights)).forward.arena_bytes
     assert isinstance(arena_bytes, int), "no size varies here"
     return arena_bytes
