@@ -173,7 +173,7 @@ def _cost(primitive: ir.Primitive) -> int:
 
 
 def _products(node: ir.Node) -> int:
-    if isinstance(node.primitive, ir.MatMul):
+    if isinstance(node.primitive, ir.MatMul | ir.GroupedMatMul):
         return node.results[0].size * node.operands[0].shape[-1]
     if isinstance(node.primitive, ir.Conv):
         output, weight = node.results[0], node.operands[1]
