@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import hybrid_runtime
 
@@ -22,29 +23,47 @@ from hybrid_tools.conversion import to_onnx, weights_for
 from hybrid_tools.engines import ENGINES, Measurement, compare_engines
 from hybrid_tools.graphs import GraphFile
 from hybrid_tools.inputs import Input, declared_inputs, examples, overridden, parse_one_signature
+from hybrid_tools.narrow_weights import among_nodes
+from hybrid_tools.precision import asks_for_precision, request_for
 from hybrid_tools.report import Report, counted, spell_shape
 
 _BATCH = 1  # for latency
+_QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear"}
 
 
 def bench_graph(arguments: Namespace) -> int:
     inputs, data = with_data(parse_one_signature(arguments.input), arguments.data)
     threads = hybrid_runtime.num_threads() if arguments.threads is None else arguments.threads
+    options = {"threads": threads, "peers_python": arguments.peers_python, "optimize": _optimizing(arguments)}
     if kind_of(arguments.graph) == "onnx":
         call = _onnx_call(arguments, inputs, data)
-        results = compare_engines(arguments.graph, [call], threads=threads, peers_python=arguments.peers_python)
+        results = compare_engines(arguments.graph, [call], **options)
+        is_narrow = not _QUANTIZING.isdisjoint(read_summary(arguments.graph).operators)
     else:
-        call, results = _through_export(arguments, inputs, data, threads)
+        file = GraphFile(arguments.graph)
+        call, results = _through_export(file, weights_for(file, arguments.params), inputs, data, options)
+        is_narrow = bool(among_nodes(file.heads))
+    for result in results if is_narrow or arguments.precision else ():
+        result.agrees = None  # no tolerance tells a fault from a rounding that went the other way
     engines = [asdict(result) | {"latency_seconds": result.latency_seconds} for result in results]
     shapes = {name: array.shape for name, array in call.items()}
     title = (
         f"{', '.join(f'{name} {spell_shape(shape)}' for name, shape in shapes.items())}; {counted(threads, 'thread')}"
     )
+    if arguments.precision:
+        title += f"; hybrid in {arguments.precision}, and the others in the file's precision"
     text = "\n".join([printable(title), "", *_lines(results)])
     Report({"inputs": shapes, "threads": threads, "engines": engines}, text).show(arguments.json)
     if results[0].status != "ok":
         raise MXNetError(f"hybrid cannot run {arguments.graph}")
     return int(any(result.agrees is False for result in results))
+
+
+def _optimizing(arguments: Namespace) -> dict[str, Any] | None:
+    if not asks_for_precision(arguments):
+        return None
+    file = GraphFile(arguments.graph)
+    return request_for(file, weights_for(file, arguments.params), arguments)._asdict()
 
 
 def _onnx_call(arguments: Namespace, inputs: Mapping[str, Input], data: Mapping[str, Array]) -> dict[str, Array]:
@@ -58,10 +77,12 @@ def _onnx_call(arguments: Namespace, inputs: Mapping[str, Input], data: Mapping[
 
 
 def _through_export(
-    arguments: Namespace, inputs: Mapping[str, Input], data: Mapping[str, Array], threads: int
+    file: GraphFile,
+    weights: Mapping[str, Array],
+    inputs: Mapping[str, Input],
+    data: Mapping[str, Array],
+    options: Mapping[str, Any],
 ) -> tuple[dict[str, Array], list[Measurement]]:
-    file = GraphFile(arguments.graph)
-    weights = weights_for(file, arguments.params)
     call = example_arrays(file, inputs, data, weights, _BATCH)
     fixed = {name: Input(array.shape, array.dtype) for name, array in call.items()}
     _, lowered = inference_of(file, fixed, weights)
@@ -80,10 +101,9 @@ def _through_export(
         results = compare_engines(
             exported,
             [call],
-            threads=threads,
-            peers_python=arguments.peers_python,
             engines=ENGINES[:1] if refused else ENGINES,
             own_files=(file.path, own_weights if arrays else ""),
+            **options,
         )
     return call, results + refused
 
@@ -103,8 +123,7 @@ def _lines(results: Sequence[Measurement]) -> list[str]:
 def _row(result: Measurement) -> list[str]:
     starts = (f"{seconds:.2f} s" for seconds in (result.cold_seconds, result.warm_seconds))
     memory = (quantity(size or 0, "B") for size in (result.peak_bytes, result.cold_peak_bytes))
-    outputs = (
-        "" if result.agrees is None else f"{'agree, to' if result.agrees else 'DIFFER, by'} {result.difference:.1g}"
-    )
+    verdict = {True: "agree, to", False: "DIFFER, by", None: "within"}[result.agrees]
+    outputs = "" if result.difference is None else f"{verdict} {result.difference:.1g}"
     latency = f"{(result.latency_seconds or 0) * 1e3:.3f} ms"
     return [result.engine, result.version.partition("-")[0], *starts, latency, *memory, outputs]

@@ -13,7 +13,10 @@ from hybrid.base import MXNetError
 
 FAILED = 2  # 1 is how `diff`, `verify` and `bench` say that they found a difference
 
-_TARGET_HELP = "native, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64-linux-gnu"
+_TARGET_HELP = (
+    "native, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64-linux-gnu; with faster instructions for a lower precision, "
+    "x86-64-v3-vnni, x86-64-v4-vnni, x86-64-v4-bf16 or aarch64-linux-gnu-dotprod"
+)
 _SIZES_HELP = "; a name in place of a number varies, as in data:batch,3,height=224,width, where 224 is what to tune for"
 _MORE_INPUT_HELP = {
     "compile": f"{_SIZES_HELP}; repeat an input for more signatures",
@@ -31,6 +34,16 @@ class _Parser(argparse.ArgumentParser):
 def _add_inputs(parser: argparse.ArgumentParser, more_help: str = "") -> None:
     text = f"an input of the graph, such as data:1,3,224,224 or tokens:35,8:int32{more_help}; ONNX files declare theirs"
     parser.add_argument("--input", action="append", default=[], metavar="NAME:SHAPE[:DTYPE]", help=text)
+
+
+def _add_precision(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("precision", "pass the graph through hybrid.optimize first")
+    group.add_argument("--precision", choices=("bfloat16", "int8", "int4"))
+    text = "typical inputs, as .npz: an array of samples for each input, or whole calls as 0.NAME, 1.NAME and so on"
+    group.add_argument("--calibration", type=Path, metavar="FILE", help=text)
+    text = "keep the worst layers in a higher precision until the output's relative error is at most this"
+    group.add_argument("--max-error", type=float, metavar="E", help=text)
+    group.add_argument("--exclude", action="append", metavar="NAME", help="a weight or a node to leave in float32")
 
 
 def _add_json(parser: argparse.ArgumentParser) -> None:
@@ -59,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
             parser.add_argument("--data", type=Path, action="append", default=[], metavar="FILE", help=text)
         else:
             parser.add_argument("--data", type=Path, metavar="FILE", help=text)
+        _add_precision(parser)
         return parser
 
     parser = command("inspect", "inspection:inspect", "describe weights, a checkpoint, a graph or a compiled model")
@@ -82,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     text = "the weights of a -symbol.json that is the source (default: the -0000.params beside it)"
     parser.add_argument("--params", type=Path, metavar="FILE", help=text)
     _add_inputs(parser, _SIZES_HELP)
+    _add_precision(parser)
 
     parser = graph_command("compile", "compile a graph and its weights to one file for C++")
     parser.add_argument("-o", "--output", type=Path, required=True, help="the file to write")

@@ -1,6 +1,7 @@
 """`compile`, `explain` and `profile`, which all start from a graph file and its weights."""
 
 import itertools
+import sys
 from argparse import Namespace
 from collections.abc import Mapping, Set
 from typing import Any
@@ -16,8 +17,9 @@ from hybrid.deploy._guards import all_limits
 from hybrid_ir import Array, TensorType
 from hybrid_tools.calls import block_call, made_up, made_up_inputs, with_data, with_example
 from hybrid_tools.chains import chain_of
-from hybrid_tools.graphs import GraphFile, Lowered, StagedError, some
+from hybrid_tools.graphs import GraphFile, Lowered, StagedError, require_weights
 from hybrid_tools.inputs import Input, named_sizes, parse_inputs, parse_one_signature
+from hybrid_tools.precision import as_asked, open_graph
 from hybrid_tools.report import Report
 
 
@@ -25,10 +27,10 @@ def compile_graph(arguments: Namespace) -> None:
     signatures, examples = parse_inputs(arguments.input), arguments.data or [None]
     if len(examples) not in (1, len(signatures)):
         raise MXNetError(f"--data must be given once, or once for each of the {len(signatures)} signatures of --input")
-    sources = (arguments.graph, arguments.params, *examples)
+    sources = (arguments.graph, arguments.params, arguments.calibration, *examples)
     if any(path and path.resolve() == arguments.output.resolve() for path in sources):
         raise MXNetError(f"the output {arguments.output} would overwrite one of the files that it is made from")
-    file = GraphFile(arguments.graph)
+    file = as_asked(GraphFile(arguments.graph), arguments.params, arguments, sys.stdout)
     weights = file.weights(arguments.params) or {}
     inferences, fixed = list[Inference](), list[str]()
     for given, example in zip(signatures, itertools.cycle(examples)):
@@ -52,7 +54,7 @@ def fixed_by_graph(file: GraphFile, given: Mapping[str, Input], final: Mapping[s
 
 
 def explain_graph(arguments: Namespace) -> None:
-    file = GraphFile(arguments.graph)
+    file = open_graph(arguments)
     if file.model:
         block, arrays = block_call(file, arguments)
         text = explain_call(block, arrays, arrays, arguments.view, arguments.target)
@@ -66,7 +68,7 @@ def explain_graph(arguments: Namespace) -> None:
 
 
 def _profile(arguments: Namespace) -> Profile:
-    file = GraphFile(arguments.graph)
+    file = open_graph(arguments)
     if file.model:
         block, arrays = block_call(file, arguments)
         return profile(block, *arrays, repeats=arguments.repeats, threads=arguments.threads)
@@ -107,8 +109,3 @@ def inference_of(
     arrays = [weights[name] for name in lowered.weights]
     names, sizes = (list(lowered.inputs), file.output_names), (lowered.sizes, lowered.size_sources)
     return Inference(lowered.graph, lowered.draws, arrays, *names, *sizes, weight_names=list(lowered.weights)), lowered
-
-
-def require_weights(file: GraphFile, lowered: Lowered, weights: Mapping[str, Array]) -> None:
-    if missing := [name for name in lowered.weights if name not in weights]:
-        raise MXNetError(f"{file.path} reads {some(missing)}, which must be among the weights or given with --input")

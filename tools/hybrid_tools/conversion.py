@@ -20,35 +20,49 @@ from hybrid_tools.array_files import convert_arrays, kind_of
 from hybrid_tools.compiling import fixed_by_graph, inference_of
 from hybrid_tools.graphs import GraphFile
 from hybrid_tools.inputs import Input, parse_one_signature
+from hybrid_tools.precision import as_asked, asks_for_precision
 
 _GRAPH_SUFFIX, _WEIGHTS_SUFFIX = "-symbol.json", "-0000.params"
 
 
 def convert(arguments: Namespace) -> None:
     source, destination, kind = arguments.source, arguments.destination, kind_of(arguments.source)
+    optimizes = asks_for_precision(arguments)
     if kind not in ("graph", "onnx"):
-        if arguments.input or arguments.params:
-            raise MXNetError(f"--input and --params are for a graph, which {source} is not")
+        if arguments.input or arguments.params or optimizes:
+            raise MXNetError(f"--input, --params and --precision are for a graph, which {source} is not")
         convert_arrays(source, destination)
         return
-    suffix = _GRAPH_SUFFIX if kind == "onnx" else ".onnx"
-    if not destination.name.endswith(suffix):
+    suffixes = (_GRAPH_SUFFIX, ".onnx") if optimizes else (_GRAPH_SUFFIX,) if kind == "onnx" else (".onnx",)
+    if not destination.name.endswith(suffixes):
+        suffix = " or ".join(suffixes)
         raise MXNetError(f"{source} is a graph, not a file of arrays, so {destination} must end in {suffix}")
-    if destination.resolve() == source.resolve():
-        raise MXNetError(f"the output {destination} would overwrite the file that it is made from")
     file, inputs = GraphFile(source), parse_one_signature(arguments.input)
-    weights = weights_for(file, arguments.params)
+    params, is_onnx = weights_path(file, arguments.params), destination.name.endswith(".onnx")
+    for output in [destination] if is_onnx else [destination, _weights_beside(destination)]:
+        if any(path and path.resolve() == output.resolve() for path in (source, params, arguments.calibration)):
+            raise MXNetError(f"the output {output} would overwrite the file that it is made from")
+    file = as_asked(file, params, arguments, sys.stdout)
+    weights = file.weights(params) or {}
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", UserWarning)
-        (to_mxnet if file.model else to_onnx)(file, inputs, weights, destination)
+        (to_onnx if is_onnx else to_mxnet)(file, inputs, weights, destination)
     for note in notes:
         print(f"hybrid-tools: {printable(' '.join(str(note.message).split()))}", file=sys.stderr)
 
 
+def _weights_beside(graph: Path) -> Path:
+    return graph.with_name(graph.name.removesuffix(_GRAPH_SUFFIX) + _WEIGHTS_SUFFIX)
+
+
+def weights_path(file: GraphFile, path: Path | None) -> Path | None:
+    """By default, the file that `export` wrote with the graph."""
+    beside = _weights_beside(file.path)
+    return beside if not (path or file.model) and beside.exists() else path
+
+
 def weights_for(file: GraphFile, path: Path | None) -> dict[str, Array]:
-    """By default, those that `export` wrote with the graph."""
-    beside = file.path.with_name(file.path.name.removesuffix(_GRAPH_SUFFIX) + _WEIGHTS_SUFFIX)
-    return file.weights(beside if not (path or file.model) and beside.exists() else path) or {}
+    return file.weights(weights_path(file, path)) or {}
 
 
 def to_onnx(file: GraphFile, inputs: Mapping[str, Input], weights: Mapping[str, Array], path: Path) -> None:

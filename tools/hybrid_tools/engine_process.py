@@ -47,6 +47,8 @@ class Hybrid(Engine):
             self._block = package.onnx.load(job["model"])
         else:
             self._block = package.gluon.SymbolBlock.imports(job["model"], job["names"], job["params"] or None)
+        if options := job["optimize"]:
+            self._block = package.optimize(self._block, **options)
 
     def run(self, inputs: list[Any]) -> list[Any]:
         outputs = self._block(*inputs)
@@ -130,13 +132,19 @@ def _peak_bytes() -> int:
     return int(line.split()[1]) * 1024
 
 
+def _read_calls(path: str, counts: list[int]) -> list[list[Any]]:
+    with np.load(path) as file:
+        return [[file[f"{number}_{at}"] for at in range(count)] for number, count in enumerate(counts)]
+
+
 def _serve(job: dict[str, Any], reply: Any) -> None:
     if importlib.util.find_spec(job["engine"]) is None:
         reply(missing=True)
         return
     package = ENGINES[job["engine"]].package()
-    with np.load(job["calls"]) as file:
-        calls = [[file[f"{number}_{at}"] for at in range(count)] for number, count in enumerate(job["counts"])]
+    calls = _read_calls(job["calls"], job["counts"])
+    if job["optimize"] and job["optimize"]["calibration"]:
+        job["optimize"]["calibration"] = list(map(tuple, _read_calls(*job["optimize"]["calibration"])))
     timed = calls[: job["timed"]]
     began = time.perf_counter()
     engine = ENGINES[job["engine"]](package, job)

@@ -119,6 +119,7 @@ def compare_engines(
     rounds: int = 5,
     round_seconds: float = 0.3,
     own_files: tuple[PathLike, PathLike] | None = None,
+    optimize: Mapping[str, Any] | None = None,
 ) -> list[Measurement]:
     """Time the ONNX file `model` on `calls`, each a list of inputs in order or a dict, and compare the outputs.
 
@@ -127,6 +128,7 @@ def compare_engines(
     decoder takes its keys and values. The engines take turns at their `rounds`, so that a busy machine slows all alike.
 
     `own_files` are a `-symbol.json` and its weights, or "" for none, which hybrid then runs in place of `model`.
+    `optimize` holds the arguments of `hybrid.optimize`, whose time is part of hybrid's starts. Its batches are dicts.
     """
     threads = hybrid_runtime.num_threads() if threads is None else threads
     if threads < 1:
@@ -142,6 +144,7 @@ def compare_engines(
     results = [Measurement(name) for name in engines]
     with tempfile.TemporaryDirectory(prefix="hybrid-bench-") as scratch, contextlib.ExitStack() as running:
         shared = _job(ports, calls, Path(scratch)) | {"threads": threads, "round_seconds": round_seconds}
+        options = optimize and _with_saved_calibration(optimize, shared["names"], Path(scratch))
         _read_through(model, *(own_files or ()))
         warm = []
         for result in results:
@@ -151,6 +154,7 @@ def compare_engines(
             if is_ours and own_files:
                 graph, params = os.fspath(own_files[0]), os.fspath(own_files[1])
             job = shared | {"engine": result.engine, "model": graph, "params": params, "cache": str(folder / "cache")}
+            job["optimize"] = options if is_ours else None
             python = sys.executable if is_ours or not peers_python else os.path.abspath(peers_python)
 
             cold = running.enter_context(contextlib.closing(_Process(result, python, job | {"outputs": None}, folder)))
@@ -179,8 +183,7 @@ def _job(ports: Sequence[Port], calls: Sequence[Call], folder: Path) -> dict[str
     lists = [[call[name] for name in names] if isinstance(call, Mapping) else call for call in calls]
     # hybrid's arrays have an axis, but the peers want a scalar as one.
     lists = [[np.reshape(x, ()) if y.shape == () else x for x, y in zip(call, ports, strict=False)] for call in lists]
-    arrays: dict[str, Any] = {f"{number}_{at}": x for number, call in enumerate(lists) for at, x in enumerate(call)}
-    np.savez(folder / "calls.npz", **arrays)
+    path, counts = _save_calls(folder / "calls.npz", lists)
     shapes = [np.shape(x) for x in lists[0]]
     is_fixed = all(list(map(np.shape, call)) == shapes for call in lists)
     values: dict[str, set[int]] = {}
@@ -190,12 +193,24 @@ def _job(ports: Sequence[Port], calls: Sequence[Call], folder: Path) -> dict[str
                 values.setdefault(size, set()).add(extent)
     return {
         "names": names,
-        "calls": str(folder / "calls.npz"),
-        "counts": list(map(len, lists)),
+        "calls": path,
+        "counts": counts,
         "timed": 1 if is_fixed else len(lists),
         "fixed_shapes": shapes if is_fixed else None,
         "fixed_sizes": {size: min(found) for size, found in values.items() if is_fixed and len(found) == 1},
     }
+
+
+def _save_calls(path: Path, calls: Sequence[Sequence[Array]]) -> tuple[str, list[int]]:
+    """The path, and each call's count of arrays."""
+    arrays: dict[str, Any] = {f"{number}_{at}": x for number, call in enumerate(calls) for at, x in enumerate(call)}
+    np.savez(path, **arrays)
+    return str(path), list(map(len, calls))
+
+
+def _with_saved_calibration(options: Mapping[str, Any], names: Sequence[str], folder: Path) -> dict[str, Any]:
+    calls = [[batch[name] for name in names] for batch in options.get("calibration") or ()]
+    return {**options, "calibration": _save_calls(folder / "calibration.npz", calls) if calls else None}
 
 
 def _read_through(*paths: PathLike) -> None:

@@ -1,5 +1,6 @@
 """From a `-symbol.json` or an ONNX file, and `--input` options, to IR."""
 
+import copy
 import re
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
@@ -48,14 +49,32 @@ class GraphFile:
         self.path = path
         self.model = read_model(path) if kind_of(path) == "onnx" else None
         loaded = symbol.Symbol(self.model.heads) if self.model else symbol.load(path)
-        self.heads: Sequence[NodeEntry] = loaded._heads
         self.output_names: list[str] = loaded.list_outputs()
+        self._own_weights: dict[str, Array] | None = None
+        self._take(loaded._heads)
+
+    def _take(self, heads: Sequence[NodeEntry]) -> None:
+        self.heads = heads
         self.variables: dict[str, list[SymbolNode]] = {}
         for node in dict.fromkeys([*(self.model.variables if self.model else ()), *variables(self.heads)]):
             self.variables.setdefault(node.name, []).append(node)
 
+    def with_graph(self, graph: symbol.Symbol, weights: dict[str, Array]) -> "GraphFile":
+        """As if the file held this graph, which has the same inputs and outputs, and these weights."""
+        other, heads = copy.copy(self), list(graph._heads)
+        if model := self.model:
+            nodes = {node.name: node for node in variables(heads)}
+            inputs = [nodes.get(node.name, node) for node in model.variables]
+            frozen = model.frozen | (weights.keys() - model.arrays.keys())
+            other.model = model._replace(heads=heads, variables=inputs, arrays=weights, frozen=frozen)
+        other._own_weights = weights
+        other._take(heads)
+        return other
+
     def weights(self, path: Path | None) -> dict[str, Array] | None:
-        """Those in the graph's own file, or else in this one."""
+        """Those in the graph's own file, or else in this one. After `with_graph` they are those that it was given."""
+        if self._own_weights is not None:
+            return self._own_weights
         if self.model and path:
             raise MXNetError(f"{self.path} holds its own weights, so leave out {path}")
         if self.model or not path:
@@ -151,8 +170,7 @@ class GraphFile:
                     node.origin = Origin(node.name)
             graph, draws = lower_graph(self.heads, [(self.variables[x], types[x]) for x in types], training, sizes)
         except (MXNetError, ir.ShapeError) as error:
-            # The "user's line" that ends the message would be this one.
-            reason = re.split("\n  (?:in block|File) ", str(error))[0].replace("\n  at node", ", at node")
+            reason = without_users_line(error)
             if not isinstance(error, DependsOnData):
                 raise MXNetError(f"{self.path}: {reason}") from None
             place = reason.partition(", at node ")[2]
@@ -172,6 +190,16 @@ class GraphFile:
         updates = {kept.index(graph.inputs[at]): value for at, value in graph.updates.items()}
         graph = ir.Graph(kept, graph.outputs, updates)
         return Lowered(graph, draws, {name: types[name] for name in read}, solver, sizes, recipe.sources, inputs)
+
+
+def without_users_line(error: Exception) -> str:
+    """The line that ends its message would be one of ours."""
+    return re.split("\n  (?:in block|File) ", str(error))[0].replace("\n  at node", ", at node")
+
+
+def require_weights(file: GraphFile, lowered: Lowered, weights: Mapping[str, Array]) -> None:
+    if missing := [name for name in lowered.weights if name not in weights]:
+        raise MXNetError(f"{file.path} reads {some(missing)}, which must be among the weights or given with --input")
 
 
 def _natural(name: str) -> list[tuple[int, str]]:

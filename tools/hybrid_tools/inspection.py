@@ -17,6 +17,7 @@ from hybrid_ir import Array
 from hybrid_tools.array_files import kind_of, read_named
 from hybrid_tools.histograms import finite_values, plot_histograms
 from hybrid_tools.layers import describe_graph
+from hybrid_tools.narrow_weights import among_arrays, with_precisions
 from hybrid_tools.onnx_summary import describe_onnx
 from hybrid_tools.report import Report, counted, spell_number, spell_shape
 
@@ -35,7 +36,8 @@ def inspect(arguments: Namespace) -> None:
     else:
         checkpoint = trees.contents(path) if kind == "checkpoint" else None
         arrays = checkpoint.arrays if checkpoint else read_named(path)
-        report = _with_values(describe_arrays(arrays), checkpoint) if checkpoint else describe_arrays(arrays)
+        report = with_precisions(describe_arrays(arrays), among_arrays(arrays))
+        report = _with_values(report, checkpoint) if checkpoint else report
         if arguments.plot is not None:
             plot_histograms(arrays, Path(arguments.plot or f"{path.stem}.png"))
     Report({"kind": kind, **report.data}, report.text).show(arguments.json)
@@ -100,6 +102,7 @@ def describe_model(path: Path) -> Report:
     lines = [
         f"compiled model, format {info.format}, {quantity(path.stat().st_size, 'B')}",
         printable(f"target: {info.target} ({' '.join(info.features)})"),
+        *([printable(f"precision: products in {' and '.join(info.precisions)}")] if info.precisions else []),
         f"{counted(info.kernel_count, 'kernel')}, {quantity(weight_bytes, 'B')} of packed weights",
     ]
     signatures = []
@@ -121,6 +124,6 @@ def describe_model(path: Path) -> Report:
         varying = {"sizes": dict(signature.sizes), "requirements": signature.requirements}
         work = {"stages": list(map(_stage_data, stages))} if stages else {"arena_bytes": example.arena_bytes}
         signatures.append({**specs, **work, **varying})
-    data = {key: getattr(info, key) for key in ("format", "architecture", "target", "features")}
+    data = {key: getattr(info, key) for key in ("format", "architecture", "target", "features", "precisions")}
     data |= {"kernels": info.kernel_count, "weight_bytes": weight_bytes, "signatures": signatures}
     return Report(data, "\n".join(lines))

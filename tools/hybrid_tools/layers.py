@@ -13,12 +13,19 @@ from hybrid._ops import OpContext
 from hybrid.base import MXNetError
 from hybrid_tools.graphs import GraphFile, Lowered
 from hybrid_tools.inputs import parse_fixed_signature
+from hybrid_tools.narrow_weights import among_nodes, precision_of_weight, with_precisions
 from hybrid_tools.report import Report, counted, spell_shape
 
 
 def describe_graph(path: Path, input_options: Sequence[str]) -> Report:
     file = GraphFile(path)
-    operators = [(node, node.op.name) for node in as_created(file.heads) if node.op]
+    return with_precisions(_describe_layers(file, input_options), among_nodes(file.heads))
+
+
+def _describe_layers(file: GraphFile, input_options: Sequence[str]) -> Report:
+    # A narrow weight is no layer: its float32 value is never made.
+    narrow = {node: precision for node in as_created(file.heads) if (precision := precision_of_weight(node))}
+    operators = [(node, node.op.name) for node in as_created(file.heads) if node.op and node not in narrow]
     layers: list[dict[str, Any]] = [
         {"name": node.name, "operator": operator, "inputs": [entry.node.name for entry in node.inputs]}
         for node, operator in operators
@@ -33,15 +40,22 @@ def describe_graph(path: Path, input_options: Sequence[str]) -> Report:
     lowered = file.lower(parse_fixed_signature(input_options), {})
     if lowered.sizes:
         open_inputs = [name for name, given in lowered.inputs.items() if given.names]
-        raise MXNetError(f"{path}: {open_inputs[0]!r:.100} still has a size that varies; give its shape with --input")
+        name = f"{open_inputs[0]!r:.100}"
+        raise MXNetError(f"{file.path}: {name} still has a size that varies; give its shape with --input")
     lowering = _lowering(file, lowered)
-    uncounted = dict(lowered.weights)
+    parts = {entry.node.name: precision for node, precision in narrow.items() for entry in node.inputs}
+    uncounted = {name: weight.size for name, weight in lowered.weights.items() if name not in parts}
+    uncounted |= {node.name: lowering.values[node][0].size for node in narrow}
+    parameters = sum(uncounted.values())
     for layer, (node, _) in zip(layers, operators, strict=True):
         layer |= _measure(node, lowering)
-        layer["parameters"] = sum(uncounted.pop(name).size for name in layer["inputs"] if name in uncounted)
+        layer["parameters"] = sum(uncounted.pop(name) for name in layer["inputs"] if name in uncounted)
     totals = {
-        "parameters": sum(weight.size for weight in lowered.weights.values()),
-        "parameter_bytes": sum(weight.nbytes for weight in lowered.weights.values()),
+        "parameters": parameters,
+        "parameter_bytes": sum(
+            2 * weight.size if parts.get(name) == "bfloat16" else weight.nbytes
+            for name, weight in lowered.weights.items()
+        ),
         "flops": sum(layer["flops"] for layer in layers),
         "output_bytes": sum(layer["output_bytes"] for layer in layers),
         "arena_bytes": _arena_bytes(lowered),

@@ -11,9 +11,9 @@ from hybrid._inspect.verify import Trial, Variable, checked_tolerance, differenc
 from hybrid._inspect.verify.search import Difference
 from hybrid_ir import Array, TensorType
 from hybrid_tools.calls import block_call, made_up_inputs, with_data
-from hybrid_tools.compiling import require_weights
-from hybrid_tools.graphs import GraphFile
+from hybrid_tools.graphs import GraphFile, require_weights
 from hybrid_tools.inputs import parse_fixed_signature
+from hybrid_tools.precision import open_graph
 from hybrid_tools.report import Report
 
 # The interpreter is slow.
@@ -38,7 +38,7 @@ def verify_graph(arguments: Namespace) -> int:
 
 
 def _first_difference(arguments: Namespace) -> Difference | None:
-    tolerance, file = checked_tolerance(arguments.rtol, arguments.atol), GraphFile(arguments.graph)
+    tolerance, file = checked_tolerance(arguments.rtol, arguments.atol), open_graph(arguments)
     if file.model:
         block, arrays = block_call(file, arguments, _BATCH)
         return difference_in_call(block, arrays, arrays, arguments.training, tolerance)
