@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Sequence
 
-from hybrid_codegen.emit.builder import Builder, Value, integer, vector_type
+from hybrid_codegen.emit.builder import Builder, Value, integer, integers, vector_type
 from hybrid_codegen.emit.memory import Memory
 from hybrid_codegen.kernel import dots
 from hybrid_codegen.target import Target
 
-_BITS = {"i8": 8, "i16": 16, "bfloat": 16, "i32": 32, "float": 32}
+_BITS = {"i8": 8, "i16": 16, "bfloat": 16, "i32": 32, "float": 32, "i64": 64}
 # No instruction takes a shorter vector.
 _FEWEST_LANES = 4
 _X86_PAIRS = {
@@ -23,6 +23,20 @@ def compute(builder: Builder, memory: Memory, op: str, operands: Sequence[Value]
     whole = [memory.resize(builder.splat(x, _FEWEST_LANES), max(lanes, _FEWEST_LANES)) for x in operands]
     result = _spread(builder, op, *whole) if len(whole) == 1 else _dot(builder, memory.target, op, *whole)
     return memory.resize(result, lanes) if lanes else builder.extract(result, 0)
+
+
+def extended(builder: Builder, target: Target, bits: Value) -> Value:
+    """The float32 for the bits of a bfloat16."""
+    if "avx2" in target.features and bits.lanes == target.lanes == 8:
+        # The load fills both halves, which leaves one instruction. The two below would slow a product by 7%.
+        twice = _parts(builder, builder.shuffle(_parts(builder, bits, "i64"), None, [0, 1, 0, 1]), "i8")
+        picks = integers([byte for lane in range(8) for byte in (-1, -1, 2 * lane, 2 * lane + 1)], "i8")
+        picks = builder.pure(f'call {picks.type} asm "", "=v,0"({picks})', "i8", picks.lanes)
+        return _parts(builder, builder.call("llvm.x86.avx2.pshuf.b", twice, picks), "float")
+    wide = builder.convert("zext", bits, "i32")
+    return builder.convert(
+        "bitcast", builder.binary("shl", wide, builder.splat(integer(16, "i32"), bits.lanes)), "float"
+    )
 
 
 def _parts(builder: Builder, value: Value, scalar: str) -> Value:

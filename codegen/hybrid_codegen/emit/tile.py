@@ -155,8 +155,7 @@ class Tile:
         if expr.op == "widen":
             return self.value(maths.widened_in_steps(expr.operands[0]), point)
         if expr.op == "extend":
-            wide = builder.convert("zext", operands[0], "i32")
-            return builder.convert("bitcast", builder.binary("shl", wide, self._like(16, wide)), "float")
+            return dots.extended(builder, self._frame.memory.target, operands[0])
         if expr.op == "bitcast":
             return builder.convert("bitcast", operands[0], scalar_type(expr.dtype))
         lanes = max(operand.lanes for operand in operands)

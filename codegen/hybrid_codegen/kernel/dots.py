@@ -48,7 +48,7 @@ class Multiplier(NamedTuple):
 
     @property
     def registers_per_sum(self) -> int:
-        return 1 if self.run == 1 else 2
+        return 2 if self.run > 1 or self.op == BYTE_PAIRS else 1
 
     def term(self, steps: Sequence[tuple[Expr, Expr]], scale: Expr | None = None) -> Expr:
         if self.op == "product":

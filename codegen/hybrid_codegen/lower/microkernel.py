@@ -112,7 +112,7 @@ class Product(NamedTuple):
         if self.on_images and seen(loop.extent) >= self.target.costs.tiles_in_an_image * loop.tile:
             return loop
         sums = math.prod(math.ceil(n / self.lanes) if axis is self.vector else n for axis, n in tiles.items())
-        return loop._replace(short=short_tile(loop.tile, sums, self.target.costs))
+        return loop._replace(short=short_tile(loop.tile, sums * self.multiplier.registers_per_sum, self.target.costs))
 
     def _tile(self, loops: Sequence[Loop], width: int | None) -> Tiling:
         """The best register tile. With a `width`, only its other sides are chosen."""

@@ -102,7 +102,11 @@ def _cycles(problem: TileProblem, vectors: int, tiles: tuple[int, ...], costs: C
         loads_a *= tile if side.in_a else 1
         loads_b *= tile if side.in_b else 1
         if side.spread:
-            trips *= side.extent / tile * side.spread.repetition(tile, short_tile(tile, sums, costs))
+            trips *= (
+                side.extent
+                / tile
+                * side.spread.repetition(tile, short_tile(tile, sums * problem.registers_per_sum, costs))
+            )
             trips *= _risk(side.spread, costs.latency // 2, costs) if tile > 1 else 1
         else:
             trips *= math.ceil(side.extent / tile)
