@@ -105,7 +105,7 @@ def _read_as(nodes: Sequence[SymbolNode], role: str) -> set[SymbolNode]:
     found = set()
     for node in nodes:
         if isinstance(node.op, OnnxOperator) and (listed := getattr(node.op, role)):
-            names = node.op.given_inputs(node.attrs)
+            names = list(node.op.given_inputs(node.attrs))
             names += [TAIL] * (len(node.inputs) - len(names))
             found |= {entry.node for name, entry in zip(names, node.inputs, strict=False) if name in listed}
     return found

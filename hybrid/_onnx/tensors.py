@@ -59,12 +59,13 @@ class TensorReader:
             return self._elements(tensor, _shape(tensor), dtype_of(tensor.data_type))
         import ml_dtypes  # which is slow to import
 
-        dtype, shape = np.dtype(getattr(ml_dtypes, NARROW[tensor.data_type])), _shape(tensor)
-        if dtype.name == "bfloat16":
+        name, shape = NARROW[tensor.data_type], _shape(tensor)
+        dtype: DType = np.dtype(getattr(ml_dtypes, name))
+        if name == "bfloat16":
             return self._elements(tensor, shape, np.dtype("uint16")).view(dtype)
-        bits, count = ml_dtypes.iinfo(dtype).bits, math.prod(shape)
+        bits, count = int(name[-1]), math.prod(shape)
         packed = self._elements(tensor, (-(-count * bits // 8),), np.dtype("uint8"))
-        codes = (packed[:, None] >> np.arange(0, 8, bits, dtype="uint8")) & (2**bits - 1)
+        codes: Array = (packed[:, None] >> np.arange(0, 8, bits, dtype="uint8")) & (2**bits - 1)
         return codes.ravel()[:count].reshape(shape).view(dtype)
 
     def _elements(self, tensor: Any, shape: Shape, dtype: DType) -> Array:

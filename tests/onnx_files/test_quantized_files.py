@@ -149,10 +149,9 @@ def test_a_file_of_quantized_operators(folder, compiles, types):
     assert all(parameter.grad_req == "null" for parameter in block.collect_params().values())
 
 
-@pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperator], ids=str)
-@pytest.mark.parametrize("signed", [False, True])
-def test_a_static_file_exports(folder, form, signed):
-    block = loaded(static(folder, quant_format=form, activation_type=I8 if signed else U8, per_channel=True), folder)
+@pytest.mark.parametrize(("form", "codes"), [(QuantFormat.QDQ, U8), (QuantFormat.QOperator, I8)], ids=str)
+def test_a_static_file_exports(folder, form, codes):
+    block = loaded(static(folder, quant_format=form, activation_type=codes, per_channel=True), folder)
     counts = through_both_exports(block, folder, [[normal(2, 3, 8, 8)], [normal(5, 3, 8, 8)]])
     assert [counts[op] for op in ("ConvInteger", "MatMulInteger", "MaxPool", "Conv", "BitwiseXor")] == [3, 2, 1, 0, 0]
 

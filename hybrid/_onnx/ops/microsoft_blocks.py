@@ -21,7 +21,7 @@ def _unpacked(packed: Tensor, bits: int) -> Tensor:
         raise ir.ShapeError(f"packed codes must be uint8, not {packed.dtype}")
     factors = ir.constant([0.5**shift for shift in range(0, 8, bits)], "float32")
     shifted = ir.elementwise("floor", widened(packed)[..., None] * factors)
-    codes = (shifted - ir.elementwise("floor", shifted * 0.5**bits) * 2**bits).astype("uint8")
+    codes: Tensor = (shifted - ir.elementwise("floor", shifted * 0.5**bits) * 2**bits).astype("uint8")
     return codes.reshape((*packed.shape[:-1], packed.shape[-1] * 8 // bits))
 
 

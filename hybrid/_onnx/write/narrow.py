@@ -17,7 +17,7 @@ def without_narrow_product(node: Node) -> Tensor | None:
     if ir.precision_of(node) is None:
         return _rounded_once(result) if isinstance(primitive, ir.Cast) else without_xor(result)
     a, b, *multipliers = node.operands
-    if (a.dtype, b.dtype) != ("uint8", "int8") or any(ir.same(x.size, 0) for x in (a, b)):
+    if a.dtype != "uint8" or b.dtype != "int8" or any(ir.same(x.size, 0) for x in (a, b)):
         return ir.widened_product(node)
     if multipliers:
         return _grouped_product(result, a, b, *multipliers)
