@@ -7,7 +7,7 @@ from hybrid_ir.primitives.contractions import GROUP
 from hybrid_ir.primitives.custom import WithGradient
 from hybrid_ir.primitives.elementwise import elementwise
 from hybrid_ir.primitives.sources import Constant
-from hybrid_ir.primitives.views import Broadcast, Reshape
+from hybrid_ir.primitives.views import Broadcast, Reshape, Transpose
 from hybrid_ir.tensor import Gradients, Node, Tensor
 from hybrid_ir.types import ShapeError, bfloat16, highest, lowest, with_extent
 
@@ -154,13 +154,15 @@ def dequantize(codes: Tensor, scale: Tensor, zero_point: Tensor | None = None) -
     def in_rank(part: Tensor) -> Tensor:
         return part.reshape((1,) * (codes.ndim - part.ndim) + part.shape)
 
-    coded = Coded(codes, in_rank(scale), None if zero_point is None or is_zero(zero_point) else in_rank(zero_point))
+    coded = Coded(
+        codes, in_rank(scale), None if zero_point is None or holds_everywhere(zero_point, 0) else in_rank(zero_point)
+    )
     is_narrow = codes.dtype.itemsize == 1 and scale.dtype == "float32"
     return _marked(coded.value(), coded) if is_narrow else coded.value()
 
 
-def is_zero(tensor: Tensor) -> bool:
-    """Whether it is known to hold only zeros."""
-    while isinstance(tensor.node.primitive, Reshape | Broadcast):
+def holds_everywhere(tensor: Tensor, byte: int) -> bool:
+    """Whether each of its bytes is known to be this one."""
+    while isinstance(tensor.node.primitive, Reshape | Broadcast | Transpose):
         (tensor,) = tensor.node.operands
-    return isinstance(tensor.node.primitive, Constant) and not any(tensor.node.primitive.content)
+    return isinstance(tensor.node.primitive, Constant) and set(tensor.node.primitive.content) == {byte}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hybrid_ir.extents import same
-from hybrid_ir.precision.marks import Coded, by_filter, is_zero
+from hybrid_ir.precision.marks import Coded, by_filter, holds_everywhere
 from hybrid_ir.primitives.contractions import Accumulation, Conv, GroupedMatMul, MatMul, Product
 from hybrid_ir.primitives.custom import with_gradient
 from hybrid_ir.primitives.sources import constant, full
@@ -89,8 +89,10 @@ def _shifted(codes: Tensor, zero: Tensor | None, dtype: DType) -> tuple[Tensor, 
     """The same differences, from codes and a zero point of `dtype`. The latter has the rank of the codes."""
     if codes.dtype != dtype:
         zero = constant(0, codes.dtype) if zero is None else zero
+        if holds_everywhere(zero, 128):
+            return codes.astype(dtype) ^ 128, None
         codes, zero = (x.astype(dtype) ^ 128 for x in (codes, zero))
-    if zero is None or is_zero(zero):
+    if zero is None or holds_everywhere(zero, 0):
         return codes, None
     return codes, zero.reshape((1,) * (codes.ndim - zero.ndim) + zero.shape)
 
