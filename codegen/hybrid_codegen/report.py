@@ -7,6 +7,8 @@ from hybrid_runtime import SharedWork, StepTime
 
 from hybrid_codegen.assemble import Assembly, FusedRepeat, Unit
 from hybrid_codegen.emit.function import emit_kernel
+from hybrid_codegen.kernel import dots
+from hybrid_codegen.kernel.expr import Apply, Load, Total, walk
 from hybrid_codegen.kernel.kernel import Kernel
 from hybrid_codegen.kernel.nest import Loop, Nest
 from hybrid_codegen.lower.steps import IndexCheck
@@ -25,9 +27,28 @@ class KernelProfile(NamedTuple):
     shared: Sequence[SharedWork]  # listed only when it ran on one thread
 
 
+def _products_in(dot: dots.Dot) -> int:
+    first = dot.operands[0]
+    if dot.op == dots.HALVES:
+        # It also widens the sums of bytes, and multiplies codes that have a lane each.
+        return (
+            0 if isinstance(first, dots.Dot) else 2 if isinstance(first, Load) and first.buffer.dtype == "int32" else 1
+        )
+    return 2 if dot.op == dots.BFLOAT16 else 4
+
+
+def _flops(nest: Nest) -> int:
+    """A multiply-add counts as two in any precision, however many an instruction does and whatever widens for it."""
+    inside = walk(node for node in nest.nodes if isinstance(node, Total))
+    in_lanes = sum(_products_in(node) for node in inside if isinstance(node, dots.Dot))
+    if not (products := in_lanes or sum(isinstance(node, Apply) and node.op == "product" for node in inside)):
+        return nest.flops
+    return nest.flops + nest.points * (2 * products - sum(isinstance(node, Apply | Total) for node in inside))
+
+
 def _summary(unit: Unit) -> tuple[str, tuple[str, ...], int]:
     if isinstance(unit, Kernel):
-        return unit.description, unit.labels, sum(nest.flops * nest.when * unit.runs(nest) for nest in unit.nests)
+        return unit.description, unit.labels, sum(_flops(nest) * nest.when * unit.runs(nest) for nest in unit.nests)
     if isinstance(unit, FusedRepeat):
         flops = unit.loop.iterations * sum(_summary(inner)[2] for inner in unit.units)
         return f"loop of {'at most ' if unit.loop.bound else ''}{unit.loop.iterations}", unit.loop.labels, flops

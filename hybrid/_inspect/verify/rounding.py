@@ -5,7 +5,7 @@ graph is interpreted several times in step, with noise of rounding's size in all
 
 Rounding also tips decisions, such as the side of a ReLU or the winner of a pool, which then change results by any
 amount. So a witness, a copy of the compiled program, shows values from its inside. Wherever those are within rounding
-of the interpreter's, all runs decide on them.
+of the interpreter's, all runs decide on them. Rounding to a code or to bfloat16 is such a decision too.
 """
 
 from collections.abc import Mapping, Sequence
@@ -109,6 +109,12 @@ def _decides(node: Node) -> bool:
     return discrete and node.primitive.pure and any(operand.dtype.kind == "f" for operand in node.operands)
 
 
+def narrows_values(graph: Graph) -> bool:
+    """Whether it rounds floats to codes or to bfloat16. Then some of the many near ties always fall differently."""
+    casts = (node for node in graph.nodes if isinstance(node.primitive, ir.Cast) and _decides(node))
+    return any(x.dtype in ("int8", "uint8") or ir.is_bfloat16(x.dtype) for node in casts for x in node.results)
+
+
 def worth_witnessing(graph: Graph) -> list[Tensor]:
     """The computed floats that decisions and products read. Compiled code mostly stores these anyway."""
     found: dict[Tensor, None] = {}
@@ -127,8 +133,8 @@ def _under_views(tensor: Tensor) -> Tensor:
 
 
 @np.errstate(all="ignore")
-def expect(graph: Graph, inputs: Sequence[Array], witness: Witness, tolerance: Tolerance) -> list[Expected]:
-    """The graph's results, and how far from them compiled code may be."""
+def expect(graph: Graph, inputs: Sequence[Array], witness: Witness | None, tolerance: Tolerance) -> list[Expected]:
+    """The graph's results, and how far from them compiled code may be. With no witness, the noise tips decisions."""
     random, count = np.random.default_rng(0), 1 + 2 * _PAIRS
     values: dict[Tensor, Runs] = {x: [array] * count for x, array in zip(graph.inputs, inputs, strict=True)}
     last_reader = {operand: node for node in graph.nodes for operand in node.operands}
@@ -136,7 +142,7 @@ def expect(graph: Graph, inputs: Sequence[Array], witness: Witness, tolerance: T
     expected = {x: tolerance.around(values[x][0]) for x in results if x in values}
     to_decide_on: dict[Tensor, Array] = {}
     for node in graph.nodes:
-        if _decides(node) or not node.operands:
+        if (witness and _decides(node)) or not node.operands:
             operands = [to_decide_on.get(operand, values[operand][0]) for operand in node.operands]
             found: Sequence[Runs] = [[result] * count for result in _evaluate(node, operands)]
         else:
@@ -145,7 +151,7 @@ def expect(graph: Graph, inputs: Sequence[Array], witness: Witness, tolerance: T
             values[tensor] = runs
             if tensor in results:
                 expected[tensor] = tolerance.around(runs[0], runs[1:])
-            if (shown := witness.values.get(tensor)) is not None:
+            if witness and (shown := witness.values.get(tensor)) is not None:
                 too_far = tolerance.around(runs[0], runs[1:]).excess(shown) > 0
                 to_decide_on[tensor] = np.where(too_far, runs[0], shown)
                 if witness.is_exact:
@@ -158,9 +164,9 @@ def expect(graph: Graph, inputs: Sequence[Array], witness: Witness, tolerance: T
 
 
 def _evaluate(node: Node, operands: Sequence[Array]) -> list[Array]:
-    if isinstance(node.primitive, _PRODUCTS) and (dtype := node.results[0].dtype).kind == "f":
+    if isinstance(node.primitive, ir.Product) and (dtype := node.results[0].dtype).kind == "f":
         # BLAS keeps a long running total, and drifts further than compiled code.
-        return [node.primitive.evaluate(*(operand.astype(np.float64) for operand in operands)).astype(dtype)]
+        return [node.primitive.multiply(*(operand.astype(np.float64) for operand in operands)).astype(dtype)]
     return [np.asarray(result) for result in node.primitive.evaluate_all(operands)]
 
 
@@ -171,8 +177,11 @@ def _evaluate_each(node: Node, operands: Sequence[Runs]) -> list[Runs]:
 def _evaluate_with_noise(node: Node, operands: Sequence[Runs], random: np.random.Generator) -> list[Runs]:
     primitive, operation = node.primitive, _operation(node)
     extreme = isinstance(primitive, ir.Reduce) and primitive.op in _EXACT
-    if isinstance(primitive, _MOVES) or extreme or operation in _EXACT:
+    in_integers = ir.precision_of(node) in ("int8", "int4")
+    if isinstance(primitive, _MOVES) or extreme or operation in _EXACT or in_integers or _decides(node):
         return _evaluate_each(node, operands)
+    if ir.precision_of(node):
+        operands = [[run.astype("float32") for run in runs] for runs in operands]
     if isinstance(primitive, ir.Elementwise | ir.Cast):
         approximate = bool(operation) and operation not in _ARITHMETIC
         return [_shaken(x, _OPERATION_NOISE, random, approximate) for x in _evaluate_each(node, operands)]

@@ -13,7 +13,7 @@ from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
 from hybrid._exec import backends, rng
 from hybrid._graph.nodes import NodeEntry
-from hybrid._inspect.verify.rounding import Expected, Tolerance, Witness, expect, worth_witnessing
+from hybrid._inspect.verify.rounding import Expected, Tolerance, Witness, expect, narrows_values, worth_witnessing
 from hybrid_ir import Array, Graph
 
 
@@ -90,9 +90,16 @@ class Trial:
         if self._compare(compiled, plain) is None:
             return None
         graph, arrays = self._as_one_graph(), [*(variable.array for variable in self.variables), *seeds]
-        graph, witness = self._witness(graph, seeds, compiled)
-        with _scratch_stream():
-            return self._compare(compiled, expect(graph, arrays, witness, tolerance))
+        graph, witness, witnessed = self._witness(graph, seeds, compiled)
+
+        def compare(results: Sequence[Array], witness: Witness | None) -> Mismatch | None:
+            with _scratch_stream():
+                return self._compare(results, expect(graph, arrays, witness, tolerance))
+
+        if witness.is_exact or not (witnessed and narrows_values(graph)):
+            return compare(compiled, witness)
+        # The witness's codes are not all the program's. So it is held to its own, and the program to a step either way.
+        return compare(witnessed, witness._replace(is_exact=True)) or compare(compiled, None)
 
     def shape_of(self, tensor: ir.Tensor) -> ir.Shape:
         return ir.replace_extents(tensor.shape, lambda extent: extent.at(self.sizes))
@@ -137,24 +144,26 @@ class Trial:
         grads = [ir.zeros_like(source) if grad is None else grad for grad, source in found]
         return ir.simplify(Graph([*graph.inputs, *seeds], [*graph.outputs, *grads], graph.updates))
 
-    def _witness(self, graph: Graph, seeds: Sequence[Array], compiled: Sequence[Array]) -> tuple[Graph, Witness]:
-        """The graph for the present sizes, and what compiled code makes of its delicate values."""
+    def _witness(
+        self, graph: Graph, seeds: Sequence[Array], compiled: Sequence[Array]
+    ) -> tuple[Graph, Witness, list[Array]]:
+        """The graph for the present sizes, what a compiled copy makes of its delicate values, and its results."""
         sizes, tensors = self._sizes_for(graph), [x for x in worth_witnessing(graph) if all(self.shape_of(x))]
         edge, fixed = len(graph.outputs), Graph(graph.inputs, [*graph.outputs, *tensors], graph.updates)
         fixed = ir.specialize(fixed, sizes) if sizes else fixed
         reference = Graph(fixed.inputs, fixed.outputs[:edge], fixed.updates)
         if not tensors:
-            return reference, Witness({}, False)
+            return reference, Witness({}, False), []
         # An output has a fixed layout, which would change the kernels and their rounding. A callback's operand has not,
         # but its shape must be fixed.
         shown = tensors if sizes else ir.Callback(lambda *x: x, tuple(x.type for x in tensors)).apply(*tensors)
         showing = Graph(graph.inputs, [*graph.outputs, *shown], graph.updates)
+        inputs = [*self._copies(), *seeds]
         with _scratch_stream():
-            results = Program(NDArray, showing, weights=0 if self.wanted else self.weights).executor(
-                [*self._copies(), *seeds], sizes
-            )
+            results = Program(NDArray, showing, weights=0 if self.wanted else self.weights).executor(inputs, sizes)
         is_exact = all(np.array_equal(a, b, equal_nan=True) for a, b in zip(results[:edge], compiled, strict=False))
-        return reference, Witness(dict(zip(fixed.outputs[edge:], results[edge:], strict=True)), is_exact)
+        witness = Witness(dict(zip(fixed.outputs[edge:], results[edge:], strict=True)), is_exact)
+        return reference, witness, [*results[:edge], *(inputs[at] for at in graph.updates)]
 
     def _compare(self, compiled: Sequence[Array], expected: Sequence[Expected]) -> Mismatch | None:
         results = [
