@@ -9,7 +9,7 @@ from hybrid_ir.primitives.elementwise import elementwise
 from hybrid_ir.primitives.sources import Constant
 from hybrid_ir.primitives.views import Broadcast, Reshape, Transpose
 from hybrid_ir.tensor import Gradients, Node, Tensor
-from hybrid_ir.types import ShapeError, bfloat16, highest, lowest, with_extent
+from hybrid_ir.types import ShapeError, bfloat16, broadcast_shapes, highest, lowest, with_extent
 
 
 class Coded(NamedTuple):
@@ -150,6 +150,7 @@ def quantize(data: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
 
 def dequantize(codes: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Tensor:
     """In the dtype of `scale`. A product of two such tensors, of float32 and from 8 bits, multiplies their codes."""
+    codes = codes.broadcast_to(broadcast_shapes(*(x.shape for x in (codes, scale, zero_point) if x is not None)))
 
     def in_rank(part: Tensor) -> Tensor:
         return part.reshape((1,) * (codes.ndim - part.ndim) + part.shape)

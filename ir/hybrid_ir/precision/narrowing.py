@@ -1,8 +1,9 @@
 """Gives each product that reads a marked tensor the precision that the mark asks for."""
 
+import math
 from collections.abc import Sequence
 
-from hybrid_ir.extents import same
+from hybrid_ir.extents import hint, same
 from hybrid_ir.graph import Graph
 from hybrid_ir.precision import activations
 from hybrid_ir.precision.marks import ROUNDED, Coded, coded_by, is_mark, standing_for
@@ -22,6 +23,8 @@ from hybrid_ir.tensor import Node, Tensor
 from hybrid_ir.types import bfloat16
 
 _ADD = Elementwise("add")
+# So many products of two differences of bytes always fit int32.
+_MOST_TERMS = 2**31 // 255**2
 
 
 def narrow_products(graph: Graph) -> Graph:
@@ -85,6 +88,8 @@ class _Narrower:
         scale, zero_point = weight.input_scale, weight.input_zero_point
         if weight.channel_axis != 1 or not (scale is None or same(scale.size, data.shape[1])):
             return None
+        if not is_constant_along(weight.scale, *range(1, data.ndim)):
+            return None
         if scale is None or zero_point is None:
             smoothed = data if scale is None else data * activations.by_channel(1 / scale, data)
             return _of_codes(conv, activations.by_sample(smoothed), weight)
@@ -123,13 +128,16 @@ def _matrix_product(data: Tensor, weight: Coded) -> Tensor | None:
 
 
 def _of_codes(primitive: MatMul | Conv, a: Coded, b: Coded) -> Tensor | None:
-    """None if a scale differs along the sums."""
+    """None if a scale differs along the sums, or if they could leave int32, as those of `weight_codes` cannot."""
     if isinstance(primitive, Conv):
         summed = range(1, a.codes.ndim)
         fits = is_constant_along(a.scale, *summed) and is_constant_along(b.scale, *summed)
+        terms = math.prod(b.codes.shape[1:])
     else:
         fits = is_constant_along(a.scale, -1) and is_constant_along(b.scale, -2)
-    if not fits or a.channel_axis is not None:
+        terms = b.codes.shape[-2]
+    may_overflow = b.channel_axis is None and hint(terms) > _MOST_TERMS
+    if not fits or may_overflow or a.channel_axis is not None:
         return None
     sums = integer_product(primitive, a.codes, b.codes, a.zero_point, b.zero_point, b.channel_axis is not None)
     return sums.astype(a.scale.dtype) * a.scale * (b.scale.moveaxis(0, 1) if isinstance(primitive, Conv) else b.scale)
