@@ -30,7 +30,7 @@ def label_nodes(outputs: Iterable[Tensor], inputs: Iterable[Tensor], label: str)
 # From a node and the copy of each earlier tensor, to the node's copy.
 Rebuild = Callable[[Node, Mapping[Tensor, Tensor]], Node]
 # From a node and its new operands, to its new result. None keeps its primitive.
-Rewrite = Callable[[Node, Sequence[Tensor]], Tensor | None]
+Rewrite = Callable[[Node, Sequence[Tensor]], Tensor | Sequence[Tensor] | None]
 
 
 def copy_node(node: Node, copies: Mapping[Tensor, Tensor]) -> Node:
@@ -80,15 +80,15 @@ class Graph:
         return readers
 
     def rewritten(self, rewrite: Rewrite) -> "Graph":
-        """The same inputs, with what `rewrite` gives in place of each node's one result."""
+        """The same inputs, with what `rewrite` gives in place of each node's result, or results."""
         copies = {tensor: tensor for tensor in self.inputs}
         for node in self.nodes:
             operands = [copies[operand] for operand in node.operands]
             first = next_serial()
             if (replacement := rewrite(node, operands)) is not None:
-                for made in ancestors([replacement], since=first):
+                results = [replacement] if isinstance(replacement, Tensor) else replacement
+                for made in ancestors(results, since=first):
                     made.label = made.label or node.label
-                results: Sequence[Tensor] = [replacement]
             else:
                 results = Node(node.primitive, operands, node.label).results
             copies.update(zip(node.results, results, strict=True))

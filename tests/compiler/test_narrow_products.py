@@ -92,6 +92,13 @@ def test_groups_of_four_bits_are_exact(integer_instructions, rows):
     check(ir.GroupedMatMul(), data, weight, codes(3, 37, dtype="int8"), weights=2)
 
 
+def test_bytes_are_exact_in_a_loop(integer_instructions):
+    def loop(steps, weight):
+        return ir.scan(lambda _, items: ([], [ir.integer_product(ir.MatMul(), items[0], weight)]), [], [steps], 3)[1]
+
+    check(loop, codes(3, 2, 16), codes(16, 5, dtype="int8"), weights=1)
+
+
 def test_rows_of_bytes_may_vary(integer_instructions):
     weight = with_headroom(21, 32, channel_axis=1).T.copy()
 

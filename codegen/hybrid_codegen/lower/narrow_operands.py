@@ -1,23 +1,28 @@
 """Gives each narrow product the operands that the target multiplies best. No result changes."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import hybrid_ir as ir
-from hybrid_codegen.target import Target
+from hybrid_codegen.target import Target, precisions_in
 from hybrid_ir import Graph, Node, Tensor
 
 
 def suit_operands(graph: Graph, constant: Collection[Tensor], target: Target) -> Graph:
     """Conversions are added to the graph, so that they fuse with what makes the operands."""
-    if not any(ir.precision_of(node) or ir.is_bfloat16(x.dtype) for node in graph.nodes for x in node.results[:1]):
+    if not _has_narrow_parts(graph):
         return graph
     changing = set(graph.inputs).difference(constant)
 
-    def rewrite(node: Node, operands: Sequence[Tensor]) -> Tensor | None:
+    def rewrite(node: Node, operands: Sequence[Tensor]) -> Tensor | Sequence[Tensor] | None:
         if not changing.isdisjoint(node.operands):
             changing.update(node.results)
         primitive, precision = node.primitive, ir.precision_of(node)
+        if isinstance(primitive, ir.Scan):
+            *_, shared = primitive.split(list(zip(primitive.body.inputs, node.operands, strict=True)))
+            body = suit_operands(primitive.body, [inner for inner, outer in shared if outer not in changing], target)
+            return None if body is primitive.body else Node(dataclasses.replace(primitive, body=body), operands).results
         if isinstance(primitive, ir.Gather) and node.operands[0] in changing and _is_rounded(operands[0]):
             # A table in training: only the rows that are read need rounding.
             return primitive(operands[0].node.operands[0], operands[1]).astype(operands[0].dtype)
@@ -36,6 +41,10 @@ def suit_operands(graph: Graph, constant: Collection[Tensor], target: Target) ->
         return None
 
     return graph.rewritten(rewrite)
+
+
+def _has_narrow_parts(graph: Graph) -> bool:
+    return bool(precisions_in(graph)) or any(ir.is_bfloat16(x.dtype) for node in graph.nodes for x in node.results[:1])
 
 
 def summed_axes(primitive: ir.Primitive) -> tuple[int, int]:
