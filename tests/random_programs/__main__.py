@@ -16,11 +16,12 @@ def main():
     parser = argparse.ArgumentParser(prog="random_programs", description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seeds", type=int, default=1000, help="how many seeds to check")
+    parser.add_argument("--step", type=int, default=1, help="from one seed to the next")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="how many at a time")
     parser.add_argument("--shrink", type=int, default=10, help="how many failing programs to shrink")
     parser.add_argument("--show", action="store_true", help="print the programs and do not run them")
     options = parser.parse_args()
-    seeds = range(options.first, options.first + options.seeds)
+    seeds = range(options.first, options.first + options.seeds * options.step, options.step)
     if options.show:
         for seed in seeds:
             print(f"# seed {seed}\n{generate(seed)}\n")

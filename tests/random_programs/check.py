@@ -2,24 +2,24 @@
 
 import contextlib
 import dataclasses
-import os
 import warnings
 from unittest import mock
 
 import hybrid_runtime
 import numpy as np
+import pytest
 
-import hybrid_ir as ir
+import narrow_instructions
 from compiling import fenced
 from hybrid import autograd, gluon, init, nd
 from hybrid._exec import backends, versions
-from hybrid._ops import Operator
 from hybrid.base import MXNetError
 from hybrid_codegen import compiled
 from hybrid_codegen.costs import AVX2, EARLY_INTEL_AVX512, Costs
-from hybrid_codegen.target import TARGET_NAMES, current_target, find_target, runs_here
+from hybrid_codegen.target import NARROW_TARGET_NAMES, TARGET_NAMES, find_target, runs_here
 from random_programs import resizing
 from random_programs.expected import Expected, Mismatch, compare, seed_for
+from random_programs.extended import Extended
 from random_programs.reference.bounded import Bounded, Undecided
 
 # In one set, small arrays are treated as large ones are, so that they reach what only those would.
@@ -52,36 +52,11 @@ _AS_IF_LARGE = {
 _UNEVEN = {"attention_vectors": 2, "attention_block_overhead": 100, "lone_row_share": 0, "tiles_in_an_image": 0}
 COSTS = [Costs(), dataclasses.replace(EARLY_INTEL_AVX512, **_AS_IF_LARGE), AVX2, Costs(**_UNEVEN)]
 _TARGETS = [name for name in TARGET_NAMES if runs_here(find_target(name))]
+_EMULATED = [name for name, (base, *_) in narrow_instructions.EMULATED.items() if runs_here(find_target(base))]
+_NARROW_TARGETS = [*_TARGETS, *(name for name in NARROW_TARGET_NAMES if runs_here(find_target(name))), *_EMULATED]
 _LEARNING_RATE = 0.5
 # For the interpreter's results, by the size of a float: a share of the largest element.
 _TOLERANCES = {2: 3e-2, 4: 1e-3, 8: 1e-9}
-
-
-def _bitcast(data: ir.Tensor, *, dtype: ir.DType) -> ir.Tensor:
-    return ir.Bitcast(dtype)(data)
-
-
-def _softmax_or_zeros(data: ir.Tensor, allowed: ir.Tensor, *, axis: int) -> ir.Tensor:
-    weights = ir.softmax(ir.where(allowed.astype("bool"), data.astype(ir.sum_dtype(data.dtype)), -np.inf), axis)
-    return ir.where(ir.not_equal(weights, weights), 0, weights).astype(data.dtype)
-
-
-class _Extended:
-    """`F`, and more operators for what only ONNX's operators reach."""
-
-    _BITCAST, _SOFTMAX = Operator("bitcast", _bitcast), Operator("softmax_or_zeros", _softmax_or_zeros)
-
-    def __init__(self, F):
-        self.F = F
-
-    def __getattr__(self, name):
-        return getattr(self.F, name)
-
-    def bitcast(self, x, dtype):
-        return x._frontend.bind(self._BITCAST, [x], {"dtype": dtype})
-
-    def softmax_or_zeros(self, x, allowed, axis):
-        return x._frontend.bind(self._SOFTMAX, [x, allowed], {"axis": axis})
 
 
 class _Block(gluon.HybridBlock):
@@ -131,7 +106,7 @@ class _Block(gluon.HybridBlock):
 
     def hybrid_forward(self, F, *arguments, **parameters):
         named = dict(zip(self.arguments, arguments, strict=True)) | parameters
-        return self.function(_Extended(F), *(named[name] for name in self.arrays))
+        return self.function(Extended(F), *(named[name] for name in self.arrays))
 
 
 class _LastOutput(gluon.HybridBlock):
@@ -214,10 +189,17 @@ WAYS = {"inference": _inference, "recorded": _recorded, "train_step": _train_ste
 @contextlib.contextmanager
 def _machine(settings):
     hybrid_runtime.set_num_threads(settings.threads)
-    with mock.patch.dict(os.environ, HYBRID_TARGET=_TARGETS[settings.target % len(_TARGETS)]):
-        target = dataclasses.replace(current_target(), cache_bytes=settings.cache_bytes, costs=COSTS[settings.costs])
-        with mock.patch.object(compiled, "current_target", lambda: target):
-            yield
+    names = _NARROW_TARGETS if settings.is_narrow else _TARGETS
+    name = names[settings.target % len(names)]
+    with pytest.MonkeyPatch.context() as patch:
+        if name in _EMULATED:
+            narrow_instructions.emulate(patch, name)
+        else:
+            patch.setenv("HYBRID_TARGET", name)
+        target = compiled.current_target()
+        target = dataclasses.replace(target, cache_bytes=settings.cache_bytes, costs=COSTS[settings.costs])
+        patch.setattr(compiled, "current_target", lambda: target)
+        yield
 
 
 class _Interpreted:

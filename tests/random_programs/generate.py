@@ -6,7 +6,7 @@ import numpy as np
 
 from random_programs.program import Program, Settings
 from random_programs.scope import DTYPES, EXTENTS, FLOATS, Draft, Scope
-from random_programs.steps import attention, control_flow, elements, layers, lookups, views
+from random_programs.steps import attention, control_flow, elements, layers, lookups, narrow, views
 
 _FAMILIES = elements, views, lookups, layers, attention, control_flow
 _SMALL, _MEDIUM, _LARGE = 6_000, 20_000, 250_000
@@ -31,12 +31,15 @@ _SEQUENCE_STEPS = {
     views.join: 1,
     views.transpose_joined: 2,
 }
+_NARROW_STEPS = narrow.STEPS | dict.fromkeys(
+    [views.pool, views.reshape, elements.binary, elements.reduce, control_flow.foreach, control_flow.cond], 0.4
+)
 _MAX_OUTPUTS = 4
 
 
 def generate(seed):
     s = Scope(Draft(seed))
-    large = seed % 8 == 7
+    large = seed % 8 == 7 or seed % 128 == 69
     s.draft.max_size, s.draft.extents = (_LARGE, _WIDTHS) if large else (_SMALL, EXTENTS)
     if seed % 16 == 15:
         s.draft.steps = _NETWORK_STEPS
@@ -51,6 +54,12 @@ def generate(seed):
         s.draft.steps = _SEQUENCE_STEPS
         s.draft.max_size, s.draft.extents = _MEDIUM, _WIDTHS
         first = s.fresh((s.pick(1, 2, 3), s.pick(2, 5, 17, 35, 50), s.extent()), s.pick(*["float32"] * 4, *FLOATS))
+    elif seed % 16 == 5:
+        s.draft.steps = _NARROW_STEPS
+        s.draft.max_size = max(s.draft.max_size, _MEDIUM)
+        image = s.pick(1, 2, 5), s.extent(), s.random.randint(1, 7), s.random.randint(2, 8)
+        shape = _image_shape(s) if large else s.pick(image, image, _small_shape(s))
+        first = s.fresh(shape, s.pick("float32", "float32", "uint8"))
     else:
         # A program that dwells on one family reaches longer chains of it.
         favourite = s.pick(*_FAMILIES)
@@ -60,7 +69,7 @@ def generate(seed):
         first = s.fresh(shape, s.pick(*DTYPES, *["float32"] * 11, *["float64", "float16"] * 2))
     s.visible.append(first)
     with np.errstate(all="ignore"):
-        s.grow(s.random.randint(2, 3 if large else 5))
+        s.grow(s.random.randint(2, 3 if large or s.draft.steps is _NARROW_STEPS else 5))
         floats = [x for x in s.visible if x.is_float]
         if floats and s.chance(0.3):
             s.hazards.append(control_flow.hazard(s, s.pick(*floats)))
@@ -98,10 +107,11 @@ def _settings(s, large):
     # Large eager operators are compiled one by one, which takes as long again.
     ways += ("eager",) if not large or s.chance(0.15) else ()
     threads = s.pick(1, 2, 2, 3, 4) if large else 1
-    target, cache_bytes = s.random.randrange(12), s.pick(32, 256, 1024) << 10
+    is_narrow = s.draft.steps is _NARROW_STEPS
+    target, cache_bytes = s.random.randrange(1000 if is_narrow else 12), s.pick(32, 256, 1024) << 10
     on_sequences = s.draft.steps is _SEQUENCE_STEPS
     machine = target, threads, cache_bytes, s.chance(0.7), s.pick(1, 3, 3) if on_sequences else s.pick(0, 1, 2, 3)
     has_weights = any(given.role == "weight" for given in s.draft.inputs.values())
     training = () if on_sequences else ("recorded", "train_step" if has_weights else "recorded")
     varying = (s.pick("inference", *training),)
-    return Settings(ways, s.draft.training, *machine, varying, s.random.randrange(1 << 16))
+    return Settings(ways, s.draft.training, *machine, varying, s.random.randrange(1 << 16), is_narrow)

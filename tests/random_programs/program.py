@@ -16,7 +16,7 @@ class Input:
     array: np.ndarray
     is_parameter: bool
     has_gradient: bool
-    role: Literal["data", "index", "weight", "statistic"] = "index"
+    role: Literal["data", "index", "weight", "headroom", "statistic"] = "index"
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Settings:
     costs: int = 0  # counts among `check.COSTS`
     varying: tuple[str, ...] = ()
     sizes_seed: int = 0
+    is_narrow: bool = False  # then `target` also counts those for narrow products, real or emulated
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def with_data_as_arguments(program, numbers):
     """A parameter fixes every axis that meets one of its own, so few but the weights stay parameters."""
 
     def changed(given):
-        is_weight = given.role in ("weight", "statistic")
+        is_weight = given.role in ("weight", "headroom", "statistic")
         return replace(given, is_parameter=numbers.random() < (0.85 if is_weight else 0.1 * given.is_parameter))
 
     return replace(program, inputs={name: changed(given) for name, given in program.inputs.items()}).pruned()
@@ -106,6 +106,8 @@ def resized(program, shapes, numbers):
         old = given.array
         if shape == old.shape:
             return given
+        if given.role == "headroom":  # which codes this small have in any order
+            return replace(given, array=numbers.choice(old.ravel(), shape).clip(-16, 16))
         if old.dtype.kind != "f" or given.role in ("index", "statistic"):
             return replace(given, array=numbers.choice(old.ravel(), shape))
         array = numbers.standard_normal(shape)

@@ -72,6 +72,7 @@ class Scope:
         self.values = dict(outer.values) if outer else {"F": operators}
         self.visible = list(outer.visible) if outer else []
         self.statements, self.hazards = [], []
+        self.layer_prefix = ""  # of the names of products and convolutions, which gives their precision
 
     def pick(self, *choices):
         return self.random.choice(choices)

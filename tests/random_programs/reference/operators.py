@@ -6,12 +6,14 @@ import types
 
 import numpy as np
 
-from random_programs.reference import bounded, windows
+from random_programs.reference import bounded, narrow, windows
 from random_programs.reference import contrib as contrib
 from random_programs.reference.attention import softmax_where
 from random_programs.reference.bounded import Bounded, Undecided, rearranged, smooth, stepped, whole_numbers
 
 Convolution, Deconvolution, Pooling = windows.convolution, windows.deconvolution, windows.pooling
+to_codes, grouped_dot = narrow.to_codes, narrow.grouped_dot
+integer_dot, integer_convolution = narrow.integer_dot, narrow.integer_convolution
 
 
 def _widened(function):
@@ -343,6 +345,11 @@ def FullyConnected(x, weight, bias, num_hidden, flatten):
     lead = x.shape[:1] if flatten else x.shape[:-1]
     rows = bounded.matmul(x.reshape((math.prod(lead), -1)), weight.mT, random_signs=True)
     return (rows + bias).reshape((*lead, num_hidden))
+
+
+bfloat16_dot = bfloat16_batch_dot = narrow.in_bfloat16(batch_dot)
+bfloat16_FullyConnected = narrow.in_bfloat16(FullyConnected)
+bfloat16_Convolution, bfloat16_Deconvolution = (narrow.in_bfloat16(x, 1) for x in (Convolution, Deconvolution))
 
 
 def _along(vector, axis, x):

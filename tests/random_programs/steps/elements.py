@@ -62,10 +62,10 @@ def bitcast(s, x):
     alike = [dtype for dtype in DTYPES[:-1] if np.dtype(dtype).itemsize == np.dtype(x.dtype).itemsize]
     dtype = s.pick(*alike)
     if dtype not in FLOATS:
-        return s.let(f"F.bitcast({x}, {dtype!r})")
+        return s.let(f"F.bitcast({x}, dtype={dtype!r})")
     one = int(np.ones((), dtype).view(x.dtype))
-    floats = s.let(f"F.bitcast({x} % 1000 + {one}, {dtype!r})")
-    return s.pick(floats, s.let(f"F.bitcast({floats}, {x.dtype!r})"))
+    floats = s.let(f"F.bitcast({x} % 1000 + {one}, dtype={dtype!r})")
+    return s.pick(floats, s.let(f"F.bitcast({floats}, dtype={x.dtype!r})"))
 
 
 def quantize(s, x):

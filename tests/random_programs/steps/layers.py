@@ -13,7 +13,7 @@ def fully_connected(s, x, units, flatten=False):
     terms = x.size // x.shape[0] if flatten else x.shape[-1]
     require(x.size // terms * units <= s.draft.max_size)
     weight, bias = s.weight((units, terms), x.dtype, terms), s.weight((units,), x.dtype)
-    return s.let(f"F.FullyConnected({x}, {weight}, {bias}, num_hidden={units}, flatten={flatten})")
+    return s.let(f"F.{s.layer_prefix}FullyConnected({x}, {weight}, {bias}, num_hidden={units}, flatten={flatten})")
 
 
 def dense(s, x):
@@ -38,7 +38,8 @@ def product(s, x):
     require(x.size // terms * columns <= s.draft.max_size)
     other = s.partner((*x.shape[:-2], *(terms, columns)[:: -1 if right else 1]), x.dtype)
     scale = f" * {2.0 ** -(terms.bit_length() // 2)}" if x.is_float else ""
-    return s.let(f"F.{'batch_' * (x.ndim > 2)}dot({x}, {other}, transpose_a={left}, transpose_b={right}){scale}")
+    name = f"{s.layer_prefix}{'batch_' * (x.ndim > 2)}dot"
+    return s.let(f"F.{name}({x}, {other}, transpose_a={left}, transpose_b={right}){scale}")
 
 
 def project(s, x):
@@ -54,9 +55,9 @@ def project(s, x):
     return s.pick(elements.unary, elements.binary, elements.binary, elements.select, elements.cast)(s, y)
 
 
-def convolve(s, x):
-    require(x.is_float and x.ndim >= 3)
-    channels, space, transposed = x.shape[1], x.shape[2:], s.chance(0.2)
+def draw_geometry(s, x, transposed):
+    """A window as source, its size, and the numbers of groups and of filters."""
+    channels, space = x.shape[1], x.shape[2:]
     if s.chance(0.45):
         # The geometry that Winograd's method takes.
         kernel, stride, dilate = (3,) * len(space), (1,) * len(space), (1,) * len(space)
@@ -70,11 +71,18 @@ def convolve(s, x):
     groups = s.pick(1, 1, 1, 1, channels, s.pick(*(n for n in range(1, 5) if channels % n == 0)))
     filters = s.pick(channels, s.extent()) if groups == 1 else s.pick(channels, channels, groups * 2)
     require(x.size // channels * max(channels, filters) * math.prod(kernel) <= _MAX_TABLE * s.draft.max_size)
+    return f"kernel={kernel}, stride={stride}, dilate={dilate}, pad={widths}", kernel, groups, filters
+
+
+def convolve(s, x):
+    require(x.is_float and x.ndim >= 3)
+    channels, transposed = x.shape[1], s.chance(0.2)
+    geometry, kernel, groups, filters = draw_geometry(s, x, transposed)
     leading = (channels, filters // groups) if transposed else (filters, channels // groups)
     weight = s.weight((*leading, *kernel), x.dtype, channels // groups * math.prod(kernel))
-    geometry = f"kernel={kernel}, stride={stride}, dilate={dilate}, pad={widths}"
     call = f"{x}, {weight}, {s.weight((filters,), x.dtype)}, {geometry}, num_filter={filters}, num_group={groups}"
-    y = s.let(f"F.Deconvolution({call}, no_bias=False)" if transposed else f"F.Convolution({call})")
+    call = f"Deconvolution({call}, no_bias=False)" if transposed else f"Convolution({call})"
+    y = s.let(f"F.{s.layer_prefix}{call}")
     if s.chance(0.5):
         return y
     return s.let(f"F.{s.pick('tanh', 'tanh', 'relu')}({y}{f' + {x}' * (y.shape == x.shape)})")
