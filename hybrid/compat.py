@@ -2,6 +2,8 @@
 
 import importlib
 import importlib.util
+import logging
+import os
 import sys
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
@@ -18,6 +20,8 @@ __all__ = ["install"]
 _MXNET_VERSION = "1.9.1"
 # MXNet needs NumPy below 1.24, so code written for it may use these spellings, which that release dropped.
 _OLD_NUMPY_NAMES = {"int": int, "float": float, "complex": complex, "object": object, "str": str}
+# MXNet's `contrib.quantization` has no `__all__`, so a script's `import *` of it gets these too.
+_FROM_QUANTIZATION = {"logging": logging, "np": np, "os": os}
 
 
 def install() -> None:
@@ -31,6 +35,8 @@ def install() -> None:
         raise RuntimeError("mxnet is already imported; call hybrid.compat.install() before anything imports it")
     sys.meta_path.insert(0, _Importer())
     vars(np).update(_OLD_NUMPY_NAMES)
+    quantization = hybrid.contrib.quantization
+    vars(quantization).update(_FROM_QUANTIZATION, __all__=[*quantization.__all__, *_FROM_QUANTIZATION])
 
 
 def _lacking(name: str) -> str:

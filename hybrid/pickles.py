@@ -32,6 +32,7 @@ from hybrid.gluon.nn import basic_layers
 from hybrid.io import _sources
 from hybrid.io._base import IndexedIter
 from hybrid.metric import _regression
+from hybrid.optimizer._loss_scaler import LossScaler
 
 __all__: list[str] = []
 
@@ -55,6 +56,7 @@ _HELPERS: dict[str, Any] = {
     "KeywordHook": _block._KeywordHook,
     "LayerReport": LayerReport,
     "ListedImage": _sources._Listed,
+    "LossScaler": LossScaler,
     "ModeScope": modes.Scope,
     "NameScope": _block._NameScope,
     "OnFirst": dataset._OnFirst,

@@ -12,7 +12,7 @@ from hybrid._array.program import Program
 from hybrid._base import modes
 from hybrid._exec import backends
 from hybrid._exec.versions import Choice, Family, History, Recipe, digest, history_in
-from hybrid._ops import Attrs, OpContext, Operator
+from hybrid._ops import Attrs, OpContext, Operator, mixed_precision
 
 _modes = modes.current
 # Those of all heavy operators, so that a checkpoint need not know who calls them.
@@ -168,7 +168,10 @@ def _version(form: _Form, recipe: Recipe) -> _Version:
 def _trace(form: _Form, attrs: Attrs, shapes: Sequence[ir.Shape]) -> tuple[ir.Graph, int]:
     context = OpContext(form.training)
     inputs = list(map(ir.placeholder, shapes, form.dtypes))
-    return context.graph(inputs, form.operator.apply(inputs, attrs, context)), context.draws
+    # Even while it is suspended, since these programs are kept.
+    weights = mixed_precision.selection.uses(form.operator, attrs) if mixed_precision.selection else ()
+    outputs = form.operator.apply(mixed_precision.rounded_operands(inputs, weights), attrs, context)
+    return context.graph(inputs, outputs), context.draws
 
 
 def _compiled(form: _Form, attrs: Attrs, graph: ir.Graph, draws: int, varying: Recipe | None = None) -> Program[Any]:

@@ -10,9 +10,10 @@ from hybrid._base.errors import MXNetError, printable
 from hybrid._graph import formulas
 from hybrid._graph.annotations import declared_dtype, declared_shape
 from hybrid._graph.dtypes import input_dtype, output_dtypes, propagate
+from hybrid._graph.mixed_precision import weights_to_round
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, variables
 from hybrid._graph.origin import applying, locate
-from hybrid._ops import OpContext
+from hybrid._ops import OpContext, mixed_precision
 from hybrid._ops.creation import FLOAT32 as FLOAT32
 from hybrid._ops.values import DependsOnData
 from hybrid_ir import DType, Shape, TensorType
@@ -26,6 +27,9 @@ def apply(
 ) -> list[ir.Tensor]:
     """Trace one node. `shape` is what inference found for a source whose own shape is open."""
     assert node.op
+    if selection := mixed_precision.in_force():
+        weights = weights_to_round(node, selection, lambda variable: variable.owner)
+        operands = mixed_precision.rounded_operands(operands, weights)
     outer, applying.origin = applying.origin, node.origin
     if node.op.reads_values:
         context.values.node = node.name

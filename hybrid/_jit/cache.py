@@ -15,6 +15,7 @@ from hybrid._jit.dynamic import Dynamic
 from hybrid._jit.histories import Histories, Identity
 from hybrid._jit.revision import Snapshot, clock
 from hybrid._jit.signature import CallSignature, Key
+from hybrid._ops import mixed_precision
 from hybrid_ir import collector
 
 MAX_PROGRAMS = 512
@@ -27,16 +28,16 @@ ticket = itertools.count()
 
 
 class Specialization:
-    """What an owner has built from one recipe. It is stale once one of `snapshots` is."""
+    """What an owner has built from one recipe. It is stale once one of `snapshots` is, or `contrib.amp` switches."""
 
-    __slots__ = ("called", "has_run", "sizes", "snapshots")
+    __slots__ = ("called", "has_run", "selection", "sizes", "snapshots")
 
     def __init__(self, sizes: ir.Sizes | None, snapshots: Sequence[Snapshot] = ()) -> None:
-        self.sizes, self.snapshots = sizes, snapshots
+        self.sizes, self.snapshots, self.selection = sizes, snapshots, mixed_precision.selection
         self.called, self.has_run = next(ticket), False
 
     def is_current(self) -> bool:
-        return all(snapshot.is_current() for snapshot in self.snapshots)
+        return self.selection == mixed_precision.selection and all(x.is_current() for x in self.snapshots)
 
 
 class _Reusable(Protocol):

@@ -13,6 +13,7 @@ from hybrid._graph.annotations import declared_dtype
 from hybrid._graph.nodes import variables
 from hybrid._jit import nesting
 from hybrid._jit.cache import Cache
+from hybrid._ops import mixed_precision
 from hybrid._precision.probes import Probe
 from hybrid._precision.report import OutputError
 from hybrid.gluon.block import Block, HybridBlock, SymbolBlock
@@ -86,7 +87,7 @@ class Calibration:
         state = rng.get_state()
         rng.set_state((number, 0))
         try:
-            with autograd.pause():
+            with autograd.pause(), mixed_precision.suspended():
                 outputs = _arrays(self._block(*args, **kwargs))
         finally:
             rng.set_state(state)

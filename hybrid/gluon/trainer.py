@@ -17,6 +17,7 @@ from hybrid.optimizer import Optimizer, Updater, create
 from hybrid.optimizer._base import Index
 from hybrid.optimizer._builtin import could_be_state
 from hybrid.optimizer._clipping import checked_limit
+from hybrid.optimizer._loss_scaler import LossScaler
 from hybrid.optimizer._snapshot import plan_restore, snapshot
 
 __all__ = ["Trainer"]
@@ -45,6 +46,7 @@ class Trainer:
     # Defaults, which older pickles lack.
     _max_norm: float | None = None
     _grad_norm: float | None = None
+    _amp_loss_scaler: LossScaler | None = None
 
     def __init__(
         self,
@@ -158,6 +160,9 @@ class Trainer:
 
     def _report(self, norm: float | None) -> None:
         self._grad_norm = norm
+        if scaler := self._amp_loss_scaler:
+            self._scale = scaler.rescale_grad
+            scaler.note_step(norm or 0.0)
         if norm is not None and not math.isfinite(norm):
             warnings.warn(f"the norm of the gradients is {norm}, so clip_global_norm skips this step", stacklevel=3)
 

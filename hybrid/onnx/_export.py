@@ -20,6 +20,7 @@ from hybrid._jit.dynamic import declared_recipe
 from hybrid._jit.inference import Inference, trace_block
 from hybrid._jit.tracing import Varying
 from hybrid._onnx.package import require_onnx
+from hybrid._ops import mixed_precision
 from hybrid.base import MXNetError
 from hybrid.deploy._compile import Axes, by_traced_names, renamed, with_names_of_state
 from hybrid.deploy._guards import limits, refuse_pinned
@@ -29,6 +30,7 @@ _OPSET = 18
 _Listed = Sequence[Sequence[int]] | None
 
 
+@mixed_precision.suspended()
 def export(
     block: Callable[..., Any],
     example_inputs: Any,
@@ -149,6 +151,7 @@ def _varying_axes(
     return [[axis for axis, wanted in enumerate(pattern) if wanted is None] for pattern in patterns]
 
 
+@mixed_precision.suspended()
 def _lowered(
     graph: symbol.Symbol, arrays: Mapping[str, ir.Array], types: Sequence[ir.TensorType], axes: _Listed
 ) -> Inference:

@@ -11,7 +11,7 @@ from hybrid._base.errors import MXNetError
 from hybrid._exec.versions import Recipe
 from hybrid._graph.lower import Lowering
 from hybrid._graph.nodes import NodeEntry, SymbolNode
-from hybrid._ops import OPERATORS, OpContext
+from hybrid._ops import OPERATORS, OpContext, mixed_precision
 from hybrid_ir import DType, Tensor, polynomials
 
 _MOVES = (ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice, ir.Concat, ir.Pad)
@@ -34,6 +34,7 @@ class Draft:
         graph = self.sizes.settle(lambda: self._lower(ir.replace_extents(shapes, self.sizes.refreshed)))
         self.graph = ir.simplify(graph)
 
+    @mixed_precision.suspended()
     def _lower(self, shapes: Sequence[ir.Shape]) -> ir.Graph:
         context = OpContext(False)
         tensors = dict(zip(self._dtypes, map(ir.placeholder, shapes, self._dtypes.values()), strict=True))
