@@ -42,6 +42,7 @@ class OnnxOperator(Operator):
             reads_values=True,
             weight_uses=facts.weight_uses,
             axis_order=facts.axis_order,
+            gains=facts.gains,
             output_names=[""] if (domain, name) == (OWN, "Output") else (),
         )
         self.domain, self.settings, self.statistics = domain, facts.settings, facts.statistics

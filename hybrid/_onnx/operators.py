@@ -36,6 +36,7 @@ class Facts(NamedTuple):
     gives_sequence: bool = False
     weight_uses: WeightUses | None = None
     axis_order: AxisOrder | None = None
+    gains: Sequence[str] = ()
     # Given all the attributes: what is unsupported about them together, if anything.
     refuses: Callable[[Attrs], str] = lambda attrs: ""
 

@@ -149,6 +149,7 @@ def _define(words: Sequence[str], summary: str, function: Function) -> None:
             same_shape_twin=same_shape[0],
             node_stem=f"_{word}",
             serves_for_numbers=is_basic,
+            gains=["lhs", "rhs"] if word == "mul" else (),
         )
     _with_number([f"_{word}_scalar", f"_{legacy.replace('_', '')}Scalar"], word, summary, function)
     if word in ("minus", "div", "mod", "power"):

@@ -169,6 +169,7 @@ def _normalize(x: Tensor, axes: Ints, eps: float, affine: Sequence[Tensor]) -> l
 
 @operator(
     "LayerNorm",
+    gains=["gamma"],
     outputs=_with_statistics,
     input_shapes=per_channel(*_AFFINE),
     weights=_AFFINE,
@@ -194,7 +195,13 @@ def _written_rms_norm(make: Make, inputs: Sequence[Any], attrs: Attrs, types: Se
     return rewrites.cast(make, make("broadcast_mul", scaled, gamma), wide, types[0].dtype)
 
 
-@operator("_contrib_RMSNorm", input_shapes=per_channel("gamma"), weights=["gamma"], written_as=_written_rms_norm)
+@operator(
+    "_contrib_RMSNorm",
+    input_shapes=per_channel("gamma"),
+    weights=["gamma"],
+    written_as=_written_rms_norm,
+    gains=["gamma"],
+)
 def rms_norm(data: Tensor, gamma: Tensor, *, axis: int = -1, eps: float = 1e-6) -> Tensor:
     """`data / sqrt(mean(data ** 2) + eps) * gamma`, with the mean and `gamma` along `axis`."""
     x, axis = widened(data), ir.normalize_axis(axis, data.ndim)

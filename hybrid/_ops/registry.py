@@ -150,6 +150,8 @@ class Operator:
     weight_uses: WeightUses | None = None
     # If it only puts the axes of its input in another order, or copies it.
     axis_order: AxisOrder | None = None
+    # The inputs that multiply the result element by element. Without data, a norm's gain shows the outlying channels.
+    gains: Sequence[str] = ()
 
     # Eager calls.
     # Whether its weights, which must be its last inputs, are worth keeping packed from one call to the next.

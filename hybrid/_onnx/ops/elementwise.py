@@ -43,7 +43,6 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "GreaterOrEqual": Tensor.__ge__,
     "Less": Tensor.__lt__,
     "LessOrEqual": Tensor.__le__,
-    "Mul": Tensor.__mul__,
     "Or": Tensor.__or__,
     "PRelu": lambda x, slope: ir.where(x < 0, x * slope, x),
     "Sub": Tensor.__sub__,
@@ -55,6 +54,11 @@ _OF_MANY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"Max": ir.maximum, "M
 @onnx_operator("Identity", axis_order=same_order)
 def identity(data: Tensor) -> Tensor:
     return data
+
+
+@onnx_operator("Mul", gains=["a", "b"])
+def multiply(a: Tensor, b: Tensor) -> Tensor:
+    return a * b
 
 
 def _define_unary(name: str, function: Callable[[Tensor], Tensor]) -> None:

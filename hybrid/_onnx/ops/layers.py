@@ -151,7 +151,7 @@ def _within(name: str, factor: Tensor, shape: Shape, dtype: DType) -> Tensor:
     return factor.astype(dtype)
 
 
-@onnx_operator("LayerNormalization")
+@onnx_operator("LayerNormalization", gains=["scale"])
 def layer_norm(
     data: Tensor,
     scale: Tensor,
@@ -170,7 +170,7 @@ def layer_norm(
 
 
 # ONNX Runtime's optimizer writes the second name into the default domain.
-@onnx_operator("RMSNormalization", "SimplifiedLayerNormalization")
+@onnx_operator("RMSNormalization", "SimplifiedLayerNormalization", gains=["scale"])
 def rms_norm(
     data: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: DType = _FLOAT32
 ) -> list[Tensor]:

@@ -28,7 +28,7 @@ def _with_skip(data: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
     return _biased(data, bias) + widened(skip).broadcast_to(data.shape)
 
 
-@onnx_operator("SkipLayerNormalization", domain=MICROSOFT)
+@onnx_operator("SkipLayerNormalization", domain=MICROSOFT, gains=["gamma"])
 def skip_layer_norm(
     data: Tensor,
     skip: Tensor,
@@ -43,7 +43,7 @@ def skip_layer_norm(
     return [result.astype(data.dtype), *statistics, total.astype(data.dtype)]
 
 
-@onnx_operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+@onnx_operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT, gains=["gamma"])
 def skip_rms_norm(
     data: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> list[Tensor]:
@@ -55,6 +55,7 @@ def skip_rms_norm(
 @onnx_operator(
     "EmbedLayerNormalization",
     domain=MICROSOFT,
+    gains=["gamma"],
     weight_uses=lambda attrs: [WeightUse("table", f"{kind}_embedding") for kind in ("word", "position", "segment")],
 )
 def embed_layer_norm(
