@@ -9,6 +9,7 @@ import hybrid_ir as ir
 from hybrid._base.errors import MXNetError
 from hybrid._ops import OpContext
 from hybrid._ops.narrow_weights import PARTS, QUANTIZED
+from hybrid._precision.rounding import compensated_codes
 from hybrid_ir import Array, Shape
 
 BITS = {"float32": 32, "bfloat16": 16, "int8": 8, "int4": 4}
@@ -54,15 +55,27 @@ class Form(NamedTuple):
         return QUANTIZED.apply(operands, attrs, OpContext(False))[0].shape
 
 
-def quantized(weight: Array, precision: str, axes: tuple[int, int], input_parts: Mapping[str, Array]) -> Form:
-    """`input_parts` may hold the scale and the zero point of the layer's input. The codes make up for that scale."""
+def quantized(
+    weight: Array, precision: str, axes: tuple[int, int], input_parts: Mapping[str, Array], rows: Array | None
+) -> Form:
+    """`input_parts` may hold the scale and the zero point of the layer's input, and `rows` a sample of that input."""
+    moved, bits = np.moveaxis(weight, axes, (0, 1)), BITS[precision]
+    grouped = in_groups(weight, axes, moved.shape[1] if rows is None else rows.shape[1])
     if (input_scale := input_parts.get("input_scale")) is not None:
-        scaled = in_groups(weight, axes, input_scale.size) * input_scale.reshape(-1, 1, weight.shape[axes[1]], 1)
-        weight = np.moveaxis(scaled.reshape(np.moveaxis(weight, axes, (0, 1)).shape), (0, 1), axes)
-    codes, scale, multipliers = ir.weight_codes(weight, *axes, BITS[precision])
+        rows = None if rows is None else rows / input_scale
+        grouped = grouped * input_scale.reshape(len(grouped), 1, -1, 1)
+    codes, scale, multipliers = ir.weight_codes(grouped.reshape(moved.shape), 0, 1, bits)
+    if rows is not None and moved.shape[1] > 1:
+        steps = scale.reshape(len(grouped), -1, 1, 1)
+        steps = steps if multipliers is None else steps * multipliers.repeat(ir.GROUP, 1)[:, :, None]
+        codes = compensated_codes(grouped, steps, rows, bits).reshape(moved.shape)
+
+    def as_stored(array: Array) -> Array:
+        return np.ascontiguousarray(np.moveaxis(array, (0, 1), axes))
+
     if multipliers is None:
-        return Form(precision, axes, {"codes": codes, "scale": scale, **input_parts})
-    parts = {"codes": _in_pairs(codes, axes[1]), "scale": scale, "multipliers": multipliers}
+        return Form(precision, axes, {"codes": as_stored(codes), "scale": scale, **input_parts})
+    parts = {"codes": as_stored(_in_pairs(codes)), "scale": scale, "multipliers": as_stored(multipliers)}
     return Form(precision, axes, {**parts, **input_parts})
 
 
@@ -73,11 +86,11 @@ def in_groups(weight: Array, axes: tuple[int, int], channels: int) -> Array:
     return rows.reshape(groups, len(rows) // groups, rows.shape[1], -1)
 
 
-def _in_pairs(codes: Array, axis: int) -> Array:
+def _in_pairs(codes: Array) -> Array:
     import ml_dtypes  # which is slow to import
 
-    halves = np.moveaxis(codes.astype(ml_dtypes.int4).view("uint8") & 15, axis, 0)
-    return np.ascontiguousarray(np.moveaxis(halves[::2] | halves[1::2] << 4, 0, axis))
+    halves: Array = codes.astype(ml_dtypes.int4).view("uint8") & 15
+    return halves[:, ::2] | halves[:, 1::2] << 4
 
 
 def from_file(marked: Array, parts: Mapping[str, Array]) -> Form:

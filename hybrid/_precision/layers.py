@@ -6,8 +6,11 @@ from typing import NamedTuple
 from hybrid._graph.nodes import Body, NodeEntry, SymbolNode, as_created, variables
 from hybrid._jit.owners import Weight
 from hybrid._onnx.operators import Closure
+from hybrid_ir import ShapeError
 
 Owner = Callable[[SymbolNode], Weight | None]
+# Between a norm and its layer may lie an offset, dropout, a slice and reshapes.
+_STEPS_TO_GAIN = 6
 
 
 class Reading(NamedTuple):
@@ -31,7 +34,7 @@ def readings(heads: Sequence[NodeEntry], owner: Owner = owner_of) -> list[Readin
     for node in as_created(heads):
         own = list(_own_readings(node, owner))
         # A product of two weights is no layer.
-        if sum(reading.kind == "matrix" for reading in own) < 2:
+        if len({reading.position for reading in own if reading.kind == "matrix"}) < 2:
             found += own
         for body, positions in _bodies(node):
             outer = {variable: owner(node.inputs[at].node) for variable, at in positions.items()}
@@ -74,8 +77,26 @@ def _through_views(node: SymbolNode, owner: Owner) -> tuple[Weight | None, list[
         return None, []
     order = list(range(len(weight.shape or ())))
     for axis_order, attrs in reversed(views):
-        order = [order[axis] for axis in axis_order(attrs, len(order))]
+        try:
+            order = [order[axis] for axis in axis_order(attrs, len(order))]
+        except (IndexError, ShapeError):
+            return None, []  # a call will say what is wrong with the graph
     return weight, order
+
+
+def _gain_before(node: SymbolNode) -> Weight | None:
+    """The vector that the value of `node` was last multiplied by, if that was lately. It is only a hint."""
+    for _ in range(_STEPS_TO_GAIN):
+        if node.op is None or node.op.weight_uses:
+            break
+        for name, entry in zip(node.op.given_inputs(node.attrs), node.inputs, strict=False):
+            if name in node.op.gains and (gain := _through_views(entry.node, owner_of)[0]):
+                return gain
+        computed = [entry.node for entry in node.inputs if not _through_views(entry.node, owner_of)[0]]
+        if not computed:
+            break
+        node = computed[0]
+    return None
 
 
 def _bodies(node: SymbolNode) -> Iterator[tuple[Body, dict[SymbolNode, int]]]:
@@ -96,6 +117,7 @@ class Layers:
     def __init__(self) -> None:
         self.kinds: dict[Weight, set[str]] = {}
         self.axes: dict[Weight, set[tuple[int, int]]] = {}
+        self.gains: dict[Weight, set[Weight]] = {}
         # For the name of each node, the weights that it reads as a layer's.
         self.by_node: dict[str, set[Weight]] = {}
 
@@ -107,4 +129,7 @@ class Layers:
             self.kinds.setdefault(reading.weight, set()).add(reading.kind)
             self.axes.setdefault(reading.weight, set()).add(reading.axes)
             self.by_node[reading.node.name].add(reading.weight)
+            is_dense = reading.kind == "matrix" and reading.data is not None
+            if is_dense and (gain := _gain_before(reading.node.inputs[reading.data or 0].node)):
+                self.gains.setdefault(reading.weight, set()).add(gain)
         return found

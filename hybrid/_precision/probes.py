@@ -2,9 +2,8 @@
 
 import copy
 import functools
-import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -16,22 +15,25 @@ from hybrid._jit.cache import FlatCall
 from hybrid._jit.owners import Weight
 from hybrid._jit.recording import Recording
 from hybrid._ops import Operator, formulas
-from hybrid._precision.input_scales import Ranges
 from hybrid._precision.layers import Layers, Reading, owner_of, readings
+from hybrid._precision.observed import Observed
 from hybrid_ir import Array, Tensor
 
 # A node that measures, and the function that takes its outputs after each call.
 Gauge = tuple[SymbolNode, Callable[..., None]]
+_ROWS_OF_A_BATCH = 2048
+# A prime, so that its multiples visit every row once, in no pattern that an image or a batch has.
+_SCATTER = 2_654_435_761
 
 
-def _channel_ranges(data: Tensor, *, axis: int | None) -> list[Tensor]:
-    """The fields of `Ranges`."""
+def _observation(data: Tensor, *, axis: int | None) -> list[Tensor]:
+    """The least and the greatest of each channel, a sample of the rows, and the counts of rows and of samples."""
     data = formulas.rows(data, 1) if axis is None else data
     data = (data if data.ndim > 1 else data[None]).moveaxis(axis or -1, -1).astype("float32")
-    others = range(data.ndim - 1)
-    counts = math.prod(data.shape[:-1]), data.shape[0]
-    extremes = [data.min(others), data.max(others)]
-    return [*extremes, (data * data).sum(others), *(ir.constant(count, "int64") for count in counts)]
+    rows, others = formulas.rows(data, -1), range(data.ndim - 1)
+    count = ir.constant(rows.shape[0], "int64")
+    places = ir.iota(ir.smaller(rows.shape[0], _ROWS_OF_A_BATCH)).astype("int64") * _SCATTER % ir.maximum(count, 1)
+    return [data.min(others), data.max(others), ir.take(rows, places, 0), count, ir.constant(data.shape[0], "int64")]
 
 
 def _squared_error(exact: Tensor, narrow: Tensor) -> list[Tensor]:
@@ -40,7 +42,7 @@ def _squared_error(exact: Tensor, narrow: Tensor) -> list[Tensor]:
 
 
 # No file holds these, so they are not registered.
-_CHANNEL_RANGES = Operator("channel_ranges", _channel_ranges, outputs=len(Ranges._fields))
+_OBSERVATION = Operator("observation", _observation, outputs=5)
 _SQUARED_ERROR = Operator("squared_error", _squared_error, outputs=2)
 
 
@@ -51,29 +53,29 @@ class Probe:
         self._latest: list[Gauge] = []
 
     def _readings(self, heads: Sequence[NodeEntry]) -> list[Reading]:
-        return readings(heads)
+        """Those to measure, of a new graph."""
+        raise NotImplementedError
 
-    def _gauges(self, found: Sequence[Reading], layer: SymbolNode, kept: dict[object, Gauge]) -> None:
-        """Add to `kept` what measures `layer`, which is a copy of the node of these readings."""
+    def _gauges(self, reading: Reading, layer: SymbolNode) -> Iterator[Gauge]:
+        """`layer` is a copy of the reading's node."""
         raise NotImplementedError
 
     def widen(self, recording: Recording) -> Recording:
         by_node = defaultdict(list)
         for reading in self._readings(recording.heads):
             by_node[reading.node].append(reading)
-        gauges: dict[object, Gauge] = {}
+        gauges: list[Gauge] = []
 
         # Nodes run in the order of their making. In a copy, each gauge follows its layer, and keeps no value waiting.
         def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
             twin = node.copy(inputs) if node.op else node
-            if node in by_node:
-                self._gauges(by_node[node], twin, gauges)
+            gauges.extend(gauge for reading in by_node.get(node, ()) for gauge in self._gauges(reading, twin))
             return twin.outputs
 
         widened = copy.copy(recording)
-        widened.heads = rebuild(recording.heads, replace) + [x for node, _ in gauges.values() for x in node.outputs]
+        widened.heads = rebuild(recording.heads, replace) + [x for node, _ in gauges for x in node.outputs]
         owners = {node: weight for node in variables(widened.heads) if (weight := owner_of(node))}
-        widened.parameters, self._latest = recording.parameters | owners, list(gauges.values())
+        widened.parameters, self._latest = recording.parameters | owners, gauges
         return widened
 
     def report(self, recording: Recording, run: FlatCall) -> FlatCall:
@@ -82,7 +84,7 @@ class Probe:
 
         def measuring(inputs: Sequence[NDArray], sizes: Sequence[int]) -> list[NDArray]:
             outputs = run(inputs, sizes)
-            measured = (output.asnumpy() for output in outputs[count:])
+            measured = (output._data for output in outputs[count:])
             for width, take in takers:
                 take(*(next(measured) for _ in range(width)))
             return outputs[:count]
@@ -90,46 +92,44 @@ class Probe:
         return measuring
 
 
-class RangeProbe(Probe):
-    """Adds to `layers` what it meets. If it `measures`, it also finds the range of each channel of their inputs."""
+class InputProbe(Probe):
+    """Adds to `layers` what it meets, and observes the inputs of the weights that it `measures`."""
 
     def __init__(self, layers: Layers, measures: Callable[[Weight], bool]) -> None:
         super().__init__()
         self._layers, self._measures = layers, measures
-        self.ranges: dict[Weight, Ranges] = {}
-        # The sets of weights that read one tensor, and those whose inputs cannot be given scales.
-        self.siblings: list[set[Weight]] = []
-        self.unscalable: set[Weight] = set()
+        # By the weights that read a tensor, and the number of its channels.
+        self.inputs: dict[tuple[frozenset[Weight], int], Observed] = {}
+        self.unscalable: set[Weight] = set()  # those with an input whose channels cannot be given scales
+        self._waiting: dict[Hashable, set[Weight]] = {}
 
     def _readings(self, heads: Sequence[NodeEntry]) -> list[Reading]:
-        return [reading for reading in self._layers.add(heads) if self._measures(reading.weight)]
-
-    def _gauges(self, found: Sequence[Reading], layer: SymbolNode, kept: dict[object, Gauge]) -> None:
+        found = [reading for reading in self._layers.add(heads) if self._measures(reading.weight)]
+        self.unscalable.update(x.weight for x in found if x.data is None and x.kind != "table")
+        found = [reading for reading in found if reading.data is not None]
         for reading in found:
-            if reading.data is None:
-                self.unscalable.add(reading.weight)
-                continue
-            data = layer.inputs[reading.data]
-            if (key := (data, reading.data_axis, reading.kind)) not in kept:
-                self.siblings.append(readers := set())
-                node = SymbolNode(_CHANNEL_RANGES, f"{layer.name}_ranges", [data], {"axis": reading.data_axis})
-                kept[key] = node, functools.partial(self._take, readers)
-            taker = kept[key][1]
-            assert isinstance(taker, functools.partial)
-            taker.args[0].add(reading.weight)
+            self._waiting.setdefault(_tensor_of(reading), set()).add(reading.weight)
+        return found
 
-    def _take(self, readers: Collection[Weight], low: Array, high: Array, squares: Array, *counts: Array) -> None:
-        seen = Ranges(low, high, squares.astype("float64"), *(int(count[0]) for count in counts))
-        for weight in readers if seen.count else ():
-            if not np.isfinite(squares).all():
-                raise MXNetError(
-                    f"the input of the layer {printable(weight.name)} holds NaN, or infinite or huge numbers"
-                )
-            old = self.ranges.get(weight)
-            if old and old.low.shape != low.shape:
-                self.unscalable.add(weight)
-            else:
-                self.ranges[weight] = old.joined(seen) if old else seen
+    def _gauges(self, reading: Reading, layer: SymbolNode) -> Iterator[Gauge]:
+        if reading.data is not None and (readers := self._waiting.pop(_tensor_of(reading), None)):
+            node = SymbolNode(_OBSERVATION, layer.name, [layer.inputs[reading.data]], {"axis": reading.data_axis})
+            yield node, functools.partial(self._take, frozenset(readers), reading.weight.name)
+
+    def _take(
+        self, readers: frozenset[Weight], name: str, low: Array, high: Array, rows: Array, *counts: Array
+    ) -> None:
+        if not rows.size:
+            return
+        if not np.isfinite([low, high]).all():
+            raise MXNetError(f"the input of the layer of {printable(name)} holds NaN or infinity, so it has no range")
+        if (readers, low.size) not in self.inputs:
+            self.inputs[readers, low.size] = Observed(low.size)
+        self.inputs[readers, low.size].add(low, high, rows, *(int(count[0]) for count in counts))
+
+
+def _tensor_of(reading: Reading) -> Hashable:
+    return reading.node.inputs[reading.data or 0], reading.data_axis, reading.kind
 
 
 class ErrorProbe(Probe):
@@ -141,15 +141,16 @@ class ErrorProbe(Probe):
         # For a weight and the number of a value: the sums of the squares of the errors, and of the exact results.
         self.squares: dict[tuple[Weight, int], Array] = {}
 
-    def _gauges(self, found: Sequence[Reading], layer: SymbolNode, kept: dict[object, Gauge]) -> None:
-        if layer.state_positions:
-            return  # running it again would write twice
-        for reading in found:
-            for number, value in enumerate(self._values.get(reading.weight, ())):
-                inputs = list(layer.inputs)
-                inputs[reading.position] = _with_value(inputs[reading.position], reading.weight, value)
-                node = SymbolNode(_SQUARED_ERROR, f"{layer.name}_error", map(NodeEntry, (layer, layer.copy(inputs))))
-                kept[node] = node, functools.partial(self._take, (reading.weight, number))
+    def _readings(self, heads: Sequence[NodeEntry]) -> list[Reading]:
+        # A node that updates state cannot run twice.
+        return [reading for reading in readings(heads) if not reading.node.state_positions]
+
+    def _gauges(self, reading: Reading, layer: SymbolNode) -> Iterator[Gauge]:
+        for number, value in enumerate(self._values.get(reading.weight, ())):
+            inputs = list(layer.inputs)
+            inputs[reading.position] = _with_value(inputs[reading.position], reading.weight, value)
+            node = SymbolNode(_SQUARED_ERROR, layer.name, map(NodeEntry, (layer, layer.copy(inputs))))
+            yield node, functools.partial(self._take, (reading.weight, number))
 
     def _take(self, key: tuple[Weight, int], *sums: Array) -> None:
         self.squares[key] = self.squares.get(key, 0) + np.concatenate(sums, dtype="float64")

@@ -3,12 +3,15 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+
 from hybrid._graph.nodes import NodeEntry, SymbolNode
 from hybrid._jit.owners import Weight
 from hybrid._ops.narrow_weights import ROUNDED
 from hybrid._precision import forms, input_scales, search
 from hybrid._precision.forms import Form
-from hybrid._precision.probes import ErrorProbe, RangeProbe
+from hybrid._precision.observed import Observed
+from hybrid._precision.probes import ErrorProbe, InputProbe
 from hybrid._precision.report import relative_error
 from hybrid.gluon import _narrowing
 from hybrid.gluon._calibration import Calibration
@@ -17,38 +20,55 @@ from hybrid.gluon._survey import Survey
 from hybrid_ir import Array
 
 _FLOAT32 = Form("float32")
+# The parts that quantize a layer's input, and a sample of its rows.
+_Input = tuple[Mapping[str, Array], Array | None]
 
 
 class Choices:
     """Each weight has a ladder of forms, from the narrowest up. Float32 is above them all."""
 
-    def __init__(self, survey: Survey, weights: Sequence[Parameter], precision: str, probe: RangeProbe | None) -> None:
+    def __init__(self, survey: Survey, weights: Sequence[Parameter], precision: str, probe: InputProbe | None) -> None:
         self._survey, self._precision = survey, precision
         self._floats = {weight: weight._data for weight in weights}
-        self._input_parts = dict(self._scaled_inputs(probe)) if probe else {}
+        self._inputs: dict[Parameter, _Input] = {}
+        if precision != "bfloat16":
+            self._inputs.update(self._calibrated(probe) if probe else self._smoothed_by_gains())
         self._ladders = {weight: [self._form(weight, precision)] for weight in weights}
         self._errors: dict[tuple[Weight, int], float] = {}
         self.rungs = dict.fromkeys(weights, 0)
 
-    def _scaled_inputs(self, probe: RangeProbe) -> Iterator[tuple[Parameter, Mapping[str, Array]]]:
-        for group in _joined(probe.siblings):
-            weights = [weight for weight in self._floats if weight in group and weight in probe.ranges]
-            kinds = {kind for weight in weights for kind in self._survey.layers.kinds[weight]}
-            seen = [probe.ranges[weight] for weight in weights]
-            if len(kinds) != 1 or len({x.low.size for x in seen}) != 1 or probe.unscalable.intersection(weights):
+    def _calibrated(self, probe: InputProbe) -> Iterator[tuple[Parameter, _Input]]:
+        """Layers that read one tensor get the same scales, as do the tensors that one layer reads."""
+        for group, tensors in _joined(probe.inputs):
+            weights = [weight for weight in self._floats if weight in group]
+            kinds = {kind for weight in weights for kind in self._survey.layers.kinds[weight]} - {"table"}
+            if len(kinds) != 1 or len({x.low.size for x in tensors}) != 1 or probe.unscalable.intersection(weights):
                 continue
-            stored = [(weight.data()._data, self._survey.axes(weight)) for weight in weights]
-            ranges = functools.reduce(input_scales.Ranges.joined, seen)
-            parts = input_scales.input_parts(ranges, stored, kinds == {"convolution"})
-            yield from ((weight, parts) for weight in weights)
+            seen = Observed.of_all(tensors)
+            parts = input_scales.from_observation(seen, self._stored(weights), kinds == {"convolution"})
+            yield from ((weight, (parts, seen.rows)) for weight in weights)
+
+    def _smoothed_by_gains(self) -> Iterator[tuple[Parameter, _Input]]:
+        """Without data, the gain of the norm before a layer is all that tells the sizes of its input's channels."""
+        readers: dict[Weight, list[Parameter]] = {}
+        for weight in self._floats:
+            gain, *others = self._survey.layers.gains.get(weight) or [None]
+            channels = (weight.shape or ())[self._survey.axes(weight)[1]]
+            if gain and not others and gain._has_shape and (gain.shape or ())[-1] == gain.data().size == channels:
+                readers.setdefault(gain, []).append(weight)
+        for gain, weights in readers.items():
+            parts = input_scales.smoothing(np.abs(gain.data()._data, dtype="float64").ravel(), self._stored(weights))
+            yield from ((weight, (parts, None)) for weight in weights)
+
+    def _stored(self, weights: Sequence[Parameter]) -> list[input_scales.Stored]:
+        return [(weight.data()._data, self._survey.axes(weight)) for weight in weights]
 
     def _form(self, weight: Parameter, precision: str) -> Form:
         if precision == "bfloat16":
             return Form(precision)
         precision = "int8" if precision == "int4" and self._survey.obstacle_to_int4(weight) else precision
-        return forms.quantized(
-            weight.data()._data, precision, self._survey.axes(weight), self._input_parts.get(weight, {})
-        )
+        parts, rows = self._inputs.get(weight, ({}, None))
+        return forms.quantized(weight.data()._data, precision, self._survey.axes(weight), parts, rows)
 
     def measure_layers(self, calibration: Calibration, with_higher_forms: bool) -> None:
         for weight, ladder in self._ladders.items():
@@ -101,10 +121,11 @@ def _value(stand_in: Parameter, weight: Parameter) -> NodeEntry:
     return NodeEntry(SymbolNode(ROUNDED, weight.name, [weight.var()._entry]))
 
 
-def _joined(sets: Sequence[set[Weight]]) -> list[set[Weight]]:
-    """Those that overlap become one."""
-    groups: list[set[Weight]] = []
-    for members in sets:
-        touched = [group for group in groups if group & members]
-        groups = [group for group in groups if not group & members] + [members.union(*touched)]
+def _joined(inputs: Mapping[tuple[frozenset[Weight], int], Observed]) -> list[tuple[set[Weight], list[Observed]]]:
+    """Sets of weights that overlap become one."""
+    groups: list[tuple[set[Weight], list[Observed]]] = []
+    for (readers, _), seen in inputs.items():
+        touched = [group for group in groups if group[0] & readers]
+        joined = set(readers).union(*(x for x, _ in touched)), [*(x for _, xs in touched for x in xs), seen]
+        groups = [*(group for group in groups if not group[0] & readers), joined]
     return groups

@@ -13,7 +13,7 @@ from hybrid._base.errors import printable
 from hybrid._graph.nodes import flatten, unflatten, variables
 from hybrid._jit.cache import Cache
 from hybrid._precision.forms import BITS, Form
-from hybrid._precision.probes import RangeProbe
+from hybrid._precision.probes import InputProbe
 from hybrid._precision.report import LayerReport, PrecisionReport
 from hybrid.base import MXNetError
 from hybrid.gluon import _narrowing
@@ -166,7 +166,7 @@ def _narrow(
     if in_integers or data:
         _require_values(x for x in survey.weights if x in survey.layers.kinds and not survey.is_excluded(x))
     if data:
-        probe = RangeProbe(survey.layers, lambda weight: in_integers and not survey.is_excluded(weight))
+        probe = InputProbe(survey.layers, lambda weight: in_integers and not survey.is_excluded(weight))
         waiting = [weight for weight in survey.weights if not weight._data]
         data.observe(probe)
         _require_values((weight for weight in waiting if weight._data), had_them=False)
