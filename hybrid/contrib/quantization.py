@@ -115,7 +115,8 @@ def quantize_net_v2(
         inputs = batches.described()
     else:
         raise ValueError("give data_shapes or calib_data, from which the inputs of the network are known")
-    model, inputs = _traced(network, inputs)
+    inputs = _taken_inputs(network, inputs)
+    model = Model.of(network)
     parts = names_in("exclude_layers_match", exclude_layers_match)
     excluded = {node.name for node in depth_first(model.graph._heads) if node.op and any(x in node.name for x in parts)}
     excluded |= nodes_named("exclude_layers", exclude_layers, model.graph)
@@ -182,20 +183,20 @@ def _nodes_of_operators(argument: str, given: _Names, graph: Symbol) -> set[str]
     return {name for name, kind in nodes if kind in names}
 
 
-def _traced(network: HybridBlock, offered: list[DataDesc]) -> tuple[Model, list[DataDesc]]:
-    """Its graph, and those of the arrays on offer that it takes. The others are labels."""
-    most = network._own_formals().most_by_position
-    inputs = offered[:most]
+def _taken_inputs(network: HybridBlock, offered: list[DataDesc]) -> list[DataDesc]:
+    """Trace it on as many of the arrays on offer as it takes. The others are labels."""
     if isinstance(network, SymbolBlock):
         declared = {node.name: declared_dtype(node) for node in variables(network._graph._heads)}
-        pairs = zip(network._inputs, inputs, strict=False)
-        inputs = [DataDesc(x, y.shape, y.dtype if declared.get(x) is None else declared[x]) for x, y in pairs]
-    else:
+        pairs = zip(network._inputs, offered, strict=False)
+        return [DataDesc(x, y.shape, y.dtype if declared.get(x) is None else declared[x]) for x, y in pairs]
+    inputs = offered[: network._own_formals().most_by_position]
+    try:
         network.optimize_for(*(ndarray.zeros(x.shape, dtype=x.dtype) for x in inputs))
-    model = Model.of(network)
-    if most is None and len(inputs) > 1 and model.input_names[-1] not in model.graph.list_inputs():
-        return _traced(network, inputs[:-1])
-    return model, inputs
+    except TypeError:  # with which GluonCV's detectors refuse labels
+        if len(inputs) <= max(network._own_formals().least_by_position, 1):
+            raise
+        return _taken_inputs(network, inputs[:-1])
+    return inputs
 
 
 def _data_inputs(model: Model, batches: Batches, data_names: list[str], label_names: list[str]) -> list[DataDesc]:

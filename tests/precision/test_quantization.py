@@ -182,6 +182,8 @@ class Detector(gluon.HybridBlock):
         self.head = nn.Dense(3)
 
     def hybrid_forward(self, F, x, *targets):
+        if targets:
+            raise TypeError("inference takes one input")
         return self.head(x)
 
 
@@ -193,6 +195,16 @@ def test_a_loaders_labels_are_no_inputs(compiles, make, count):
     quantized = quantize_net(net, calib_data=[(*inputs, LABELS)], calib_mode="naive")
     inputs = [x.astype("float32") for x in inputs]
     assert_near(quantized(*inputs), net(*inputs))
+
+
+def test_a_recurrent_layer_is_quantized(compiles):
+    mx.random.seed(0)
+    net, x = nn.HybridSequential(), nd.array(IMAGES[0])
+    net.add(gluon.rnn.LSTM(8))
+    net.initialize()
+    quantized = quantize_net(net, data_shapes=[("data", x.shape)])
+    assert not float_weights(quantized.collect_params())
+    assert_near(quantized(x), net(x))
 
 
 def test_the_clips_of_a_video_are_samples(compiles, net):
