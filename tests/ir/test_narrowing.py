@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import hybrid_ir as ir
-from compiling import assert_same, normal, trace, window
+from compiling import assert_same, check_sizes, normal, trace, window
 from hybrid_codegen.compiled import Compiled
 
 # Of the largest result. Scales differ by up to four times, so one in the wrong place is far beyond it.
@@ -181,6 +181,15 @@ def test_operands_may_be_empty(kind):
     draws = Draws(0)
     weight = draws.weight(kind, (32, 3), 1, 0, draws.input_range(kind, 32))
     compare(lambda x: [x[:0] @ weight, x @ weight[:, :0], x[:, :0] @ weight[:0]], draws.data(2, 32))
+
+
+def test_a_batch_that_varies_may_be_empty():
+    weight = Draws(0).weight("dynamic", (8, 3), 1, 0)
+
+    def layer(x):
+        return ir.narrow_products(ir.Graph([x], [x @ weight])).outputs
+
+    check_sizes(layer, [("rows", 8)], {"rows": 9}, [0, 2], gradients=False, tolerance=ROUNDING)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -71,7 +71,7 @@ class _Narrower:
     def _product(self, primitive: Product, a: Tensor, b: Tensor) -> Tensor | None:
         if a in self._rounded or b in self._rounded:
             return bfloat16_product(primitive, self._rounded.get(a, a), self._rounded.get(b, b))
-        if not (isinstance(primitive, MatMul | Conv) and a.size and b.size):
+        if not isinstance(primitive, MatMul | Conv) or same(a.size, 0) or same(b.size, 0):
             return None
         left, right = self._coded.get(a), self._coded.get(b)
         if right and right.channel_axis is not None:
