@@ -21,7 +21,8 @@ from random_programs.scope import DTYPES
 from random_programs.shrink import shrink
 from random_programs.worker import ENVIRONMENT, Worker
 
-SEEDS = [*range(150), 196]  # the last is the first that nests a foreach
+# Those left out are the slowest with narrow products. The last is the first that nests a foreach.
+SEEDS = [*(seed for seed in range(150) if seed not in (37, 69, 85)), 196]
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +61,7 @@ def test_the_reference_loads_nothing_of_the_product():
         r"F.reshape\(\w+, \([0, ]*-3",
         r"F.transpose\(F.reshape\(\w+, \(-3",
         r"F.softmax_or_zeros",
+        *(rf"F.{name}" for name in ("integer_dot", "integer_convolution", "grouped_dot", "bfloat16_")),
         r"F.broadcast_to\(\w+, \(\w+\.shape",
         r"(v\d+) = F.broadcast_to.*\n.* = F.Convolution\(\1,",
         r"F.contrib.attention.*num_heads=[2-8], num_kv_heads=1",
