@@ -1,8 +1,12 @@
-"""Which inputs of a graph's nodes `contrib.amp` rounds to bfloat16."""
+"""Which inputs of a graph's nodes `contrib.amp` rounds."""
 
 from collections.abc import Callable, Collection, Sequence
 
+import numpy as np
+
+from hybrid._base.errors import MXNetError, printable
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild
+from hybrid._ops import OPERATORS
 from hybrid._ops.mixed_precision import Selection
 from hybrid._ops.narrow_weights import QUANTIZED, ROUNDED
 
@@ -45,3 +49,31 @@ def with_rounded_weights(
         return node.copy(operands).outputs
 
     return rebuild(heads, replace)
+
+
+def with_float16_layers(
+    heads: Sequence[NodeEntry], selection: Selection, excluded: Collection[str]
+) -> tuple[list[NodeEntry], set[str]]:
+    """A graph with MXNet's casts around its layers, and the names of the variables that are only read in float16."""
+    narrow: set[SymbolNode] = set()
+    wide = {head.node for head in heads}
+
+    def cast(entry: NodeEntry, dtype: str) -> NodeEntry:
+        name = f"{entry.node.name}_{entry.position}_amp_cast"
+        return NodeEntry(SymbolNode(OPERATORS["amp_cast"], name, [entry], {"dtype": np.dtype(dtype)}))
+
+    def replace(node: SymbolNode, operands: list[NodeEntry]) -> Sequence[NodeEntry]:
+        if node.op is None:
+            return node.outputs
+        if node.name in excluded or not selection.uses(node.op, node.attrs):
+            wide.update(entry.node for entry in operands)
+            return node.copy(operands).outputs
+        if not node.op.weights:
+            raise MXNetError(f"{printable(node.name)} is ONNX's, whose dtypes are fixed; pass target_dtype='bfloat16'")
+        for at, name in enumerate(node.op.given_inputs(node.attrs)):
+            is_a_count = name == "sequence_length"
+            (wide if is_a_count else narrow).add(operands[at].node)
+            operands[at] = operands[at] if is_a_count else cast(operands[at], "float16")
+        return [cast(entry, "float32") for entry in node.copy(operands).outputs]
+
+    return rebuild(heads, replace), {node.name for node in narrow - wide if node.op is None}

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from hybrid._array import eager
-from hybrid._graph.mixed_precision import with_rounded_weights
+from hybrid._graph.mixed_precision import with_float16_layers, with_rounded_weights
 from hybrid._graph.origin import user_stacklevel
 from hybrid._jit.revision import clock
 from hybrid._ops import OPERATORS, Operator, attributes, mixed_precision
@@ -62,7 +62,9 @@ def init(
     A weight that `hybrid.optimize` has narrowed keeps its precision. `export` and ONNX files get the float32 model.
     """
     selection = _selection("target_precision_ops", target_precision_ops, fp32_ops, conditional_fp32_ops)
-    _check_target(target_dtype, warns=mixed_precision.selection is None)
+    if _check_target(target_dtype) == "float16" and mixed_precision.selection is None:
+        message = "amp runs float16 as bfloat16, which is what CPUs multiply; pass target_dtype='bfloat16' to say so"
+        warnings.warn(message, stacklevel=user_stacklevel())
     _switch(selection)
 
 
@@ -130,18 +132,30 @@ def convert_symbol(
     data_names: _Names = None,
     cast_optional_params: bool = False,
 ) -> Symbol:
-    """A graph with the same variables and dtypes, whose layers run in bfloat16 without `init`, and still do once saved.
+    """A graph with the same variables, whose layers run in `target_dtype` without `init`.
+
+    "bfloat16" changes no dtype. "float16" puts MXNet's casts around each layer, and is no faster than float32.
 
     The lists are as in `init`. The nodes of `excluded_sym_names`, and the bodies of loops, stay in float32.
     `data_names` tells the inputs from the weights, for the matrix products of an ONNX file. `cast_optional_params`
-    picks how MXNet stores weights: here the arrays are float32 either way, and a program packs them in bfloat16.
+    concerns arrays, and so `convert_model`: the graph takes its weights in either dtype.
     """
+    choices = target_dtype, target_dtype_ops, fp32_ops, conditional_fp32_ops, excluded_sym_names
+    return _converted(sym, *choices, data_names)[0]
+
+
+def _converted(
+    sym: Symbol, dtype: Any, narrow: _Names, wide: _Names, conditions: _Conditions, kept: _Names, data_names: _Names
+) -> tuple[Symbol, set[str]]:
+    """The graph, and the variables that may as well be float16."""
     require("sym", sym, Symbol)
-    selection = _selection("target_dtype_ops", target_dtype_ops, fp32_ops, conditional_fp32_ops)
-    _check_target(target_dtype, warns=True)
-    excluded = nodes_named("excluded_sym_names", excluded_sym_names, sym)
+    selection = _selection("target_dtype_ops", narrow, wide, conditions)
+    excluded = nodes_named("excluded_sym_names", kept, sym)
     inputs = None if data_names is None else names_in("data_names", data_names)
-    return Symbol(with_rounded_weights(sym._heads, selection, excluded, inputs))
+    if _check_target(dtype) == "bfloat16":
+        return Symbol(with_rounded_weights(sym._heads, selection, excluded, inputs)), set()
+    heads, optional = with_float16_layers(sym._heads, selection, excluded)
+    return Symbol(heads), optional
 
 
 def convert_model(
@@ -155,13 +169,19 @@ def convert_model(
     excluded_sym_names: _Names = None,
     cast_optional_params: bool = False,
 ) -> tuple[Symbol, dict[str, NDArray], dict[str, NDArray]]:
-    """What `convert_symbol` gives, and the same arrays."""
+    """What `convert_symbol` gives, and the arrays. `cast_optional_params` casts those only read in float16."""
     require("sym", sym, Symbol)
     require("arg_params", arg_params, Mapping)
     require("aux_params", aux_params, Mapping)
     inputs = [name for name in sym.list_inputs() if name not in arg_params and name not in aux_params]
     choices = target_dtype, target_dtype_ops, fp32_ops, conditional_fp32_ops, excluded_sym_names
-    return convert_symbol(sym, *choices, inputs, cast_optional_params), dict(arg_params), dict(aux_params)
+    graph, optional = _converted(sym, *choices, inputs)
+    casts = optional if cast_optional_params else set()
+    return (
+        graph,
+        {name: x.astype("float16") if name in casts else x for name, x in arg_params.items()},
+        dict(aux_params),
+    )
 
 
 def convert_hybrid_block(
@@ -178,8 +198,8 @@ def convert_hybrid_block(
     require("block", block, HybridBlock)
     model = Model.of(block)
     choices = target_dtype, target_dtype_ops, fp32_ops, conditional_fp32_ops, excluded_sym_names
-    graph = convert_symbol(model.graph, *choices, model.input_names, cast_optional_params)
-    return model._replace(graph=graph).as_block(ctx)
+    graph, arrays, _ = convert_model(model.graph, model.arrays, {}, *choices, cast_optional_params)
+    return Model(graph, arrays, model.input_names).as_block(ctx)
 
 
 def list_lp16_ops(target_dtype: Any) -> list[str]:
@@ -229,16 +249,14 @@ def list_loss_output_functions(target_dtype: Any) -> list[str]:
     return []
 
 
-def _check_target(given: Any, warns: bool = False) -> None:
+def _check_target(given: Any) -> str:
     name = given
     if isinstance(given, type | np.dtype):
         # MXNet's bfloat16 is a record with one field of that name.
         name = (np.dtype(given).names or [np.dtype(given).name])[0]
     if name not in ("float16", "bfloat16"):
         raise ValueError(f"target_dtype must be 'bfloat16' or 'float16', not {given!r:.100}")
-    if warns and name == "float16":
-        message = "amp runs float16 as bfloat16, which is what CPUs multiply; pass target_dtype='bfloat16' to say so"
-        warnings.warn(message, stacklevel=user_stacklevel())
+    return str(name)
 
 
 def _selection(argument: str, narrow: _Names, wide: _Names, conditions: _Conditions) -> Selection:

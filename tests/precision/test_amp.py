@@ -305,14 +305,27 @@ def in_two_precisions(net, x):
 def test_a_converted_model_needs_no_switch_and_survives_a_checkpoint(compiles, tmp_path, cast):
     net, x = two_layers(), rand(3, 8)
     plain, arrays = net(sym.var("data")), arrays_of(net)
-    with pytest.warns(UserWarning, match="as bfloat16"):
-        model = amp.convert_model(plain, arrays, {}, excluded_sym_names=[plain.name], cast_optional_params=cast)
+    model = amp.convert_model(plain, arrays, {}, "bfloat16", excluded_sym_names=[plain.name], cast_optional_params=cast)
     assert model[0].list_arguments() == plain.list_arguments()
     mx.model.save_checkpoint(tmp_path / "net", 0, *model)
     for graph, args, _ in model, mx.model.load_checkpoint(tmp_path / "net", 0):
         assert_close(module_of(graph, args, x).predict(x), in_two_precisions(net, x))
     assert_close(module_of(plain, arrays, x).predict(x), net(x))
     assert amp.convert_symbol(model[0], "bfloat16").tojson().count("amp_cast") == 2
+
+
+@pytest.mark.parametrize("cast", [False, True])
+def test_float16_gets_mxnets_casts(compiles, cast):
+    net, x = two_layers(), rand(3, 8)
+    net.hybridize()
+    net(x)
+    converted = amp.convert_hybrid_block(net, excluded_sym_names=[f"{net[1].name}_fwd"], cast_optional_params=cast)
+    narrow = {name for name, parameter in converted.params.items() if np.dtype(parameter.dtype) == "float16"}
+    assert narrow == (set(net[0].params) if cast else set())
+    net[0].cast("float16")
+    np.testing.assert_array_equal(
+        converted(x).asnumpy(), net[1](net[0](x.astype("float16")).astype("float32")).asnumpy()
+    )
 
 
 def test_a_converted_block_is_a_symbol_block_with_its_own_weights(compiles, tmp_path):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from hybrid_ir.extents import hint, same
+from hybrid_ir.extents import same
 from hybrid_ir.graph import Graph
 from hybrid_ir.precision import activations
 from hybrid_ir.precision.marks import ROUNDED, Coded, coded_by, is_mark, standing_for
@@ -136,7 +136,7 @@ def _of_codes(primitive: MatMul | Conv, a: Coded, b: Coded) -> Tensor | None:
     else:
         fits = is_constant_along(a.scale, -1) and is_constant_along(b.scale, -2)
         terms = b.codes.shape[-2]
-    may_overflow = b.channel_axis is None and hint(terms) > _MOST_TERMS
+    may_overflow = b.channel_axis is None and terms > _MOST_TERMS
     if not fits or may_overflow or a.channel_axis is not None:
         return None
     sums = integer_product(primitive, a.codes, b.codes, a.zero_point, b.zero_point, b.channel_axis is not None)
