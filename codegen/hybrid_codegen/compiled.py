@@ -1,6 +1,7 @@
 """Graphs as native code. The interfaces are those of `hybrid_ir.Interpreted` and `InterpretedJoint`."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import hybrid_runtime
@@ -12,7 +13,7 @@ from hybrid_codegen.image import UNUSED, Port
 from hybrid_codegen.loaded import Loaded, Stamps
 from hybrid_codegen.plan import Frozen
 from hybrid_codegen.symbols import Symbol
-from hybrid_codegen.target import Target, current_target
+from hybrid_codegen.target import Target, current_target, precisions_in
 from hybrid_ir import Array, DType, Graph, Joint, Tensor
 
 if TYPE_CHECKING:  # reports need the whole compiler, which a plan from the cache does not
@@ -117,6 +118,9 @@ def freeze(graph: Graph, weights: Sequence[Array], target: Target) -> Frozen:
     if any(position >= len(graph.inputs) - len(weights) for position in graph.updates):
         raise ValueError("a graph that updates its weights cannot be deployed; pass a cache as an argument")
     target, host = target.for_graphs(graph), current_target().for_graphs(graph)
+    if "bfloat16" in precisions_in(graph):
+        # Its transformed weights need float32, and would take up to eight times the room.
+        target = replace(target, winograd=False)
     built = build(graph, len(weights), None, target, host)
     image = built.image
     if image.forward.callbacks:

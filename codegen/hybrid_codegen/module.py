@@ -65,7 +65,7 @@ class Module:
         self._outputs = [view.buffer for view in outputs]
         self._weights = {buffer: at for at, buffer in enumerate(self._inputs[first_weight:])}
 
-        lowering = Lowering(target, winograd_allowed(), self.sizes is not None)
+        lowering = Lowering(target, winograd_allowed() and target.winograd, self.sizes is not None)
         edge = len(outputs) if forward_outputs is None else forward_outputs
         parts = GraphLowering(lowering, graph, inputs)
 

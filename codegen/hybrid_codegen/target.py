@@ -51,6 +51,7 @@ class Target:
     features: tuple[str, ...]  # LLVM's names for the instructions that the code may use
     cache_bytes: int  # of one core's level-2 cache
     costs: Costs = _COSTS
+    winograd: bool = True  # whether convolutions may use it, if `winograd_allowed` too
 
     @property
     def has_masks(self) -> bool:

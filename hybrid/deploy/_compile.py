@@ -84,7 +84,7 @@ def write_model(inferences: Sequence[Inference], path: PathLike, target_name: st
         from hybrid_codegen import find_target, freeze, precisions_in
 
     _check_signatures(inferences)
-    graphs = [part.graph for inference in inferences for part in (inference, *inference.stages)]
+    graphs = [*(x.graph for x in inferences), *(stage.graph for x in inferences for stage in x.stages)]
     target = find_target(target_name).for_graphs(*graphs)
     compiler = find_compiler(cc, target.triple.partition("-")[0])
     contents = Contents(target.portable_name, target.features, precisions_in(*graphs))
