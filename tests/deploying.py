@@ -80,6 +80,12 @@ def lenet():
     return randomised(net, sample(1, 1, 32, 32))
 
 
+def small_classifier():
+    """It takes images of 8 channels. Its dense layer holds most of the weights, and can be int4."""
+    layers = nn.Conv2D(32, 3, 2, 1, activation="relu", prefix="conv_"), nn.GlobalMaxPool2D()
+    return randomised(chain(*layers, nn.Dense(1000, prefix="dense_")), sample(1, 8, 4, 4))
+
+
 def exported(net, stem, *inputs):
     """The paths of the graph and of its weights."""
     net.hybridize()

@@ -11,7 +11,7 @@ import pytest
 
 import hybrid as mx
 from compiling import assert_same
-from deploying import every_kind_of_step, exported, lenet, randomised, succeeds
+from deploying import every_kind_of_step, exported, lenet, randomised, small_classifier, succeeds
 from graph_helpers import Function, sample
 from hybrid.gluon import nn
 from hybrid.gluon.model_zoo import vision
@@ -41,6 +41,12 @@ def build(compiler, runtime, program):
 @pytest.fixture(scope="module")
 def runner(tmp_path_factory):
     return build("g++", "--libs", tmp_path_factory.mktemp("cpp") / "runner")
+
+
+@pytest.fixture(scope="module")
+def arm_runner(tmp_path_factory):
+    program = build("aarch64-linux-gnu-g++", "--sources", tmp_path_factory.mktemp("arm") / "runner")
+    return lambda *options: ["qemu-aarch64", *options, "-L", "/usr/aarch64-linux-gnu", *program]
 
 
 @pytest.fixture
@@ -147,13 +153,12 @@ def test_neither_program_nor_model_needs_python_or_llvm(runner, model):
 
 @on_x86
 @needs("aarch64-linux-gnu-g++", "qemu-aarch64")
-def test_lenet_on_aarch64(runner, model, tmp_path):
+def test_lenet_on_aarch64(runner, arm_runner, model, tmp_path):
     net, data = lenet(), sample(1, 1, 32, 32)
     options = ["--input", "data:1,1,32,32", "--input", "data:batch,1,32,32"]
     options += ["--target", "aarch64-linux-gnu", "--cc", "aarch64-linux-gnu-gcc"]
     succeeds("compile", *exported(net, tmp_path / "lenet", data), *options, "-o", model)
-    program = build("aarch64-linux-gnu-g++", "--sources", tmp_path / "runner")
-    emulated = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", *program]
+    emulated = arm_runner()
     check(emulated, model, net, [data])
     check(emulated, model, net, [sample(11, 1, 32, 32)], "data 11,1,32,32")
 
@@ -161,6 +166,21 @@ def test_lenet_on_aarch64(runner, model, tmp_path):
     result = subprocess.run([*runner, model, "1", "0"], capture_output=True, text=True)
     assert result.returncode == 1
     assert "compiled for aarch64, which this CPU is not" in result.stderr
+
+
+@on_x86
+@needs("aarch64-linux-gnu-g++", "qemu-aarch64")
+def test_narrow_models_on_aarch64_with_and_without_dot_products(arm_runner, model):
+    """One test, so that the workers of a parallel run need not each build the runtime."""
+    old, new, data = arm_runner("-cpu", "cortex-a53"), arm_runner("-cpu", "cortex-a76"), sample(2, 8, 7, 7)
+    for precision in "bfloat16", "int8", "int4":
+        net = mx.optimize(small_classifier(), precision)
+        mx.deploy.compile(net, data, model, target="aarch64-linux-gnu")
+        check(old, model, net, [data])
+        mx.deploy.compile(net, data, model, target="aarch64-linux-gnu-dotprod")
+        check(old if precision == "bfloat16" else new, model, net, [data])  # bfloat16 has no use for them
+    result = subprocess.run([*old, model, "1", "0"], capture_output=True, text=True)
+    assert "needs instructions that this CPU lacks ('dotprod')" in result.stderr
 
 
 @on_x86
@@ -173,6 +193,26 @@ def test_an_old_cpu_runs_its_own_level_and_refuses_a_higher_one(runner, model):
     result = subprocess.run([*old, model, "1", "0"], capture_output=True, text=True)
     assert result.returncode == 1
     assert "needs instructions that this CPU lacks ('avx', 'avx2'" in result.stderr
+
+
+@on_x86
+@needs("qemu-x86_64")
+@pytest.mark.parametrize("precision", ["bfloat16", "int8", "int4"])
+def test_narrow_models_on_an_old_cpu(runner, model, precision):
+    net, data = mx.optimize(small_classifier(), precision), sample(2, 8, 7, 7)
+    mx.deploy.compile(net, data, model, target="x86-64-v2")
+    check(["qemu-x86_64", "-cpu", "Nehalem", *runner], model, net, [data])
+
+
+@on_x86
+@needs("qemu-x86_64")
+def test_a_cpu_without_vnni_refuses_a_model_that_uses_it(runner, model):
+    data = sample(1, 32)
+    mx.deploy.compile(mx.optimize(randomised(nn.Dense(16), data), "int8"), data, model, target="x86-64-v3-vnni")
+    result = subprocess.run(
+        ["qemu-x86_64", "-cpu", "Haswell", *runner, model, "1", "0"], capture_output=True, text=True
+    )
+    assert "needs instructions that this CPU lacks ('avxvnni')" in result.stderr
 
 
 @needs("cmake")

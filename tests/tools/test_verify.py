@@ -10,7 +10,7 @@ import pytest
 
 import hybrid as mx
 import hybrid_ir as ir
-from deploying import exported, lenet, refusal, succeeds, tools
+from deploying import exported, lenet, randomised, refusal, succeeds, tools
 from graph_helpers import Function, chain, sample
 from hybrid._exec import rng
 from hybrid.gluon import nn, rnn
@@ -179,6 +179,19 @@ def test_one_wrong_value_is_traced_to_its_layer(layer, miscompile):
     assert f"layer {layer} (Convolution), in the values of inference" in report
     assert f"the output of {layer}, of shape (2, 8, 8, 8), differs in 1 of its elements: at (0, 1, 0, 6)" in report
     assert "in the end output 0" in report
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_a_code_may_round_either_way_but_a_narrow_product_may_not_be_wrong(precision, miscompile):
+    """Showing the values inside attention unfuses it, so that the copy's codes are not all the program's."""
+    data = sample(16, 64, 32)
+    net = mx.optimize(randomised(nn.MultiHeadAttention(32, 1, prefix="attention_"), data), precision)
+    assert mx.verify(net, data, training=False)
+    if precision == "bfloat16":  # searching one layer takes less time
+        net = mx.optimize(randomised(nn.Dense(8, prefix="attention_output_"), data), precision)
+    wrong = one_element(3, lambda x: x + x / 100 if x.dtype.kind == "f" else x + 20)
+    miscompile(node_of("attention_output_fwd", ir.MatMul), wrong)
+    assert "layer attention_output_fwd (FullyConnected), in the values" in difference(net, data, training=False)
 
 
 def test_gradients_are_searched_from_the_last_layer(miscompile):

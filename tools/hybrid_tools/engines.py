@@ -144,7 +144,7 @@ def compare_engines(
     results = [Measurement(name) for name in engines]
     with tempfile.TemporaryDirectory(prefix="hybrid-bench-") as scratch, contextlib.ExitStack() as running:
         shared = _job(ports, calls, Path(scratch)) | {"threads": threads, "round_seconds": round_seconds}
-        options = optimize and _with_saved_calibration(optimize, shared["names"], Path(scratch))
+        options = optimize and _with_saved_calibration(optimize, [port.name for port in ports], Path(scratch))
         _read_through(model, *(own_files or ()))
         warm = []
         for result in results:
