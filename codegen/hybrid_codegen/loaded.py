@@ -71,7 +71,7 @@ class Loaded:
             (source,), (result,) = given, packer.results
             (target,) = into or [hybrid_runtime.empty((result.size,), np.dtype(result.dtype))]
             for move in packer.moves:
-                taken = _block(source, move.shape, move.source_start, move.source_strides)
+                taken = _block(source.view(target.dtype), move.shape, move.source_start, move.source_strides)
                 _block(target, move.shape, move.target_start, move.target_strides)[...] = taken
             return [target]
         return self.link(packer.work)([], results, list(enumerate(given, 1)))([], (), None, into)
