@@ -29,12 +29,11 @@ class KernelProfile(NamedTuple):
 
 def _products_in(dot: dots.Dot) -> int:
     first = dot.operands[0]
-    if dot.op == dots.HALVES:
-        # It also widens the sums of bytes, and multiplies codes that have a lane each.
-        return (
-            0 if isinstance(first, dots.Dot) else 2 if isinstance(first, Load) and first.buffer.dtype == "int32" else 1
-        )
-    return 2 if dot.op == dots.BFLOAT16 else 4
+    if isinstance(first, dots.Dot):
+        return 0  # it only widens the sums of a run
+    if not isinstance(first, Load):
+        return 1  # a code that has been widened to a lane of its own
+    return 2 if dot.op in (dots.BFLOAT16, dots.HALVES) else 4
 
 
 def _flops(nest: Nest) -> int:
