@@ -16,7 +16,7 @@ SECTIONS = {
     "Creation": ["creation"],
     "Shapes and slices": ["reshaping", "slicing"],
     "Indices": ["lookups", "indexing"],
-    "Products": ["products", "matmul"],
+    "Products": ["products", "matmul", "narrow_weights"],
     "Activations and norms": ["activations", "normalization", "rectified_norm"],
     "Convolution and pooling": ["convolution", "deformable", "correlation", "pooling"],
     "Losses": ["losses"],

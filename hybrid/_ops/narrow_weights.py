@@ -42,8 +42,8 @@ def _unpacked(pairs: Tensor, axis: int) -> Tensor:
     if pairs.dtype != "uint8":
         raise ir.ShapeError(f"codes of 4 bits must come in pairs, as uint8, not as {pairs.dtype}")
     apart = pairs.expand_dims(axis + 1)
-    is_upper = formulas.along(ir.iota(2), axis + 1, apart.ndim) > 0
-    halves = ir.where(is_upper, ir.elementwise("shr", apart, 4), apart & 15)
+    shifts = formulas.along(ir.iota(2).astype("uint8") * 4, axis + 1, apart.ndim)
+    halves = ir.elementwise("shr", apart, shifts) & 15
     return ((halves ^ 8).astype("int8") - 8).reshape(ir.with_extent(pairs.shape, axis, 2 * pairs.shape[axis]))
 
 

@@ -9,7 +9,7 @@ import hybrid_ir as ir
 from hybrid._base.errors import MXNetError
 from hybrid._ops import OpContext
 from hybrid._ops.narrow_weights import PARTS, QUANTIZED
-from hybrid._precision.rounding import compensated_codes
+from hybrid._precision.rounding import compensated_codes, has_headroom
 from hybrid_ir import Array, Shape
 
 BITS = {"float32": 32, "bfloat16": 16, "int8": 8, "int4": 4}
@@ -89,8 +89,9 @@ def in_groups(weight: Array, axes: tuple[int, int], channels: int) -> Array:
 def _in_pairs(codes: Array) -> Array:
     import ml_dtypes  # which is slow to import
 
-    halves: Array = codes.astype(ml_dtypes.int4).view("uint8") & 15
-    return halves[:, ::2] | halves[:, 1::2] << 4
+    halves = codes.astype(ml_dtypes.int4).view("uint8") & 15
+    pairs: Array = halves[:, ::2] | halves[:, 1::2] << 4
+    return pairs
 
 
 def from_file(marked: Array, parts: Mapping[str, Array]) -> Form:
@@ -108,8 +109,12 @@ def from_file(marked: Array, parts: Mapping[str, Array]) -> Form:
             raise MXNetError(f"it is marked as bfloat16, but has {', '.join(parts)}")
         return Form(precision)
     form = Form(precision, (fields[1], fields[2]), parts)
-    if not all(form.shape):
+    if not all(shape := form.shape):
         raise MXNetError("it is empty")
+    if len(shape) == 2 and "input_scale" in parts and parts["input_scale"].size != shape[form.axes[1]]:
+        raise MXNetError(f"its input_scale has {parts['input_scale'].size} channels, not {shape[form.axes[1]]}")
+    if precision == "int8" and not has_headroom(parts["codes"], form.axes[1]):
+        raise MXNetError("its codes are too large to be those of hybrid.optimize, and their sums might saturate")
     for name in "scale", "input_scale":
         if name in parts and not (np.isfinite(parts[name]) & (parts[name] > 0)).all():
             raise MXNetError(f"its {name} must be positive and finite")

@@ -14,7 +14,10 @@ _STEPS_TO_GAIN = 6
 
 
 class Reading(NamedTuple):
-    """The input at `position` of `node` is made from `weight`. The rest is as in `WeightUse`, for the stored array."""
+    """The input at `position` of `node` is made from `weight`. The rest is as in `WeightUse`, for the stored array.
+
+    Two more kinds have no one axis of channels: a "stack" of matrices, and a "vector" that holds several.
+    """
 
     node: SymbolNode
     position: int
@@ -53,6 +56,9 @@ def _own_readings(node: SymbolNode, owner: Owner) -> Iterator[Reading]:
         if (at := positions.get(use.weight)) is None:
             continue
         axes = use.output_axis, use.channel_axis
+        if use.kind == "joined" and (vector := owner(node.inputs[at].node)):
+            yield Reading(node, at, vector, "vector", (0, 0))
+            continue
         if use.kind == "joined":
             parts = map(owner, variables([node.inputs[at]]))
             yield from (Reading(node, at, x, "matrix", axes) for x in parts if x and len(x.shape or ()) == 2)

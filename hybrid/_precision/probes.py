@@ -81,6 +81,7 @@ class Probe:
     def report(self, recording: Recording, run: FlatCall) -> FlatCall:
         """`run` computes what `widen` gave last."""
         count, takers = len(recording.heads), [(node.width, take) for node, take in self._latest]
+        self._latest = []  # which refer to this probe, and would keep its samples until a collection
 
         def measuring(inputs: Sequence[NDArray], sizes: Sequence[int]) -> list[NDArray]:
             outputs = run(inputs, sizes)
@@ -146,13 +147,16 @@ class ErrorProbe(Probe):
         return [reading for reading in readings(heads) if not reading.node.state_positions]
 
     def _gauges(self, reading: Reading, layer: SymbolNode) -> Iterator[Gauge]:
+        is_in_body = not (layer.op and layer.op.weight_uses)
         for number, value in enumerate(self._values.get(reading.weight, ())):
             inputs = list(layer.inputs)
             inputs[reading.position] = _with_value(inputs[reading.position], reading.weight, value)
             node = SymbolNode(_SQUARED_ERROR, layer.name, map(NodeEntry, (layer, layer.copy(inputs))))
-            yield node, functools.partial(self._take, (reading.weight, number))
+            yield node, functools.partial(self._take, (reading.weight, number), is_in_body)
 
-    def _take(self, key: tuple[Weight, int], *sums: Array) -> None:
+    def _take(self, key: tuple[Weight, int], is_in_body: bool, *sums: Array) -> None:
+        if is_in_body and not sums[0].any():
+            return  # its branch was not taken
         self.squares[key] = self.squares.get(key, 0) + np.concatenate(sums, dtype="float64")
 
 

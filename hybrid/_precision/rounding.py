@@ -13,7 +13,9 @@ from hybrid_ir.primitives.contractions import HEADROOM
 _BLOCK = 256
 # The share of the inputs' energy that is taken to be uncorrelated, since other data will differ from the sample.
 _DAMPING = 0.05
-_ELEMENTS_AT_ONCE = 1 << 21
+# Only products over whole bands go to BLAS. On a busy machine, each call into its threads takes milliseconds.
+_BAND = 64
+_ELEMENTS_AT_ONCE = 1 << 20
 
 
 def compensated_codes(weight: Array, steps: Array, rows: Array, bits: int) -> Array:
@@ -40,29 +42,43 @@ def compensated_codes(weight: Array, steps: Array, rows: Array, bits: int) -> Ar
     return codes
 
 
+def has_headroom(codes: Array, channel_axis: int) -> bool:
+    """Whether 8-bit codes keep the promise of `ir.Accumulation`, without which sums could saturate."""
+    rows = np.moveaxis(codes, channel_axis, -1).reshape(-1, codes.shape[channel_axis])
+    runs = np.pad(rows, [(0, 0), (0, -rows.shape[1] % HEADROOM_RUN)]).reshape(-1, HEADROOM_RUN // 4, 2, 2)
+    sums = (np.einsum("rpsm->rs", side(runs, 0), dtype="int16") for side in (np.maximum, np.minimum))
+    return all(np.abs(total).max() <= HEADROOM for total in sums)
+
+
 def _feedback(samples: Array) -> Array:
     """For each block, the share of the error of an earlier channel `j` that channel `i` takes up, at `[i, j]`."""
     samples = samples / max(np.abs(samples).max(), np.finfo("float32").tiny)
     products = (samples @ samples.mT).astype("float64")
     energy = np.trace(products, axis1=1, axis2=2) / products.shape[1]
     products += np.eye(products.shape[1]) * np.where(energy > 0, _DAMPING * energy, 1)[:, None, None]
-    upper = np.linalg.cholesky(products[:, ::-1, ::-1])[:, ::-1, ::-1]
-    shares: Array = upper / np.diagonal(upper, axis1=1, axis2=2)[:, None, :]
-    return np.ascontiguousarray(shares.mT, "float32")
+    # The factors of `products` as U D U', with ones on the diagonal of the upper triangle U, whose columns these are.
+    shares, diagonal = np.zeros(products.shape), np.zeros(products.shape[:2])
+    for at in reversed(range(products.shape[1])):
+        later = np.einsum("bk,bkj->bj", diagonal[:, at:] * shares[:, at:, at], shares[:, at:, : at + 1])
+        column = products[:, at, : at + 1] - later
+        diagonal[:, at], shares[:, at, : at + 1] = column[:, at], column / column[:, at:]
+    return shares.astype("float32")
 
 
 def _rounded_in_turn(exact: Array, steps: Array, feedback: Array, bits: int) -> Array:
     codes, errors = np.empty(exact.shape, "int8"), np.empty_like(exact)
-    for start in range(0, exact.shape[1], HEADROOM_RUN):
-        run = slice(start, start + HEADROOM_RUN)
-        targets = exact[:, run] + feedback[:, run, :start] @ errors[:, :start]
-        # What is left of the headroom in each of the run's two sets; see `ir.Accumulation`.
-        above, below = (np.full((2, *exact[:, 0].shape), limit, "float32") for limit in (HEADROOM, -HEADROOM))
-        for offset in range(targets.shape[1]):
-            at, which = start + offset, offset // 2 % 2
-            target = targets[:, offset] + (feedback[:, at, None, start:at] @ errors[:, start:at])[:, 0]
+    # What is left of the headroom in each of a run's two sets; see `ir.Accumulation`.
+    above, below = np.empty((2, 2, *exact[:, 0].shape), "float32")
+    for start in range(0, exact.shape[1], _BAND):
+        band = slice(start, start + _BAND)
+        targets = exact[:, band] + feedback[:, band, :start] @ errors[:, :start]
+        for at, target in enumerate(targets.swapaxes(0, 1), start):
+            target += np.einsum("bk,bkj->bj", feedback[:, at, start:at], errors[:, start:at])
             code = np.rint(target / steps[:, at]).clip(*((-8, 7) if bits == 4 else (-127, 127)))
             if bits == 8:
+                if at % HEADROOM_RUN == 0:
+                    above[:], below[:] = HEADROOM, -HEADROOM
+                which = at // 2 % 2
                 code = np.minimum(np.maximum(code, below[which]), above[which])
                 above[which] -= np.maximum(code, 0)
                 below[which] -= np.minimum(code, 0)

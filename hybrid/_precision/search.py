@@ -19,7 +19,7 @@ def fewest_steps(errors: Sequence[float], limit: float, measure: Callable[[int],
     for trial in range(_TRIALS):
         error = measure(tried)
         failed, passed = (failed, tried) if error <= limit else (tried, passed)
-        if passed - failed == 1:
+        if passed - failed <= 1:
             break
         if trial < _GUESSES and 0 < error < np.inf:
             guess = np.count_nonzero(left * error > limit * left[tried])

@@ -103,7 +103,7 @@ class Choices:
             return calibration.output_error()
 
         steps = search.fewest_steps([self._errors.get(place, 0) for place in places], limit, measure)
-        error = measure(steps)
+        error = measure(steps) if steps < len(places) else 0.0
         climb(steps)
         return error
 

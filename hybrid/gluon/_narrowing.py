@@ -39,7 +39,7 @@ def _part(weight: Parameter, name: str, array: Array) -> Parameter:
 
 def expanded(parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
     """By structural name, with its parts in place of each quantized weight."""
-    found = {}
+    found: dict[str, Parameter] = {}
     for name, parameter in parameters.items():
         found |= {part_name(name, key): part for key, part in parameter._parts.items()} or {name: parameter}
     return found
@@ -91,7 +91,7 @@ def _taken_form(arrays: dict[str, NDArray], name: str, parameter: Parameter) -> 
 
 def narrow_variables(heads: Sequence[NodeEntry], operators: Collection[object] = (ROUNDED, QUANTIZED)) -> set[str]:
     """The names of the variables that these operators read, and nothing else does."""
-    inside, outside = set(), {head.node for head in heads}
+    inside, outside = set[SymbolNode](), {head.node for head in heads}
     for node in depth_first(heads):
         (inside if node.op in operators else outside).update(entry.node for entry in node.inputs)
     return {node.name for node in inside - outside if node.op is None}

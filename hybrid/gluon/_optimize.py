@@ -114,14 +114,20 @@ def _check_arguments(block: object, precision: object, calibration: object, max_
 
 
 def _borrowing_copy(block: AnyBlock) -> AnyBlock:
-    """A deep copy that has never been called, and has no gradients. Its arrays are still views of the original's."""
+    """A deep copy that has never been called, and has no gradients. Its arrays are still the original's, read-only."""
     memo: dict[int, Any] = {id(x._cache): Cache() for x in block._descendants() if isinstance(x, HybridBlock)}
     for parameter in parameters_of(block):
         if parameter._data:
-            memo[id(parameter._data)] = [parameter.data().detach()]
+            memo[id(parameter._data)] = [_read_only(parameter.data())]
         if parameter._grad:
             memo[id(parameter._grad)] = None
     return copy.deepcopy(block, memo)
+
+
+def _read_only(array: NDArray) -> NDArray:
+    view = array._data.view()
+    view.flags.writeable = False
+    return NDArray(view, array.context, array._storage)
 
 
 def _stop_borrowing(borrowed: Mapping[Parameter, list[NDArray] | None]) -> None:

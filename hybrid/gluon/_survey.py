@@ -19,7 +19,7 @@ from hybrid._jit.revision import clock
 from hybrid._jit.signature import CallSignature
 from hybrid._precision.layers import Layers, owner_of
 from hybrid.gluon._parameter import Constant, Parameter
-from hybrid.gluon.block import Block, HybridBlock
+from hybrid.gluon.block import Block, HybridBlock, SymbolBlock
 from hybrid_ir import GROUP
 
 EXCLUDED = "excluded"
@@ -41,7 +41,7 @@ class Survey:
     """`block` is a copy of `original`, whose latest calls serve as examples. Calibration may add to `layers`."""
 
     def __init__(self, block: Block, original: Block, precision: str, exclude: Iterable[str]) -> None:
-        self.layers, self.weights = Layers(), matrices_of(block)
+        self.layers = Layers()
         self._block, self._precision = block, precision
         self._exclude = [exclude] if isinstance(exclude, str) else list(exclude)
         if others := [name for name in self._exclude if not isinstance(name, str)]:
@@ -49,11 +49,16 @@ class Survey:
         self._names = _names(block)
         self._traced: set[Weight | None] = set()
         for inner, old in zip(block._descendants(), original._descendants(), strict=True):
-            is_wanted = not self._traced.issuperset(matrices_of(inner))
+            is_wanted = isinstance(inner, SymbolBlock) or not self._traced.issuperset(matrices_of(inner))
             if is_wanted and isinstance(inner, HybridBlock) and isinstance(old, HybridBlock):
                 heads = _graph_of(inner, old._cache.latest())
                 self.layers.add(heads)
                 self._traced.update(map(owner_of, variables(heads)))
+
+    @property
+    def weights(self) -> list[Parameter]:
+        matrices = set(matrices_of(self._block))
+        return [x for x in parameters_of(self._block) if x in matrices or "vector" in self.layers.kinds.get(x, ())]
 
     def require_known_names(self) -> None:
         if unknown := [name for name in self._exclude if name not in self._names and name not in self.layers.by_node]:
@@ -86,6 +91,8 @@ class Survey:
             return "it has a row-sparse gradient" if weight._grad_stype == "row_sparse" else ""
         if "stack" in kinds:
             return "a stack of matrices"
+        if "vector" in kinds:
+            return "several matrices and biases in one vector"
         if len(self.layers.axes[weight]) > 1:
             return "its layers sum over different axes"
         return "it holds NaN or infinity" if weight._data and not np.isfinite(weight.data()._data).all() else ""

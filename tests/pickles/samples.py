@@ -163,6 +163,13 @@ def onnx_models():
     yield "onnx model", *used(mx.onnx.load("model.onnx"), on_rows)
 
 
+def optimized():
+    for precision in "bfloat16", "int8":
+        net = nn.Dense(2, in_units=3, prefix="narrow_")
+        net.initialize(mx.init.Constant(ROWS[:2]))
+        yield f"block in {precision}", *used(mx.optimize(net, precision, [ROWS]), on_rows)
+
+
 def inside(scope, action):
     with scope:
         return action()
@@ -280,7 +287,7 @@ def reports():
 def samples():
     """By name: the object, and the use of it."""
     mx.random.seed(0)
-    kinds = blocks, training, graphs, inputs, reports, transformers, onnx_models
+    kinds = blocks, training, graphs, inputs, reports, transformers, onnx_models, optimized
     return {name: (thing, use) for kind in kinds for name, thing, use in kind()}
 
 
