@@ -284,3 +284,9 @@ def test_no_sum_of_a_long_weight_leaves_int32(bits):
     codes, _, multipliers = ir.weight_codes(np.ones((1, 2**20), "float32"), 0, 1, bits)
     whole = codes.astype("int64") * (1 if multipliers is None else multipliers.repeat(ir.GROUP, 1))
     assert 0 < 255 * abs(whole).sum() < 2**31
+
+
+def test_groups_of_an_integer_convolution_may_have_no_filters():
+    data, weight = ir.placeholder((1, 4, 5), "uint8"), ir.placeholder((0, 1, 3), "int8")
+    sums = ir.integer_product(ir.Conv(window((3,)), 4), data, weight, b_zero=ir.constant(np.int8(3)))
+    assert sums.shape == (1, 0, 3)

@@ -143,7 +143,7 @@ def _convolution(
         return sums
     totals = integer_product(conv, data, full((conv.groups, *weight.shape[1:]), 1, "int8"), zero)
     batch, _, *extents = totals.shape
-    if 1 < conv.groups < filters:
+    if conv.groups > 1 and not same(conv.groups, filters):
         totals = totals.expand_dims(2).broadcast_to((batch, conv.groups, filters // conv.groups, *extents))
         totals = totals.reshape(sums.shape)
     return sums - totals * weight_zero.astype(_INT32).moveaxis(0, 1)
