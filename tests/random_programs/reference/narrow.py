@@ -40,7 +40,8 @@ def _nearest(value):
 def _rounded(x):
     """An element that may round either way gets a bound that covers both. The gradient passes unchanged."""
     low, high = _nearest(x.value - x.error), _nearest(x.value + x.error)
-    return Bounded((low + high) / 2, x.dtype, (high - low) / 2, [(x, lambda g: g)])
+    # Twice the error, which unlike others is always at its limit, so that the margin of a random walk still holds.
+    return Bounded((low + high) / 2, x.dtype, high - low, [(x, lambda g: g)])
 
 
 def in_bfloat16(layer, channel_axis=-1):
