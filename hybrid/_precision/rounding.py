@@ -4,6 +4,8 @@ The channels of an input are correlated, if only through their means. So they ar
 what it can of the errors before it. This is the idea of GPTQ.
 """
 
+import itertools
+
 import numpy as np
 
 from hybrid_ir import GROUP, HEADROOM_RUN, Array
@@ -13,8 +15,10 @@ from hybrid_ir.primitives.contractions import HEADROOM
 _BLOCK = 256
 # The share of the inputs' energy that is taken to be uncorrelated, since other data will differ from the sample.
 _DAMPING = 0.05
-# Only products over whole bands go to BLAS. On a busy machine, each call into its threads takes milliseconds.
-_BAND = 64
+# The errors of so many channels are passed on in one product.
+_BAND = 32
+# BLAS multiplies tiles of this side on the caller's thread. On a busy machine, a call into its own threads takes 50 ms.
+_TILE = 64
 _ELEMENTS_AT_ONCE = 1 << 20
 
 
@@ -50,10 +54,26 @@ def has_headroom(codes: Array, channel_axis: int) -> bool:
     return all(np.abs(total).max() <= HEADROOM for total in sums)
 
 
+def _product(a: Array, b: Array) -> Array:
+    """`a @ b` for stacks of matrices, tile by tile."""
+    result = np.zeros((len(a), a.shape[1], b.shape[2]), a.dtype)
+    for rows, depth in itertools.product(_tiles(a.shape[1]), _tiles(a.shape[2])):
+        left, whole = a[:, rows, depth], b.shape[2] // _TILE * _TILE
+        if whole:
+            right = b[:, depth, :whole].reshape(len(b), left.shape[2], -1, _TILE).swapaxes(1, 2)
+            result[:, rows, :whole] += (left[:, None] @ right).swapaxes(1, 2).reshape(len(a), -1, whole)
+        result[:, rows, whole:] += left @ b[:, depth, whole:]
+    return result
+
+
+def _tiles(extent: int) -> list[slice]:
+    return [slice(start, start + _TILE) for start in range(0, extent, _TILE)]
+
+
 def _feedback(samples: Array) -> Array:
     """For each block, the share of the error of an earlier channel `j` that channel `i` takes up, at `[i, j]`."""
     samples = samples / max(np.abs(samples).max(), np.finfo("float32").tiny)
-    products = (samples @ samples.mT).astype("float64")
+    products = _product(samples, samples.mT).astype("float64")
     energy = np.trace(products, axis1=1, axis2=2) / products.shape[1]
     products += np.eye(products.shape[1]) * np.where(energy > 0, _DAMPING * energy, 1)[:, None, None]
     # The factors of `products` as U D U', with ones on the diagonal of the upper triangle U, whose columns these are.
@@ -71,7 +91,7 @@ def _rounded_in_turn(exact: Array, steps: Array, feedback: Array, bits: int) -> 
     above, below = np.empty((2, 2, *exact[:, 0].shape), "float32")
     for start in range(0, exact.shape[1], _BAND):
         band = slice(start, start + _BAND)
-        targets = exact[:, band] + feedback[:, band, :start] @ errors[:, :start]
+        targets = exact[:, band] + (_product(feedback[:, band, :start], errors[:, :start]) if start else 0)
         for at, target in enumerate(targets.swapaxes(0, 1), start):
             target += np.einsum("bk,bkj->bj", feedback[:, at, start:at], errors[:, start:at])
             code = np.rint(target / steps[:, at]).clip(*((-8, 7) if bits == 4 else (-127, 127)))
