@@ -30,7 +30,6 @@ _OPSET = 18
 _Listed = Sequence[Sequence[int]] | None
 
 
-@mixed_precision.suspended()
 def export(
     block: Callable[..., Any],
     example_inputs: Any,
@@ -51,8 +50,9 @@ def export(
     under its name with "_new" added.
     """
     require_onnx()
-    input_names = input_names and with_names_of_state(block, example_inputs, input_names)
-    inference, _ = trace_block(block, example_inputs, by_traced_names(dynamic, block, example_inputs, input_names))
+    with mixed_precision.suspended():
+        input_names = input_names and with_names_of_state(block, example_inputs, input_names)
+        inference, _ = trace_block(block, example_inputs, by_traced_names(dynamic, block, example_inputs, input_names))
     inference = inference._replace(
         input_names=renamed(inference.input_names, input_names, "input"),
         output_names=renamed(inference.output_names, output_names, "output"),

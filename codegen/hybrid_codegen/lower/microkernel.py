@@ -213,6 +213,8 @@ class Product(NamedTuple):
 
     def _mostly_writes(self) -> bool:
         """Whether the result is so much the largest thing that the loops should follow its layout."""
+        if self.multiplier.run > 1:
+            return False  # its tiles are so low that they need their panel in the first-level cache
         outputs = usual_points(self.axes)
         cached = self.target.cache_bytes // self.a.view.buffer.dtype.itemsize
         next_largest = max(hint(self.a.view.size), hint(self.b.view.size), cached)
