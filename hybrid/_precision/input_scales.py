@@ -34,7 +34,8 @@ def from_observation(seen: Observed, weights: Sequence[Stored], are_convolutions
     if not are_convolutions or seen.count == seen.samples or not _is_usable(peaks):
         typical = np.sqrt(np.einsum("rc,rc->c", seen.rows, seen.rows, dtype="float64") / len(seen.rows))
         return smoothing(np.sqrt(peaks * typical), weights)
-    low, high = _with_room(seen, _weight_sizes(weights, peaks.size))
+    is_depthwise = any(weight.shape[channel_axis] == 1 for weight, (_, channel_axis) in weights)
+    low, high = _with_room(seen, _weight_sizes(weights, peaks.size), is_depthwise)
     scale = (high - low) / _STEPS
     return {"input_scale": scale.astype("float32"), "input_zero_point": np.rint(-low / scale).astype("uint8")}
 
@@ -61,13 +62,16 @@ def _at_least(sizes: Array) -> Array:
     return np.maximum(sizes, _DEAD * np.median(live) if live.size else 1)
 
 
-def _with_room(seen: Observed, weight_sizes: Array) -> tuple[Array, Array]:
+def _with_room(seen: Observed, weight_sizes: Array, is_depthwise: bool) -> tuple[Array, Array]:
     """Ranges that hold zero, and other data than was seen. No end goes far beyond that of the whole tensor."""
     low, high = np.minimum(seen.low, 0), np.maximum(seen.high, 0)
     spans, doubt = high - low, 1 / math.sqrt(seen.count)
     is_rectified = -4 * low.min() < high.max()
     multiple = min(1 + doubt * (_ROOM_IF_RECTIFIED if is_rectified else _ROOM), _MOST_ROOM)
     least = multiple * np.median((spans * weight_sizes)[spans > _SMALLEST * _DEAD]) / weight_sizes
+    if is_depthwise:
+        # A norm after it scales each channel alone, so one that adds little here may matter as much as any.
+        least = np.minimum(least, multiple * _at_least(spans))
     margin = min(doubt * _MARGIN, 1)
     lowest, highest = low.min() * (1 + margin), high.max() * (1 + margin)
     room = np.maximum(margin * spans, least - spans) / (highest - lowest)

@@ -118,6 +118,14 @@ def test_channels_of_any_size_keep_their_digits_in_a_depthwise_layer(compiles):
     assert error(mx.optimize(net, "int8", [x])(x), net(x)) < 0.05 < error(mx.optimize(net, "int8")(x), net(x))
 
 
+def test_a_small_channel_keeps_its_digits_where_a_norm_follows_a_depthwise_layer(compiles):
+    sizes = nd.array([0.02, 1, 1, 1, 1]).reshape((1, 5, 1, 1))
+    x = nd.relu(normal(16, 5, 24, 24)) * sizes
+    net = ready(stack(nn.Conv2D(5, 3, groups=5, use_bias=False), nn.BatchNorm(epsilon=1e-12)), x)
+    net[1].running_var.set_data(net[0](x).square().mean((0, 2, 3)))
+    assert error(mx.optimize(net, "int8", [x])(x), net(x)) < 0.04
+
+
 def test_a_channel_that_was_dead_may_come_alive(compiles):
     x = nd.relu(normal(4, 4, 8, 8))
     net, quiet = ready(stack(nn.Conv2D(4, 1)), x), x.copy()
