@@ -64,7 +64,7 @@ def pictures(folder):
 # are lists of calls. The first half of them calibrate, and the others measure.
 CASES = {
     "MiniLM, 128 tokens": ("minilm", True, lambda _: sentences("sentence-transformers/all-MiniLM-L6-v2", 3)),
-    "BERT NER, 128 tokens": ("bert_ner", True, lambda _: sentences("dslim/bert-base-NER", 2)),
+    "BERT NER, 128 tokens": ("bert_ner", True, lambda _: sentences("google-bert/bert-base-cased", 2)),
     "distilgpt2, 64 tokens": ("distilgpt2", True, lambda _: generations(64, 0)),
     "distilgpt2, 48 steps": ("distilgpt2", True, lambda _: generations(32, 48)),
     "DINOv2": ("dinov2", True, pictures),

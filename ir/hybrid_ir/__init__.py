@@ -135,14 +135,6 @@ Tensor.build = Builders(
     Transpose=Transpose,
 )
 
-
-def __getattr__(name: str) -> DType:
-    """Going away: call `bfloat16()`, and only when it is needed, since importing ml_dtypes takes 0.9 s."""
-    if name == "BFLOAT16":
-        return bfloat16()
-    raise AttributeError(name)
-
-
 __all__ = [
     "COMPARISONS",
     "DTYPES",
