@@ -5,6 +5,7 @@ import contextlib
 import io
 import itertools
 import logging
+import subprocess
 import sys
 import tempfile
 import time
@@ -60,16 +61,16 @@ def pictures(folder):
     return [[[crop.transpose(0, 3, 1, 2).astype("float32", order="C")]] for crop in crops]
 
 
-# By name: the model, whether it is a transformer, and a function of the folder of pictures. That gives passes, which
-# are lists of calls. The first half of them calibrate, and the others measure.
+# By name: the model, its family if it is a transformer, and a function of the folder of pictures. That gives passes,
+# which are lists of calls. The first half of them calibrate, and the others measure.
 CASES = {
-    "MiniLM, 128 tokens": ("minilm", True, lambda _: sentences("sentence-transformers/all-MiniLM-L6-v2", 3)),
-    "BERT NER, 128 tokens": ("bert_ner", True, lambda _: sentences("google-bert/bert-base-cased", 2)),
-    "distilgpt2, 64 tokens": ("distilgpt2", True, lambda _: generations(64, 0)),
-    "distilgpt2, 48 steps": ("distilgpt2", True, lambda _: generations(32, 48)),
-    "DINOv2": ("dinov2", True, pictures),
-    "ResNet-50": ("resnet50", False, pictures),
-    "MobileNetV3": ("mobilenetv3", False, pictures),
+    "MiniLM, 128 tokens": ("minilm", "bert", lambda _: sentences("sentence-transformers/all-MiniLM-L6-v2", 3)),
+    "BERT NER, 128 tokens": ("bert_ner", "bert", lambda _: sentences("google-bert/bert-base-cased", 2)),
+    "distilgpt2, 64 tokens": ("distilgpt2", "gpt2", lambda _: generations(64, 0)),
+    "distilgpt2, 48 steps": ("distilgpt2", "gpt2", lambda _: generations(32, 48)),
+    "DINOv2": ("dinov2", "vit", pictures),
+    "ResNet-50": ("resnet50", None, pictures),
+    "MobileNetV3": ("mobilenetv3", None, pictures),
 }
 
 
@@ -87,14 +88,19 @@ class Ours:
 
 
 class Theirs:
-    """Quantized as ONNX Runtime's guide advises: transformers dynamically, and other networks statically."""
+    """Quantized as ONNX Runtime's guide advises: transformers fused and dynamically, and other networks statically."""
 
-    def __init__(self, path, is_transformer, calibration, folder):
+    def __init__(self, path, family, calibration, folder, python):
         options, target = onnxruntime.SessionOptions(), folder / "int8.onnx"
         options.intra_op_num_threads, options.log_severity_level = hybrid_runtime.num_threads(), 3
         self.names = [x.name for x in onnxruntime.InferenceSession(path, options).get_inputs()]
-        if is_transformer:
-            quantization.quantize_dynamic(path, target, ["MatMul", "Gather"], per_channel=True)
+        if family:
+            fused, kinds = folder / "fused.onnx", ["MatMul", "Attention", "Gather"]
+            command = [python, "-m", "onnxruntime.transformers.optimizer", "--input", path, "--output", fused]
+            subprocess.run([*command, "--model_type", family], check=True, capture_output=True)
+            quantization.quantize_dynamic(
+                fused, target, kinds, per_channel=True, extra_options={"DefaultTensorType": 1}
+            )
         else:
             feeds = (dict(zip(self.names, call, strict=True)) for call in calibration)
             reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
@@ -132,7 +138,7 @@ def outputs(engine, passes):
     return np.concatenate([x.ravel() for x in rows])
 
 
-def measure(path, is_transformer, passes, folder):
+def measure(path, family, passes, folder, python):
     calibration, tests = [tuple(calls[0]) for calls in passes[: len(passes) // 2]], passes[len(passes) // 2 :]
     block = mx.onnx.load(path)
     settings = {"float32": ("float32", None), "bfloat16": ("bfloat16", None), "int8": ("int8", calibration)}
@@ -140,7 +146,7 @@ def measure(path, is_transformer, passes, folder):
     if len(tests[0]) > 1:
         settings["int4"] = "int4", calibration
     engines = {name: Ours(block, *setting, folder) for name, setting in settings.items()}
-    engines["ONNX Runtime's int8"] = Theirs(path, is_transformer, calibration, folder)
+    engines["ONNX Runtime's int8"] = Theirs(path, family, calibration, folder, python)
     right = outputs(engines["float32"], tests)
     errors = [np.linalg.norm(outputs(engine, tests) - right) / np.linalg.norm(right) for engine in engines.values()]
     times = np.transpose([[seconds(engine, tests[0]) for engine in engines.values()] for _ in range(ROUNDS)])
@@ -153,18 +159,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pictures", type=Path, help="a folder with a dozen .jpg or .png files")
     parser.add_argument("names", nargs="*", help="only the cases of these models, such as minilm")
-    parser.add_argument("--python", default=sys.executable, help="one with torch, transformers and timm")
+    parser.add_argument("--python", default=sys.executable, help="one with onnxruntime, torch, transformers and timm")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="where to keep the models")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     print("| case | precision | ms | speed-up | MB | error |\n|---|---|--:|--:|--:|--:|")
-    for case, (model, is_transformer, make_passes) in CASES.items():
+    for case, (model, family, make_passes) in CASES.items():
         if args.names and model not in args.names:
             continue
         if not (path := model_file(model, args.models, args.python)):
             sys.exit(f"{args.python} could not make the file of {model}")
         with tempfile.TemporaryDirectory() as folder:
-            for at, row in enumerate(measure(path, is_transformer, make_passes(args.pictures), Path(folder))):
+            for at, row in enumerate(measure(path, family, make_passes(args.pictures), Path(folder), args.python)):
                 print(f"| {'' if at else case} | {row} |", flush=True)
 
 
