@@ -93,7 +93,7 @@ def _portable(
         state = [inputs[at] for at in node.state_positions]
         _check_state(node, state, updates)
         inputs = [updates.get(entry, entry) for entry in inputs]
-        if remove_amp_cast and node.op.is_amp_cast:
+        if remove_amp_cast and node.op.is_amp_cast and len(inputs) == node.width:
             return inputs
         if node.op.written_as:
             result, *new_state = _rewritten(node, inputs, solvers[0] if solvers else Solver())

@@ -15,6 +15,7 @@ from hybrid_ir import Array, Shape
 BITS = {"float32": 32, "bfloat16": 16, "int8": 8, "int4": 4}
 # Beside each narrow weight, a file holds the int32 array (version, bits, output axis, channel axis) as this part.
 MARKER, VERSION = "precision", 1
+WITHOUT_HEADROOM = "its codes are too large to be those of hybrid.optimize, and their sums might saturate"
 _SEPARATOR = "__"
 
 
@@ -114,7 +115,7 @@ def from_file(marked: Array, parts: Mapping[str, Array]) -> Form:
     if len(shape) == 2 and "input_scale" in parts and parts["input_scale"].size != shape[form.axes[1]]:
         raise MXNetError(f"its input_scale has {parts['input_scale'].size} channels, not {shape[form.axes[1]]}")
     if precision == "int8" and not has_headroom(parts["codes"], form.axes[1]):
-        raise MXNetError("its codes are too large to be those of hybrid.optimize, and their sums might saturate")
+        raise MXNetError(WITHOUT_HEADROOM)
     for name in "scale", "input_scale":
         if name in parts and not (np.isfinite(parts[name]) & (parts[name] > 0)).all():
             raise MXNetError(f"its {name} must be positive and finite")

@@ -4,10 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from hybrid._base.errors import printable
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild
 from hybrid._ops.narrow_weights import PARTS, QUANTIZED, ROUNDED
 from hybrid._precision import forms
 from hybrid._precision.forms import MARKER, Form, part_name
+from hybrid._precision.rounding import has_headroom
 from hybrid.base import MXNetError
 from hybrid.gluon._parameter import Constant, MismatchError, Parameter
 from hybrid.ndarray.ndarray import NDArray, wrap
@@ -95,6 +97,15 @@ def narrow_variables(heads: Sequence[NodeEntry], operators: Collection[object] =
     for node in depth_first(heads):
         (inside if node.op in operators else outside).update(entry.node for entry in node.inputs)
     return {node.name for node in inside - outside if node.op is None}
+
+
+def require_headroom(heads: Sequence[NodeEntry], parameters: Mapping[str, Parameter], source: str) -> None:
+    """Of the 8-bit codes that a graph reads. Whatever else is wrong with them, its operators refuse."""
+    for node in depth_first(heads):
+        if node.op is QUANTIZED and node.attrs["bits"] == 8 and (part := parameters.get(node.inputs[0].node.name)):
+            codes, axis = part._data[0]._data if part._data else np.zeros(0), node.attrs["channel_axis"]
+            if codes.dtype == "int8" and codes.size and axis < codes.ndim and not has_headroom(codes, axis):
+                raise MismatchError(printable(f"cannot load {source}: {part.name}: {forms.WITHOUT_HEADROOM}"))
 
 
 def without_rounding(heads: Sequence[NodeEntry], names: Collection[str]) -> list[NodeEntry]:

@@ -394,6 +394,7 @@ class SymbolBlock(HybridBlock):
         block = SymbolBlock(symbol.load(symbol_file), [symbol.var(name) for name in names])
         if param_file is not None:
             block.params.load(param_file, ctx, allow_missing, ignore_extra, cast_dtype=True, dtype_source="saved")
+            _narrowing.require_headroom(block._graph._heads, block.params._params, os.fsdecode(param_file))
         return block
 
     def __repr__(self) -> str:

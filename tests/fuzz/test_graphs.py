@@ -29,7 +29,8 @@ def read(path, content):
         graph = sym.load(path)
     if graph is not None:
         with result_or_refusal():
-            assert sym.load_json(graph.tojson()).list_outputs() == graph.list_outputs()
+            assert sym.load_json(graph.tojson(remove_amp_cast=False)).list_outputs() == graph.list_outputs()
+            assert len(sym.load_json(graph.tojson()).list_outputs()) == len(graph.list_outputs())
             graph.infer_shape_partial()
 
 

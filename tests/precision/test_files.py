@@ -143,6 +143,17 @@ def test_an_exported_graph_is_narrow_here_and_float32_in_mxnet(name, precision, 
     assert error(gluon.SymbolBlock.imports(graph, "data", arrays)(x), mx.optimize(rounded, "float32")(x)) < 1e-5
 
 
+def test_an_exported_file_whose_codes_could_saturate_is_refused(compiles, tmp_path):
+    small = mx.optimize(ready(dense_net(), X), "int8")
+    small(X)
+    graph, path = small.export(tmp_path / "net")
+    arrays = mx.nd.load(path)
+    next(array for name, array in arrays.items() if name.endswith("__codes"))[:] = 127
+    mx.nd.save(path, arrays)
+    with pytest.raises(mx.MXNetError, match=r"net-0000\.params: .*__codes: .* might saturate"):
+        gluon.SymbolBlock.imports(graph, "data", path)
+
+
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_an_onnx_block_saves_and_exports_without_a_call(precision, tmp_path):
     text = "g (float[n, 32] x) => (y) { h = MatMul(x, first) \n r = Relu(h) \n y = Gemm<transB = 1>(r, second) }"

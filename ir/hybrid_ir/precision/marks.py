@@ -25,7 +25,6 @@ class Coded(NamedTuple):
     input_scale: Tensor | None = None  # this and the next are vectors, for the channels of that other operand
     input_zero_point: Tensor | None = None
     channel_axis: int | None = None
-    shares_input: bool = False
 
     def integers(self) -> Tensor:
         """What the scales apply to."""
@@ -65,7 +64,6 @@ class _CodedMark:
 
     present: tuple[str, ...]
     channel_axis: int | None
-    shares_input: bool
 
     def __call__(self, grad: Tensor, result: Tensor, value: Tensor, *parts: Tensor) -> Gradients:
         return grad, *[None] * len(parts)
@@ -73,14 +71,14 @@ class _CodedMark:
 
 def _marked(value: Tensor, coded: Coded) -> Tensor:
     parts = {name: part for name, part in coded._asdict().items() if isinstance(part, Tensor)}
-    return WithGradient(_CodedMark(tuple(parts), coded.channel_axis, coded.shares_input))(value, value, *parts.values())
+    return WithGradient(_CodedMark(tuple(parts), coded.channel_axis))(value, value, *parts.values())
 
 
 def coded_by(node: Node) -> Coded | None:
     if not (isinstance(node.primitive, WithGradient) and isinstance(mark := node.primitive.rule, _CodedMark)):
         return None
     parts = dict(zip(mark.present, node.operands[2:], strict=True))
-    return Coded(**parts, channel_axis=mark.channel_axis, shares_input=mark.shares_input)
+    return Coded(**parts, channel_axis=mark.channel_axis)
 
 
 def _straight_through(grad: Tensor, result: Tensor, original: Tensor) -> Gradients:
@@ -115,12 +113,11 @@ def quantized_weight(
     multipliers: Tensor | None = None,
     input_scale: Tensor | None = None,
     input_zero_point: Tensor | None = None,
-    shares_input: bool = True,
 ) -> Tensor:
     """The float32 weight for what `weight_codes` gave. Products that read it quantize their other operand to uint8.
 
     They divide that operand by `input_scale` first. With `input_zero_point`, that gives its codes. Otherwise each row
-    or sample gets its range as the product runs. With `shares_input`, a shortcut reads those fixed codes too.
+    or sample gets its range as the product runs. A shortcut reads fixed codes too.
     """
     expected = [("the codes", codes, codes.shape, "int8"), ("the scale", scale, (codes.shape[output_axis],), "float32")]
     if multipliers is not None:
@@ -137,7 +134,7 @@ def quantized_weight(
         if part.shape != shape or part.dtype != dtype:
             raise ShapeError(f"{name} of a quantized weight must be {dtype} of shape {shape}, not {part.type}")
     scale = scale.reshape(with_extent((1,) * codes.ndim, output_axis, scale.size))
-    coded = Coded(codes, scale, None, multipliers, input_scale, input_zero_point, channel_axis, shares_input)
+    coded = Coded(codes, scale, None, multipliers, input_scale, input_zero_point, channel_axis)
     return _marked(coded.value(output_axis), coded)
 
 

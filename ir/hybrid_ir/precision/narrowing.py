@@ -95,8 +95,7 @@ class _Narrower:
             return _of_codes(conv, activations.by_sample(smoothed), weight)
         codes = activations.in_fixed_range(data, scale, zero_point)
         coded = Coded(codes, activations.by_channel(scale, data), activations.by_channel(zero_point, data))
-        if weight.shares_input:
-            self._shared.setdefault(data, coded)
+        self._shared.setdefault(data, coded)
         sums = integer_product(conv, codes, weight.codes, coded.zero_point, has_headroom=True)
         return sums.astype(data.dtype) * weight.scale.moveaxis(0, 1)
 
