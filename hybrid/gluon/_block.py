@@ -381,6 +381,9 @@ class Block(BlockBase):
         self, init: Any = None, ctx: Contexts = None, verbose: bool = False, force_reinit: bool = False
     ) -> None:
         """The same as `collect_params().initialize(...)`."""
+        if force_reinit:  # or the biases would be drawn again, beside quantized weights that stay
+            for parameter in self._collect_params_with_prefix().values():
+                parameter._require_array()
         self.collect_params().initialize(init, ctx, verbose, force_reinit)
 
     def hybridize(self, active: bool = True, **kwargs: Any) -> None:

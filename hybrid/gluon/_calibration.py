@@ -57,6 +57,8 @@ class Calibration:
                     size += sum(array.nbytes for array in (*exact, *_arrays(batch[:2])))
         if not self.kept:
             raise ValueError("calibration holds no batch; a generator or an iterator may have been used up")
+        if not any(array.size for batch in self.kept for array in _arrays(batch[:2])):
+            raise ValueError("the batches of calibration are all empty, so no error can be measured")
 
     def measure_layers(self, probe: Probe) -> None:
         numbers = range(0, len(self.kept), -(-len(self.kept) // _BATCHES_FOR_LAYERS))

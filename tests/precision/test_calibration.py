@@ -67,6 +67,7 @@ def test_one_array_is_one_batch(compiles):
     ("source", "kind", "message"),
     [
         ([], ValueError, "holds no batch"),
+        ([X[:0]], ValueError, "are all empty"),
         (3, TypeError, "must be an iterable of inputs"),
         ("data.npz", TypeError, "must be an iterable of inputs"),
         ([[1.0, 2.0, 3.0]], TypeError, "each item of calibration must be an array"),

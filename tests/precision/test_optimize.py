@@ -225,6 +225,8 @@ def test_a_quantized_weight_reads_as_floats_and_refuses_changes():
         weight.set_data(net[0].weight.data())
     with pytest.raises(mx.MXNetError, match="is int4, and takes no floats"):
         gluon.weights.load(small, {name: x.data() for name, x in net._collect_params_with_prefix().items()})
+    with pytest.raises(mx.MXNetError, match="is int4, and takes no floats"):
+        small.initialize(force_reinit=True)
     with pytest.raises(mx.MXNetError, match="cannot be cast to float16"):
         small.cast("float16")
     small.infer_type(X)
