@@ -7,18 +7,26 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import formulas, weight_uses
 from hybrid._ops.attributes import Range, pinned
-from hybrid._ops.registry import operator
+from hybrid._ops.registry import Attrs, operator
 from hybrid_ir import Array, Tensor
 
 Offset = Annotated[int, Range(-10_000, 10_000)]
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 
-def _linalg(function: Definition, outputs: int = 1) -> Definition:
+def _linalg(function: Definition, outputs: int = 1, **facts: Any) -> Definition:
     name = function.__name__
-    return operator(f"_linalg_{name}", aliases=[f"linalg_{name}"], outputs=outputs, in_float32=True)(function)
+    return operator(f"_linalg_{name}", aliases=[f"linalg_{name}"], outputs=outputs, in_float32=True, **facts)(function)
+
+
+def _general_product(function: Definition) -> Definition:
+    def uses(attrs: Attrs) -> list[weight_uses.WeightUse]:
+        transposes = attrs["transpose_a"], attrs["transpose_b"]
+        return weight_uses.of_product("A", "B", *transposes) if attrs["axis"] == -2 else []
+
+    return _linalg(function, weight_uses=uses)
 
 
 def _with_two_outputs(function: Definition) -> Definition:
@@ -93,7 +101,7 @@ def _eliminate(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return ir.with_gradient(both[..., size:], lambda g, y, x: [-(y.mT @ g @ y.mT)], matrix), pivots[..., 0]
 
 
-@_linalg
+@_general_product
 def gemm2(
     A: Tensor, B: Tensor, *, transpose_a: bool = False, transpose_b: bool = False, alpha: float = 1, axis: int = -2
 ) -> Tensor:
@@ -104,7 +112,7 @@ def gemm2(
     return (a @ b * alpha).moveaxis(-2, axis)
 
 
-@_linalg
+@_general_product
 def gemm(
     A: Tensor,
     B: Tensor,

@@ -11,6 +11,7 @@ import numpy as np
 from hybrid import initializer, ndarray
 from hybrid._base.publishing import publish
 from hybrid._formats.files import PathLike
+from hybrid._precision.forms import part_name
 from hybrid.context import Context
 from hybrid.gluon import _loading
 from hybrid.gluon._parameter import Constant, Contexts, DeferredInitializationError, MismatchError, Parameter
@@ -63,6 +64,10 @@ class ParameterDict:
         name = self._prefix + name
         parameter = self._get_impl(name)
         if parameter is None:
+            if self._shared is not None and part_name(name, "codes") in self._shared:
+                raise MismatchError(
+                    f"{name} is quantized, so collect_params() holds only its parts; share its layer's own `params`"
+                )
             return self._params.setdefault(name, Parameter(name, **kwargs))
         for key, value in kwargs.items():
             existing = getattr(parameter, key, None)

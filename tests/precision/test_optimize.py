@@ -314,3 +314,23 @@ def test_bad_arguments_are_refused_by_name():
     ]:
         with pytest.raises(kind, match=message):
             mx.optimize(block, **{"precision": "int8", **arguments})
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda F, x, weight: F.linalg.gemm2(x, weight, transpose_b=True, alpha=2),
+        lambda F, x, weight: F.linalg.gemm(weight, x, F.ones((8, 6)), transpose_b=True),
+    ],
+)
+def test_the_products_of_linalg_are_layers(function):
+    net = ready(WithWeight(function, (8, 32)), X)
+    small = mx.optimize(net, "int8")
+    assert products(small, X) == ["int8"] and error(small(X), net(X)) < 0.03
+
+
+def test_a_quantized_weight_is_shared_or_refused():
+    small = mx.optimize(ready(nn.Dense(8), X), "int8")
+    assert same(nn.Dense(8, params=small.params)(X), small(X))
+    with pytest.raises(mx.MXNetError, match="share its layer's own `params`"):
+        nn.Dense(8, params=small.collect_params())
