@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import numbers
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 from hybrid import autograd, symbol
 from hybrid._base.errors import printable
 from hybrid._graph.nodes import flatten, unflatten, variables
+from hybrid._graph.origin import user_stacklevel
 from hybrid._jit.cache import Cache
 from hybrid._precision.forms import BITS, Form
 from hybrid._precision.probes import InputProbe
@@ -187,6 +189,12 @@ def _narrow(
     if not chosen and precision != "float32" and EXCLUDED not in notes.values():
         reasons = "".join(f"\n  {weight._label}: {note}" for weight, note in list(notes.items())[:10])
         raise MXNetError(f"{block._label} has no layer that can run in {precision}{reasons}")
+
+    if in_integers and not data and 2 * sum("convolution" in survey.layers.kinds[x] for x in chosen) > len(chosen):
+        warnings.warn(
+            f"{block._label} is mostly convolutions, which in int8 may lose much accuracy without calibration data",
+            stacklevel=user_stacklevel(),
+        )
 
     choices, error = Choices(survey, chosen, precision, probe), None
     if data and chosen:

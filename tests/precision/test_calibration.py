@@ -111,6 +111,7 @@ def test_ranges_come_from_every_batch_though_few_are_kept(compiles, monkeypatch)
     assert small.precision_report.batches == 1 and error(small(x * 50), net(x * 50)) < 0.03
 
 
+@pytest.mark.filterwarnings("ignore:.* is mostly convolutions")
 def test_channels_of_any_size_keep_their_digits_in_a_depthwise_layer(compiles):
     sizes = nd.array(10.0 ** np.arange(-2, 2)).reshape((1, 4, 1, 1))
     x = normal(4, 4, 8, 8) * sizes
@@ -125,6 +126,12 @@ def test_a_small_channel_keeps_its_digits_where_a_norm_follows_a_depthwise_layer
     net = ready(stack(nn.Conv2D(5, 3, groups=5, use_bias=False), nn.BatchNorm(epsilon=1e-12)), x)
     net[1].running_var.set_data(net[0](x).square().mean((0, 2, 3)))
     assert error(mx.optimize(net, "int8", [x])(x), net(x)) < 0.04
+
+
+def test_convolutions_without_calibration_get_a_warning(compiles):
+    net = ready(stack(nn.Conv2D(4, 1)), normal(1, 4, 2, 2))
+    with pytest.warns(UserWarning, match="mostly convolutions.* without calibration"):
+        mx.optimize(net, "int8")
 
 
 def test_a_channel_that_was_dead_may_come_alive(compiles):

@@ -116,6 +116,7 @@ def test_each_spelling_of_a_product_is_a_layer(name, precision):
         (lambda: rnn.GRU(8, bidirectional=True), (3, 2, 8)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.* is mostly convolutions")
 def test_other_layers_need_no_hybridized_call(make, shape, precision):
     x = normal(*shape)
     net = ready(make(), x)

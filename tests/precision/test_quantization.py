@@ -102,6 +102,7 @@ def test_a_model_needs_neither_labels_nor_calibration(compiles, model, options):
         ({"excluded_op_names": ["_sg_mkldnn_conv"]}, {"net_conv0_weight"}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.* is mostly convolutions")
 def test_a_model_keeps_what_is_excluded(compiles, model, options, kept):
     assert float_weights(quantize_model(*model, calib_mode="none", **options)[1]) == kept
 
@@ -163,6 +164,7 @@ def test_calibration_stops_at_the_batch_that_completes_the_examples(compiles, ne
         ({"exclude_operators": ["Convolution"], "quantize_granularity": "channel-wise"}, {"net_conv0_weight"}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.* is mostly convolutions")
 def test_a_net_keeps_what_is_excluded(compiles, net, options, kept):
     quantized = quantize_net_v2(net, data_shapes=SHAPES, **options)
     assert float_weights(quantized.collect_params()) == kept
