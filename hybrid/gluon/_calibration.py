@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from hybrid import autograd, ndarray
 from hybrid._exec import rng
@@ -116,7 +115,9 @@ class Calibration:
         return _Batch(args, kwargs)
 
 
-def _progress(items: Iterable[Any], title: str) -> "tqdm[Any]":
+def _progress(items: Iterable[Any], title: str) -> contextlib.AbstractContextManager[Iterable[Any]]:
+    from tqdm import tqdm  # which would add to the time of `import hybrid`
+
     return tqdm(items, desc=title, unit="batch", leave=False)
 
 
