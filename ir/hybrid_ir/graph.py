@@ -21,6 +21,19 @@ def ancestors(outputs: Iterable[Tensor], stop: Collection[Tensor] = (), since: i
     return sorted(found, key=lambda node: node.serial)
 
 
+def _replacement_of(
+    node: Node, rule: Callable[..., Tensor | Sequence[Tensor] | None], *arguments: object
+) -> tuple[Tensor, ...] | None:
+    """What `rule(node, *arguments)` gives in place of the node's results. The nodes that it makes take the label."""
+    first = next_serial()
+    if (found := rule(node, *arguments)) is None:
+        return None
+    results = (found,) if isinstance(found, Tensor) else tuple(found)
+    for made in ancestors(results, since=first):
+        made.label = made.label or node.label
+    return results
+
+
 def label_nodes(outputs: Iterable[Tensor], inputs: Iterable[Tensor], label: str) -> None:
     """Name the nodes between `inputs` and `outputs` after the layer that made them, for explanations and profiles."""
     for node in ancestors(outputs, set(inputs)):
@@ -84,12 +97,7 @@ class Graph:
         copies = {tensor: tensor for tensor in self.inputs}
         for node in self.nodes:
             operands = [copies[operand] for operand in node.operands]
-            first = next_serial()
-            if (replacement := rewrite(node, operands)) is not None:
-                results = [replacement] if isinstance(replacement, Tensor) else replacement
-                for made in ancestors(results, since=first):
-                    made.label = made.label or node.label
-            else:
+            if (results := _replacement_of(node, rewrite, operands)) is None:
                 results = Node(node.primitive, operands, node.label).results
             copies.update(zip(node.results, results, strict=True))
         updates = {position: copies[value] for position, value in self.updates.items()}

@@ -7,6 +7,7 @@ import numpy as np
 import hybrid_ir as ir
 from hybrid._onnx.write.calls import Call, NamedSize, Omitted, Replacement, known
 from hybrid_ir import Graph, Node, Tensor
+from hybrid_ir.graph import _replacement_of
 
 # Larger tables stay as the few nodes that compute them, which runtimes fold when they load the file.
 _MAX_FOLDED = 4096
@@ -24,7 +25,7 @@ def rewrite(graph: Graph, rule: Callable[[Node], Replacement | None]) -> Graph:
             continue
         node = tensor.node
         if node not in replacements:
-            replacements[node] = _labelled(rule, node)
+            replacements[node] = _replacement_of(node, rule)
         replaced = replacements[node]
         needed = node.operands if replaced is None else [replaced[node.results.index(tensor)]]
         if missing := [x for x in needed if x not in copies]:
@@ -35,16 +36,6 @@ def rewrite(graph: Graph, rule: Callable[[Node], Replacement | None]) -> Graph:
         else:
             copies[tensor] = copies[needed[0]]
     return Graph(graph.inputs, [copies[output] for output in graph.outputs])
-
-
-def _labelled(rule: Callable[[Node], Replacement | None], node: Node) -> tuple[Tensor, ...] | None:
-    start = Omitted()().node.serial
-    if (found := rule(node)) is None:
-        return None
-    results = (found,) if isinstance(found, Tensor) else tuple(found)
-    for made in ir.ancestors(results, since=start):
-        made.label = made.label or node.label
-    return results
 
 
 def folded(node: Node) -> Tensor | None:
