@@ -22,6 +22,8 @@ with _collector.paused():
         module,
         name,
         ndarray,
+        numpy,
+        numpy_extension,
         onnx,
         operator,
         optimizer,
@@ -36,6 +38,8 @@ with _collector.paused():
     from hybrid import initializer as init
     from hybrid import module as mod
     from hybrid import ndarray as nd
+    from hybrid import numpy as np
+    from hybrid import numpy_extension as npx
     from hybrid import random as rnd
     from hybrid import symbol as sym
     from hybrid._base.publishing import publish as _publish
@@ -45,7 +49,16 @@ with _collector.paused():
     from hybrid.base import MXNetError
     from hybrid.context import Context, cpu, cpu_pinned, current_context, gpu
     from hybrid.gluon._optimize import optimize
-    from hybrid.util import is_np_array, is_np_shape
+    from hybrid.util import (
+        is_np_array,
+        is_np_shape,
+        np_array,
+        np_shape,
+        set_np_shape,
+        use_np,
+        use_np_array,
+        use_np_shape,
+    )
 
 __version__ = "0.1.0"
 
@@ -82,6 +95,12 @@ __all__ = [
     "name",
     "nd",
     "ndarray",
+    "np",
+    "np_array",
+    "np_shape",
+    "npx",
+    "numpy",
+    "numpy_extension",
     "onnx",
     "operator",
     "optimize",
@@ -91,9 +110,13 @@ __all__ = [
     "random",
     "recordio",
     "rnd",
+    "set_np_shape",
     "sym",
     "symbol",
     "test_utils",
+    "use_np",
+    "use_np_array",
+    "use_np_shape",
     "util",
     "verify",
 ]

@@ -25,6 +25,7 @@ LAYERS = [
     "_array",
     "_graph",
     "_jit",
+    "_numpy",
     "_onnx",
     "_inspect",
     "_precision",

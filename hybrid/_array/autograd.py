@@ -140,7 +140,7 @@ class Function:
             taken = output._port is not UNTRACKED or any(output is other for other in (*inputs, *outputs))
             outputs.append(output.detach() if taken else output)
         types = [(array.shape, array.dtype) for array in inputs]
-        blanks = [(array.shape, array.dtype) for array in outputs]
+        blanks = [(array.shape, array.dtype, array._frontend.kind) for array in outputs]
         context = inputs[0].context
         saved = {at: value for at, value in enumerate(self.saved_tensors) if isinstance(value, NDArray)}
         kept = tape.keep(saved.values())
@@ -148,8 +148,8 @@ class Function:
         def rule(*seeds: NDArray | None) -> list[NDArray]:
             self._restore_saved(saved, kept, context)
             given = [
-                NDArray(np.zeros(shape, dtype), context) if seed is None else seed.copy()
-                for seed, (shape, dtype) in zip(seeds, blanks, strict=True)
+                kind(np.zeros(shape, dtype), context) if seed is None else seed.copy()._as(kind)
+                for seed, (shape, dtype, kind) in zip(seeds, blanks, strict=True)
             ]
             grads = _arrays(self.backward(*given), f"the results of {name}.backward")
             if len(grads) != len(types):
@@ -163,9 +163,8 @@ class Function:
 
     def _restore_saved(self, saved: dict[int, NDArray], kept: Kept, context: Context) -> None:
         """Give `saved_tensors`, at the positions in `saved`, the content that they had in `forward`."""
-        restored = dict(
-            zip(saved, tape.restore(NDArray, kept, [x._port for x in saved.values()], context), strict=True)
-        )
+        arrays = tape.restore(NDArray, kept, [x._port for x in saved.values()], context)
+        restored = {at: array._as_kind_of(saved[at]) for at, array in zip(saved, arrays, strict=True)}
         self.saved_tensors = tuple(restored.get(at, value) for at, value in enumerate(self.saved_tensors))
 
 
@@ -191,5 +190,5 @@ def _head_grads(head_grads: Any, heads: Sequence[NDArray]) -> Sequence[NDArray |
 def _check_gradient(gradient: NDArray, shape: tuple[int, ...], dtype: Any, what: str) -> None:
     if (gradient.shape, gradient.dtype) != (shape, dtype):
         raise MXNetError(
-            f"{what} must be {dtype.__name__} of shape {shape}, not {gradient.dtype.__name__} of shape {gradient.shape}"
+            f"{what} must be {np.dtype(dtype)} of shape {shape}, not {gradient._data.dtype} of shape {gradient.shape}"
         )

@@ -63,6 +63,11 @@ class NDArrayBase(OperatorMethods):
         """A new array on the same context."""
         return self._frontend.kind(data, self._context, storage)  # type: ignore[no-any-return]
 
+    def _as(self, kind: type) -> Any:
+        twin = kind(self._data, self._context, self._storage)
+        twin._port, twin._rows = self._port, self._rows
+        return twin
+
     def copy(self) -> Self:
         raise NotImplementedError
 

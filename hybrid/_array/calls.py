@@ -12,10 +12,25 @@ Invoke = Callable[[Operator, list[Any], dict[str, Any]], Any]
 
 
 class Frontend:
-    """The operators as functions of one `kind` of value, NDArray or Symbol."""
+    """The operators as functions of one `kind` of value: NDArray, Symbol, or the subclass of either for `mx.np`."""
 
-    def __init__(self, kind: type, invoke: Invoke) -> None:
+    def __init__(self, kind: type, invoke: Invoke, classic: "Frontend | None" = None) -> None:
+        """One for `mx.np` names its `classic` twin."""
         self.kind, self.invoke = kind, invoke
+        self.classic: Frontend = classic or self
+        self.numpy: Frontend = self
+        self.classic.numpy = self
+
+    def require_own(self, value: Any, what: str) -> None:
+        """Each family of operators refuses the values of the other, whose shapes and dtypes follow other rules."""
+        if not isinstance(value, self.classic.kind):
+            raise TypeError(f"{what} must be of type {self.kind.__name__}, not {type(value).__name__}")
+        if getattr(value, "_frontend", self) is not self:
+            given, wanted = ("np", "nd") if self is self.classic else ("nd", "np")
+            raise TypeError(
+                f"{what} is an array of mx.{given}, where one of mx.{wanted} is needed; "
+                f"convert it with as_{wanted}_ndarray()"
+            )
 
     def call(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
         return self.bind(OPERATORS[name], arguments, keywords)
@@ -45,17 +60,17 @@ class Frontend:
             for name in names[len(inputs) :]:
                 inputs.append(keywords.pop(name, None))
         for value in inputs:
-            if not isinstance(value, kind) and value is not None:
+            if type(value) is not kind and value is not None:
                 position = next(at for at, other in enumerate(inputs) if other is value)
                 label = names[position] if position < len(names) else f"input {position}"
-                raise TypeError(f"{operator.name}: {label} must be of type {kind.__name__}, not {type(value).__name__}")
+                self.require_own(value, f"{operator.name}: {label}")
         return inputs
 
     def _bind_variadic(self, operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> None:
         named = {
             name: keywords.pop(name)
             for name in list(keywords)
-            if name != "out" and isinstance(keywords[name], self.kind)
+            if name != "out" and isinstance(keywords[name], self.classic.kind)
         }
         if named and operator.used_inputs:
             attrs = {name: value for name, value in keywords.items() if name not in ("name", "attr", "out")}
@@ -105,7 +120,7 @@ def _signature(operator: Operator, kind: str) -> inspect.Signature:
     defaults = {name: operator.defaults.get(name) for name in operator.kinds}
     position = Parameter.KEYWORD_ONLY if operator.variadic else Parameter.POSITIONAL_OR_KEYWORD
     parameters += [Parameter(name, position, default=default) for name, default in defaults.items()]
-    options = [name for name in ("out" if kind == "NDArray" else "attr", "name") if name not in defaults]
+    options = [name for name in ("attr" if "Symbol" in kind else "out", "name") if name not in defaults]
     parameters += [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in options]
     if operator.takes_any_attribute:
         parameters.append(Parameter("attributes", Parameter.VAR_KEYWORD))

@@ -9,6 +9,7 @@ import numpy as np
 import hybrid_ir as ir
 from hybrid._array.indexing import assign, exact_array
 from hybrid._array.ndarray import NDArray, _require_dense
+from hybrid._base import modes
 from hybrid._base.context import Context, _resolve
 from hybrid._base.errors import MXNetError
 from hybrid._exec import memory
@@ -36,20 +37,21 @@ def _shape(shape: Any) -> ir.Shape:
         raise TypeError(f"shape must be an integer or a tuple of integers, not {shape!r}") from None
     if extents and min(extents) < 0:
         raise MXNetError(f"no array can have the shape {extents}")
-    return extents or (1,)
+    return extents if modes.current.np_shape else extents or (1,)
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
     """A copy of an array or of nested lists. The dtype is by default that of an NDArray, and otherwise float32."""
     context = _resolve(ctx)
     if isinstance(source_array, NDArray):
-        converted = source_array if dtype is None else source_array.astype(dtype, copy=False)
+        classic: NDArray = source_array.as_nd_ndarray()
+        converted = classic if dtype is None else classic.astype(dtype, copy=False)
         return converted.copyto(context)
     dtype = _dtype(dtype)
-    source = np.atleast_1d(exact_array(source_array, dtype))
+    source = exact_array(source_array, dtype)
     if source.dtype.kind == "c" or source_array is None:
         raise TypeError(f"cannot make an NDArray of {source_array!r:.100}")
-    data = memory.empty(source.shape, dtype)
+    data = memory.empty(_shape(source.shape), dtype)
     assign(data, ..., source)
     return NDArray(data, context)
 

@@ -13,6 +13,7 @@ from hybrid._base import modes
 from hybrid._exec import backends
 from hybrid._exec.versions import Choice, Family, History, Recipe, digest, history_in
 from hybrid._ops import Attrs, OpContext, Operator, mixed_precision
+from hybrid._ops.values import DependsOnData
 
 _modes = modes.current
 # Those of all heavy operators, so that a checkpoint need not know who calls them.
@@ -47,12 +48,29 @@ def invoke(
 
     If the call is light, its program is left in `shortcuts` under `shortcut`.
     """
+    if operator.sizes_from_data:
+        return _for_these_data(kind, operator, inputs, operator.check(attrs))(inputs)
     program, sizes = _program(kind, operator, inputs, attrs)
     if shortcut and program.is_light and not operator.takes_any_attribute:
         if len(shortcuts) >= _MAX_SHORTCUTS:
             shortcuts.clear()
         shortcuts[shortcut] = program
     return program(inputs, sizes)
+
+
+def _for_these_data(kind: type[AnyArray], operator: Operator, inputs: Sequence[AnyArray], attrs: Attrs) -> Program[Any]:
+    """The sizes that the data decide differ with each call, so it is interpreted, and not kept."""
+    answers: dict[Hashable, Sequence[Any]] = {}
+    while True:
+        context, tensors = OpContext(_modes.training), [ir.placeholder(x.shape, x._data.dtype) for x in inputs]
+        context.values.answers = answers
+        try:
+            graph = context.graph(tensors, operator.apply(tensors, attrs, context))
+        except DependsOnData as need:
+            found = ir.Interpreted(ir.Graph(tensors, [x.tensor for x in need.questions]))([x._data for x in inputs])
+            answers |= {x.key: answer.ravel().tolist() for x, answer in zip(need.questions, found, strict=True)}
+        else:
+            return Program(kind, graph, context.draws, compiled=False, name=operator.name)
 
 
 def output_shape(operator: Operator, data: NDArrayBase, attrs: Attrs) -> ir.Shape:

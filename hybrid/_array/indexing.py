@@ -10,8 +10,11 @@ import numpy as np
 
 from hybrid._array import tape
 from hybrid._array.base import AnyArray, NDArrayBase
+from hybrid._base import modes
 from hybrid._ops.getitem import Key
 from hybrid_ir import Array, DType, Shape, sum_dtype
+
+_modes = modes.current
 
 
 def _is_advanced(key: Key) -> bool:
@@ -21,7 +24,8 @@ def _is_advanced(key: Key) -> bool:
 def read(source: AnyArray, key: Key) -> AnyArray:
     picked, shape = source._data[key], source.shape
     shared = picked.flags.c_contiguous and not _is_advanced(key)
-    result = source._beside(np.ascontiguousarray(picked), source._storage if shared else None)
+    picked = np.asarray(picked, order="C") if source._is_numpy or _modes.np_shape else np.ascontiguousarray(picked)
+    result = source._beside(picked, source._storage if shared else None)
     return tape.record_linear("indexing", source, result, lambda seed: _spread(seed, key, shape))
 
 
@@ -56,6 +60,8 @@ def assign(target: Array, key: Any, values: Array) -> None:
 
 
 def write(target: NDArrayBase, key: Key, value: Any) -> None:
+    if not target._data.ndim and not _is_advanced(key) and key == (slice(None), ...):
+        key = (...,)  # `x[:] = value` is how programs fill any array
     is_array = isinstance(value, NDArrayBase)
     values = value._data if is_array else exact_array(value, target._data.dtype)
     if values.dtype.kind not in "biuf":

@@ -47,8 +47,8 @@ BINARY = {
     "logical_xor": _comparison("logical_xor", "logical_xor", np.logical_xor),
 }
 
-_METHODS = """abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes
-cbrt ceil clip cos cosh degrees depth_to_space diag exp expm1 fix flip
+OPERATOR_METHODS = """abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort
+broadcast_axes cbrt ceil clip cos cosh degrees depth_to_space diag exp expm1 fix flip
 floor log log10 log1p log2 log_softmax max mean min nanprod nansum norm one_hot ones_like pad pick prod radians rcbrt
 reciprocal relu repeat reshape_like rint round rsqrt shape_array sigmoid sign sin sinh size_array slice slice_axis
 slice_like softmax softmin sort space_to_depth split sqrt square sum swapaxes take tan tanh tile topk transpose
@@ -69,6 +69,7 @@ class OperatorMethods:
 
     __slots__ = ()
     _frontend: ClassVar[Frontend]
+    _is_numpy: ClassVar[bool] = False
     # NumPy's scalars and arrays then leave `number * x` to our reflected methods.
     __array_priority__ = 1000.0
 
@@ -102,6 +103,7 @@ class OperatorMethods:
     def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
         frontend = self._frontend
         if isinstance(other, frontend.kind):
+            frontend.require_own(other, "the other operand")
             return frontend.invoke(OPERATORS[binary.arrays], [other, self] if reflected else [self, other], {})
         if isinstance(other, numeric_types):
             name = binary.reflected if reflected else binary.scalar
@@ -147,9 +149,19 @@ class OperatorMethods:
             cuts = {"indices": (0, *indices_or_sections)}
         return self._frontend.call("_split_v2", self, axis=axis, squeeze_axis=squeeze_axis, **cuts)
 
-    def as_nd_ndarray(self) -> Self:
-        """Itself: there is no other kind of array."""
-        return self
+    def as_nd_ndarray(self) -> Any:
+        """As a value for the classic operators. An array shares its memory and its gradient's path with the result."""
+        return self._as(self._frontend.classic.kind) if self._is_numpy else self
+
+    def as_np_ndarray(self) -> Any:
+        """As a value for `mx.np`. An array shares its memory and its gradient's path with the result."""
+        return self if self._is_numpy else self._as(self._frontend.numpy.kind)
+
+    def _as_kind_of(self, other: OperatorMethods) -> Any:
+        return self.as_np_ndarray() if other._is_numpy else self.as_nd_ndarray()
+
+    def _as(self, kind: type) -> Any:
+        raise NotImplementedError
 
     if TYPE_CHECKING:
 
@@ -174,5 +186,5 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
-for _name in _METHODS.split():
+for _name in OPERATOR_METHODS.split():
     setattr(OperatorMethods, _name, _method(_name))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from operator import is_
 from typing import Any
@@ -32,7 +33,7 @@ def _in_place(name: str) -> Callable[[NDArray, Any], NDArray]:
 
 
 class NDArray(NDArrayBase):
-    """An array of one dtype with at least one axis. Make one with `nd.array`, `nd.zeros` and their kin."""
+    """An array of one dtype, with at least one axis unless `set_np()` is on. Make one with `nd.array` and its kin."""
 
     @property
     def context(self) -> Context:
@@ -80,7 +81,7 @@ class NDArray(NDArrayBase):
     def __reduce__(self) -> tuple[Any, ...]:
         producer = self._port[0]
         attached = (producer.grad, producer.request, producer.fresh) if isinstance(producer, tape.Leaf) else None
-        return _restore, (self._data, self._context), attached
+        return _restore, (self._data, self._context, *[type(self)] * self._is_numpy), attached
 
     def __setstate__(self, attached: tuple[NDArray, str, bool]) -> None:
         self._port = (tape.Leaf(*attached[:2]), 0)
@@ -136,7 +137,8 @@ class NDArray(NDArrayBase):
         if isinstance(other, NDArray):
             other._check_writable()
             return other._adopt(self.astype(other.dtype, copy=False), "copyto")
-        return tape.record_linear("copy", self, NDArray(self.asnumpy(), _resolve(other)), lambda seed: seed)
+        copy: NDArray = self._frontend.kind(self.asnumpy(), _resolve(other))
+        return tape.record_linear("copy", self, copy, lambda seed: seed)
 
     def as_in_context(self, context: Context) -> NDArray:
         """Itself if it is on `context`, or else a copy there."""
@@ -176,7 +178,7 @@ class NDArray(NDArrayBase):
         return view if inplace else view.copy()
 
     def _view(self, shape: Shape) -> NDArray:
-        view, original = NDArray(self._data.reshape(shape), self._context, self._storage), self.shape
+        view, original = self._beside(self._data.reshape(shape), self._storage), self.shape
         return tape.record_linear("reshape", self, view, lambda seed: seed._view(original))
 
     def __getitem__(self, key: Any) -> NDArray:
@@ -203,7 +205,10 @@ class NDArray(NDArrayBase):
     __itruediv__, __imod__ = _in_place("divide"), _in_place("modulo")
 
     def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
-        if not isinstance(other, NDArray):
+        if isinstance(other, NDArray):
+            if other._is_numpy:
+                self._frontend.require_own(other, "the other operand")
+        else:
             dtype = self._data.dtype
             # With the number as an array, a new number needs no new trace.
             if not OPERATORS[binary.arrays].serves_for_numbers or dtype.char not in "fd" or not _fits_float32(other):
@@ -239,7 +244,7 @@ class NDArray(NDArrayBase):
         """The attached gradient. None if there is none, or its `grad_req` is 'null'."""
         producer = self._port[0]
         grad: NDArray | None = producer.grad if producer.alive else None
-        return grad
+        return None if grad is None else grad._as_kind_of(self)
 
     @property
     def _fresh_grad(self) -> bool:
@@ -254,12 +259,12 @@ class NDArray(NDArrayBase):
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Give this array a gradient of zeros, for backward to 'write' or 'add' to, and cut it from its history."""
         _require_dense(stype)
-        grad = NDArray(memory.untouched_zeros(self.shape, self._data.dtype), self._context)
+        grad = self._beside(memory.untouched_zeros(self.shape, self._data.dtype))
         self._port = (tape.Leaf(grad, grad_req), 0)
 
     def detach(self) -> NDArray:
         """A view through which no gradient flows."""
-        return NDArray(self._data, self._context, self._storage)
+        return self._beside(self._data, self._storage)
 
     def backward(self, out_grad: NDArray | None = None, retain_graph: bool = False, train_mode: bool = True) -> None:
         """Compute the gradients of the arrays that this one was recorded from. See `autograd.backward`."""
@@ -268,12 +273,18 @@ class NDArray(NDArrayBase):
 
 def wrap(array: Array) -> NDArray:
     """Adopt a NumPy array of a supported dtype that nothing else will write. It is copied only if not contiguous."""
-    return NDArray(np.ascontiguousarray(array))
+    return NDArray(np.asarray(array, order="C") if _modes.np_shape else np.ascontiguousarray(array))
 
 
-def _restore(data: Array, context: Context) -> NDArray:
+def in_mode(array: NDArray) -> NDArray:
+    """As an `np.ndarray` after `set_np()`, for what the library makes from nothing, such as a batch or an image."""
+    converted: NDArray = array.as_np_ndarray() if _modes.np_array else array
+    return converted
+
+
+def _restore(data: Array, context: Context, kind: type[NDArray] = NDArray) -> NDArray:
     # Pickle's out-of-band buffers may be read-only, or still be the memory of the original.
-    return NDArray(data if data.flags.owndata else data.copy(), context)
+    return kind(data if data.flags.owndata else data.copy(), context)
 
 
 def _fits_float32(value: Any) -> bool:
@@ -286,7 +297,11 @@ def _require_dense(stype: str | None) -> None:
 
 
 def _invoke(
-    definition: Operator, inputs: list[Any], keywords: dict[str, Any], shortcut: eager.Shortcut | None = None
+    kind: type[NDArray],
+    definition: Operator,
+    inputs: list[Any],
+    keywords: dict[str, Any],
+    shortcut: eager.Shortcut | None = None,
 ) -> Any:
     inputs = [array for array in inputs if array is not None]
     keywords.pop("name", None)
@@ -295,7 +310,7 @@ def _invoke(
     context = _resolve(keywords.pop("ctx", None)) if not inputs or "ctx" in keywords else None
     if out is not None:
         return _invoke_into(out, definition, inputs, keywords)
-    results = eager.invoke(NDArray, definition, inputs, keywords, shortcut)
+    results = eager.invoke(kind, definition, inputs, keywords, shortcut)
     if context is not None:
         for result in results:
             result._context = context
@@ -328,18 +343,23 @@ def _gives_one_array(operator: Operator, arguments: Sequence[Any]) -> bool:
     return operator.outputs == 1 and not operator.patches and bool(arguments) and type(arguments[0]) is NDArray
 
 
-class _ArrayFrontend(Frontend):
+class ArrayFrontend(Frontend):
+    def __init__(self, kind: type[NDArray], classic: Frontend | None = None) -> None:
+        super().__init__(kind, functools.partial(_invoke, kind), classic)
+
     def bind(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """A light call that was made before, with its inputs by position, goes straight to its program."""
         if "out" in keywords and type(out := keywords["out"]) is NDArray and _gives_one_array(operator, arguments):
             del keywords["out"]
             out._check_writable()
             return out._adopt(self.bind(operator, arguments, keywords), operator.name)
-        arrays, parts = [], [operator, _modes.training, *keywords.items()]
+        kind: Any = self.kind
+        arrays = []
+        parts = [kind, operator, _modes.training, *keywords.items()]
         for value in arguments:
-            if type(value) is NDArray:
+            if type(value) is kind:
                 arrays.append(value)
-                value = (NDArray, value._data.shape, value._data.dtype)
+                value = (kind, value._data.shape, value._data.dtype)
             else:
                 value = (value,)
             parts.append(value)
@@ -351,11 +371,11 @@ class _ArrayFrontend(Frontend):
             inputs = [array for array in self.inputs_of(operator, arguments, keywords) if array is not None]
             is_by_position = len(inputs) == len(arrays) and all(map(is_, inputs, arrays))
             is_plain = is_by_position and keywords.keys().isdisjoint(("out", "ctx"))
-            return _invoke(operator, inputs, keywords, key if is_plain else None)
+            return _invoke(kind, operator, inputs, keywords, key if is_plain else None)
         if not arrays:
             _resolve(None)  # the result goes to the scope's context, which may name a GPU
         results = program(arrays)
         return results[0] if len(results) == 1 else results
 
 
-NDArray._frontend = _ArrayFrontend(NDArray, _invoke)
+NDArray._frontend = ArrayFrontend(NDArray)

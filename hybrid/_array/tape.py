@@ -154,7 +154,8 @@ def gradients(
             )
     if modes.current.recording:
         totals = _walk(entries, heads, seeds, None, retain, set(ports))
-        return [totals[x._port].copy() if x._port in totals else x.zeros_like() for x in variables]
+        grads = (totals[x._port].copy() if x._port in totals else x._beside(np.zeros_like(x._data)) for x in variables)
+        return [grad._as_kind_of(x) for grad, x in zip(grads, variables, strict=True)]
     with np.errstate(all="ignore"):
         totals = _walk(entries, heads, [seed._data for seed in seeds], {}, retain, set(ports))
     found = [totals[x._port].copy() if x._port in totals else np.zeros_like(x._data) for x in variables]
@@ -230,6 +231,13 @@ def _walk(
     return found | {port: totals.take(port) for port in list(totals.sums)}
 
 
+def _sum(total: Any, grad: Any) -> Any:
+    if isinstance(total, NDArrayBase):
+        return total + grad._as_kind_of(total)
+    total = total + grad
+    return np.asarray(total) if isinstance(total, np.generic) else total
+
+
 class _Totals:
     """Running sums by port. Those of float16 gradients are kept in float32."""
 
@@ -244,10 +252,10 @@ class _Totals:
             if port not in self.sums:
                 self.sums[port] = grad
             elif grad.dtype != np.float16:
-                self.sums[port] = self.sums[port] + grad
+                self.sums[port] = _sum(self.sums[port], grad)
             else:
                 self._widened.add(port)
-                self.sums[port] = self.sums[port].astype(np.float32, copy=False) + grad.astype(np.float32)
+                self.sums[port] = _sum(self.sums[port].astype(np.float32, copy=False), grad.astype(np.float32))
 
     def take(self, port: Port) -> Any:
         total = self.sums.pop(port, None)

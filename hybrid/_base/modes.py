@@ -1,4 +1,4 @@
-"""Whether this thread records, and whether it trains."""
+"""Whether this thread records, whether it trains, and whether it follows NumPy."""
 
 import threading
 
@@ -6,6 +6,12 @@ import threading
 class _Modes(threading.local):
     recording = False
     training = False
+    # Whether `()` and 0 mean what they say in a shape, so that -1 is the unknown extent.
+    np_shape = False
+    # Whether new parameters and batches are `np.ndarray`s.
+    np_array = False
+    # Whether the running layer was given `np.ndarray`s, and works on classic views of them.
+    in_classic_layer = False
     # While a block is traced, what its code asked about: the trace holds only for the answers that it got.
     asked: set[str] | None = None
 
@@ -29,3 +35,18 @@ class Scope:
 
     def __exit__(self, *exception: object) -> None:
         current.recording, current.training = self._outer.pop()
+
+
+class Setting:
+    """Gives the mode of that name a value inside a `with` block."""
+
+    def __init__(self, name: str, value: bool) -> None:
+        self._name, self._value = name, value
+        self._outer: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(getattr(current, self._name))
+        setattr(current, self._name, self._value)
+
+    def __exit__(self, *exception: object) -> None:
+        setattr(current, self._name, self._outer.pop())

@@ -25,6 +25,8 @@ MATCHED_AXES = "__matched_axes__"
 NAMED_AXES = "__named_axes__"
 # On an input that the graph updates in place: its shape in the call that was exported.
 STATE_SHAPE = "__state_shape__"
+# On a variable whose `__shape__` is empty or holds a 0, and means that: nothing about it is unknown.
+EXACT_SHAPE = "__exact_shape__"
 # On a same-shape operator that stands for Python arithmetic, which broadcasts here.
 BROADCASTS = "__broadcasts__"
 MAX_RANK = 32

@@ -14,10 +14,12 @@ import hybrid_ir as ir
 from hybrid._array.methods import BINARY
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._ops import OPERATORS, Attrs, OpContext, Operator
+from hybrid._ops.numpy.arithmetic import BINARY as NUMPY_BINARY
 
+_BINARIES: Sequence[Any] = (*BINARY.values(), *NUMPY_BINARY.values())
 # For each operator on an array and a number: the one on two arrays, and whether the number goes first.
-ON_ARRAYS = {OPERATORS[x.reflected]: (OPERATORS[x.arrays], True) for x in BINARY.values()}
-ON_ARRAYS |= {OPERATORS[x.scalar]: (OPERATORS[x.arrays], False) for x in BINARY.values()}
+ON_ARRAYS = {OPERATORS[x.reflected]: (OPERATORS[x.arrays], True) for x in _BINARIES}
+ON_ARRAYS |= {OPERATORS[x.scalar]: (OPERATORS[x.arrays], False) for x in _BINARIES}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +57,13 @@ def apply(op: Operator, operands: Sequence[ir.Tensor], attrs: Attrs, context: Op
         return op.apply(operands, attrs, context)
     (data,), (on_arrays, reflected) = operands, ON_ARRAYS[op]
     # What a number does to other dtypes depends on its value, and float16 may not hold it.
-    widens = data.dtype == "float16" and on_arrays.serves_for_numbers
+    widens = data.dtype == "float16" and on_arrays.serves_for_numbers and not op.is_numpy
     if ir.sizes_of(real) is None or not (widens or data.dtype.char in "fd"):
         return op.apply(operands, {**attrs, "scalar": pinned(real)}, context)
     wide = data.astype("float32") if widens else data
-    number = _as_tensor(real).astype(wide.dtype).reshape((1,))
-    return [x.astype(data.dtype) for x in on_arrays.apply([number, wide] if reflected else [wide, number], {}, context)]
+    number = _as_tensor(real).astype(wide.dtype)
+    results = on_arrays.apply([number, wide] if reflected else [wide, number], {}, context)
+    return [x.astype(data.dtype) for x in results] if widens else results
 
 
 def _as_tensor(value: Any) -> ir.Tensor:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError, printable
 from hybrid._graph import formulas
-from hybrid._graph.annotations import declared_dtype, declared_shape
+from hybrid._graph.annotations import EXACT_SHAPE, declared_dtype, declared_shape
 from hybrid._graph.dtypes import input_dtype, output_dtypes, propagate
 from hybrid._graph.mixed_precision import weights_to_round
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, variables
@@ -31,7 +31,7 @@ def apply(
         weights = weights_to_round(node, selection, lambda variable: variable.owner)
         operands = mixed_precision.rounded_operands(operands, weights)
     outer, applying.origin = applying.origin, node.origin
-    if node.op.reads_values:
+    if node.op.reads_values or node.op.sizes_from_data:
         context.values.node = node.name
     try:
         if shape and open_shape(node):
@@ -129,6 +129,8 @@ class Solver:
     def _declare(self, node: SymbolNode) -> None:
         if (dtype := declared_dtype(node)) is not None:
             self.dtypes.setdefault(NodeEntry(node), dtype)
+        if EXACT_SHAPE in node.annotations and NodeEntry(node) not in self.complete:
+            self._finish(NodeEntry(node), declared_shape(node) or ())
         self._refine(NodeEntry(node), declared_shape(node))
 
     def _stall(self, node: SymbolNode) -> None:
@@ -146,9 +148,12 @@ class Solver:
         if all(map(_is_known, shape)) and not entry.node.inputs:
             self._finish(entry, shape)
         elif not ir.same(shape, known):
-            self.shapes[entry] = shape
-            for node in (entry.node, *self._consumers[entry.node]):
-                self._stall(node)
+            self._learn(entry, shape)
+
+    def _learn(self, entry: NodeEntry, shape: Shape) -> None:
+        self.shapes[entry] = shape
+        for node in (entry.node, *self._consumers[entry.node]):
+            self._stall(node)
 
     def _finish(self, entry: NodeEntry, shape: Shape) -> None:
         self.shapes[entry] = shape
@@ -171,18 +176,22 @@ class Solver:
             try:
                 types = self._trace(node, [self.shapes[entry] for entry in node.inputs])
             except DependsOnData:
+                if node.op and node.op.sizes_from_data:
+                    self._probe(node)
                 return
         for entry, (shape, dtype) in zip(node.outputs, types, strict=True):
             self.dtypes[entry] = dtype
             self._finish(entry, shape)
 
-    def _trace(self, node: SymbolNode, shapes: Sequence[Shape]) -> list[TensorType]:
+    def _trace(self, node: SymbolNode, shapes: Sequence[Shape], assumed: int | None = None) -> list[TensorType]:
         dtypes = [self.dtypes.get(entry) or input_dtype(node, entry, self.dtypes) or FLOAT32 for entry in node.inputs]
         try:
             operands = list(map(ir.placeholder, shapes, dtypes))
         except ir.ShapeError as error:
             raise _located(MXNetError(str(error)), node) from None
         context, reads_values = OpContext(False), node.op and node.op.reads_values
+        if assumed is not None:
+            context.values.assumed = assumed
         if reads_values:
             operands = [self._known.get(entry, x) for entry, x in zip(node.inputs, operands, strict=True)]
         results = apply(node, operands, context, self.shapes.get(NodeEntry(node)))
@@ -221,11 +230,13 @@ class Solver:
     def _probe(self, node: SymbolNode) -> None:
         """Try two values for the unknown extents. What stays is known, and what follows them equals them."""
         inputs = [self.shapes[entry] for entry in node.inputs]
+
+        def tried(entry: NodeEntry, trial: int) -> Shape:
+            shape = self.shapes[entry]
+            return shape if entry in self.complete else tuple(x if _is_known(x) else trial for x in shape)
+
         try:
-            first, second = (
-                self._trace(node, [tuple(x if _is_known(x) else trial for x in shape) for shape in inputs])
-                for trial in _TRIALS
-            )
+            first, second = (self._trace(node, [tried(x, trial) for x in node.inputs], trial) for trial in _TRIALS)
         except MXNetError:
             return
         for entry, one, other in zip(node.outputs, first, second, strict=True):
@@ -233,6 +244,8 @@ class Solver:
                 continue
             pairs = list(zip(one.shape, other.shape, strict=True))
             self.dtypes[entry] = one.dtype
+            if not pairs and entry not in self.shapes:
+                self._learn(entry, ())
             self._refine(entry, tuple(a if ir.same(a, b) else 0 for a, b in pairs))
             found = {x for pair, x in zip(pairs, self.shapes[entry], strict=False) if ir.same(pair, _TRIALS)}
             if len(found) == 1 and all(sum(not _is_known(x) for x in shape) <= 1 for shape in inputs):

@@ -72,6 +72,11 @@ class SymbolBase(OperatorMethods):
     def _beside(self, heads: Iterable[NodeEntry]) -> Self:
         return self._frontend.kind(heads)  # type: ignore[no-any-return]
 
+    def _as(self, kind: type) -> Any:
+        twin = kind(self._heads)
+        twin._outdated = self._outdated
+        return twin
+
     def __call__(self, *args: Self, name: str | None = None, **kwargs: Self) -> Self:
         """A copy in which symbols take the place of variables, given in the order of `list_inputs` or by name."""
         given = self._match(args, kwargs, variables(self._heads))

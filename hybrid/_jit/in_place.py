@@ -109,5 +109,5 @@ def _aliases(trace: tracing.Trace, target: SymbolBase) -> list[SymbolBase]:
     blanks = {id(root): NDArray(np.empty(*root_type))}
     for identity in list(family)[1:]:
         view = trace.views[identity]
-        blanks[identity] = view.take(blanks[id(view.base)])
+        blanks[identity] = view.take(blanks[id(view.base)]._as_kind_of(view.base))
     return [symbol for symbol in others if np.may_share_memory(blanks[id(symbol)]._data, blanks[id(target)]._data)]

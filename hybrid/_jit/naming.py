@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hybrid._jit.nesting import Keyed, Keywords, Pattern, count_leaves, parts_of
+from hybrid._jit.nesting import Keyed, Keywords, Pattern, count_leaves, is_leaf, parts_of
 
 
 class Place(NamedTuple):
@@ -40,7 +40,7 @@ def has_keys(pattern: Pattern) -> bool:
 
 
 def _steps(pattern: Pattern) -> Iterator[tuple[str, ...]]:
-    if pattern is None:
+    if is_leaf(pattern):
         yield ()
     parts = parts_of(pattern)
     for key, part in zip(pattern.plain_keys if isinstance(pattern, Keyed) else range(len(parts)), parts, strict=True):

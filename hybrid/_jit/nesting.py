@@ -43,7 +43,9 @@ class Keyed(NamedTuple):
         return f"{self.kind.__name__}({self.keys}, {self.parts})" if self.is_dict else repr(self.parts)
 
 
-# None for an array, Fixed for a plain value, Keyed, and a tuple of patterns for a list or any other tuple.
+# The pattern of an array of `mx.np`.
+NUMPY = "np"
+# None for a classic array, NUMPY, Fixed for a plain value, Keyed, and a tuple of patterns for any other list or tuple.
 Pattern = Any
 # Only its own code knows how to make another kind of dict again.
 _DICTS = (dict, OrderedDict, Keywords)
@@ -59,7 +61,7 @@ def flatten(value: Any, leaves: list[Any]) -> Pattern:
         value = [value._beside([head]) for head in value._heads]
     if isinstance(value, NDArray | SymbolBase):
         leaves.append(value)
-        return None
+        return NUMPY if value._is_numpy else None
     if isinstance(value, list | tuple):
         parts = tuple([flatten(item, leaves) for item in value])
         # A tuple of plain values must stay one, since x[(0, 1)] is not x[[0, 1]].
@@ -75,6 +77,10 @@ def flatten(value: Any, leaves: list[Any]) -> Pattern:
         f"an argument or a result of type {type(value).__name__}",
         "Use NDArrays, None, numbers, strings, and lists, tuples, named tuples or plain dicts of them",
     )
+
+
+def is_leaf(pattern: Pattern) -> bool:
+    return pattern is None or pattern == NUMPY
 
 
 def is_plain(value: Any) -> bool:
@@ -97,6 +103,8 @@ def unflatten(pattern: Pattern, leaves: Iterator[Any]) -> Any:
     """As in MXNet, a tuple that holds arrays comes back as a list. A named tuple keeps its type."""
     if pattern is None:
         return next(leaves)
+    if pattern == NUMPY:
+        return next(leaves).as_np_ndarray()
     if isinstance(pattern, Fixed):
         return pattern.value
     if not isinstance(pattern, Keyed):
@@ -107,13 +115,13 @@ def unflatten(pattern: Pattern, leaves: Iterator[Any]) -> Any:
 
 def parts_of(pattern: Pattern) -> tuple[Pattern, ...]:
     """The patterns that lie directly in `pattern`."""
-    if pattern is None or isinstance(pattern, Fixed):
+    if is_leaf(pattern) or isinstance(pattern, Fixed):
         return ()
     return pattern.parts if isinstance(pattern, Keyed) else tuple(pattern)
 
 
 def count_leaves(pattern: Pattern) -> int:
-    return 1 if pattern is None else sum(map(count_leaves, parts_of(pattern)))
+    return 1 if is_leaf(pattern) else sum(map(count_leaves, parts_of(pattern)))
 
 
 def map_values(change: Callable[[Any], Any], value: Any) -> Any:

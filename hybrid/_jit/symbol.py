@@ -46,7 +46,7 @@ class Symbol(SymbolBase):
     def __copy__(self) -> Any:
         """A graph of its own or, as for an array, a copy through which no gradient flows."""
         is_traced = tracing.current.trace and self._is_array
-        return self.detach().copy() if is_traced else Symbol(unflatten(flatten(self._heads)))
+        return self.detach().copy() if is_traced else self._beside(unflatten(flatten(self._heads)))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self.__copy__()
@@ -60,7 +60,7 @@ class Symbol(SymbolBase):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return tracing.rank_of(self._entry)
 
     @property
     def size(self) -> int:
@@ -68,7 +68,7 @@ class Symbol(SymbolBase):
 
     @property
     def dtype(self) -> Any:
-        return tracing.type_of(self._entry, "dtype").dtype.type
+        return tracing.dtype_of(self._entry).type
 
     @property
     def context(self) -> Context:
@@ -107,7 +107,7 @@ class Symbol(SymbolBase):
                 "graphs, but its rows eagerly. Write [x] where there is one part",
                 stacklevel=2,
             )
-        return iter([Symbol([head]) for head in self._heads])
+        return iter([self._beside([head]) for head in self._heads])
 
     def __getitem__(self, key: Any) -> Symbol:
         """An output by position or by name, or a group by slice. In `hybrid_forward`, arrays index as eagerly."""
@@ -115,19 +115,23 @@ class Symbol(SymbolBase):
             found = [head for head in self._heads if output_name(head) == key]
             if len(found) != 1:
                 raise ValueError(f"{len(found)} outputs are named {key!r}; there are {listed(self.list_outputs())}")
-            return Symbol(found)
+            return self._beside(found)
         if isinstance(key, int | np.integer | slice) and not self._is_array:
-            return Symbol(self._heads[key] if isinstance(key, slice) else [self._heads[key]])
+            return self._beside(self._heads[key] if isinstance(key, slice) else [self._heads[key]])
         if isinstance(key, int) and self._is_whole_split:
             warnings.warn(
                 "a split into one part gives an array, not a list, so [i] takes a row of it, as it does eagerly; "
                 "MXNet's graphs took the part itself. For that, drop the [i] where there is one part",
                 stacklevel=2,
             )
+        return self._indexed(key)
+
+    def _indexed(self, key: Any) -> Symbol:
         if any(isinstance(entry, NDArray) for entry in (key if isinstance(key, tuple) else [key])):
             raise tracing.captured_array()
         entries, arrays = encode_key(numbers.unwrapped(key), Symbol)
-        indexed: Symbol = self._frontend.call("_index", self, *arrays, key=entries)
+        operator = "_np_index" if self._is_numpy else "_index"
+        indexed: Symbol = self._frontend.call(operator, self, *(x._as_kind_of(self) for x in arrays), key=entries)
         return indexed if arrays else self._viewed(indexed, lambda array: array[numbers.at_present(key)])
 
     def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
@@ -229,7 +233,7 @@ class Symbol(SymbolBase):
         """The same graph: `MKLDNN` and `MKLDNN_QUANTIZE` ask MXNet for fusions that the compiler makes by itself."""
         if backend not in ("MKLDNN", "MKLDNN_QUANTIZE"):
             raise MXNetError(f"there is no backend {backend!r}; hybrid has its own compiler")
-        return Symbol(self._heads)
+        return self._beside(self._heads)
 
     def bind(
         self,
@@ -320,7 +324,7 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:
     symbols = [Group(symbol) if isinstance(symbol, Outputs) else symbol for symbol in symbols]
     if not symbols or not all(isinstance(symbol, Symbol) for symbol in symbols):
         raise TypeError("Group takes a list of one or more symbols")
-    return Symbol(head for symbol in symbols for head in symbol._heads)
+    return symbols[0]._beside(head for symbol in symbols for head in symbol._heads)
 
 
 def load(fname: PathLike) -> Symbol:
@@ -333,7 +337,7 @@ def load_json(json_str: str) -> Symbol:
     return Symbol(read.read(json_str, "the graph"))
 
 
-def _call(operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> Symbol | Outputs:
+def _call(kind: type[Symbol], operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> Symbol | Outputs:
     if keywords.pop("out", None) is not None:
         raise tracing.untraceable("out=", "Use the operator's result")
     if ctx := keywords.pop("ctx", None):
@@ -341,11 +345,14 @@ def _call(operator: Operator, inputs: list[Any], keywords: dict[str, Any]) -> Sy
     if operator.takes_inplace:
         keywords.pop("inplace", None)  # a symbol has no memory to share
     name, hint = keywords.pop("name", None), keywords.pop("_hint", None)
-    result = Symbol(compose.new_node(operator, inputs, keywords, name, hint).outputs)
-    return Outputs(result) if len(result._heads) > 1 and tracing.current.trace else result
+    result = kind(compose.new_node(operator, inputs, keywords, name, hint).outputs)
+    return Outputs(result) if len(result._heads) > 1 and (tracing.current.trace or kind._is_numpy) else result
 
 
-class _Frontend(calls.Frontend):
+class SymbolFrontend(calls.Frontend):
+    def __init__(self, kind: type[Symbol], classic: calls.Frontend | None = None) -> None:
+        super().__init__(kind, functools.partial(_call, kind), classic)
+
     def bind(self, operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if tracing.means_arrays() and any(isinstance(value, NDArray) for value in (*arguments, *keywords.values())):
             raise tracing.captured_array()
@@ -362,4 +369,4 @@ class _Frontend(calls.Frontend):
         return function
 
 
-frontend = Symbol._frontend = _Frontend(Symbol, _call)
+frontend = Symbol._frontend = SymbolFrontend(Symbol)

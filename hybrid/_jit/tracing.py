@@ -16,10 +16,10 @@ from hybrid._base.errors import MXNetError
 from hybrid._exec.versions import Recipe
 from hybrid._graph.formulas import Substitution
 from hybrid._graph.infer import FLOAT32, Solver
-from hybrid._graph.nodes import NodeEntry, SymbolNode
+from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first
 from hybrid._graph.origin import Origin, applying, locate, user_line
 from hybrid._graph.symbol_base import SymbolBase
-from hybrid_ir import Sizes, TensorType
+from hybrid_ir import DType, Sizes, TensorType
 
 KEEP_FIXED_VALUES = "Keep fixed values in a parameter (self.params.get_constant), or build them from F's operators"
 # The modules that take NDArrays only.
@@ -122,10 +122,16 @@ class Trace:
         self._solved = len(self.nodes)
         return self._solver.type_of(entry)
 
+    def outline(self, entry: NodeEntry) -> TensorType | None:
+        """After `peek`: the type with 0 for each extent that is unknown, such as one that the data decide."""
+        shape, dtype = self._solver.shapes.get(entry), self._solver.dtypes.get(entry)
+        return None if shape is None or dtype is None else TensorType(shape, dtype)
+
 
 class _State(threading.local):
     trace: Trace | None = None
     block = ""  # the innermost block that is running on symbols
+    reads_parameters = False  # whether that block has no `hybrid_forward`, and so asks its parameters for their data
 
 
 current = _State()
@@ -140,17 +146,28 @@ def origin() -> Origin:
     return Origin(current.block, user_line(current.trace.frame if current.trace else None))
 
 
-def type_of(entry: NodeEntry, what: str) -> TensorType:
+def rank_of(entry: NodeEntry) -> int:
+    return len(type_of(entry, "shape", in_outline=True).shape)
+
+
+def dtype_of(entry: NodeEntry) -> DType:
+    return type_of(entry, "dtype", in_outline=True).dtype
+
+
+def type_of(entry: NodeEntry, what: str, in_outline: bool = False) -> TensorType:
     """The type of a value, for code that reads its "shape" or its "dtype"."""
     if current.trace is None:
         raise UnknownTypeError(
             f"a symbol has a {what} only while a block runs on arrays; use infer_shape or infer_type"
         )
-    if (found := current.trace.type_of(entry, what)) is None:
-        error = UnknownTypeError(f"the {what} of {entry.node.name} is not known yet; give its parameters full shapes")
-        locate(error, origin())
-        raise error
-    return found
+    if found := current.trace.type_of(entry, what) or (in_outline and current.trace.outline(entry)):
+        return found
+    reason = "is not known yet; give its parameters full shapes"
+    if any(node.op and node.op.sizes_from_data for node in depth_first([entry])):
+        reason += ". One that follows from a mask is known only to operators: count with mask.sum(), and reshape by -1"
+    error = UnknownTypeError(f"the {what} of {entry.node.name} {reason}")
+    locate(error, origin())
+    raise error
 
 
 def untraceable(what: str, advice: str, traceback: TracebackType | None = None) -> TracingError:
@@ -167,7 +184,7 @@ def explain(error: TypeError | AttributeError) -> None:
     message, name = str(error), getattr(error, "name", None)
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
     wants_array = "NDArray" in message or any(module.startswith(_ARRAY_CODE) for module in modules)
-    if wants_array and re.search(r"not <?Symbol\b", message):
+    if wants_array and re.search(r"not <?(Numpy)?Symbol\b", message):
         advice = "Call F's operators, and pass arrays as arguments or keep them in parameters"
         raise untraceable("an NDArray or a function of nd with a symbol", advice, error.__traceback__) from None
     if message.startswith("'Symbol' object has no") and name in dir(empty(0)):

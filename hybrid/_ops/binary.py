@@ -64,28 +64,33 @@ def _beside_number(word: str, data: Tensor, scalar: float) -> tuple[Tensor, Tens
     return data, ir.like(scalar, data)
 
 
+def with_number(word: str, function: Function, data: Tensor, scalar: float, reflected: bool) -> Tensor:
+    """`function`, for which MXNet has this `word`, of an array and a number. The result may have a wider dtype."""
+    if word == "power" and not reflected and not isinstance(scalar, ir.Extent):
+        if scalar in (1, 2, 3, 4):
+            return data**scalar
+        if data.dtype.kind in "iu" and 0 <= scalar < 2**64:
+            return integers.natural_power(data, int(scalar))
+    array, number = _beside_number(word, data, scalar)
+    return function(number, array) if reflected else function(array, number)
+
+
 def _with_number(names: Sequence[str], word: str, summary: str, function: Function, reflected: bool = False) -> None:
     def definition(data: Tensor, *, scalar: float = 1, is_int: bool = True) -> Tensor:
         # An integer array truncates the number, unless a graph file asks for floats.
         data = data if is_int or data.dtype.kind == "f" else data.astype("float64")
-        if function is _power and not reflected and not isinstance(scalar, ir.Extent):
-            if scalar in (1, 2, 3, 4):
-                return data**scalar
-            if data.dtype.kind in "iu" and 0 <= scalar < 2**64:
-                return integers.natural_power(data, int(scalar))
-        array, number = _beside_number(word, data, scalar)
-        return (function(number, array) if reflected else function(array, number)).astype(data.dtype)
+        return with_number(word, function, data, scalar, reflected).astype(data.dtype)
 
     definition.__doc__ = f"{summary.format(*(('scalar', 'data') if reflected else ('data', 'scalar')))}."
     stem = names[0] if (word,) in _TESTS else names[0].replace("_scalar", "scalar")
     operator(names[0], aliases=names[1:], input_shapes=all_alike, node_stem=stem, takes_extents=["scalar"])(definition)
 
 
-def _modulo(a: Tensor, b: Tensor) -> Tensor:
+def modulo(a: Tensor, b: Tensor) -> Tensor:
     return ir.where(ir.equal(b, 0), 0, a % ir.where(ir.equal(b, 0), 1, b))
 
 
-def _power(a: Tensor, b: Tensor) -> Tensor:
+def power(a: Tensor, b: Tensor) -> Tensor:
     formulas.same_dtype(a, b)
     return integers.power(a, b) if a.dtype.kind in "iu" else formulas.in_floats(ir.power, a, b)
 
@@ -110,8 +115,8 @@ _FUNCTIONS: dict[tuple[str, ...], tuple[str, Function]] = {
     ("sub", "minus"): ("`{} - {}`", lambda a, b: a - b),
     ("mul",): ("`{} * {}`", lambda a, b: a * b),
     ("div",): ("`{} / {}`", lambda a, b: a / b),
-    ("mod",): ("`{} % {}`, which has the divisor's sign and is 0 for a divisor of 0", _modulo),
-    ("power",): ("`{} ** {}`", _power),
+    ("mod",): ("`{} % {}`, which has the divisor's sign and is 0 for a divisor of 0", modulo),
+    ("power",): ("`{} ** {}`", power),
     ("maximum",): ("The larger of `{}` and `{}`", ir.maximum),
     ("minimum",): ("The smaller of `{}` and `{}`", ir.minimum),
     ("hypot",): ("`sqrt({} ** 2 + {} ** 2)`", _hypot),

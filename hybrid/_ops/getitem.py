@@ -63,7 +63,8 @@ def _index_array(entry: Any) -> Array:
     array = np.asarray(entry)
     if array.dtype == object:
         array = np.asarray(pinned(entry))
-    if not array.ndim or array.dtype.kind not in "biuf":
+    is_number = isinstance(entry, float | np.generic)
+    if is_number or array.dtype.kind not in "biuf":
         raise IndexError(f"an index must be an integer, a slice, None, ..., a list or an array, not {entry!r:.100}")
     if array.dtype == np.uint64:
         array = np.minimum(array, 2**63 - 1)  # or a huge one would count from the end

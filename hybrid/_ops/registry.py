@@ -24,6 +24,8 @@ Make = Callable[..., Any]
 # Given `make`, the inputs, the attributes, and the types of the inputs and then of the result, return the output of
 # other operators that do the same. An unknown extent is 0, and an unknown shape (). Raises ShapeError if none can.
 Rewrite = Callable[[Make, Sequence[Any], Attrs, Sequence[ir.TensorType]], Any]
+# Given the attributes and the dtypes of the inputs.
+DTypeRule = Callable[[Attrs, Sequence[ir.DType]], Sequence[ir.DType]]
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 OPERATORS: dict[str, "Operator"] = {}
@@ -130,12 +132,18 @@ class Operator:
 
     # Shapes and dtypes. Those of the results come from tracing the function.
     input_shapes: ShapeRule | None = None
+    # Whether it belongs to `mx.np`, where a result may have no axes, and a 0 in a shape is a length.
+    is_numpy: bool = False
+    # The dtype to which each input is converted before the function sees it.
+    operand_dtypes: DTypeRule | None = None
+    # Whether the function may ask `context.values` for a size, such as how many elements of a mask are true.
+    sizes_from_data: bool = False
     # The attributes whose numbers may be extents that vary. An extent given for any other is pinned.
     takes_extents: Sequence[str] = ()
     # For a source whose attributes may leave even its rank to its consumer: in that case, what makes it in a shape.
     open_source: Callable[[Attrs], Callable[[Shape], Tensor] | None] | None = None
     # Only for an operator that cannot be traced on trial shapes: its results' dtypes, given the inputs'.
-    result_dtypes: Callable[[Attrs, Sequence[ir.DType]], Sequence[ir.DType]] | None = None
+    result_dtypes: DTypeRule | None = None
     # The dtype of weights that have none, if it comes from the attributes and not from the other inputs.
     weight_dtype: Callable[[Attrs], ir.DType] | None = None
     # Whether its weights stay float32 in a network of float16.
@@ -193,6 +201,9 @@ class Operator:
     # For an operator that MXNet lacks: what a file holds in its place.
     # One that has state gives a list: its output, and then the new value of each input that is state.
     written_as: Rewrite | None = None
+    # Without such a rule: whether MXNet lacks it or gets it wrong, given the attributes and the inputs' dtypes.
+    # A file then holds its primitives, spelled in MXNet's other operators.
+    respelled: Callable[[Attrs, Sequence[ir.DType]], bool] | None = None
     # Whether those nodes are marked, so that reading the file gives this operator again. One with state must be.
     restored_when_read: bool = False
     # What a file holds in its place if its attributes hold extents that vary. Without a rule, they are pinned.
@@ -260,6 +271,9 @@ class Operator:
         if len(inputs) < max(len(names), self.variadic) or (len(inputs) > len(names) and not self.variadic):
             raise MXNetError(f"{self.name} takes the inputs ({', '.join(names)}), but got {len(inputs)}")
         keywords = {**self.defaults, **attrs, **({"context": context} if self.takes_context else {})}
+        if self.operand_dtypes:
+            dtypes = self.operand_dtypes(keywords, [x.dtype for x in inputs])
+            inputs = [x.astype(dtype) for x, dtype in zip(inputs, dtypes, strict=True)]
         widens = self.in_float32 and all(x.dtype == "float16" for x in inputs)
         if widens:
             inputs = [x.astype("float32") for x in inputs]
@@ -274,7 +288,9 @@ class Operator:
         results = [results] if isinstance(results, Tensor) else results
         if widens:
             results = [x.astype("float16") for x in results]
-        # An array has at least one axis.
+        if self.is_numpy or not all(x.ndim for x in inputs):
+            return list(results)
+        # A classic array has at least one axis.
         return [x if x.ndim else x.reshape((1,)) for x in results]
 
     @property
@@ -284,6 +300,8 @@ class Operator:
 
     def leaves_shape_open(self, attrs: Attrs) -> bool:
         """For a source: whether its consumer decides its shape, as it does the 0 of `zeros((0, 4))`."""
+        if self.is_numpy:
+            return False
         return any(ir.same(extent, 0) for extent in attrs.get("shape") or ()) or bool(
             self.open_source and self.open_source({**self.defaults, **attrs})
         )

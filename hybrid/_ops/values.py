@@ -42,6 +42,7 @@ class Values:
 
     def __init__(self) -> None:
         self.answers: Mapping[Hashable, Sequence[Any]] = {}
+        self.assumed: int | None = None  # the answer to every question, in a trial that only looks for shapes
         self.place, self.node = 0, ""
         self.path: tuple[Hashable, ...] = ()  # from the outermost node to the part of it that is being lowered
         self.copies = 0  # of subgraphs, that the outermost node has lowered
@@ -117,6 +118,8 @@ class Values:
                     elements = [x if is_known(x) else y for x, y in zip(elements, answer, strict=True)]
                     self._learn(tensor, elements)
                     self.recalled += 1
+                elif self.assumed is not None:
+                    elements = [x if is_known(x) else self.assumed for x in elements]
                 elif signed and as_sizes and tensor.dtype.kind == "i":
                     # A named size is never negative. Unlike a negation, this cannot overflow.
                     negative = tensor < 0

@@ -10,13 +10,14 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from hybrid._base import names
+from hybrid._base import modes, names
 from hybrid._formats.files import PathLike
 from hybrid._graph.origin import Origin, locate
 from hybrid._jit import dynamic, tracing
 from hybrid._jit.arguments import Formals, split
 from hybrid._jit.owners import BlockBase
 from hybrid._jit.revision import Revision
+from hybrid._numpy import kinds
 from hybrid._precision import forms
 from hybrid._precision.report import PrecisionReport
 from hybrid.base import MXNetError
@@ -29,6 +30,7 @@ from hybrid.ndarray.utils import _save_named
 
 Hook = Callable[..., Any]
 _hook_numbers = itertools.count()
+_modes = modes.current
 
 
 def indent(text: str, spaces: int) -> str:
@@ -119,6 +121,8 @@ class Block(BlockBase):
     # For `summary`: whether it has a row of its own, and whether it can run without being compiled.
     _is_layer = True
     _runs_as_python = True
+    # Whether it is a HybridBlock that has a `forward` in place of a `hybrid_forward`.
+    _traces_forward = False
     _dynamic_axes: dynamic.Dynamic = None
     # On what `hybrid.optimize` returns: the precision of each weight, and the errors that it measured.
     precision_report: PrecisionReport | None = None
@@ -165,6 +169,10 @@ class Block(BlockBase):
             self.register_child(value, name)
         elif isinstance(value, Parameter):
             self._reg_params[name] = value
+            if _modes.np_array and not value._is_listed:
+                # As in MXNet 2.0, which has no `params.get`.
+                value.name = self._params.prefix + name
+                self._params._add(value)
             if isinstance(existing, Parameter) and self._params._params.get(existing.name) is existing:
                 del self._params._params[existing.name]
                 self._params._params[value.name] = value
@@ -407,7 +415,10 @@ class Block(BlockBase):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            if kwargs or self._forward_pre_hooks or self._forward_hooks or tracing.current.trace:
+            if _modes.in_classic_layer:
+                return kinds.outside_classic_layer(Block.__call__, self, *args, **kwargs)
+            has_hooks = self._forward_pre_hooks or self._forward_hooks
+            if kwargs or has_hooks or self._traces_forward or tracing.current.trace:
                 return self._call_in_full(args, kwargs)
             # Python makes a call without a star in less time.
             return self.forward(args[0]) if len(args) == 1 else self.forward(*args)
@@ -433,7 +444,7 @@ class Block(BlockBase):
 
     def _forward_checked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            return self.forward(*args, **kwargs)
+            return self._forward_for(args, kwargs)(*args, **kwargs)
         except TypeError:
             # If a keyword is at fault, Python's message does not say which block refused it.
             try:
@@ -441,6 +452,9 @@ class Block(BlockBase):
             except TypeError as refusal:
                 raise refusal from None
             raise
+
+    def _forward_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+        return self.forward
 
     def _own_formals(self) -> Formals:
         return Formals(self.forward, self._label)

@@ -11,8 +11,9 @@ import numpy as np
 
 from hybrid import autograd, initializer, ndarray
 from hybrid._array.eager import invoke
-from hybrid._array.ndarray import _require_dense
+from hybrid._array.ndarray import _require_dense, in_mode
 from hybrid._array.rows import UsedRows, no_rows
+from hybrid._base import modes
 from hybrid._base.context import _resolve
 from hybrid._base.errors import printable
 from hybrid._graph import annotations
@@ -28,6 +29,7 @@ from hybrid.symbol.symbol import Symbol
 from hybrid_ir import Array, Shape
 
 Contexts = Context | Sequence[Context] | None
+_tracing = tracing.current
 
 
 class DeferredInitializationError(MXNetError):
@@ -66,6 +68,11 @@ class Parameter:
     _axes = (0, 0)
     _parts: Mapping[str, "Parameter"] = MappingProxyType({})
     _narrow_value: SymbolNode | None = None
+    # Whether it was made or first filled after `set_np()`, so that its array and its variable are those of `mx.np`.
+    _is_numpy = False
+    # Whether its shape of `()` is that of a 0-d array, and not unknown.
+    _is_scalar = False
+    _is_listed = True  # in a ParameterDict. Older pickles lack the field
 
     def __init__(
         self,
@@ -86,6 +93,8 @@ class Parameter:
             raise MXNetError(f"grad_stype must be 'default' or 'row_sparse', not {grad_stype!r}")
         self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
         self._shape = None if shape is None else annotations.checked_shape(shape, name)
+        self._is_numpy, self._is_listed = modes.current.np_array, False
+        self._is_scalar = modes.current.np_shape and self._shape == ()
         self._dtype = dtype
         self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
         self._stype, self._grad_stype = stype, grad_stype
@@ -144,7 +153,9 @@ class Parameter:
 
     @property
     def shape(self) -> Shape | None:
-        """Setting it can only fill in unknown extents."""
+        """Setting it can only fill in unknown extents. After `set_np()` those read as -1."""
+        if modes.current.np_shape and self._shape and not self._data:
+            return tuple(extent or -1 for extent in self._shape)
         return self._shape
 
     @shape.setter
@@ -158,7 +169,7 @@ class Parameter:
 
     @property
     def _has_shape(self) -> bool:
-        return bool(self._shape and all(self._shape))
+        return self._is_scalar or bool(self._shape and all(self._shape))
 
     def initialize(
         self, init: Any = None, ctx: Contexts = None, default_init: Any = None, force_reinit: bool = False
@@ -173,12 +184,21 @@ class Parameter:
                 f"cannot initialize {self._label}, whose shape {self._shape} is incomplete; "
                 "give its shape, or allow_deferred_init=True"
             )
+        self._note_mode()
         default_init = initializer.Uniform() if default_init is None else default_init
         init = next(choice for choice in (init, self.init, default_init) if choice is not None)
         if self._has_shape:
             self._draw(init, one_context(ctx), default_init)
         else:
             self._deferred_init = init, one_context(ctx), default_init
+
+    def _note_mode(self) -> None:
+        if modes.current.np_array and not self._is_numpy and not self._data:
+            self._is_numpy = True
+            self._precision_revision.advance()
+
+    def _of_own_kind(self, value: Any) -> Any:
+        return value.as_np_ndarray() if self._is_numpy else value.as_nd_ndarray()
 
     def _finish_deferred_init(self) -> None:
         with clock.lock:
@@ -191,16 +211,18 @@ class Parameter:
                 self._draw(*self._deferred_init)
 
     def _draw(self, init: Any, context: Context, default_init: Any) -> None:
-        assert self._shape
+        assert self._shape is not None
         with autograd.pause():
-            array = ndarray.zeros(self._shape, context, self._dtype)
+            array = self._of_own_kind(ndarray.zeros(self._shape, context, self._dtype)._view(self._shape))
             initializer.create(default_init)(initializer.InitDesc(self.name, {"__init__": init}), array)
         self._adopt(array)
 
     def _adopt(self, array: NDArray, notify: bool = True) -> None:
         """Take `array`, which nothing else refers to, in place of the present one."""
+        array = self._of_own_kind(array)
         if self._grad_req != "null":
             array.attach_grad(self._grad_req)
+        self._is_scalar = not array.ndim
         self._shape, self._grad = array.shape, None if array.grad is None else [array.grad]
         self._track_rows(no_rows())
         self._data, self._deferred_init = [array], ()
@@ -260,6 +282,7 @@ class Parameter:
         """Take a copy of `data`, whether or not the parameter has been initialized."""
         self._require_array()
         self._check_loadable(data, cast_dtype)
+        self._note_mode()
         context = one_context(self.list_ctx() if ctx is None and (self._data or self._deferred_init) else ctx)
         if dtype_source == "saved" and np.dtype(self._dtype) != data.dtype:
             self.cast(data.dtype)
@@ -268,7 +291,7 @@ class Parameter:
                 self.reset_ctx(context)
                 self._data[0][:] = data
             else:
-                self._adopt(ndarray.array(data._data, context, self._dtype))
+                self._adopt(ndarray.array(data._data, context, self._dtype)._view(data.shape))
 
     def set_data(self, data: Any) -> None:
         """Copy an array of the parameter's shape into it."""
@@ -287,6 +310,8 @@ class Parameter:
 
     def data(self, ctx: Context | None = None) -> NDArray:
         """The array itself: writing to it changes the parameter. Of a quantized one, a read-only float32 copy."""
+        if _tracing.reads_parameters:
+            return self.var()  # type: ignore[return-value]
         if self._data:
             if ctx is not None:
                 _resolve(ctx)
@@ -309,7 +334,7 @@ class Parameter:
         with autograd.pause():
             (array,) = invoke(NDArray, QUANTIZED, [part.data(ctx) for part in self._parts.values()], attrs)
         array._data.flags.writeable = False
-        return array
+        return self._of_own_kind(array)  # type: ignore[no-any-return]
 
     def grad(self, ctx: Context | None = None) -> NDArray:
         """The array that `backward` fills."""
@@ -369,7 +394,9 @@ class Parameter:
             nodes.append(self._narrow_value)
         if tracing.current.trace:
             tracing.current.trace.nodes += nodes
-        return Symbol(nodes[-1].outputs)
+        variable = Symbol(nodes[-1].outputs)
+        is_numpy = self._is_numpy or (modes.current.np_array and not self._data)
+        return variable.as_np_ndarray() if is_numpy else variable
 
     def _describe(self) -> SymbolNode:
         """The variable's node, with its annotations brought up to date."""
@@ -378,7 +405,11 @@ class Parameter:
             self._variable.owner = weakref.ref(self)
         node = self._variable
         node.name = self.name
-        node.annotations = annotations.for_variable(self.name, self.shape, self.dtype, self.lr_mult, self.wd_mult, None)
+        node.annotations = annotations.for_variable(
+            self.name, self._shape, self.dtype, self.lr_mult, self.wd_mult, None
+        )
+        if self._is_scalar:
+            node.annotations[annotations.EXACT_SHAPE] = "1"
         # An initializer that holds arrays or other objects has no short spelling, and loading needs none.
         with contextlib.suppress(AttributeError, TypeError):
             if not isinstance(getattr(self.init, "value", 0), NDArray | np.ndarray):
@@ -390,6 +421,7 @@ class Constant(Parameter):
     """A parameter that keeps `value`: it has no gradient, and no initializer overrides it."""
 
     def __init__(self, name: str, value: Any) -> None:
-        self.value = value if isinstance(value, NDArray) else ndarray.array(value)
+        self.value = value if isinstance(value, NDArray) else in_mode(ndarray.array(value))
         init = initializer.Constant(self.value)
         super().__init__(name, "null", self.value.shape, self.value.dtype, init=init, differentiable=False)
+        self._is_scalar = not self.value.ndim

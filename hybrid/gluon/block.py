@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -30,7 +31,7 @@ from hybrid._graph.annotations import (
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild, variables
 from hybrid._graph.origin import Origin
 from hybrid._jit import nesting, tracing
-from hybrid._jit.arguments import Formals, GraphInputs, joined, split
+from hybrid._jit.arguments import Formals, GraphInputs, call_with, joined, split
 from hybrid._jit.block_program import BlockProgram
 from hybrid._jit.cache import Builder, Cache, ticket
 from hybrid._jit.dynamic import Dynamic, checked, declared_sizes, sizes_named_by
@@ -39,6 +40,7 @@ from hybrid._jit.op_hook import OpHook
 from hybrid._jit.recording import Recording, Traced, Varying
 from hybrid._jit.revision import clock
 from hybrid._jit.signature import CallSignature, key_of
+from hybrid._numpy import kinds
 from hybrid._ops.narrow_weights import QUANTIZED, ROUNDED
 from hybrid._precision.forms import Form
 from hybrid.base import MXNetError
@@ -85,9 +87,12 @@ class _Builder(Builder[BlockProgram]):
 class HybridBlock(Block):
     """A block that can be compiled. Define `hybrid_forward(F, x, ...)`, where `F` is `nd` or, while tracing, `sym`.
 
-    The parameters that are attributes of the block are passed to it by keyword.
+    The parameters that are attributes of the block are passed to it by keyword. A block for the arrays of `mx.np` may
+    instead define `forward(x, ...)`, which calls `np` and `npx`, and reads its parameters by their `data()`.
     """
 
+    # Whether its `hybrid_forward` only hands its arrays on. Our other layers are written in the classic operators.
+    _takes_either_kind = False
     # For each input, the axes to which the block's file gives names.
     _named_axes: Mapping[str, Mapping[int, str]] = MappingProxyType({})
 
@@ -96,6 +101,20 @@ class HybridBlock(Block):
         self._active = False
         self._op_hook: OpHook | None = None
         self._cache: Cache[BlockProgram] = Cache()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        is_ours = cls.__module__.startswith("hybrid.")
+        if is_ours and "hybrid_forward" in vars(cls) and not cls._takes_either_kind:
+            cls.hybrid_forward = kinds.on_classic_views(cls.hybrid_forward)  # type: ignore[method-assign]
+        has_only_forward = cls._overrides(HybridBlock.forward) and not cls._overrides(HybridBlock.hybrid_forward)
+        cls._traces_forward = cls._runs_as_python and has_only_forward
+
+    @classmethod
+    def _overrides(cls, method: Callable[..., Any]) -> bool:
+        """`use_np` wraps the methods that a class inherits, which does not count."""
+        found = getattr(cls, method.__name__)
+        return inspect.unwrap(found, stop=lambda function: not hasattr(function, "_sets_mode")) is not method
 
     def __copy__(self) -> HybridBlock:
         twin = object.__new__(type(self))
@@ -190,7 +209,7 @@ class HybridBlock(Block):
 
     def _apply_own_shape_rule(self, args: Sequence[Any]) -> None:
         """A subclass may override `infer_shape` to say what the operators cannot."""
-        overridden = type(self).infer_shape is not HybridBlock.infer_shape
+        overridden = self._overrides(HybridBlock.infer_shape)
         if overridden and not all(parameter._has_shape for parameter in self.collect_params().values()):
             self._infer_shape_from(args)
 
@@ -263,14 +282,21 @@ class HybridBlock(Block):
             self._cache.note_keywords()
         return result
 
+    def _forward_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+        # On classic arrays such a `forward` runs as Python, as in MXNet 1.9.1, where it may read values.
+        is_traced = self._traces_forward and kinds.holds_numpy((args, kwargs))
+        return functools.partial(HybridBlock.forward, self) if is_traced else self.forward
+
     def _own_formals(self) -> Formals:
+        if self._traces_forward:
+            return Formals(self.forward, self._label)
         return Formals(self.hybrid_forward, self._label, skip=1, weights=self._reg_params)
 
     def _forward_formals(self) -> Formals:
         return Formals(self.forward, self._label) if self._overrides_forward() else self._own_formals()
 
     def _overrides_forward(self) -> bool:
-        return type(self).forward is not HybridBlock.forward or "forward" in vars(self)
+        return self._overrides(HybridBlock.forward) or "forward" in vars(self)
 
     def _recording(self, signature: CallSignature, varying: Varying | None = None) -> Recording:
         names = self._own_formals().input_names(signature.pattern)
@@ -278,25 +304,30 @@ class HybridBlock(Block):
             signature, varying is not None, lambda: Recording(signature, names, varying).run(self._forward_symbols)
         )
 
-    def _call_is_program(self) -> bool:
+    def _call_is_program(self, arguments: Sequence[Any]) -> bool:
         """False if the block runs as Python, or if a subclass does more in a call than run its program."""
-        return self._active and type(self).__call__ is Block.__call__ and not self._overrides_forward()
+        is_traced = kinds.holds_numpy(arguments) if self._traces_forward else not self._overrides_forward()
+        return self._active and is_traced and not self._overrides(Block.__call__)
 
     def _kept_recording(
         self, signature: CallSignature, varying: Varying | None, arguments: Sequence[Any]
     ) -> Recording | None:
-        if not self._call_is_program():
+        if not self._call_is_program(arguments):
             return None
         self._apply_own_shape_rule(arguments)
         return self._recording(signature, varying)
 
     def _kept_version(self, signature: CallSignature, arguments: Sequence[Any]) -> Choice[Traced] | None:
-        if not self._call_is_program():
+        if not self._call_is_program(arguments):
             return None
         recipe, program, values, missed = self._cache.preview(signature.key, _Builder(self, arguments))
         return Choice(recipe, program.traced, values, missed)
 
     def _forward_arrays(self, args: Sequence[Any]) -> Any:
+        if self._traces_forward:
+            if any(parameter._deferred_init for parameter in self._reg_params.values()):
+                self._settle(args)
+            return call_with(self.forward, args)
         try:
             weights = {key: parameter.data() for key, parameter in self._reg_params.items()}
         except DeferredInitializationError:
@@ -317,13 +348,17 @@ class HybridBlock(Block):
 
     def _forward_symbols(self, /, *args: Any, **kwargs: Any) -> Any:
         state = tracing.current
-        outer, state.block = state.block, self._label
+        outer = state.block, state.reads_parameters
+        state.block, state.reads_parameters = self._label, self._traces_forward
         try:
             return self._build_graph(joined(args, kwargs))
         finally:
-            state.block = outer
+            state.block, state.reads_parameters = outer
 
     def _build_graph(self, arguments: Sequence[Any]) -> Any:
+        if self._traces_forward:
+            with self.name_scope():
+                return call_with(self.forward, arguments)
         args, kwargs = split(arguments)
         weights = {key: parameter.var() for key, parameter in self._reg_params.items()}
         with self.name_scope():
@@ -463,4 +498,5 @@ class SymbolBlock(HybridBlock):
             return copy.outputs
 
         heads = rebuild(self._graph._heads, replace)
-        return nesting.unflatten(self._pattern, (Symbol([head]) for head in heads))
+        outputs = nesting.unflatten(self._pattern, (Symbol([head]) for head in heads))
+        return kinds.as_numpy(outputs) if kinds.holds_numpy(leaves) else outputs

@@ -59,6 +59,10 @@ class ParameterDict:
             self._params[name] = self._shared[name]
         return self._params.get(name)
 
+    def _add(self, parameter: Parameter) -> Parameter:
+        parameter._is_listed = True
+        return self._params.setdefault(parameter.name, parameter)
+
     def get(self, name: str, **kwargs: Any) -> Parameter:
         """The parameter `prefix + name`. It is made from `kwargs`, or if it exists must agree with them."""
         name = self._prefix + name
@@ -68,7 +72,7 @@ class ParameterDict:
                 raise MismatchError(
                     f"{name} is quantized, so collect_params() holds only its parts; share its layer's own `params`"
                 )
-            return self._params.setdefault(name, Parameter(name, **kwargs))
+            return self._add(Parameter(name, **kwargs))
         for key, value in kwargs.items():
             existing = getattr(parameter, key, None)
             if value is None or (key == "dtype" and np.dtype(value) == existing):
@@ -86,7 +90,7 @@ class ParameterDict:
         if constant is None:
             if value is None:
                 raise KeyError(f"there is no constant {name}; give a value to make one")
-            return self._params.setdefault(name, Constant(name, value))
+            return self._add(Constant(name, value))
         if value is not None and not (
             isinstance(constant, Constant) and np.array_equal(constant.value, np.asarray(value, constant.dtype))
         ):

@@ -1,5 +1,7 @@
 """Arrays, and the operators as functions that run at once. Also known as `nd`."""
 
+from hybrid import numpy as np
+from hybrid import numpy_extension as npx
 from hybrid._array.borrowing import from_dlpack, from_numpy
 from hybrid._array.creation import (
     arange,
@@ -52,5 +54,6 @@ __all__ = [
     "waitall",
     "zeros",
 ]
+numpy, numpy_extension = np, npx
 publish(globals())
 __all__[:], __getattr__, __dir__ = populate(globals(), NDArray._frontend, "", own=__all__)

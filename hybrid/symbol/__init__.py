@@ -6,7 +6,7 @@ from hybrid._base.publishing import publish
 from hybrid._jit.symbol import frontend as _frontend
 from hybrid.ndarray import moveaxis, waitall
 from hybrid.symbol import _internal as _internal
-from hybrid.symbol import contrib, image, linalg, op, random
+from hybrid.symbol import contrib, image, linalg, numpy, numpy_extension, op, random
 from hybrid.symbol._like_arrays import arange, concatenate, empty, eye, full, histogram, linspace, ones, zeros
 from hybrid.symbol.symbol import Group, Symbol, Variable, load, load_json, var
 
@@ -34,5 +34,6 @@ __all__ = [
     "waitall",
     "zeros",
 ]
+np, npx = numpy, numpy_extension
 publish(globals())
 __all__[:], __getattr__, __dir__ = populate(globals(), _frontend, "", own=__all__, eager=_ndarray.__all__)

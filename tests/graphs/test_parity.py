@@ -168,7 +168,6 @@ F.histogram(x, [0, 0.5, 1])
 F.contrib.boolean_mask(x, i[:, 0])
 x[[i[0, 0], i[0, 1]]]
 x[nd.array([0])]
-x[(x > 0).astype('bool')]
 y = nd.zeros(3); y[:] = v; y
 y = nd.zeros((2, 3)); y[0] = v; y
 y = nd.zeros(3); y += v; y

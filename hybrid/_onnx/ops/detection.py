@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator, scalar
-from hybrid._onnx.ops.indexing import true_positions
 from hybrid._ops import OpContext, formulas, regions
 from hybrid._ops.attributes import Count, Range
 from hybrid._ops.boxes import converted, rows_at
 from hybrid._ops.formulas import widened
 from hybrid._ops.getitem import checked_index
+from hybrid._ops.masks import true_positions
 from hybrid_ir import Tensor
 
 

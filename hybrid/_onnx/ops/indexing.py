@@ -7,6 +7,7 @@ import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator, scalar
 from hybrid._ops import OpContext, formulas, weight_uses
 from hybrid._ops.getitem import checked_index
+from hybrid._ops.masks import coordinates, true_positions
 from hybrid_ir import Tensor
 from hybrid_ir.primitives.sources import holds_only
 
@@ -120,25 +121,12 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1, c
     return ir.where(ir.equal(index, formulas.along(ir.iota(count), axis, index.ndim)), values[1], values[0])
 
 
-def true_positions(mask: Tensor, context: OpContext) -> Tensor:
-    """Those of a vector, in order. How many there are is a size that depends on the data."""
-    marks = mask.astype("int64")
-    ((count,),) = context.values.sizes(marks.sum())
-    # The others all go to one spare place at the end.
-    places = ir.where(mask, ir.CumulativeSum()(marks) - 1, count)
-    return ir.Slice((ir.Stretch(0, count),))(
-        ir.Scatter(0)(ir.full((count + 1,), 0, "int64"), places, ir.iota(mask.size))
-    )
-
-
 @onnx_operator("NonZero")
 def nonzero(data: Tensor, *, context: OpContext) -> Tensor:
     # Old exporters spell a range as the nonzero positions of ones.
     is_range = holds_only(data, 1)
     flat = ir.iota(data.size) if is_range else true_positions(ir.not_equal(data, 0).reshape((data.size,)), context)
-    if data.ndim < 2:
-        return flat[None][: data.ndim]
-    return ir.stack([flat / math.prod(data.shape[axis + 1 :]) % extent for axis, extent in enumerate(data.shape)])
+    return ir.stack(coordinates(flat, data.shape)) if data.ndim else flat[None][:0]
 
 
 @onnx_operator("Compress")

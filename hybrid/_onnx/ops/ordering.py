@@ -2,9 +2,9 @@
 
 import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator, scalar
-from hybrid._onnx.ops.indexing import true_positions
 from hybrid._onnx.ops.layers import normalized
 from hybrid._ops import OpContext, formulas
+from hybrid._ops.masks import true_positions
 from hybrid_ir import Tensor
 
 

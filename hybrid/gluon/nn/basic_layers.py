@@ -89,6 +89,7 @@ class HybridSequential(_Stack, HybridBlock):
     """Runs its children one after another, as one graph once hybridized."""
 
     _is_layer = False
+    _takes_either_kind = True
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         for child in self._children.values():
@@ -415,6 +416,8 @@ class Lambda(Block):
 
 class HybridLambda(HybridBlock):
     """A function `(F, x, ...)`, or the name of an operator, as a block."""
+
+    _takes_either_kind = True
 
     def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
         super().__init__(prefix=prefix)

@@ -1,0 +1,148 @@
+"""The array type of `mx.np`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from hybrid._array import creation, eager, indexing
+from hybrid._array.methods import OperatorMethods
+from hybrid._array.ndarray import ArrayFrontend, NDArray, _fits_float32
+from hybrid._base.context import Context, _resolve
+from hybrid._exec import memory
+from hybrid._numpy.values import NumpyMethods, is_number
+from hybrid._ops import OPERATORS
+from hybrid._ops.numpy.arithmetic import BINARY
+from hybrid_ir import Array
+
+_shortcuts = eager.shortcuts
+
+
+class ndarray(NumpyMethods, NDArray):  # type: ignore[misc]
+    """An array that follows NumPy: it may have no axes, and comparisons give booleans. Make one with `np.array`."""
+
+    @classmethod
+    def _operand(cls, value: Any, what: str = "an operand") -> Any:
+        if isinstance(value, OperatorMethods):
+            cls._frontend.require_own(value, what)
+            return value
+        return cls(converted(value, keeps_booleans=True), _resolve(None))
+
+    def _combine(self, name: str, other: Any, reflected: bool = False) -> Any:
+        if type(other) is not ndarray:
+            if isinstance(other, OperatorMethods) and not isinstance(other, NDArray):
+                return other.as_np_ndarray()._combine(name, self, not reflected)  # a symbol, which says what is wrong
+            # With the number as an array, a new number needs no new trace.
+            serves = self._data.dtype.char in "fd" and OPERATORS[BINARY[name].arrays].serves_for_numbers
+            if not (serves and is_number(other) and _fits_float32(other)):
+                return super()._combine(name, other, reflected)
+            other = ndarray(np.array(other, self._data.dtype), self._context)
+        inputs = (other, self) if reflected else (self, other)
+        left, right = inputs[0]._data, inputs[1]._data
+        if program := _shortcuts.get(key := (ndarray, name, left.shape, left.dtype, right.shape, right.dtype)):
+            return program(inputs)[0]
+        return eager.invoke(ndarray, OPERATORS[BINARY[name].arrays], inputs, {}, key)[0]
+
+    def _assign(self, result: Any, name: str) -> Any:
+        self._check_writable()
+        self._require_castable(result, name)
+        return self._adopt(result.astype(self._data.dtype, copy=False), name)
+
+    def _reshape(self, shape: Any, order: str) -> Any:
+        attrs = {"newshape": shape, "order": order}
+        return self._view(eager.output_shape(OPERATORS["_np_reshape"], self, attrs))
+
+    @property
+    def dtype(self) -> Any:
+        """A NumPy dtype."""
+        return self._data.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self._data.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._data.nbytes
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:  # type: ignore[override]
+        """The elements converted to `dtype`. Without `copy`, an array that has that dtype is returned itself."""
+        return super().astype(dtype, copy)
+
+    def __repr__(self) -> str:
+        dtype = self._data.dtype
+        suffix = "" if dtype in ("float32", "bool") else f", dtype={dtype}"
+        suffix = f", shape={self.shape}{suffix}" if not self.size and self.ndim > 1 else suffix
+        return f"array({np.array2string(self._data, separator=', ', prefix='array(', suffix=',')}{suffix})"
+
+    def __str__(self) -> str:
+        return str(self._data)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._data, spec)
+
+    __hash__ = NDArray.__hash__
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("an array without axes has no length")
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[ndarray]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value)._data.any())
+
+    def __index__(self) -> int:
+        return operator.index(self._data)
+
+    def __getitem__(self, key: Any) -> Any:
+        """NumPy's indexing. The result is a view only if it is one contiguous run picked without index arrays."""
+        return super().__getitem__(with_booleans_as_masks(key, np.array))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(with_booleans_as_masks(key, np.array), value)
+
+    def fill(self, value: float) -> None:
+        """Write `value` everywhere."""
+        self[...] = value
+
+    def item(self, *args: Any) -> Any:
+        """The only element, or the one at a flat position or at coordinates, as a Python number."""
+        return self._data.item(*args)
+
+    def tolist(self) -> Any:
+        """As nested lists of Python numbers."""
+        return self._data.tolist()
+
+
+ndarray._frontend = ArrayFrontend(ndarray, NDArray._frontend)
+
+
+def with_booleans_as_masks(key: Any, convert: Any) -> Any:
+    """For the classic arrays, True is the position 1."""
+    if isinstance(key, tuple):
+        return tuple([convert(entry) if isinstance(entry, bool | np.bool_) else entry for entry in key])
+    return convert(key) if isinstance(key, bool | np.bool_) else key
+
+
+def converted(source: Any, dtype: Any = None, keeps_booleans: bool = False) -> Array:
+    """A copy for an array to own. NumPy's arrays keep their dtype, and Python's numbers become float32."""
+    is_typed = isinstance(source, np.ndarray | np.generic) or hasattr(source, "__array__")
+    values = indexing.exact_array(source, creation._dtype(dtype))
+    if values.dtype.kind not in "biuf" and (dtype is None or values.dtype.kind == "c" or source is None):
+        raise TypeError(f"cannot make an array of {source!r:.100}")
+    if dtype is None and (is_typed or (keeps_booleans and values.dtype.kind == "b")):
+        dtype = values.dtype.newbyteorder("=")
+    data = memory.empty(values.shape, creation._dtype(dtype))
+    indexing.assign(data, ..., values)
+    return data
+
+
+def from_numpy(values: Any, context: Context | None = None) -> ndarray:
+    """A copy of what NumPy computed, in its dtype."""
+    return ndarray(converted(np.asarray(values)), _resolve(context))

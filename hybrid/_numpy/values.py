@@ -1,0 +1,144 @@
+"""The arithmetic and the methods that `np.ndarray` and its symbol share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from hybrid._array.methods import OPERATOR_METHODS, OperatorMethods
+from hybrid._ops import OPERATORS
+from hybrid._ops.numpy.arithmetic import BINARY
+
+# The functions behind Python's operators, by the names of the special methods.
+ARITHMETIC = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "true_divide",
+    "floordiv": "floor_divide",
+    "mod": "mod",
+    "pow": "power",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+}
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+Function = TypeVar("Function", bound=Callable[..., Any])
+_OPERANDS = (OperatorMethods, int, float, np.generic, np.ndarray, list, tuple, range)
+
+
+def is_number(value: object) -> bool:
+    """Whether it takes the width of the array beside it. A boolean is as good as an array, having no width."""
+    return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+
+
+class NumpyMethods(OperatorMethods):
+    __slots__ = ()
+    _is_numpy = True
+
+    @classmethod
+    def _operand(cls, value: Any, what: str = "an operand") -> Any:
+        """`value` as one of this class. Lists, numbers and NumPy's arrays are converted as by `np.array`."""
+        raise NotImplementedError
+
+    def _combine(self, name: str, other: Any, reflected: bool = False) -> Any:
+        """The function of two elements of that name, with this as its first operand unless it is `reflected`."""
+        names = BINARY[name]
+        if is_number(other):
+            attrs = {"scalar": other, "is_int": isinstance(other, int | np.integer)}
+            return self._frontend.bind(OPERATORS[names.reflected if reflected else names.scalar], [self], attrs)
+        other = self._operand(other, "the other operand")
+        return self._frontend.bind(OPERATORS[names.arrays], [other, self] if reflected else [self, other], {})
+
+    def _assign(self, result: Any, name: str) -> Any:
+        """For `+=` and its kin."""
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> Any:
+        """A NumPy dtype."""
+        raise NotImplementedError
+
+    def _require_castable(self, result: Any, name: str) -> None:
+        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise TypeError(f"{name}: cannot write a {result.dtype} result to a {self.dtype} array; cast it first")
+
+    def __matmul__(self, other: Any) -> Any:
+        return self._frontend.call("_npi_matmul", self, self._operand(other))
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return self._frontend.call("_npi_matmul", self._operand(other), self)
+
+    def __imatmul__(self, other: Any) -> Any:
+        return self._assign(self @ other, "matmul")
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self._combine("floor_divide", other), self._combine("mod", other)
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return self._combine("floor_divide", other, True), self._combine("mod", other, True)
+
+    def as_in_ctx(self, ctx: Any) -> Any:
+        """Itself if it is on `ctx`, or else a copy there."""
+        return self.as_in_context(ctx)
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        """A view in another shape, given as a tuple or as separate numbers, of which one may be -1."""
+        if not shape:
+            raise TypeError("reshape needs a shape")
+        return self._reshape(shape[0] if len(shape) == 1 else shape, order)
+
+    reshape_view = reshape
+
+    def _reshape(self, shape: Any, order: str) -> Any:
+        raise NotImplementedError
+
+    def flatten(self, order: str = "C") -> Any:
+        """A copy with one axis."""
+        return self._frontend.call("_np_reshape", self, newshape=(-1,), order=order)
+
+
+def method(function: Function) -> Function:
+    """Make a function of `mx.np` a method too, under the same name."""
+    setattr(NumpyMethods, function.__name__, function)
+    return function
+
+
+class _Absent:
+    """Hides a method of the classic arrays, whose rules are not NumPy's."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError(f"an array of mx.np has no method {self._name}; use the function of np or npx")
+
+
+def _arithmetic(name: str, reflected: bool = False) -> Callable[[NumpyMethods, Any], Any]:
+    def special(self: NumpyMethods, other: Any) -> Any:
+        return self._combine(name, other, reflected) if isinstance(other, _OPERANDS) else NotImplemented
+
+    return special
+
+
+def _augmented(name: str) -> Callable[[NumpyMethods, Any], Any]:
+    return lambda self, other: self._assign(self._combine(name, other), name)
+
+
+for _special, _name in ARITHMETIC.items():
+    setattr(NumpyMethods, f"__{_special}__", _arithmetic(_name))
+    setattr(NumpyMethods, f"__r{_special}__", _arithmetic(_name, reflected=True))
+    setattr(NumpyMethods, f"__i{_special}__", _augmented(_name))
+for _special, _name in _COMPARISONS.items():
+    setattr(NumpyMethods, f"__{_special}__", _arithmetic(_name))
+for _name in (*OPERATOR_METHODS.split(), "broadcast_like", "expand_dims", "split_v2"):
+    setattr(NumpyMethods, _name, _Absent(_name))

@@ -1,0 +1,36 @@
+"""Python's operators and indexing on the arrays of `mx.np`, against NumPy."""
+
+import numpy as onp
+import pytest
+
+from numpy_checks import DTYPES, broadcasting_shapes, check, check_gradients, check_sizes, draw, generator
+
+OPERATORS = ["+", "-", "*", "/", "//", "%", "&", "|", "^", "==", "!=", "<", "<=", ">", ">="]
+OF_ARRAYS = [f"a {operator} b" for operator in OPERATORS]
+WITH_NUMBERS = [x for operator in OPERATORS for x in (f"a {operator} 2", f"2.5 {operator} a", f"a {operator} True")]
+MASKS = ["a[a > 0]", "a[..., b]", "a[1, b]", "a[None, a[:, 0] > 0, 1:]", "a[a[0, 0] > 0]", "a[True]", "a[a > 9]"]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_operators_promote_and_broadcast(seed):
+    random = generator(seed)
+    a, b = (draw(random, shape, random.choice(DTYPES)) for shape in broadcasting_shapes(random, 2))
+    assert check(OF_ARRAYS, a, b, hybridize=seed < 6)
+    assert check([*WITH_NUMBERS, "a ** 3", "2 ** (a * a)"], a, hybridize=seed < 3)
+
+
+def test_a_comparison_keeps_large_integers_apart():
+    check(["a == b", "a > b", "a > 16777216.5"], onp.array([2**24 + 1]), onp.array([2**24], "float32"))
+
+
+def test_masks_have_numpys_results_and_gradients():
+    random = generator("masks")
+    a, b = draw(random, (3, 4), "float64"), onp.array([True, False, True, True])
+    assert check(MASKS, a, b) == len(MASKS)
+    check_gradients(MASKS[:3], a, b)
+
+
+def test_sizes_vary():
+    random = generator("sizes")
+    cases = [[draw(random, (rows, 3)), draw(random, (), "int32")] for rows in (2, 5, 7, 4)]
+    check_sizes(["a * b / a.shape[0]", "a.reshape(a.shape[0], -1, 1)[1:, 0] > 1 / a.shape[0]", "a[0, 0]"], *cases)
