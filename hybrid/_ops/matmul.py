@@ -12,7 +12,7 @@ from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Tensor
 
 
-def _inner_extents(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+def inner_extents(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     lhs, rhs = inputs
     if not lhs or not rhs:
         return {}
@@ -40,7 +40,7 @@ def _in_mxnets_operators(make: Make, inputs: Sequence[Any], attrs: Attrs, types:
 
 
 @operator(
-    input_shapes=_inner_extents,
+    input_shapes=inner_extents,
     written_as=_in_mxnets_operators,
     weight_uses=lambda attrs: weight_uses.of_product("lhs", "rhs"),
 )
@@ -49,6 +49,8 @@ def matmul(lhs: Tensor, rhs: Tensor) -> Tensor:
 
     A vector is a row on the left and a column on the right, and the result lacks that axis.
     """
+    if not (lhs.ndim and rhs.ndim):
+        raise ir.ShapeError("both operands need an axis; multiply by a number with *")
     if lhs.shape[-1] != (depth := rhs.shape[max(rhs.ndim - 2, 0)]):
         raise ir.ShapeError(f"the rows of lhs have {lhs.shape[-1]} elements, but the columns of rhs have {depth}")
     if rhs.ndim <= 2:
