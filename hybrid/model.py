@@ -1,17 +1,19 @@
 """Checkpoints as MXNet's Module wrote them: `PREFIX-symbol.json` and `PREFIX-NNNN.params`."""
 
 import functools
+import json
 import os
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from hybrid import ndarray
 from hybrid import symbol as sym
+from hybrid._array.saving import save_named
 from hybrid._base.errors import printable
 from hybrid._formats.files import PathLike, atomic_write
+from hybrid._graph.annotations import NP_SHAPE
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray
-from hybrid.ndarray.utils import _save_named
 
 __all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
 
@@ -64,7 +66,10 @@ def _write(
     args_in_bfloat16: Collection[str] = (),
 ) -> tuple[str, str]:
     paths = _paths(prefix, epoch)
-    save = functools.partial(_save_named, paths[1], _tagged(args, states), [f"arg:{x}" for x in args_in_bfloat16])
+    # MXNet reads a file of arrays only in the mode that it is for, which must therefore be the graph's.
+    np_shape = graph is not None and NP_SHAPE in json.loads(graph)["attrs"]
+    in_bfloat16 = [f"arg:{name}" for name in args_in_bfloat16]
+    save = functools.partial(save_named, paths[1], _tagged(args, states), in_bfloat16, np_shape)
     if graph is None:
         save()
         return paths

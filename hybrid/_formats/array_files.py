@@ -26,11 +26,11 @@ def parse(content: bytes, source: str) -> Contents:
     return _parse(io.BytesIO(content), source)
 
 
-def write(path: PathLike, arrays: Arrays) -> None:
+def write(path: PathLike, arrays: Arrays, np_shape: bool = False) -> None:
     if _named_safetensors(path):
         safetensors.write(path, arrays)
     else:
-        params.write(path, arrays)
+        params.write(path, arrays, np_shape)
 
 
 def holds_safetensors(start: bytes, path: PathLike) -> bool:

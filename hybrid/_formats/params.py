@@ -1,4 +1,4 @@
-"""MXNet's `.params` format, to and from NumPy arrays. It reads every version and writes version 2."""
+"""MXNet's `.params` format, to and from NumPy arrays. It reads every version, and writes versions 2 and 3."""
 
 import io
 import math
@@ -39,13 +39,14 @@ def parse(file: io.BufferedIOBase, name: str) -> Arrays:
     return _Reader(file, name).arrays()
 
 
-def write(path: PathLike, arrays: Sequence[Array] | Mapping[str, Array]) -> None:
+def write(path: PathLike, arrays: Sequence[Array] | Mapping[str, Array], np_shape: bool = False) -> None:
     with atomic_write(path) as file:
-        dump(file, arrays)
+        dump(file, arrays, np_shape)
 
 
-def dump(file: BinaryIO, arrays: Sequence[Array] | Mapping[str, Array]) -> None:
-    """Write the bytes that MXNet would. What `parse` would refuse is refused here."""
+def dump(file: BinaryIO, arrays: Sequence[Array] | Mapping[str, Array], np_shape: bool = False) -> None:
+    """Write the bytes that MXNet would, in or outside NumPy-shape mode. What `parse` would refuse is refused here."""
+    version = _V3 if np_shape else _V2
     named = arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays)
     names = [_encode_name(name) for name in arrays] if isinstance(arrays, Mapping) else []
     if len(arrays) > MAX_ARRAYS:
@@ -54,8 +55,8 @@ def dump(file: BinaryIO, arrays: Sequence[Array] | Mapping[str, Array]) -> None:
     for name, array in named:
         if (code := _CODES.get(array.dtype.name)) is None or array.ndim > MAX_RANK:
             raise MXNetError(f"a .params file cannot hold {name!r}, with dtype {array.dtype} and {array.ndim} axes")
-        array = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-        file.write(struct.pack(f"<Iii{array.ndim}q3i", _V2, _DENSE, array.ndim, *array.shape, _CPU, 0, code))
+        array = np.asarray(array if np_shape else np.atleast_1d(array), array.dtype.newbyteorder("<"), order="C")
+        file.write(struct.pack(f"<Iii{array.ndim}q3i", version, _DENSE, array.ndim, *array.shape, _CPU, 0, code))
         file.write(array.reshape(-1).view(np.uint8).data)
     file.write(struct.pack("<Q", len(names)))
     file.writelines(struct.pack("<Q", len(name)) + name for name in names)
@@ -165,7 +166,7 @@ class _Reader:
             return np.empty(0, np.float32)  # a record that holds no array
         code = self.numbers("3i")[2]
         if stored_shape is None:
-            return self.values(code, shape)
+            return self.values(code, shape).reshape(shape)
         layouts = [(self.numbers("i")[0], self.known_shape()) for _ in range(2 if storage == _CSR else 1)]
         return self.expand(shape, self.values(code, stored_shape), [self.values(*layout) for layout in layouts])
 

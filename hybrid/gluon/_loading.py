@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from hybrid import ndarray
+from hybrid._array import saving
+from hybrid._base import modes
 from hybrid._base.errors import printable
 from hybrid._formats.files import PathLike
 from hybrid._precision.forms import Form
@@ -27,7 +28,7 @@ _STRICT = Options()
 
 
 def read_named(path: PathLike) -> dict[str, NDArray]:
-    arrays = ndarray.load(path)
+    arrays = saving.load(path, saving.as_stored)
     if arrays and not isinstance(arrays, dict):
         raise MismatchError(f"{printable(os.fsdecode(path))} holds a list of arrays without names; use nd.load")
     return arrays or {}
@@ -57,6 +58,7 @@ def plan_load(
         named_forms, arrays = _narrowing.forms_among(arrays, parameters)
     except MismatchError as error:
         raise MismatchError(printable(f"{failure}: {error}")) from None
+    arrays = {name: _with_rank_of(parameters[name], x) if name in parameters else x for name, x in arrays.items()}
     # A shared parameter has several names, and any one of them will do.
     forms = {parameters[name]: form for name, form in named_forms.items()}
     chosen = {parameters[name]: array for name, array in arrays.items() if name in parameters}
@@ -86,6 +88,15 @@ def plan_load(
             parameter._load_init(array, options.ctx, options.cast_dtype, options.dtype_source)
 
     return commit
+
+
+def _with_rank_of(parameter: Parameter, array: NDArray) -> NDArray:
+    """Outside NumPy-shape mode one number has the shape (1,), so either shape serves for the other."""
+    if not isinstance(array, NDArray) or array.shape not in ((), (1,)):
+        return array
+    is_open = modes.current.np_shape and not parameter._shape
+    shape = () if parameter._is_scalar else array.shape if is_open else (1,)
+    return array if shape == array.shape else array._view(shape)
 
 
 def _check(parameter: Parameter, array: NDArray, form: Form | None, options: Options) -> None:
