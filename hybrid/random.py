@@ -1,9 +1,7 @@
 """The seed of all random numbers, and the samplers of `nd.random`."""
 
-from hybrid._base.context import _resolve
-from hybrid._exec import rng
-from hybrid.base import integer_types
-from hybrid.context import Context
+from hybrid._array.seeding import seed
+from hybrid._base.publishing import publish
 from hybrid.ndarray.random import (
     exponential,
     gamma,
@@ -32,12 +30,4 @@ __all__ = [
     "shuffle",
     "uniform",
 ]
-
-
-def seed(seed_state: int, ctx: Context | str = "all") -> None:
-    """Restart the one stream that operators, initializers and samplers draw from, on every CPU context."""
-    if not isinstance(seed_state, integer_types):
-        raise ValueError(f"seed_state must be an integer, not {seed_state!r}")
-    if ctx != "all":
-        _resolve(Context(ctx))
-    rng.set_state((int(seed_state), 0))
+publish(globals())

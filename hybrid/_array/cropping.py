@@ -1,16 +1,19 @@
-"""Resizing and cropping arrays that hold an image, for `image` and `io` alike. `hybrid.image.image` has the terms."""
+"""Reading, resizing and cropping images, for `image`, `io` and `npx` alike. `hybrid.image.image` has the terms."""
 
 import math
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hybrid._array.ndarray import NDArray, wrap
+from hybrid._array.ndarray import NDArray, in_mode, wrap
 from hybrid._base.errors import MXNetError
 from hybrid._base.sampling import one_of
 from hybrid._exec import rng
-from hybrid._images.pixels import resize
+from hybrid._formats.files import PathLike
+from hybrid._images.pixels import decode, resize
 from hybrid_ir import Array
 
 _Rectangle = tuple[int, int, int, int]
@@ -23,14 +26,28 @@ def _view(src: Any) -> Array:
     return pixels
 
 
-def _deliver(pixels: Array, out: NDArray | None) -> NDArray:
-    return wrap(pixels) if out is None else wrap(pixels).copyto(out)
+def _deliver(pixels: Array, src: Any = None, out: NDArray | None = None) -> NDArray:
+    """In `out`, or else as the kind of array that `src` is. Without either, the mode decides."""
+    if out is not None:
+        return wrap(pixels).copyto(out)
+    image: NDArray = wrap(pixels)._as_kind_of(src) if isinstance(src, NDArray) else in_mode(wrap(pixels))
+    return image
+
+
+def imread(filename: PathLike, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:
+    """The uint8 image in a file: in colour if `flag` is 1, and grey if 0. Colours are BGR without `to_rgb`."""
+    return _deliver(decode(Path(filename).read_bytes(), flag, repr(os.fspath(filename)), to_rgb), out=out)
+
+
+def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:
+    """As `imread`, from bytes or from a uint8 array of them."""
+    return _deliver(decode(buf._data if isinstance(buf, NDArray) else buf, flag, "the buffer", to_rgb), out=out)
 
 
 def imresize(src: NDArray, w: int, h: int, interp: int = 1, out: NDArray | None = None) -> NDArray:
     """Resize to width `w` and height `h`."""
     pixels = _view(src)
-    return _deliver(resize(pixels, w, h, _get_interp_method(interp, (*pixels.shape[:2], h, w))), out)
+    return _deliver(resize(pixels, w, h, _get_interp_method(interp, (*pixels.shape[:2], h, w))), src, out)
 
 
 def _get_interp_method(interp: int, sizes: Sequence[int] = ()) -> int:
@@ -70,7 +87,7 @@ def fixed_crop(
     pixels = _view(src)
     if not (0 <= x0 < x0 + w <= pixels.shape[1] and 0 <= y0 < y0 + h <= pixels.shape[0]):
         raise MXNetError(f"the crop of {w}x{h} at ({x0}, {y0}) is not inside an image of shape {pixels.shape}")
-    crop = wrap(pixels[y0 : y0 + h, x0 : x0 + w].copy())
+    crop = _deliver(pixels[y0 : y0 + h, x0 : x0 + w].copy(), src)
     return crop if size is None or tuple(size) == (w, h) else imresize(crop, size[0], size[1], interp)
 
 

@@ -69,6 +69,7 @@ def leaky_relu(
     else:
         factor: ir.Operand = slope
         if gamma is not None:
+            formulas.require_rank("data", x, 1)
             factor = formulas.along(gamma, min(1, x.ndim - 1), x.ndim) if gamma.ndim == 1 else gamma
             factor = factor.reshape(factor.shape + (1,) * (x.ndim - factor.ndim)).astype(x.dtype).broadcast_to(x.shape)
         elif act_type == "rrelu":
@@ -95,8 +96,9 @@ def gelu_tanh(data: Tensor) -> Tensor:
 def _scaled(
     function: Callable[[Tensor], Tensor], data: Tensor, temperature: float | None, dtype: DType | None
 ) -> Tensor:
-    x = widened(data.astype("float64") if dtype == "float64" else data)
-    return function(x if temperature is None else x / temperature).astype(dtype or data.dtype)
+    """`function` always gets at least one axis."""
+    x = widened(data.astype("float64") if dtype == "float64" else data).reshape(data.shape or (1,))
+    return function(x if temperature is None else x / temperature).astype(dtype or data.dtype).reshape(data.shape)
 
 
 def _softmax_inputs(attrs: Attrs) -> Sequence[str]:
@@ -114,10 +116,11 @@ def softmax(
     use_length: bool = False,
 ) -> Tensor:
     """`exp(x / temperature)`, scaled to sum to 1 along `axis`. With `use_length`, positions from `length` on get 0."""
-    axis = ir.normalize_axis(axis, data.ndim)
     if length is None:
-        return _scaled(lambda x: ir.softmax(x, axis), data, temperature, dtype)
-    formulas.require_shape("length", length, data.shape[:axis] + data.shape[axis + 1 :] or (1,))
+        return _scaled(lambda x: ir.softmax(x, ir.normalize_axis(axis, x.ndim)), data, temperature, dtype)
+    axis = ir.normalize_axis(axis, data.ndim)
+    others = data.shape[:axis] + data.shape[axis + 1 :]
+    formulas.require_shape("length", length, (others or (1,)) if length.ndim else others)
     position = ir.positions(data, axis)
     inside = position < length.astype(position.dtype).reshape(ir.with_extent(data.shape, axis, 1))
 

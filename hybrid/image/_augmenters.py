@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._array.cropping import _view
+from hybrid._array.cropping import _deliver, _view
 from hybrid._exec import rng
 from hybrid._images import colours
 from hybrid.image import image
-from hybrid.ndarray.ndarray import NDArray, wrap
+from hybrid.ndarray.ndarray import NDArray
 from hybrid_ir import Array
 
 
@@ -115,7 +115,7 @@ def _floats(src: NDArray) -> Array:
 class _Jitter(Augmenter):
     def _jitter(self, src: NDArray, change: Callable[[Array, float], Array], centre: float) -> NDArray:
         amount = getattr(self, change.__name__)
-        return wrap(change(_floats(src), centre + rng.generator().uniform(-amount, amount)))
+        return _deliver(change(_floats(src), centre + rng.generator().uniform(-amount, amount)), src)
 
 
 class BrightnessJitterAug(_Jitter):
@@ -179,7 +179,7 @@ class LightingAug(Augmenter):
 
     def __call__(self, src: NDArray) -> NDArray:
         shift = np.asarray(self.eigvec) * rng.generator().normal(0, self.alphastd, 3) @ np.asarray(self.eigval)
-        return wrap(_floats(src) + shift.astype(np.float32))
+        return _deliver(_floats(src) + shift.astype(np.float32), src)
 
 
 class ColorNormalizeAug(Augmenter):
@@ -209,14 +209,15 @@ class RandomGrayAug(Sometimes, Augmenter):
     """Turn an image grey, in three channels, with probability `p`."""
 
     def __call__(self, src: NDArray) -> NDArray:
-        return wrap(_floats(src) @ np.array([[0.21] * 3, [0.72] * 3, [0.07] * 3], np.float32)) if self._now() else src
+        weights = np.array([[0.21] * 3, [0.72] * 3, [0.07] * 3], np.float32)
+        return _deliver(_floats(src) @ weights, src) if self._now() else src
 
 
 class HorizontalFlipAug(Sometimes, Augmenter):
     """Mirror an image with probability `p`."""
 
     def __call__(self, src: NDArray) -> NDArray:
-        return wrap(_view(src)[:, ::-1].copy()) if self._now() else src
+        return _deliver(_view(src)[:, ::-1].copy(), src) if self._now() else src
 
 
 class CastAug(Augmenter):

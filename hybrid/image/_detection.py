@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._array.cropping import _view
+from hybrid._array.cropping import _deliver, _view
 from hybrid._exec import rng
 from hybrid.image import image
 from hybrid.image._augmenters import Augmenter, Describable, ForceResizeAug, ResizeAug, Sometimes, colour_steps
-from hybrid.ndarray.ndarray import NDArray, wrap
+from hybrid.ndarray.ndarray import NDArray
 from hybrid_ir import Array
 
 _Sample = tuple[NDArray, Array]
@@ -65,7 +65,7 @@ class DetHorizontalFlipAug(Sometimes, DetAugmenter):
             return src, label
         label = label.copy()
         label[:, [1, 3]] = 1 - label[:, [3, 1]]
-        return wrap(_view(src)[:, ::-1].copy()), label
+        return _deliver(_view(src)[:, ::-1].copy(), src), label
 
 
 class _Window(DetAugmenter):

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hybrid import ndarray as nd
+from hybrid._array.cropping import _deliver
+from hybrid._array.ndarray import in_mode
 from hybrid._exec import rng
 from hybrid._formats.files import PathLike
 from hybrid._images import colours
@@ -16,7 +18,7 @@ from hybrid.image._detection import CreateDetAugmenter
 from hybrid.image.image import imdecode
 from hybrid.io._base import DataBatch, DataDesc, IndexedIter
 from hybrid.io._sources import ImageSource, checked_label, image_shape, label_shape
-from hybrid.ndarray.ndarray import NDArray, wrap
+from hybrid.ndarray.ndarray import NDArray
 from hybrid_ir import Array
 
 
@@ -93,7 +95,7 @@ class ImageIter(IndexedIter):
 
     def postprocess_data(self, datum: NDArray) -> NDArray:
         """Move the channels first."""
-        return wrap(datum.asnumpy().transpose(2, 0, 1))
+        return _deliver(datum.asnumpy().transpose(2, 0, 1), datum)
 
     def _augment(self, image: NDArray, label: Array, name: str) -> tuple[NDArray, Array]:
         return self.augmentation_transform(image), checked_label(label, self.label_width, name)
@@ -117,7 +119,8 @@ class ImageIter(IndexedIter):
                 raise MXNetError(f"the augmenters give {name} the shape {image.shape}, not {self.data_shape}")
             data._data[row] = image._data
             labels.append(self._fit(label, name))
-        return DataBatch([data], [nd.array(np.reshape(labels, self.provide_label[0].shape), dtype=self.dtype)], pad)
+        stacked = nd.array(np.reshape(labels, self.provide_label[0].shape), dtype=self.dtype)
+        return DataBatch([in_mode(data)], [in_mode(stacked)], pad)
 
 
 class ImageDetIter(ImageIter):

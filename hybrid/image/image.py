@@ -3,9 +3,7 @@
 `interp` is 0 for nearest, 1 bilinear, 2 bicubic, 3 area, 4 Lanczos, 9 to choose by the sizes, and 10 at random.
 """
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,8 @@ from hybrid._array.cropping import (
     _view,
     center_crop,
     fixed_crop,
+    imdecode,
+    imread,
     imresize,
     random_crop,
     random_size_crop,
@@ -25,8 +25,7 @@ from hybrid._array.cropping import (
 from hybrid._base.publishing import publish
 from hybrid._base.sampling import one_of
 from hybrid._exec import rng
-from hybrid._formats.files import PathLike
-from hybrid._images.pixels import decode, opencv
+from hybrid._images.pixels import opencv
 from hybrid.ndarray.ndarray import NDArray
 
 __all__ = [
@@ -47,16 +46,6 @@ __all__ = [
 publish(globals())
 
 
-def imread(filename: PathLike, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:
-    """The uint8 image in a file: in colour if `flag` is 1, and grey if 0. Colours are BGR without `to_rgb`."""
-    return _deliver(decode(Path(filename).read_bytes(), flag, repr(os.fspath(filename)), to_rgb), out)
-
-
-def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:
-    """As `imread`, from bytes or from a uint8 array of them."""
-    return _deliver(decode(buf._data if isinstance(buf, NDArray) else buf, flag, "the buffer", to_rgb), out)
-
-
 def copyMakeBorder(
     src: NDArray,
     top: int,
@@ -74,16 +63,22 @@ def copyMakeBorder(
         raise ValueError(f"margins cannot be negative, as in {(top, bot, left, right)}")
     fill = tuple(map(float, values)) or (value,) * 4
     padded = opencv().copyMakeBorder(_view(src), top, bot, left, right, type, value=fill)
-    return _deliver(np.atleast_3d(padded), out)
+    return _deliver(np.atleast_3d(padded), src, out)
 
 
 def color_normalize(src: Any, mean: Any, std: Any = None) -> Any:
     """`(src - mean) / std`, where either may be None. An integer image becomes float32."""
     result = src if np.issubdtype(src.dtype, np.floating) else src.astype("float32")
-    convert: Any = nd.array if isinstance(src, NDArray) else np.asarray
+
+    def converted(values: Any) -> Any:
+        if not isinstance(src, NDArray):
+            return np.asarray(values, result.dtype)
+        classic = values.as_nd_ndarray() if isinstance(values, NDArray) else values
+        return nd.array(classic, dtype=result.dtype)._as_kind_of(src)
+
     if mean is not None:
-        result = result - convert(mean, dtype=result.dtype)
-    return result if std is None else result / convert(std, dtype=result.dtype)
+        result = result - converted(mean)
+    return result if std is None else result / converted(std)
 
 
 def imrotate(src: NDArray, rotation_degrees: Any, zoom_in: bool = False, zoom_out: bool = False) -> NDArray:
@@ -96,7 +91,7 @@ def imrotate(src: NDArray, rotation_degrees: Any, zoom_in: bool = False, zoom_ou
     if src.dtype != np.float32:
         raise TypeError(f"only float32 images can be rotated, not {np.dtype(src.dtype)}; use ToTensor first")
     one_of((3, 4), "the number of axes of src", src.ndim)
-    batch = src if src.ndim == 4 else src.expand_dims(0)
+    batch = src.as_nd_ndarray()._with_rank(4)
     count, _, height, width = batch.shape
     angles = np.radians(np.asarray(rotation_degrees, np.float64)).reshape(-1, 1, 1)
     if len(angles) not in (1, count):
@@ -107,10 +102,9 @@ def imrotate(src: NDArray, rotation_degrees: Any, zoom_in: bool = False, zoom_ou
     x_radius, y_radius = (width - 1) / 2, (height - 1) / 2
     x, y = np.meshgrid(np.arange(width) - x_radius, np.arange(height) - y_radius)
     grid = [zoom * (x * cos - y * sin) / (x_radius or 1), zoom * (x * sin + y * cos) / (y_radius or 1)]
-    rotated: NDArray = nd.BilinearSampler(
-        batch, nd.array(np.broadcast_to(np.stack(grid, 1), (count, 2, height, width)))
-    )
-    return rotated.reshape(src.shape)
+    places = nd.array(np.broadcast_to(np.stack(grid, 1), (count, 2, height, width)))
+    rotated: NDArray = nd.BilinearSampler(batch, places).reshape(src.shape)._as_kind_of(src)
+    return rotated
 
 
 def random_rotate(
