@@ -213,7 +213,7 @@ class NDArray(NDArrayBase):
             # With the number as an array, a new number needs no new trace.
             if not OPERATORS[binary.arrays].serves_for_numbers or dtype.char not in "fd" or not _fits_float32(other):
                 return super()._binary(binary, other, reflected)
-            other = NDArray(np.array([other], dtype), self._context)
+            other = NDArray(np.array([other] if self._data.ndim else other, dtype), self._context)
         inputs = (other, self) if reflected else (self, other)
         left, right = inputs[0]._data, inputs[1]._data
         if program := _shortcuts.get(key := (binary.arrays, left.shape, left.dtype, right.shape, right.dtype)):

@@ -105,7 +105,7 @@ class HybridBlock(Block):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         is_ours = cls.__module__.startswith("hybrid.")
-        if is_ours and "hybrid_forward" in vars(cls) and not cls._takes_either_kind:
+        if is_ours and "hybrid_forward" in vars(cls) and not vars(cls).get("_takes_either_kind"):
             cls.hybrid_forward = kinds.on_classic_views(cls.hybrid_forward)  # type: ignore[method-assign]
         has_only_forward = cls._overrides(HybridBlock.forward) and not cls._overrides(HybridBlock.hybrid_forward)
         cls._traces_forward = cls._runs_as_python and has_only_forward
