@@ -95,18 +95,31 @@ def power(a: Tensor, b: Tensor) -> Tensor:
     return integers.power(a, b) if a.dtype.kind in "iu" else formulas.in_floats(ir.power, a, b)
 
 
-def _hypot(a: Tensor, b: Tensor) -> Tensor:
+def hypot(a: Tensor, b: Tensor) -> Tensor:
     formulas.same_dtype(a, b)
+    if a.dtype == "float64":
+        # A power of two keeps the squares in range, and changes no digit.
+        larger = ir.maximum(abs(a), abs(b))
+        scale = ir.where(larger > 1e150, 2.0**-600, ir.where(larger < 1e-150, 2.0**600, ir.like(1, a)))
+        return ir.sqrt((a * scale) ** 2 + (b * scale) ** 2) / scale
     # Squares of float32 cannot overflow float64.
     return ir.sqrt(a.astype("float64") ** 2 + b.astype("float64") ** 2).astype(a.dtype)
 
 
+def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+    # `maximum` and `minimum` would both give a tie's gradient to `a`.
+    high, low = ir.where(a >= b, a, b), ir.where(a >= b, b, a)
+    gap = ir.where(ir.equal(low, high) & ir.equal(abs(high), math.inf), -math.inf, low - high)
+    return high + ir.elementwise("log1p", ir.exp(gap))
+
+
+def logical(op: str) -> Function:
+    """The primitive `op` on whether elements are not 0."""
+    return lambda a, b: ir.elementwise(op, ir.not_equal(a, 0), ir.not_equal(b, 0))
+
+
 def _test(function: Function) -> Function:
     return lambda a, b: function(a, b).astype(a.dtype)
-
-
-def _logical(op: str) -> Function:
-    return _test(lambda a, b: ir.elementwise(op, ir.not_equal(a, 0), ir.not_equal(b, 0)))
 
 
 # MXNet's word for each function, with its other word if it has two.
@@ -119,7 +132,7 @@ _FUNCTIONS: dict[tuple[str, ...], tuple[str, Function]] = {
     ("power",): ("`{} ** {}`", power),
     ("maximum",): ("The larger of `{}` and `{}`", ir.maximum),
     ("minimum",): ("The smaller of `{}` and `{}`", ir.minimum),
-    ("hypot",): ("`sqrt({} ** 2 + {} ** 2)`", _hypot),
+    ("hypot",): ("`sqrt({} ** 2 + {} ** 2)`", hypot),
 }
 _TESTS: dict[tuple[str, ...], tuple[str, Function]] = {
     ("equal",): ("1 where `{} == {}`, else 0", _test(ir.equal)),
@@ -128,9 +141,9 @@ _TESTS: dict[tuple[str, ...], tuple[str, Function]] = {
     ("greater_equal",): ("1 where `{} >= {}`, else 0", _test(lambda a, b: a >= b)),
     ("lesser",): ("1 where `{} < {}`, else 0", _test(lambda a, b: a < b)),
     ("lesser_equal",): ("1 where `{} <= {}`, else 0", _test(lambda a, b: a <= b)),
-    ("logical_and",): ("1 where neither `{}` nor `{}` is 0, else 0", _logical("and")),
-    ("logical_or",): ("1 where `{}` or `{}` is not 0, else 0", _logical("or")),
-    ("logical_xor",): ("1 where just one of `{}` and `{}` is 0, else 0", _logical("xor")),
+    ("logical_and",): ("1 where neither `{}` nor `{}` is 0, else 0", _test(logical("and"))),
+    ("logical_or",): ("1 where `{}` or `{}` is not 0, else 0", _test(logical("or"))),
+    ("logical_xor",): ("1 where just one of `{}` and `{}` is 0, else 0", _test(logical("xor"))),
 }
 
 
@@ -188,18 +201,20 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return ir.where(ir.not_equal(condition, 0), x, y)
 
 
-@operator("_contrib_allclose")
-def allclose(a: Tensor, b: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True) -> Tensor:
-    """An int32 1 if every element of `a` is within `atol + rtol * abs(b)` of `b`, else 0."""
-    formulas.require_shape("b", b, a.shape)
+def is_close(a: Tensor, b: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
     if a.dtype.kind == b.dtype.kind == "i" or a.dtype == b.dtype == "uint64":
         close = abs(integers.difference(a, b)) <= atol + rtol * abs(b.astype("float64"))
     else:
         a, b = formulas.widened(a), formulas.widened(b)
         close = ir.equal(a, b) | ((abs(a - b) <= atol + rtol * abs(b)) & ir.equal(b - b, 0))
-    if equal_nan:
-        close = close | (ir.not_equal(a, a) & ir.not_equal(b, b))
-    return ir.minimum(close.astype("int32").min(), 1).reshape((1,))
+    return close | (ir.not_equal(a, a) & ir.not_equal(b, b)) if equal_nan else close
+
+
+@operator("_contrib_allclose")
+def allclose(a: Tensor, b: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True) -> Tensor:
+    """An int32 1 if every element of `a` is within `atol + rtol * abs(b)` of `b`, else 0."""
+    formulas.require_shape("b", b, a.shape)
+    return ir.minimum(is_close(a, b, rtol, atol, equal_nan).astype("int32").min(), 1).reshape((1,))
 
 
 @operator(aliases=["all_finite"])

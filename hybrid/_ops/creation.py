@@ -1,7 +1,7 @@
 """Arrays made from attributes or shapes alone."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -17,6 +17,8 @@ from hybrid_ir import DType, Shape, Tensor
 FLOAT32 = np.dtype("float32")
 Extent = Annotated[int, Range(0)]
 Extents = Annotated[tuple[int, ...], Range(0)]
+# The weights of the cosines of these windows.
+HANN, BLACKMAN = (0.5, -0.5), (0.42, -0.5, 0.08)
 
 
 @operator("_zeros", takes_extents=["shape"], for_any_shape=any_shape.filled(0))
@@ -131,10 +133,21 @@ def linspace(*, start: float, stop: float, num: Extent, endpoint: bool = True, d
     return ir.where((below < 0) & ir.not_equal(count * rest % gaps, 0), below + 1, below).astype(dtype)
 
 
+def cosine_window(weights: Sequence[float], count: int, period: int) -> Tensor:
+    """In float64, a weighted sum of the cosines that have 0, 1, 2 and more cycles in `period`."""
+    angle = ir.iota(count, "float64") * (2 * math.pi) / period
+    waves = [weight * ir.elementwise("cos", angle * multiple) for multiple, weight in enumerate(weights)]
+    return sum(waves[1:], waves[0])
+
+
+def on_diagonal(rows: int, columns: int, k: int) -> Tensor:
+    return ir.equal(ir.iota((rows, 1)) + k, ir.iota((1, columns)))
+
+
 @operator("_eye", takes_extents=["N", "M", "k"], for_any_shape=any_shape.eye)
 def eye(*, N: Extent, M: Extent = 0, k: int = 0, dtype: DType = FLOAT32) -> Tensor:
     """A matrix with ones on the diagonal `k` places above the main one. It is square if `M` is 0."""
-    return ir.equal(ir.iota((N, 1)) + k, ir.iota((1, scalars.unless_zero(M, N)))).astype(dtype)
+    return on_diagonal(N, scalars.unless_zero(M, N), k).astype(dtype)
 
 
 @operator(shape_only=["data"])

@@ -51,6 +51,18 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     return ir.where((exponent < 0) & ir.not_equal(abs(base), 1), 0, result)
 
 
+def greatest_common_divisor(a: Tensor, b: Tensor) -> Tensor:
+    """By Euclid's steps. Neighbours among Fibonacci's numbers take the most, under 1.5 for each bit."""
+
+    def step(pair: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        dividend, divisor = pair
+        return [ir.where(ir.equal(divisor, 0), dividend, divisor), ir.elementwise("rem", dividend, divisor)], []
+
+    shape = ir.broadcast_shapes(a.shape, b.shape)
+    (found, _), _ = ir.scan(step, [a.broadcast_to(shape), b.broadcast_to(shape)], [], 12 * a.dtype.itemsize + 2)
+    return abs(found)
+
+
 def mean(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     """The mean of 64-bit integers, towards zero, even where the sum would overflow. The axes stay, with extent 1."""
     count = math.prod(x.shape[axis] for axis in axes)

@@ -28,7 +28,7 @@ def _register(name: str, summary: str, reduction: Reduction, aliases: Sequence[s
     def definition(data: Tensor, *, axis: Ints | None = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
         axes = _axes(data, axis, exclude)
         if name in ("max", "min"):
-            _require_elements(data, axes)
+            require_elements(data, axes)
         wide = data.astype("int64") if data.dtype.kind == "b" and name not in ("max", "min") else data
         return _shaped(reduction(wide, axes), axes, keepdims)
 
@@ -36,7 +36,7 @@ def _register(name: str, summary: str, reduction: Reduction, aliases: Sequence[s
     operator(name, aliases=aliases)(definition)
 
 
-def _require_elements(data: Tensor, axes: Ints) -> None:
+def require_elements(data: Tensor, axes: Ints) -> None:
     if not all(data.shape[axis] for axis in axes):
         raise ir.ShapeError("an empty axis has no largest or smallest element")
 
@@ -49,17 +49,17 @@ def _mean(x: Tensor, axes: Ints) -> Tensor:
     return integers.mean(x, axes) if x.dtype in ("int64", "uint64") else x.mean(axes, True)
 
 
-def _product(x: Tensor, axes: Ints) -> Tensor:
+def product(x: Tensor, axes: Ints) -> Tensor:
     return formulas.summable(x).prod(axes, True).astype(x.dtype)
 
 
 _register("sum", "The sum", lambda x, axes: x.sum(axes, True), ["sum_axis"])
 _register("mean", "The mean", _mean)
-_register("prod", "The product", _product)
+_register("prod", "The product", product)
 _register("max", "The largest element", lambda x, axes: x.max(axes, True), ["max_axis"])
 _register("min", "The smallest element", lambda x, axes: x.min(axes, True), ["min_axis"])
 _register("nansum", "The sum of what is not NaN", lambda x, axes: _without_nan(x, 0).sum(axes, True))
-_register("nanprod", "The product of what is not NaN", lambda x, axes: _product(_without_nan(x, 1), axes))
+_register("nanprod", "The product of what is not NaN", lambda x, axes: product(_without_nan(x, 1), axes))
 
 
 def _length(x: Tensor, axes: Ints) -> Tensor:
@@ -91,17 +91,22 @@ def multi_sum_sq(*data: Tensor, num_arrays: int) -> Tensor:
     return ir.stack([(formulas.widened(x) ** 2).sum().astype("float32") for x in data])
 
 
+def mean_and_deviations(data: Tensor, axes: Ints) -> tuple[Tensor, Tensor]:
+    """The deviations are wide floats. Integers are subtracted before they are rounded."""
+    if data.dtype.kind in "iu":
+        mean = _mean(data, axes)
+        offsets = integers.difference(data, mean)
+        return mean, offsets - offsets.mean(axes, True)
+    wide = formulas.widened(data)
+    mean = wide.mean(axes, True)
+    return mean, wide - mean
+
+
 @operator(outputs=2)
 def moments(data: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> list[Tensor]:
     """The mean and the variance along `axes`."""
-    axes, wide = _axes(data, axes), formulas.widened(data)
-    if data.dtype.kind in "iu":
-        mean = _mean(data, axes)
-        wide = integers.difference(data, mean)
-        centred = wide - wide.mean(axes, True)
-    else:
-        mean = wide.mean(axes, True)
-        centred = wide - mean
+    axes = _axes(data, axes)
+    mean, centred = mean_and_deviations(data, axes)
     return [_shaped(x, axes, keepdims).astype(data.dtype) for x in (mean, (centred**2).mean(axes, True))]
 
 
@@ -114,10 +119,15 @@ def cumsum(a: Tensor, *, axis: int | None = None, dtype: DType | None = None) ->
     return ir.CumulativeSum()(a.moveaxis(axis, -1)).moveaxis(-1, axis)
 
 
+def first_extreme(extreme: str, data: Tensor, axes: Ints) -> Tensor:
+    """Where the "max" or the "min" first stands. The axes stay, with extent 1."""
+    require_elements(data, axes)
+    return ir.first_position(data, ir.reduce(extreme, data, axes, True), axes)
+
+
 def _position_of(extreme: str, data: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     axes = ir.normalize_axes(axis, data.ndim)
-    _require_elements(data, axes)
-    found = ir.first_position(data, ir.reduce(extreme, data, axes, True), axes)
+    found = first_extreme(extreme, data, axes)
     last = math.prod(data.shape[axis] for axis in axes) - 1
     return _shaped(found, axes, keepdims).astype(integers.index_dtype(data.dtype, last))
 
@@ -145,6 +155,13 @@ def argmax_channel(data: Tensor) -> Tensor:
     return _position_of("max", data, 1, False)
 
 
+def in_bins(data: Tensor, edges: Tensor) -> Tensor:
+    """A row for each bin, which marks its elements of the flattened `data`. The last bin has both its edges."""
+    values, low, high = data.astype(edges.dtype).reshape((1, data.size)), edges[:-1, None], edges[1:, None]
+    closed = ir.equal(ir.iota(high.shape), high.size - 1)
+    return (values >= low) & ((values < high) | (closed & ir.equal(values, high)))
+
+
 @operator("_histogram", outputs=2, used_inputs=lambda attrs: ["data", "bins"][: 1 if attrs["bin_cnt"] else 2])
 def histogram(
     data: Tensor, bins: Tensor | None = None, *, bin_cnt: Count | None = None, range: Floats | None = None
@@ -158,7 +175,4 @@ def histogram(
         edges = ir.iota(bin_cnt + 1, "float64") * (range[1] - range[0]) / bin_cnt + range[0]
     else:
         raise ir.ShapeError(f"range must be two rising numbers, not {range}")
-    values, low, high = data.astype(edges.dtype).reshape((1, data.size)), edges[:-1, None], edges[1:, None]
-    closed = ir.equal(ir.iota(high.shape), high.size - 1)
-    inside = (values >= low) & ((values < high) | (closed & ir.equal(values, high)))
-    return [inside.astype("int64").sum(1), edges.astype(data.dtype)]
+    return [in_bins(data, edges).astype("int64").sum(1), edges.astype(data.dtype)]

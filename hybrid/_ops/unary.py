@@ -13,12 +13,15 @@ from hybrid._ops.weight_uses import same_order
 from hybrid_ir import DType, Tensor
 
 Function = Callable[[Tensor], Tensor]
+# By the names of their operators.
+FUNCTIONS: dict[str, Function] = {}
 
 
 def _register(name: str, summary: str, function: Function, aliases: Sequence[str] = (), **facts: Any) -> None:
     def definition(data: Tensor) -> Tensor:
         return function(data)
 
+    FUNCTIONS[name] = function
     definition.__doc__ = summary
     operator(name, aliases=aliases, input_shapes=all_alike, **facts)(definition)
 
@@ -40,6 +43,16 @@ def _rounding(name: str, summary: str, function: Function | str) -> None:
 
 def _in_float64(function: Function) -> Function:
     return lambda x: function(x.astype("float64")).astype(x.dtype)
+
+
+def _logarithm(base: int, x: Tensor) -> Tensor:
+    """A power of the base gives a whole number. For a narrower dtype, float64 is enough to see to that."""
+    value = ir.log(x.astype("float64")) / math.log(base)
+    if x.dtype != "float64":
+        return value.astype(x.dtype)
+    whole = ir.elementwise("rint", value)
+    exact = ir.where(ir.equal(ir.power(base, whole), x) & (abs(value - whole) < 1e-9), whole, value)
+    return ir.with_gradient(exact, lambda g, y, x: [g / (x * math.log(base))], x)
 
 
 def _round_half_down(x: Tensor) -> Tensor:
@@ -72,9 +85,8 @@ _real("exp", "The exponential.", "exp")
 _real("expm1", "`exp(x) - 1`, accurate near 0.", "expm1")
 _real("log", "The natural logarithm.", "log")
 _real("log1p", "`log(1 + x)`, accurate near 0.", "log1p")
-# In float64, so that a power of the base gives a whole number.
-_register("log2", "The logarithm to base 2.", _in_float64(lambda x: ir.log(x) / math.log(2)))
-_register("log10", "The logarithm to base 10.", _in_float64(lambda x: ir.log(x) / math.log(10)))
+_register("log2", "The logarithm to base 2.", partial(_logarithm, 2))
+_register("log10", "The logarithm to base 10.", partial(_logarithm, 10))
 _real("sigmoid", "`1 / (1 + exp(-x))`.", formulas.sigmoid)
 _real("softsign", "`x / (1 + abs(x))`.", formulas.softsign)
 _real("erf", "The error function.", "erf")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator, scalar
-from hybrid._ops import OpContext, formulas
+from hybrid._ops import OpContext, binary, formulas
 from hybrid_ir import Tensor
 
 
@@ -39,14 +39,7 @@ _define("CumSum", 0, ir.CumulativeSum())
 _define("CumProd", 1, lambda rows: _accumulated(Tensor.__mul__, 1, rows))
 
 
-def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
-    # `maximum` and `minimum` would both give a tie's gradient to `a`.
-    high, low = ir.where(a >= b, a, b), ir.where(a >= b, b, a)
-    gap = ir.where(ir.equal(low, high) & ir.equal(abs(high), math.inf), -math.inf, low - high)
-    return high + ir.elementwise("log1p", ir.exp(gap))
-
-
 @onnx_operator("LogCumSumExp")
 def log_cumulative_sum_exp(data: Tensor, *, axis: int = 0) -> Tensor:
     formulas.require_floats("the input", data)
-    return _accumulated(_log_add_exp, -math.inf, data.moveaxis(axis, -1)).moveaxis(-1, axis)
+    return _accumulated(binary.log_add_exp, -math.inf, data.moveaxis(axis, -1)).moveaxis(-1, axis)

@@ -1,13 +1,12 @@
 """Fourier transforms, their windows, and the mel scale."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator, scalar
-from hybrid._ops import OpContext, formulas, fourier
+from hybrid._ops import OpContext, creation, formulas, fourier
 from hybrid._ops.formulas import widened
 from hybrid_ir import DType, Tensor
 
@@ -121,19 +120,17 @@ def mel_weight_matrix(
 # The windows' bodies compute in float32 whatever their dtype.
 def _cosines(weights: Sequence[float], size: Tensor, periodic: bool, dtype: DType, context: OpContext) -> Tensor:
     count = _size("size", size, context)
-    angle = ir.iota(count, "float64") * (2 * math.pi) / (count if periodic else count - 1)
-    waves = [weight * ir.elementwise("cos", angle * multiple) for multiple, weight in enumerate(weights)]
-    return sum(waves[1:], waves[0]).astype(dtype)
+    return creation.cosine_window(weights, count, count if periodic else count - 1).astype(dtype)
 
 
 @onnx_operator("HannWindow")
 def hann(size: Tensor, *, output_datatype: DType = _FLOAT32, periodic: bool = True, context: OpContext) -> Tensor:
-    return _cosines((0.5, -0.5), size, periodic, output_datatype, context)
+    return _cosines(creation.HANN, size, periodic, output_datatype, context)
 
 
 @onnx_operator("BlackmanWindow")
 def blackman(size: Tensor, *, output_datatype: DType = _FLOAT32, periodic: bool = True, context: OpContext) -> Tensor:
-    return _cosines((0.42, -0.5, 0.08), size, periodic, output_datatype, context)
+    return _cosines(creation.BLACKMAN, size, periodic, output_datatype, context)
 
 
 @onnx_operator("HammingWindow")
