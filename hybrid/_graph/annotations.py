@@ -67,6 +67,15 @@ def checked_shape(shape: Any, name: str) -> Shape:
     raise MXNetError(f"{printable(name)} cannot have the shape {shape!r:.200}")
 
 
+def for_numpy_shape(shape: Any, name: str) -> dict[str, str]:
+    """For a variable whose shape, or its text, is meant as in NumPy-shape mode. None is an unknown rank."""
+    checked_shape(shape, name)
+    if (extents := attributes.convert(attributes.Ints | None, shape)) is None:
+        return {}
+    is_exact = not extents or (0 in extents and -1 not in extents)
+    return {"__shape__": str(extents)} | ({EXACT_SHAPE: "1"} if is_exact else {})
+
+
 def declared_shape(node: SymbolNode, key: str = "__shape__") -> Shape | None:
     return checked_shape(node.annotations.get(key), node.name) or None
 

@@ -3,13 +3,17 @@
 from collections.abc import Mapping, Sequence
 
 import hybrid_ir as ir
+from hybrid._base.errors import MXNetError
 from hybrid._graph import formulas
-from hybrid._graph.infer import Solver
+from hybrid._graph.infer import Solver, apply
 from hybrid._graph.nodes import NodeEntry, SymbolNode, rebuild
 from hybrid._graph.origin import Origin
+from hybrid._graph.respell.rules import RULES
+from hybrid._graph.respell.speller import NeedsFixedSizeError, Speller
+from hybrid._graph.rewriting import with_bodies
 from hybrid._graph.subgraph import Subgraph
 from hybrid._graph.writer import GraphWriter
-from hybrid._ops.registry import UnsayableError
+from hybrid._ops.registry import OpContext, UnsayableError
 from hybrid_ir import TensorType, polynomials
 
 Types = Mapping[SymbolNode, TensorType]
@@ -57,7 +61,10 @@ def _rewrite(
         assert result
         writer.begin(node, [solver.shapes[entry] for entry in node.inputs], result)
         try:
-            outputs = _said(node, inputs, writer, pinned)
+            if node.op.is_numpy and not node.op.for_any_shape and ir.sizes_of(*node.attrs.values()):
+                outputs = _respelled(node, inputs, solver, writer, pinned)
+            else:
+                outputs = _said(node, inputs, writer, pinned)
         except UnsayableError:
             _pin(node, pinned)
             outputs = _plain(node, inputs).outputs
@@ -108,6 +115,29 @@ def _said(
     return [result]
 
 
+def _respelled(
+    node: SymbolNode, inputs: Sequence[NodeEntry], solver: Solver, writer: GraphWriter, pinned: dict[str, Origin]
+) -> Sequence[NodeEntry]:
+    """A NumPy operator needs no rule of its own, since its primitives can be spelled for all sizes."""
+    sizes, context = writer.sizes, OpContext(False)
+    operands = [ir.placeholder(solver.shapes[entry], solver.dtypes[entry]) for entry in node.inputs]
+    results = apply(node, operands, context)
+    if context.draws:
+        raise UnsayableError
+    graph = ir.simplify(ir.Graph(operands, results))
+    free = [name for name in sizes.names if ir.varies(sizes[name])]
+    speller = Speller(sizes, RULES, np_shape=True)
+    speller.share_sizes(writer)
+    try:
+        for operand, entry in zip(operands, inputs, strict=True):
+            speller.give(operand, entry, node)
+        return [speller.result_of(result, node) for result in graph.outputs]
+    except (NeedsFixedSizeError, MXNetError):
+        raise UnsayableError from None
+    finally:
+        pinned.update({name: node.origin for name in free if not ir.varies(sizes[name])})
+
+
 def _beside_number(node: SymbolNode, data: NodeEntry, writer: GraphWriter) -> NodeEntry:
     assert node.op
     on_arrays, reflected = formulas.ON_ARRAYS[node.op]
@@ -124,8 +154,7 @@ def _beside_number(node: SymbolNode, data: NodeEntry, writer: GraphWriter) -> No
 def _with_bodies(
     node: SymbolNode, inputs: list[NodeEntry], writer: GraphWriter, pinned: dict[str, Origin]
 ) -> SymbolNode:
-    """A body's variables are ordered by their use, so the attributes that say what feeds them change with it."""
-    assert node.op and node.op.body_inputs and node.op.with_body_inputs
+    assert node.op and node.op.body_inputs
     bodies, feeding = [], []
     for body, places in zip(node.subgraphs, node.op.body_inputs(node.attrs), strict=True):
         inner = GraphWriter(writer.sizes, writer)
@@ -134,9 +163,7 @@ def _with_bodies(
         for variable, source in inner.borrowed.items():
             fed[variable] = len(inputs)
             inputs = [*inputs, source]
-        feeding.append(tuple(fed[variable] for variable in bodies[-1].variables))
-    copy = _plain(node, inputs)
-    count = node.attrs["num_args"] + len(inputs) - len(node.inputs)
-    rewired = node.op.with_body_inputs(node.attrs, feeding)
-    copy.attrs = {**copy.attrs, **rewired, "num_args": count, "subgraphs": tuple(bodies)}
+        feeding.append(fed)
+    copy = with_bodies(_plain(node, inputs), bodies, feeding)
+    copy.attrs = {**copy.attrs, "num_args": node.attrs["num_args"] + len(inputs) - len(node.inputs)}
     return copy

@@ -51,6 +51,8 @@ def input_dtype(node: SymbolNode, entry: NodeEntry, known: Mapping[NodeEntry, DT
             return node.op.weight_dtype({**node.op.defaults, **node.attrs})
         return FLOAT32 if any(other in known for other in node.inputs) else None
     dtypes = [known[entry] for entry in node.inputs if entry in known]
+    if node.op.is_numpy:
+        dtypes = [dtype for dtype in dtypes if dtype.kind != "b"]  # a mask says nothing of what it masks
     floats = [dtype for dtype in dtypes if dtype.kind == "f"]
     if not dtypes:
         return None
@@ -102,11 +104,13 @@ def _traced(node: SymbolNode, dtypes: Sequence[DType], shapes: Mapping[NodeEntry
     if node.op.result_dtypes or node.subgraphs:
         return []
     for trial in _trial_shapes(node, shapes):
+        context = OpContext(False)
+        context.values.assumed = 1  # for any size that depends on data
         try:
             if not trial and node.op.leaves_shape_open(node.attrs):
-                results = node.op.apply_in_shape((1,), node.attrs, OpContext(False))
+                results = node.op.apply_in_shape((1,), node.attrs, context)
             else:
-                results = node.op.apply(list(map(ir.placeholder, trial, dtypes)), node.attrs, OpContext(False))
+                results = node.op.apply(list(map(ir.placeholder, trial, dtypes)), node.attrs, context)
         except (MXNetError, ir.ShapeError, IndexError):
             continue
         return [result.dtype for result in results]

@@ -56,6 +56,8 @@ def apply(op: Operator, operands: Sequence[ir.Tensor], attrs: Attrs, context: Op
     if not isinstance(real := attrs.get("scalar"), Real):
         return op.apply(operands, attrs, context)
     (data,), (on_arrays, reflected) = operands, ON_ARRAYS[op]
+    if op.operand_dtypes:
+        data = data.astype(op.operand_dtypes({"is_int": False}, [data.dtype])[0])
     # What a number does to other dtypes depends on its value, and float16 may not hold it.
     widens = data.dtype == "float16" and on_arrays.serves_for_numbers and not op.is_numpy
     if ir.sizes_of(real) is None or not (widens or data.dtype.char in "fd"):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from hybrid._base.errors import MXNetError, printable
 from hybrid._formats.files import PathLike, parse_json
-from hybrid._graph import annotations, stand_ins
+from hybrid._graph import annotations, numpy_shapes, stand_ins
 from hybrid._graph.nodes import NodeEntry, SymbolNode
 from hybrid._graph.spelling import implied_variable
 from hybrid._graph.subgraph import Subgraph
@@ -41,7 +41,7 @@ def read(content: str | bytes, source: str) -> list[NodeEntry]:
     except ValueError as error:
         raise MXNetError(f"{source} is {error}") from None
     try:
-        return _Reader(_version(graph)).graph(graph, 0)
+        return _Reader(_version(graph), _is_for_numpy_mode(graph)).graph(graph, 0)
     except MXNetError as error:
         raise MXNetError(f"{source}: {printable(str(error))}") from None
 
@@ -58,6 +58,18 @@ def _version(graph: Any) -> int:
         case ["int", int(version)]:
             return version
     raise MXNetError("'mxnet_version' must be like [\"int\", 10901]")
+
+
+def _is_for_numpy_mode(graph: Any) -> bool:
+    match graph.get("attrs", {}).get(annotations.NP_SHAPE, ["int", 0]):
+        case ["int", int(flag)]:
+            return bool(flag)
+    raise MXNetError(f'{annotations.NP_SHAPE!r} must be like ["int", 1]')
+
+
+def _fits_a_file(op: Operator) -> bool:
+    """An attribute of any type has no text. A NumPy operator with a rule for files may still be one that MXNet has."""
+    return Any not in op.kinds.values() if op.is_numpy else not op.written_as
 
 
 def _entries(listed: Any, nodes: Sequence[SymbolNode], what: str) -> list[NodeEntry]:
@@ -79,8 +91,8 @@ def _check_positions(listed: Any, count: int, what: str) -> None:
 
 
 class _Reader:
-    def __init__(self, version: int) -> None:
-        self.version = version
+    def __init__(self, version: int, np_shape: bool) -> None:
+        self.version, self.np_shape = version, np_shape
         self.outputs = 0
 
     def graph(self, graph: Any, depth: int) -> list[NodeEntry]:
@@ -119,13 +131,15 @@ class _Reader:
                 raise MXNetError("a variable cannot have inputs")
             node = SymbolNode(None, name, annotations=annotations.spelled(given))
             annotations.declared_shape(node), annotations.declared_dtype(node)
+            if self.np_shape:
+                numpy_shapes.variable_from_file(node)
             return node
         if kind not in OPERATORS and kind.startswith(_FROM_MXNETS_PASSES):
             raise MXNetError(
                 f"unknown operator {kind!r:.100}, of a graph that MXNet quantized or fused; "
                 'load the float32 model instead, and quantize it with hybrid.optimize(net, precision="int8")'
             )
-        if kind not in OPERATORS or OPERATORS[kind].written_as:
+        if kind not in OPERATORS or not _fits_a_file(OPERATORS[kind]):
             raise MXNetError(f"unknown operator {kind!r:.100}")
         op = OPERATORS[kind]
         if annotations.BROADCASTS in given and op.broadcasting_twin:
@@ -135,6 +149,9 @@ class _Reader:
         if record.get("subgraphs"):
             bodies = _expect(record["subgraphs"], list, "'subgraphs'")
             given["subgraphs"] = tuple(Subgraph(self.graph(body, depth + 1)) for body in bodies)
+        if self.np_shape and (shape := numpy_shapes.source_shape(op, given)) is not None:
+            given["shape"] = numpy_shapes.as_classic(shape)
+            return numpy_shapes.source_from_file(self.operator(op, name, inputs, given), shape)
         return self.operator(op, name, inputs, given)
 
     def operator(self, op: Operator, name: str, inputs: list[NodeEntry], given: dict[str, Any]) -> SymbolNode:

@@ -1,26 +1,30 @@
 """Writing `-symbol.json`, with MXNet's own operators in place of our extensions."""
 
 import contextlib
-import itertools
 import json
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+from hybrid._base import modes
 from hybrid._base.errors import MXNetError
-from hybrid._graph import stand_ins
-from hybrid._graph.annotations import BROADCASTS, STATE_SHAPE, dtype_code
-from hybrid._graph.infer import FLOAT32, Solver, open_shape
+from hybrid._graph import numpy_shapes, stand_ins
+from hybrid._graph.annotations import BROADCASTS, EXACT_SHAPE, NP_SHAPE, STATE_SHAPE, dtype_code
+from hybrid._graph.infer import Solver, open_shape
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild, state_variables
+from hybrid._graph.numpy_nodes import for_numpy_mode, needs_numpy_mode
 from hybrid._graph.respell.graph import in_mxnets_operators
+from hybrid._graph.rewriting import known_types, rewritten
 from hybrid._ops import OPERATORS, attributes
-from hybrid_ir import ShapeError, TensorType
+from hybrid_ir import TensorType
 
 VERSION = 10901
 
 
 def write(heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType], remove_amp_cast: bool = True) -> str:
     """The text of a graph. `types` are those that its variables had in a call, as far as they are known."""
-    graph = _graph(*in_mxnets_operators(heads, types), remove_amp_cast)
+    np_shape = modes.current.np_shape or needs_numpy_mode(heads, types)
+    heads, types = for_numpy_mode(heads, types) if np_shape else in_mxnets_operators(heads, types)
+    graph = _graph(heads, types, remove_amp_cast, np_shape)
     nodes = ",\n".join(f"    {json.dumps(node, ensure_ascii=False)}" for node in graph.pop("nodes"))
     rest = "".join(f',\n  "{key}": {json.dumps(value)}' for key, value in graph.items())
     # MXNet reads UTF-8 but no \u escapes, so only what UTF-8 cannot hold is escaped.
@@ -37,7 +41,9 @@ def attribute_texts(node: SymbolNode) -> dict[str, str]:
     return texts | node.annotations
 
 
-def _graph(heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType], remove_amp_cast: bool) -> dict[str, Any]:
+def _graph(
+    heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType], remove_amp_cast: bool, np_shape: bool
+) -> dict[str, Any]:
     heads = _portable(heads, types, remove_amp_cast)
     places = {node: place for place, node in enumerate(depth_first(heads))}
 
@@ -49,12 +55,14 @@ def _graph(heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType], r
         kind, texts = node.op.name if node.op else "null", attribute_texts(node)
         if node.op and node.op.writes_num_args:
             texts.setdefault("num_args", str(len(node.inputs)))
+        if np_shape:
+            texts = numpy_shapes.for_file(node, _type_notes(types.get(node)) | texts)
         record: dict[str, Any] = {"op": kind, "name": node.name}
         if texts:
             record["attrs"] = dict(sorted(texts.items()))
         record["inputs"] = numbered(node.inputs)
         if node.subgraphs:
-            record["subgraphs"] = [_graph(body.heads, body.types, remove_amp_cast) for body in node.subgraphs]
+            record["subgraphs"] = [_graph(body.heads, body.types, remove_amp_cast, np_shape) for body in node.subgraphs]
         records.append(record)
         rows.append(rows[-1] + ((node.op and node.op.outputs_in_file) or node.width))
     return {
@@ -62,15 +70,20 @@ def _graph(heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType], r
         "arg_nodes": [place for node, place in places.items() if node.op is None],
         "node_row_ptr": rows,
         "heads": numbered(heads),
-        "attrs": {"mxnet_version": ["int", VERSION]},
+        "attrs": {"mxnet_version": ["int", VERSION], **({NP_SHAPE: ["int", 1]} if np_shape else {})},
     }
+
+
+def _type_notes(kind: TensorType | None) -> dict[str, str]:
+    """The casts and the ranks in a graph hold for these types of its variables."""
+    return {"__dtype__": dtype_code(kind.dtype)} | ({} if kind.shape else {EXACT_SHAPE: "1"}) if kind else {}
 
 
 def _portable(
     heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType], remove_amp_cast: bool
 ) -> list[NodeEntry]:
     nodes = depth_first(heads)
-    extended = any(node.op and (node.op.written_as or BROADCASTS in node.annotations) for node in nodes)
+    extended = any(node.op and (_has_classic_rule(node) or BROADCASTS in node.annotations) for node in nodes)
     solvers = _solvers(heads, types) if extended else []
     infers_backwards = any(map(open_shape, nodes))
     all_state = set(state_variables(nodes))
@@ -95,8 +108,8 @@ def _portable(
         inputs = [updates.get(entry, entry) for entry in inputs]
         if remove_amp_cast and node.op.is_amp_cast and len(inputs) == node.width:
             return inputs
-        if node.op.written_as:
-            result, *new_state = _rewritten(node, inputs, solvers[0] if solvers else Solver())
+        if _has_classic_rule(node):
+            result, *new_state = rewritten(node, inputs, known_types(node, solvers[0] if solvers else Solver()))
             updates.update(zip(state, new_state, strict=True))
             return [result]
         copy = node.copy(inputs)
@@ -106,6 +119,10 @@ def _portable(
 
     outputs = [updates.get(head, head) for head in rebuild(heads, replace)]
     return [*outputs, *(stand_ins.update_output(state.node, value) for state, value in updates.items())]
+
+
+def _has_classic_rule(node: SymbolNode) -> bool:
+    return bool(node.op and node.op.written_as and not node.op.is_numpy)
 
 
 def _described(variable: SymbolNode, kind: TensorType, is_state: bool) -> SymbolNode:
@@ -127,30 +144,6 @@ def _check_state(node: SymbolNode, state: Sequence[NodeEntry], written: Containe
         else:
             continue
         raise MXNetError(f"cannot save {node.name}: {entry.node.name} {fault}, which a file cannot say{node.origin}")
-
-
-def _rewritten(node: SymbolNode, inputs: Sequence[NodeEntry], solver: Solver) -> list[NodeEntry]:
-    """The output of the nodes that stand for an operator that MXNet lacks, and then the new values of its state."""
-    assert node.op and node.op.written_as
-    numbers = itertools.count()
-
-    def make(kind: str, *operands: NodeEntry, **attrs: Any) -> NodeEntry:
-        op = OPERATORS[kind]
-        if "num_args" in op.kinds:
-            attrs["num_args"] = len(operands)
-        return NodeEntry(SymbolNode(op, f"{node.name}_{next(numbers)}", operands, op.check(attrs)))
-
-    entries = (*node.inputs, NodeEntry(node))
-    types = [TensorType(solver.shapes.get(entry, ()), solver.dtypes.get(entry, FLOAT32)) for entry in entries]
-    try:
-        made = node.op.written_as(make, inputs, {**node.op.defaults, **node.attrs}, types)
-    except (ShapeError, IndexError) as error:
-        raise MXNetError(f"cannot save {node.name}: {error}{node.origin}") from None
-    results: list[NodeEntry] = made if isinstance(made, list) else [made]
-    results[0].node.name = node.name
-    if node.op.restored_when_read:
-        stand_ins.mark(results[0].node, node, inputs)
-    return results
 
 
 def _solvers(heads: Sequence[NodeEntry], types: Mapping[SymbolNode, TensorType]) -> list[Solver]:

@@ -14,6 +14,8 @@ from hybrid_ir import Array, Tensor
 
 # A number in an attribute is a float64.
 _MAX_EXACT = 2**53
+# Of a constant in code, each run of equal numbers takes a node.
+MAX_RUNS = 1024
 _RENAMED = {
     "neg": "negative", "lgamma": "gammaln", "asin": "arcsin", "acos": "arccos", "atan": "arctan", "asinh": "arcsinh",
     "acosh": "arccosh", "atanh": "arctanh",
@@ -77,6 +79,8 @@ def _constant(w: Speller, array: Array) -> NodeEntry:
     is_whole = float(start).is_integer() and float(step).is_integer() and abs(start) + abs(step) * flat.size < 2**24
     if is_whole and np.array_equal(flat, start + step * np.arange(flat.size)):
         joined = w.make("Cast", any_shape.positions(w, flat.size, start, step), dtype=array.dtype)
+    elif w.np_shape and len(runs) > MAX_RUNS:
+        raise LackingError(f"a constant of more than {MAX_RUNS:,} numbers (make it a parameter with get_constant)")
     else:
         joined = w.make("Concat", *(w.full((len(run),), run[0].item(), array.dtype) for run in runs), dim=0)
     return joined if array.ndim == 1 else w.make("Reshape", joined, shape=array.shape)
@@ -101,6 +105,8 @@ def elementwise(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
             return w.call(_UNARY[op], *operands)
         case ir.Elementwise(op):
             op = _ON_BOOLEANS.get(op, op) if operands[0].dtype.kind == "b" else op
+            if op in ("and", "or", "xor") and w.np_shape:
+                return w.call(f"_npi_bitwise_{op}", *(x.broadcast_to(tensor.shape) for x in operands))
             if op not in _BINARY:
                 raise LackingError("the bits of integers")
             return _binary(w, op, tensor)

@@ -23,7 +23,10 @@ def is_foreign(node: SymbolNode) -> bool:
 
 
 class Draft:
-    """`wanted` are the foreign values that MXNet's operators or the user read. `recipe` has the shapes of `dtypes`."""
+    """`wanted` are the foreign values that MXNet's operators or the user read. `recipe` has the shapes of `dtypes`.
+
+    Those are the variables and, each as a vector of that length, the nodes of MXNet's that take a size from data.
+    """
 
     def __init__(self, wanted: Sequence[NodeEntry], dtypes: Mapping[SymbolNode, DType], recipe: Recipe) -> None:
         self._wanted, self._dtypes, self.recipe = wanted, dtypes, recipe
@@ -38,9 +41,11 @@ class Draft:
     def _lower(self, shapes: Sequence[ir.Shape]) -> ir.Graph:
         context = OpContext(False)
         tensors = dict(zip(self._dtypes, map(ir.placeholder, shapes, self._dtypes.values()), strict=True))
-        lowering, self.given = Lowering(self._wanted, tensors, context), {}
+        inputs = {node: tensor for node, tensor in tensors.items() if node.op is None}
+        lowering, self.given = Lowering(self._wanted, inputs, context), {}
         for node in lowering.nodes:
             draws = context.draws
+            context.values.assumed = tensors[node].shape[0] if node.op and node in tensors else None
             lowering.add(node)
             if not is_foreign(node):
                 lowering.values[node] = [ir.placeholder(*value.type) for value in lowering.values[node]]

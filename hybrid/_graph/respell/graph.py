@@ -11,9 +11,10 @@ from hybrid._graph.guesses import Use, guesses
 from hybrid._graph.infer import FLOAT32, infer
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, rebuild, variables
 from hybrid._graph.origin import user_stacklevel
-from hybrid._graph.respell import arithmetic, codes, layers, layouts, loops
 from hybrid._graph.respell.draft import Draft, is_foreign
-from hybrid._graph.respell.speller import NeedsFixedSizeError, Rule, Speller
+from hybrid._graph.respell.rules import RULES
+from hybrid._graph.respell.speller import NeedsFixedSizeError, Speller
+from hybrid._ops import Operator
 from hybrid._ops.values import DependsOnData
 from hybrid_ir import TensorType, polynomials
 
@@ -21,14 +22,13 @@ Types = Mapping[SymbolNode, TensorType]
 # The axes of each size, by the positions of their variables.
 Named = dict[str, list[Axis]]
 
-_RULES: Sequence[Rule] = (
-    layers.layer_norm, layers.activation, layers.with_bias, layers.widened_product, layers.product, layers.pooling,
-    layers.mean, lambda _, tensor: codes.without_xor(tensor), arithmetic.sources, arithmetic.elementwise, layouts.views,
-    layouts.reductions, layouts.lookups, loops.branch, loops.scan,
-)  # fmt: skip
+# An example of a size that depends on data.
+_COUNTED = 7
 
 
-def in_mxnets_operators(heads: Sequence[NodeEntry], types: Types) -> tuple[Sequence[NodeEntry], Types]:
+def in_mxnets_operators(
+    heads: Sequence[NodeEntry], types: Types, np_shape: bool = False
+) -> tuple[Sequence[NodeEntry], Types]:
     """The graph as it is in inference, and `types` for its variables. Without those, an example is guessed."""
     nodes = as_created(heads)
     for node in nodes:
@@ -37,22 +37,38 @@ def in_mxnets_operators(heads: Sequence[NodeEntry], types: Types) -> tuple[Seque
     read = [*heads, *(entry for node in nodes if not is_foreign(node) for entry in node.inputs)]
     if not (wanted := list(dict.fromkeys(entry for entry in read if is_foreign(entry.node)))):
         return heads, types
-    sources = variables(wanted)
-    named = _named_sizes(sources, types)
+    counting = {node: TensorType((_COUNTED,), FLOAT32) for node in as_created(wanted) if _counts_data(node)}
+    sources, given = [*variables(wanted), *counting], {**types, **counting}
+    named = _named_sizes(sources, given)
+    # The steps for an axis that is empty are not those for any other length.
+    fixed = [name for name, axes in named.items() if np_shape and any(_is_empty(given, sources, x) for x in axes)]
     try:
-        draft, example = _first_draft(wanted, sources, named, types)
+        draft, example = _first_draft(wanted, sources, _without(named, fixed), given)
     except DependsOnData as need:
         place = str(need).partition("\n  at node ")[2].partition("\n")[0]
         raise MXNetError(f"MXNet's graphs have no shapes that depend on data, as at node {place}") from None
-    fixed: list[str] = []
     while True:
         try:
             if not (needed := draft.misleading_sizes()):
-                return _rewritten(heads, wanted, draft, _marked(sources, named, draft, fixed), types)
+                speller = Speller(draft.sizes, RULES, np_shape=np_shape)
+                return _rewritten(heads, wanted, draft, speller, _marked(sources, named, draft, fixed), types)
         except NeedsFixedSizeError as error:
             needed = _sizes_of(error.tensor, draft.sizes)[-1:]
         fixed += needed
-        draft = _draft(wanted, example, {name: axes for name, axes in named.items() if name not in fixed})
+        draft = _draft(wanted, example, _without(named, fixed))
+
+
+def _counts_data(node: SymbolNode) -> bool:
+    return node.op is not None and node.op.sizes_from_data and node.op.is_numpy and not is_foreign(node)
+
+
+def _is_empty(types: Types, sources: Sequence[SymbolNode], place: Axis) -> bool:
+    at, axis = place
+    return sources[at] in types and types[sources[at]].shape[axis : axis + 1] == (0,)
+
+
+def _without(named: Named, fixed: Sequence[str]) -> Named:
+    return {name: axes for name, axes in named.items() if name not in fixed}
 
 
 def _named_sizes(sources: Sequence[SymbolNode], types: Types) -> Named:
@@ -77,9 +93,9 @@ def _first_draft(
     refusals = []
     for values, shapes in _guessed_shapes(sources, named):
         try:
-            solver = infer(wanted, shapes)
+            solver = infer(wanted, {node: shape for node, shape in shapes.items() if node.op is None})
             solver.close()
-            found = {node: solver.type_of(NodeEntry(node)) for node in sources}
+            found = {node: types[node] if node.op else solver.type_of(NodeEntry(node)) for node in sources}
             if unknown := [node.name for node, kind in found.items() if kind is None]:
                 raise MXNetError(f"the shape of {unknown[0]!r:.100} is unknown")
             example = {node: kind or TensorType((), FLOAT32) for node, kind in found.items()}
@@ -90,14 +106,23 @@ def _first_draft(
             taken = ", ".join(f"{size}={value}" for size, value in values.items())
             reason = str(error).partition("\n")[0]
             refusals.append(f"{reason}, taking {taken}." if taken else f"{reason}.")
-    raise MXNetError(f"cannot save an ONNX model: {refusals[0]} Call its block on an example, and export that")
+    if _has_onnx(wanted):
+        raise MXNetError(f"cannot save an ONNX model: {refusals[0]} Call its block on an example, and export that")
+    raise MXNetError(
+        f"cannot save {printable(wanted[-1].node.name)}, which MXNet can say only for known ranks: {refusals[0]} "
+        "Give the variables shapes, or use HybridBlock.export"
+    )
+
+
+def _has_onnx(wanted: Sequence[NodeEntry]) -> bool:
+    return any(type(node.op) is not Operator for node, _ in wanted)
 
 
 def _guessed_shapes(
     sources: Sequence[SymbolNode], named: Named
 ) -> Iterator[tuple[dict[str, int], dict[SymbolNode, ir.Shape]]]:
     declared = [annotations.declared_shape(node) or () for node in sources]
-    sizes = {place: name for name, places in named.items() for place in places}
+    sizes = {place: name for name, places in named.items() for place in places if not sources[place[0]].op}
     for values in guesses([Use(sizes[at, axis], len(declared[at]), axis) for at, axis in sorted(sizes)], {}):
         shapes = (
             tuple(x or values.get(sizes.get((at, axis), ""), 0) for axis, x in enumerate(shape))
@@ -142,6 +167,10 @@ def _marked(
     for at, (node, shape) in enumerate(zip(sources, draft.recipe.shapes, strict=True)):
         axes = range(len(shape))
         free = [axis for axis in axes if (at, axis) in is_open]
+        if node.op and (at, 0) in held:
+            raise MXNetError(f"MXNet cannot say what follows node {printable(node.name)} for every size of its result")
+        if node.op:
+            continue
         notes = annotations.for_fixed_axes(shape, free) if any((at, axis) in held for axis in axes) else {}
         if any(matched := tuple(groups.get((at, axis), 0) for axis in axes)):
             notes.setdefault(annotations.MATCHED_AXES, node.annotations.get(annotations.MATCHED_AXES, str(matched)))
@@ -155,10 +184,11 @@ def _rewritten(
     heads: Sequence[NodeEntry],
     wanted: Sequence[NodeEntry],
     draft: Draft,
+    speller: Speller,
     marks: Mapping[SymbolNode, tuple[dict[str, str], str]],
     types: Types,
 ) -> tuple[Sequence[NodeEntry], Types]:
-    speller, tensors = Speller(draft.sizes, _RULES), dict(zip(wanted, draft.graph.outputs, strict=True))
+    tensors = dict(zip(wanted, draft.graph.outputs, strict=True))
     new_types = dict(types)
 
     def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
@@ -176,6 +206,7 @@ def _rewritten(
 
     new_heads = rebuild(heads, replace)
     if limits := " and ".join(limit for _, limit in marks.values() if limit):
-        message = f"the exported graph is only for {limits}, because MXNet cannot say what ONNX's does with other sizes"
+        ours = "ONNX's" if _has_onnx(wanted) else "this one"
+        message = f"the exported graph is only for {limits}, because MXNet cannot say what {ours} does with other sizes"
         warnings.warn(printable(message), stacklevel=user_stacklevel())
     return new_heads, new_types

@@ -56,8 +56,11 @@ def is_empty(tensor: Tensor) -> bool:
 class Speller(GraphWriter):
     """Its nodes are named after the layers that made the tensors."""
 
-    def __init__(self, sizes: ir.Sizes, rules: Sequence[Rule], outer: Speller | None = None) -> None:
+    def __init__(
+        self, sizes: ir.Sizes, rules: Sequence[Rule], outer: Speller | None = None, np_shape: bool = False
+    ) -> None:
         super().__init__(sizes, outer)
+        self.np_shape = np_shape  # whether the file is for NumPy-shape mode, and so has 0-d and empty arrays
         self.loops: dict[ir.Node, SymbolNode] = {}  # which have several results
         self.branches: dict[ir.Node, Sequence[Tensor]] = {}
         self._rules = rules
@@ -69,28 +72,50 @@ class Speller(GraphWriter):
         return self._node.name
 
     def for_body(self) -> Speller:
-        return Speller(self.sizes, self._rules, self)
+        return Speller(self.sizes, self._rules, self, self.np_shape)
+
+    def share_sizes(self, writer: GraphWriter) -> None:
+        """Take sizes from the values that `writer` knows, or borrow them as it does."""
+        self._places, self._values = writer._places, writer._values
+        self._outer, self.borrowed = writer._outer, writer.borrowed
 
     def variable(self) -> NodeEntry:
         return NodeEntry(SymbolNode(None, self._new_name()))
 
-    def give(self, tensor: Tensor, entry: NodeEntry) -> None:
-        """Say which value of the graph a placeholder stands for."""
+    def give(self, tensor: Tensor, entry: NodeEntry, reader: SymbolNode | None = None) -> None:
+        """Say which value of the graph a placeholder stands for. What converts it is named after that, or `reader`."""
         if tensor.dtype.name not in DTYPES:
             raise MXNetError(
                 f"MXNet has no operators for the type {tensor.dtype}, which {printable(entry.node.name)} has"
             )
         self.offer(entry, tensor.shape)
-        self._node = entry.node
+        self._node = reader or entry.node
+        if self.np_shape and not tensor.shape:
+            entry = self.make("Reshape", entry, shape=(1,))
         self._entries[tensor] = self.make("Cast", entry, dtype="float32") if tensor.dtype.kind == "b" else entry
 
     def result_of(self, tensor: Tensor, node: SymbolNode) -> NodeEntry:
         """The tensor in its own dtype, under the name of `node`."""
-        entry = self.entry_of(tensor, node.name)
+        has_elements = not (self.np_shape and is_empty(tensor))
+        entry = self.entry_of(tensor, node.name) if has_elements else self._empty(tensor, node)
         self._node = node
         result = self.make("Cast", entry, dtype="bool") if tensor.dtype.kind == "b" else self.make("identity", entry)
+        if self.np_shape and not tensor.shape:
+            result = self.make("_np_reshape", result, newshape=())
         result.node.name = node.name
         return result
+
+    def _empty(self, tensor: Tensor, node: SymbolNode) -> NodeEntry:
+        self.begin(node, (), tensor.type)
+        shape = [1 if ir.varies(extent) else extent for extent in tensor.shape]
+        seed = self.make("_npi_zeros", shape=shape, dtype=held_dtype(tensor.dtype))
+        if not ir.varies(*tensor.shape):
+            return seed
+        try:
+            others = self.full(tuple(x if ir.varies(x) else 1 for x in tensor.shape), 0, held_dtype(tensor.dtype))
+        except UnsayableError:
+            raise NeedsFixedSizeError(tensor) from None
+        return self.make("_npi_add", seed, others)
 
     def _new_name(self) -> str:
         self._counts[self._node.name] += 1

@@ -1,0 +1,171 @@
+"""Nodes that mean to MXNet, in NumPy-shape mode, what those of a graph with NumPy operators mean here."""
+
+import contextlib
+import copy
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hybrid._base.errors import MXNetError
+from hybrid._graph import annotations
+from hybrid._graph.dtypes import output_dtypes
+from hybrid._graph.infer import FLOAT32, Solver
+from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, depth_first, rebuild
+from hybrid._graph.respell.draft import is_foreign
+from hybrid._graph.respell.graph import in_mxnets_operators
+from hybrid._graph.respell.speller import DTYPES
+from hybrid._graph.rewriting import known_types, make, rewritten, with_bodies
+from hybrid._graph.subgraph import Subgraph
+from hybrid._ops.shape_rules import all_alike
+from hybrid_ir import DType, TensorType
+
+Types = Mapping[SymbolNode, TensorType]
+
+
+def needs_numpy_mode(heads: Sequence[NodeEntry], types: Types) -> bool:
+    nodes = depth_first(heads)
+    if any((node.op and node.op.is_numpy) or annotations.EXACT_SHAPE in node.annotations for node in nodes):
+        return True
+    if any(not types[node].shape for node in nodes if node in types):
+        return True
+    return any(needs_numpy_mode(body.heads, {}) for node in nodes for body in node.subgraphs)
+
+
+def for_numpy_mode(heads: Sequence[NodeEntry], types: Types) -> tuple[Sequence[NodeEntry], Types]:
+    """The graph, and `types` for its variables. Only the classic operators' `written_as` rules are left to apply."""
+    if any(node.op and node.op.is_numpy and node.op.written_as for node in depth_first(heads)):
+        heads = rebuild(heads, _Survey(heads, types).by_own_rule)
+    heads = rebuild(heads, _Survey(heads, types).as_mxnet_needs)
+    return in_mxnets_operators(heads, types, np_shape=True)
+
+
+def _to_respell(node: SymbolNode, inputs: Sequence[NodeEntry]) -> list[NodeEntry]:
+    """An operator that the registry does not hold is foreign."""
+    foreign = node.copy(inputs)
+    foreign.op = copy.copy(node.op)
+    return foreign.outputs
+
+
+class _Survey:
+    """What is known of a graph's values, and the two passes that go by it."""
+
+    def __init__(self, heads: Sequence[NodeEntry], types: Types) -> None:
+        self._solver = Solver()
+        self._solver.give(types)
+        # A graph whose shapes clash can be saved all the same.
+        with contextlib.suppress(MXNetError):
+            self._solver.solve(heads)
+        nodes = as_created(heads)
+        given = {x: types[x].dtype if x in types else annotations.declared_dtype(x) for x in nodes if x.op is None}
+        self._are_typed = all(dtype is not None for dtype in given.values())
+        # A variable without a dtype is taken for a float. What follows from its width is unknown.
+        self._dtypes = self._forward(nodes, given, FLOAT32)
+        self._wider = self._dtypes if self._are_typed else self._forward(nodes, given, np.dtype("float64"))
+
+    def _forward(
+        self, nodes: Sequence[SymbolNode], given: Mapping[SymbolNode, DType | None], trial: DType
+    ) -> dict[NodeEntry, DType]:
+        found = {NodeEntry(node): trial if dtype is None else dtype for node, dtype in given.items()}
+        for node in nodes:
+            if node.op is None:
+                continue
+            is_solved = all(x in self._solver.complete for x in node.outputs)
+            if is_solved and all(self._solver.dtypes.get(x) == found[x] for x in node.inputs):
+                dtypes: Sequence[DType] = [self._solver.dtypes[x] for x in node.outputs]
+            else:
+                dtypes = output_dtypes(node, [found[x] for x in node.inputs], self._solver.shapes)
+            found.update(zip(node.outputs, dtypes or [trial] * node.width, strict=True))
+        return found
+
+    def _operand_dtypes(self, node: SymbolNode, dtypes: Mapping[NodeEntry, DType]) -> Sequence[DType]:
+        assert node.op
+        given = [dtypes[entry] for entry in node.inputs]
+        return node.op.operand_dtypes({**node.op.defaults, **node.attrs}, given) if node.op.operand_dtypes else given
+
+    def _cast(self, node: SymbolNode, inputs: Sequence[NodeEntry]) -> list[NodeEntry]:
+        """MXNet would truncate the number beside an integer array, and refuses most mixed dtypes."""
+        casts = list(inputs)
+        targets = zip(self._operand_dtypes(node, self._dtypes), self._operand_dtypes(node, self._wider), strict=True)
+        for at, (entry, (dtype, wider)) in enumerate(zip(node.inputs, targets, strict=True)):
+            if dtype == wider and {self._dtypes[entry], self._wider[entry]} != {dtype}:
+                if dtype.name not in DTYPES and any(self._dtypes[x].kind != "b" for x in node.outputs):
+                    raise MXNetError(f"cannot save {node.name}: it computes in {dtype}, which MXNet lacks{node.origin}")
+                casts[at] = make(
+                    f"{node.name}_cast{at}", "Cast", inputs[at], dtype=dtype if dtype.name in DTYPES else "int64"
+                )
+        return casts
+
+    def _is_respelled(self, node: SymbolNode) -> bool:
+        assert node.op
+        dtypes = self._operand_dtypes(node, self._dtypes)
+        return bool(node.op.respelled and node.op.respelled({**node.op.defaults, **node.attrs}, dtypes))
+
+    def by_own_rule(self, node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
+        """An operator that may be respelled too is, where its rule refuses or an array is empty."""
+        if node.op is None:
+            return node.outputs
+        if not (node.op.is_numpy and node.op.written_as):
+            return node.copy(inputs).outputs
+        solved = [self._solver.type_of(entry) for entry in (*node.inputs, *node.outputs)]
+        if any(found and 0 in found.shape for found in solved) and self._is_respelled(node):
+            return _to_respell(node, inputs)
+        dtypes = [*self._operand_dtypes(node, self._dtypes), self._dtypes[NodeEntry(node)]]
+        types = [TensorType(x.shape, dtype) for x, dtype in zip(known_types(node, self._solver), dtypes, strict=True)]
+        try:
+            return rewritten(node, self._cast(node, inputs), types)
+        except MXNetError:
+            if not self._is_respelled(node):
+                raise
+            return _to_respell(node, inputs)
+
+    def as_mxnet_needs(self, node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
+        if node.op is None:
+            return node.outputs
+        if is_foreign(node):
+            return node.copy(inputs).outputs
+        if node.subgraphs:
+            return _with_prepared_bodies(node.copy(inputs)).outputs
+        if self._is_respelled(node) or self._is_classic_on_booleans(node):
+            return _to_respell(node, inputs)
+        new = node.copy(self._cast(node, inputs))
+        return new.outputs if node.op.is_numpy else self._with_own_rank(node, new)
+
+    def _is_classic_on_booleans(self, node: SymbolNode) -> bool:
+        """Few of MXNet's classic operators take them. Its casts and copies do."""
+        assert node.op
+        if node.op.is_numpy or (node.op.input_shapes is all_alike and len(node.inputs) == 1):
+            return False
+        unread = [x for x, name in zip(node.inputs, node.op.inputs, strict=False) if name in node.op.shape_only]
+        has_booleans = any(self._dtypes[x].kind == "b" for x in node.inputs if x not in unread)
+        return has_booleans and all(x in self._solver.complete for x in node.outputs)
+
+    def _with_own_rank(self, node: SymbolNode, new: SymbolNode) -> list[NodeEntry]:
+        """In this mode MXNet's split may leave no axis, while its other classic operators give a 0-d input one."""
+        assert node.op
+        given = [self._solver.type_of(entry) for entry in node.inputs]
+        outputs = new.outputs
+        for at, found in enumerate(map(self._solver.type_of, node.outputs)):
+            if found is None or node.op.input_shapes is all_alike or node.op.same_shape_twin:
+                continue
+            if not found.shape:
+                outputs[at] = make(f"{node.name}_scalar{at}", "_np_reshape", outputs[at], newshape=())
+            elif node.op.splits and given[0] and len(given[0].shape) == 1:
+                outputs[at] = make(f"{node.name}_vector{at}", "Reshape", outputs[at], shape=(-1,))
+        return outputs
+
+
+def _with_prepared_bodies(node: SymbolNode) -> SymbolNode:
+    assert node.op and node.op.body_inputs
+    bodies, fed = [], []
+    for body, places in zip(node.subgraphs, node.op.body_inputs(node.attrs), strict=True):
+        heads, types = for_numpy_mode(body.heads, body.types)
+        bodies.append(new := Subgraph(heads))
+        new.types = dict(types)
+        by_name = {variable.name: at for variable, at in zip(body.variables, places, strict=True)}
+        if unread := by_name.keys() - {variable.name for variable in new.variables}:
+            raise MXNetError(f"cannot save {node.name}: MXNet's body would not read {min(unread)}{node.origin}")
+        fed.append({variable: by_name[variable.name] for variable in new.variables})
+    is_same = all(old.variables == new.variables for old, new in zip(node.subgraphs, bodies, strict=True))
+    if is_same:
+        node.attrs = {**node.attrs, "subgraphs": tuple(bodies)}
+    return node if is_same else with_bodies(node, bodies, fed)
