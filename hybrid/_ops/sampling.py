@@ -23,17 +23,19 @@ INT32 = np.dtype("int32")
 _CANDIDATES = 16
 # Below this mean a Poisson sample comes from its cumulative probabilities, of which this many reach 1 - 10^-15.
 _SMALL_MEAN, _TERMS = 10, 48
+# Up to this many positions, comparing with each is as cheap as bisecting.
+_FEW_POSITIONS = 64
 
 
-def _uniform(key: Tensor, shape: Shape, low: Tensor, high: Tensor) -> Tensor:
+def uniform(key: Tensor, shape: Shape, low: Tensor, high: Tensor) -> Tensor:
     return low + ir.uniform(key, shape, low.dtype) * (high - low)
 
 
-def _normal(key: Tensor, shape: Shape, mean: Tensor, deviation: Tensor) -> Tensor:
+def normal(key: Tensor, shape: Shape, mean: Tensor, deviation: Tensor) -> Tensor:
     return mean + ir.normal(key, shape, mean.dtype) * deviation
 
 
-def _exponential(key: Tensor, shape: Shape, rate: Tensor) -> Tensor:
+def exponential(key: Tensor, shape: Shape, rate: Tensor) -> Tensor:
     return -ir.log(1 - ir.uniform(key, shape, rate.dtype)) / rate
 
 
@@ -41,7 +43,7 @@ def _first_accepted(candidates: Tensor, accepted: Tensor) -> Tensor:
     return formulas.gather(candidates, formulas.first_true(accepted, 0), 0).squeeze(0)
 
 
-def _gamma(key: Tensor, shape: Shape, alpha: Tensor, scale: Tensor) -> Tensor:
+def gamma(key: Tensor, shape: Shape, alpha: Tensor, scale: Tensor) -> Tensor:
     """Marsaglia and Tsang's method. A shape below 1 is raised by 1, and the sample scaled down to match."""
     tries, dtype = (_CANDIDATES, *shape), alpha.dtype
     centre = ir.where(alpha < 1, alpha + 1, alpha) - 1 / 3
@@ -78,22 +80,29 @@ def _large_poisson(key: Tensor, shape: Shape, mean: Tensor) -> Tensor:
 
 
 def _negative_binomial(key: Tensor, shape: Shape, failures: Tensor, chance: Tensor) -> Tensor:
-    return _poisson(ir.derive_key(key, 1), shape, _gamma(ir.derive_key(key, 2), shape, failures, (1 - chance) / chance))
+    return _poisson(ir.derive_key(key, 1), shape, gamma(ir.derive_key(key, 2), shape, failures, (1 - chance) / chance))
 
 
 def _generalized_negative_binomial(key: Tensor, shape: Shape, mean: Tensor, dispersion: Tensor) -> Tensor:
-    rate = _gamma(ir.derive_key(key, 2), shape, 1 / dispersion, mean * dispersion)
+    rate = gamma(ir.derive_key(key, 2), shape, 1 / dispersion, mean * dispersion)
     return _poisson(ir.derive_key(key, 1), shape, ir.where(dispersion > 0, rate, mean))
 
 
-def _draw(sampler: Sampler, context: OpContext, shape: Shape, dtype: DType, parameters: list[Tensor]) -> Tensor:
+def reparameterized(
+    sampler: Sampler, context: OpContext, shape: Shape, dtype: DType, parameters: list[Tensor]
+) -> Tensor:
+    """Samples through which gradients flow to the parameters."""
     if dtype.kind != "f":
         raise ir.ShapeError(f"dtype must be a float type, not {dtype}; randint draws integers")
     wide = np.promote_types(dtype, FLOAT32)
-    return ir.stop_gradient(sampler(context.next_key(), shape, *(x.astype(wide) for x in parameters)).astype(dtype))
+    return sampler(context.next_key(), shape, *(x.astype(wide) for x in parameters)).astype(dtype)
 
 
-def _declare(function: Any, inputs: list[str], keywords: Mapping[str, tuple[Any, Any]], summary: str) -> None:
+def _draw(sampler: Sampler, context: OpContext, shape: Shape, dtype: DType, parameters: list[Tensor]) -> Tensor:
+    return ir.stop_gradient(reparameterized(sampler, context, shape, dtype, parameters))
+
+
+def declare(function: Any, inputs: list[str], keywords: Mapping[str, tuple[Any, Any]], summary: str) -> None:
     """Give `function` the signature from which the registry reads an operator. A keyword has a kind and a default."""
     parameter = inspect.Parameter
     keywords = {**keywords, "context": (OpContext, parameter.empty)}
@@ -124,7 +133,7 @@ def _distribution(
 
     result = {"shape": (Extents, ()), "dtype": (DType | None, None)}
     aliases = [f"random_{name}", *([name] if name in ("uniform", "normal") else [])]
-    _declare(from_numbers, [], {**numbers, **result}, f"{summary}.")
+    declare(from_numbers, [], {**numbers, **result}, f"{summary}.")
     operator(
         f"_random_{name}",
         aliases=aliases,
@@ -132,16 +141,16 @@ def _distribution(
         takes_extents=["shape", *numbers],
         for_any_shape=any_shape.drawn_like(f"_random_{name}_like"),
     )(from_numbers)
-    _declare(like, ["data"], numbers, f"{summary}, in the shape of `data`.")
+    declare(like, ["data"], numbers, f"{summary}, in the shape of `data`.")
     operator(f"_random_{name}_like", shape_only=["data"], numbers_vary=True, takes_extents=list(numbers))(like)
-    _declare(from_arrays, arrays, result, f"{summary}: `shape` of them for each element of the parameters.")
+    declare(from_arrays, arrays, result, f"{summary}: `shape` of them for each element of the parameters.")
     operator(f"_sample_{name}", aliases=[f"sample_{name}"], takes_extents=["shape"])(from_arrays)
 
 
-_distribution("uniform", "Samples from [low, high)", _uniform, {"low": (float, 0), "high": (float, 1)})
-_distribution("normal", "Normal samples", _normal, {"loc": (float, 0), "scale": (NotNegative, 1)}, ["mu", "sigma"])
-_distribution("exponential", "Exponential samples at the rate `lam`", _exponential, {"lam": (NotNegative, 1)})
-_distribution("gamma", "Gamma samples of scale `beta`", _gamma, {"alpha": (NotNegative, 1), "beta": (NotNegative, 1)})
+_distribution("uniform", "Samples from [low, high)", uniform, {"low": (float, 0), "high": (float, 1)})
+_distribution("normal", "Normal samples", normal, {"loc": (float, 0), "scale": (NotNegative, 1)}, ["mu", "sigma"])
+_distribution("exponential", "Exponential samples at the rate `lam`", exponential, {"lam": (NotNegative, 1)})
+_distribution("gamma", "Gamma samples of scale `beta`", gamma, {"alpha": (NotNegative, 1), "beta": (NotNegative, 1)})
 _distribution("poisson", "Poisson samples of mean `lam`", _poisson, {"lam": (NotNegative, 1)})
 _distribution(
     "negative_binomial",
@@ -160,12 +169,31 @@ _distribution(
 @operator("_random_randint", aliases=["random_randint"], numbers_vary=True, takes_extents=["low", "high", "shape"])
 def randint(*, low: int, high: int, shape: Extents = (), dtype: DType | None = None, context: OpContext) -> Tensor:
     """Integers from [low, high), int32 by default."""
-    dtype = dtype or INT32
+    return integers_between(low, high, shape or (1,), dtype or INT32, context)
+
+
+def integers_between(low: int, high: int, shape: Shape, dtype: DType, context: OpContext) -> Tensor:
     is_range = low < high and ir.present(high - low) < 2**63
     if dtype.kind not in "iu" or not is_range or not integers.holds(dtype, low, high - 1):
         raise ir.ShapeError(f"[{low}, {high}) is no range of {dtype} integers")
-    bits = ir.elementwise("shr", ir.random_bits(context.next_key(), shape or (1,)), 1)
+    bits = ir.elementwise("shr", ir.random_bits(context.next_key(), shape), 1)
     return (ir.elementwise("rem", bits, high - low) + low).astype(dtype)
+
+
+def positions_by_chance(key: Tensor, chances: Tensor, count: int) -> Tensor:
+    """`count` positions for each row of a matrix, drawn in proportion to its elements."""
+    rows, length = chances.shape
+    if not length:
+        raise ir.ShapeError("there is nothing to draw from")
+    totals = ir.CumulativeSum()(chances)
+    level = ir.uniform(key, (rows, count), chances.dtype) * totals[:, -1:]
+    if ir.same(count, 1) or ir.hint(length) <= _FEW_POSITIONS:
+        return formulas.first_true(level[:, :, None] < totals[:, None], 2).squeeze(2)
+    passed = ir.full((rows, count), 0, "int64")
+    for bit in reversed(range(32 if ir.varies(length) else length.bit_length())):
+        further = ir.minimum(passed + 2**bit, length - 1)
+        passed = ir.where(formulas.gather(totals, further - 1, 1) <= level, further, passed)
+    return passed
 
 
 @operator(
@@ -179,17 +207,18 @@ def multinomial(
 ) -> list[Tensor]:
     """Positions drawn by the probabilities along the last axis, and with `get_prob` their logarithms."""
     chances = formulas.rows(formulas.widened(data), -1)
-    if not chances.shape[1]:
-        raise ir.ShapeError("there is nothing to draw from")
-    totals = ir.CumulativeSum()(chances)
-    level = ir.uniform(context.next_key(), (chances.shape[0], math.prod(shape)), chances.dtype) * totals[:, -1:]
-    drawn = formulas.first_true(level[:, :, None] < totals[:, None], 2).squeeze(2)
+    drawn = positions_by_chance(context.next_key(), chances, math.prod(shape))
     dtype = integers.index_dtype(INT32, chances.shape[1] - 1, named=dtype)
     results = [drawn.astype(dtype), ir.log(formulas.gather(chances, drawn, 1)).astype(data.dtype)]
     return [result.reshape(data.shape[:-1] + shape or (1,)) for result in results[: 1 + get_prob]]
 
 
+def permutation(key: Tensor, length: int) -> Tensor:
+    return ir.ArgSort()(ir.random_bits(key, (length,)))
+
+
 @operator("_shuffle", aliases=["shuffle"], input_shapes=all_alike)
 def shuffle(data: Tensor, *, context: OpContext) -> Tensor:
     """The array with its first axis in a random order."""
-    return ir.take(data, ir.ArgSort()(ir.random_bits(context.next_key(), data.shape[:1])), 0)
+    formulas.require_rank("data", data, 1)
+    return ir.take(data, permutation(context.next_key(), data.shape[0]), 0)
