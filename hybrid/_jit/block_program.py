@@ -35,11 +35,9 @@ class BlockProgram(Specialization):
         try:
             traced = whole.lower(signature, varying)
         except DependsOnData as need:
-            if recording.is_tied:
-                raise  # its graph is in terms of these sizes, and each stage has its own
+            stages = run = Stages(whole, signature, recipe, builder.dynamic is not False, name)
             # Each stage has guards and versions of its own.
-            super().__init__(recipe.open()[0] if varying else None, whole.snapshots)
-            run = Stages(whole, signature, recipe, builder.dynamic is not False, name)
+            super().__init__(stages.read_sizes or (recipe.open()[0] if varying else None), whole.snapshots)
             self._traced = need.with_traceback(None)
         else:
             super().__init__(traced.sizes, traced.snapshots)

@@ -44,13 +44,11 @@ def trace_chain(net: Callable[..., Any], inputs: Any, dynamic: Any) -> Inference
     recipe = declared_recipe(dynamic, names, signature.shapes, input_aliases(net, signature.pattern))
     with clock.lock:
         recording = Recording(signature, names, Varying.of(recipe, signature.types)).run(net)
-    if recording.is_tied:
-        raise MXNetError("a block whose shapes depend on data cannot also read shapes that vary; give those a number")
     stages = Stages(recording, signature, recipe, True, "stage")
     if stages.state:
         raise MXNetError("a model whose shapes depend on data cannot be compiled with state, such as a cache")
     links = _follow(stages, arrays)
-    graph, sizes = _entrance(recipe, signature, links)
+    graph, sizes = _entrance(recipe, signature, links, stages.read_sizes)
     return Inference(
         graph,
         0,
@@ -98,14 +96,16 @@ def _follow(stages: Stages, arrays: Sequence[NDArray]) -> list[Link]:
     return links
 
 
-def _entrance(recipe: Recipe, signature: CallSignature, links: Sequence[Link]) -> tuple[ir.Graph, ir.Sizes | None]:
+def _entrance(
+    recipe: Recipe, signature: CallSignature, links: Sequence[Link], read: ir.Sizes | None
+) -> tuple[ir.Graph, ir.Sizes | None]:
     """A graph of the inputs alone. It has all that the stages need of those as guards, to be checked before a run."""
     if not recipe.named:
         return ir.Graph([ir.placeholder(*kind) for kind in signature.types], []), None
     sizes, shapes = recipe.open()
 
     def build() -> ir.Graph:
-        for guard in _guards_on(sizes.names, links):
+        for guard in (*_guards_on(sizes.names, links), *(read.guards if read else ())):
             _RELATIONS[guard.relation](sizes.refreshed(sizes.extent(guard.polynomial)), 0)  # asking makes it a guard
         for name in sizes.names:
             if any(link.sizes and not ir.varies(link.sizes[name]) for link in links):

@@ -96,6 +96,10 @@ class Recording:
         """Whether it serves just the version whose sizes its code read."""
         return self._trace.sizes is not None and "shape" in self.asked
 
+    @property
+    def sizes(self) -> ir.Sizes | None:
+        return self._trace.sizes
+
     def fits(self, signature: CallSignature, varies: bool) -> bool:
         if varies and "shape" in self.asked:
             return False

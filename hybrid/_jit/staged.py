@@ -15,7 +15,8 @@ from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
 from hybrid._base.errors import MXNetError
 from hybrid._exec.versions import Declared, History, Recipe, Shapes
-from hybrid._graph.nodes import state_among
+from hybrid._graph.formulas import Substitution
+from hybrid._graph.nodes import NodeEntry, state_among
 from hybrid._graph.stages import Place, Stage, lower_stage
 from hybrid._jit.recording import Recording
 from hybrid._jit.revision import clock
@@ -82,7 +83,7 @@ class _Step:
         types = owner.recording.types(owner.signature.with_shapes(shapes[:-1]))
         inputs = [([node], kind) for node, kind in types.items()]
         weights, training, recorded = len(owner.weights), owner.signature.training, owner.signature.recording
-        return lower_stage(owner.recording.heads, inputs, weights, training, answers, self._saved, recorded)
+        return lower_stage(owner.heads_for(shapes), inputs, weights, training, answers, self._saved, recorded)
 
 
 class Stages:
@@ -94,6 +95,17 @@ class Stages:
         self.weights = [parameter.data() for parameter in recording.parameters.values()]
         self.state = state_among(([node] for node in recording.inputs), recording.heads)
         self._step = functools.lru_cache(_KEPT_STEPS)(functools.partial(_Step, self))
+        # If the code read sizes that vary: those, with what it assumed of them. A call must pass their guards.
+        self.read_sizes, self._sources = recording.sizes if recording.is_tied else None, recipe.sources
+        if self.read_sizes:
+            self.read_sizes.close()
+
+    def heads_for(self, shapes: Shapes) -> list[NodeEntry]:
+        """The graph, with the attributes that follow from sizes in terms of a stage's own."""
+        if self.read_sizes is None:
+            return self.recording.heads
+        values = [shapes[position][axis] for position, axis in self._sources]
+        return Substitution(self.read_sizes, lambda extent: extent.at(values))(self.recording.heads)
 
     def __call__(
         self, inputs: Sequence[NDArray], sizes: Sequence[int] = (), visit: Visit | None = None

@@ -174,8 +174,11 @@ def test_signatures_with_and_without_stages_share_a_file():
     mx.deploy.compile(net, [(X[:2],), (X,)], "model.so")
     deployed = mx.deploy.load("model.so")
     assert [deployed(x).asnumpy().tolist() for x in (X[:2], -X)] == [[6, -2], [1]]
-    with pytest.raises(mx.MXNetError, match="cannot also read shapes that vary"):
-        mx.deploy.compile(net, X, "model.so", dynamic={"data": {0: "n"}})
+    mx.deploy.compile(net, X, "any.so", dynamic={"data": {0: "n"}})
+    deployed = mx.deploy.load("any.so")
+    assert deployed(mx.nd.array([1, -2, 3, 4, -5])).asnumpy().tolist() == [1, 3, 4]
+    with pytest.raises(mx.MXNetError, match="at least 3|>= 3"):
+        deployed(X[:2])
 
 
 def test_data_gives_shapes_to_a_model_without_stages():
