@@ -1,6 +1,6 @@
 """`a @ b` by NumPy's rules, and as MXNet's own operators for a graph file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,14 @@ from hybrid._ops import formulas, rewrites, weight_uses
 from hybrid._ops.registry import Attrs, Make, operator
 from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Tensor
+
+
+def of_any_dtype(sums: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    """`sums(*operands)`, which adds up products. For booleans, it is whether any of those is true."""
+    if operands[0].dtype.kind != "b":
+        return sums(*operands)
+    # A count in floats may round, but never to zero.
+    return sums(*(x.astype("float32") for x in operands)) > 0
 
 
 def inner_extents(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
