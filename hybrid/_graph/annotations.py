@@ -11,7 +11,7 @@ from hybrid._base.errors import MXNetError, printable
 from hybrid._formats import dtype_codes
 from hybrid._graph.nodes import SymbolNode
 from hybrid._ops import attributes
-from hybrid_ir import DType, Shape
+from hybrid_ir import Array, DType, Shape
 
 # Keys that MXNet accepts with or without the underscores.
 BARE = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
@@ -78,6 +78,16 @@ def for_numpy_shape(shape: Any, name: str) -> dict[str, str]:
 
 def declared_shape(node: SymbolNode, key: str = "__shape__") -> Shape | None:
     return checked_shape(node.annotations.get(key), node.name) or None
+
+
+def is_scalar(node: SymbolNode) -> bool:
+    """Whether the variable is declared to have no axes."""
+    return EXACT_SHAPE in node.annotations and declared_shape(node) is None
+
+
+def as_declared(array: Array, nodes: Sequence[SymbolNode]) -> Array:
+    """A stored array for these variables. It has an axis unless they are declared without."""
+    return array.reshape(()) if array.size == 1 and any(map(is_scalar, nodes)) else np.atleast_1d(array)
 
 
 def for_variable(name: str, shape: Any, dtype: Any, lr_mult: Any, wd_mult: Any, init: Any) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import contextlib
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError, printable
@@ -129,7 +129,7 @@ class Solver:
     def _declare(self, node: SymbolNode) -> None:
         if (dtype := declared_dtype(node)) is not None:
             self.dtypes.setdefault(NodeEntry(node), dtype)
-        if EXACT_SHAPE in node.annotations and NodeEntry(node) not in self.complete:
+        if EXACT_SHAPE in node.annotations and NodeEntry(node) not in self.shapes:
             self._finish(NodeEntry(node), declared_shape(node) or ())
         self._refine(NodeEntry(node), declared_shape(node))
 
@@ -254,35 +254,46 @@ class Solver:
 
 
 def solved(
-    heads: Sequence[NodeEntry], shapes: Mapping[SymbolNode, Shape], dtypes: Mapping[SymbolNode, DType]
+    heads: Sequence[NodeEntry],
+    shapes: Mapping[SymbolNode, Shape],
+    dtypes: Mapping[SymbolNode, DType],
+    exact: Container[SymbolNode] = (),
 ) -> Solver:
     """One pass, in which a variable without a dtype takes it from the first operator that reads it."""
-    solver = _seeded(shapes, dtypes)
+    solver = _seeded(shapes, dtypes, exact)
     solver.solve(heads)
     return solver
 
 
-def _seeded(shapes: Mapping[SymbolNode, Shape], dtypes: Mapping[SymbolNode, DType]) -> Solver:
+def _seeded(
+    shapes: Mapping[SymbolNode, Shape], dtypes: Mapping[SymbolNode, DType], exact: Container[SymbolNode] = ()
+) -> Solver:
     solver = Solver()
     solver.dtypes.update({NodeEntry(node): dtype for node, dtype in dtypes.items()})
     for node, shape in shapes.items():
-        solver._refine(NodeEntry(node), shape)
+        (solver._finish if node in exact else solver._refine)(NodeEntry(node), shape)
     return solver
 
 
 def infer(
-    heads: Sequence[NodeEntry], shapes: Mapping[SymbolNode, Shape], dtypes: Mapping[SymbolNode, DType] | None = None
+    heads: Sequence[NodeEntry],
+    shapes: Mapping[SymbolNode, Shape],
+    dtypes: Mapping[SymbolNode, DType] | None = None,
+    exact: Container[SymbolNode] = (),
 ) -> Solver:
-    """Solve a graph from what is known of its variables, with the dtypes of `infer_dtypes`. 0 is an unknown extent."""
+    """Solve a graph from what is known of its variables, with the dtypes of `infer_dtypes`.
+
+    0 is an unknown extent, and `()` an unknown shape, except for the variables in `exact`.
+    """
     dtypes = dtypes or {}
-    first = _seeded(shapes, dtypes)
+    first = _seeded(shapes, dtypes, exact)
     with contextlib.suppress(MXNetError):  # a clash that the right dtypes do not cure is raised below
         first.solve(heads)
         if all(dtype == FLOAT32 for dtype in first.dtypes.values()):
             return first
     found = propagate(heads, _declared(heads) | dict(dtypes), first.shapes)
     return solved(
-        heads, shapes, {node: found[NodeEntry(node)] for node in variables(heads) if NodeEntry(node) in found}
+        heads, shapes, {node: found[NodeEntry(node)] for node in variables(heads) if NodeEntry(node) in found}, exact
     )
 
 

@@ -125,10 +125,10 @@ class _Survey:
             return node.copy(inputs).outputs
         if node.subgraphs:
             return _with_prepared_bodies(node.copy(inputs)).outputs
-        if self._is_respelled(node) or self._is_classic_on_booleans(node):
+        if self._is_respelled(node) or self._is_classic_on_booleans(node) or self._is_classic_on_scalars(node):
             return _to_respell(node, inputs)
         new = node.copy(self._cast(node, inputs))
-        return new.outputs if node.op.is_numpy else self._with_own_rank(node, new)
+        return new.outputs if node.op.is_numpy else self._with_an_axis(node, new)
 
     def _is_classic_on_booleans(self, node: SymbolNode) -> bool:
         """Few of MXNet's classic operators take them. Its casts and copies do."""
@@ -139,19 +139,19 @@ class _Survey:
         has_booleans = any(self._dtypes[x].kind == "b" for x in node.inputs if x not in unread)
         return has_booleans and all(x in self._solver.complete for x in node.outputs)
 
-    def _with_own_rank(self, node: SymbolNode, new: SymbolNode) -> list[NodeEntry]:
-        """In this mode MXNet's split may leave no axis, while its other classic operators give a 0-d input one."""
+    def _is_classic_on_scalars(self, node: SymbolNode) -> bool:
+        """Only MXNet's plainest classic operators give a result without axes. The others fail, or add one."""
         assert node.op
-        given = [self._solver.type_of(entry) for entry in node.inputs]
-        outputs = new.outputs
-        for at, found in enumerate(map(self._solver.type_of, node.outputs)):
-            if found is None or node.op.input_shapes is all_alike or node.op.same_shape_twin:
-                continue
-            if not found.shape:
-                outputs[at] = make(f"{node.name}_scalar{at}", "_np_reshape", outputs[at], newshape=())
-            elif node.op.splits and given[0] and len(given[0].shape) == 1:
-                outputs[at] = make(f"{node.name}_vector{at}", "Reshape", outputs[at], shape=(-1,))
-        return outputs
+        if node.op.is_numpy or node.op.input_shapes is all_alike or node.op.same_shape_twin:
+            return False
+        return any(found and not found.shape for found in map(self._solver.type_of, node.outputs))
+
+    def _with_an_axis(self, node: SymbolNode, new: SymbolNode) -> list[NodeEntry]:
+        """In this mode MXNet's classic split of a vector may leave its parts none."""
+        assert node.op
+        if not (node.op.splits and len(self._solver.shapes.get(node.inputs[0], ())) == 1):
+            return new.outputs
+        return [make(f"{node.name}_vector{x.position}", "Reshape", x, shape=(-1,)) for x in new.outputs]
 
 
 def _with_prepared_bodies(node: SymbolNode) -> SymbolNode:

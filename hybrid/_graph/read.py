@@ -72,6 +72,11 @@ def _fits_a_file(op: Operator) -> bool:
     return Any not in op.kinds.values() if op.is_numpy else not op.written_as
 
 
+def _says_default(op: Operator, key: str, text: Any) -> bool:
+    """In NumPy-shape mode MXNet writes a tuple that was not given as None."""
+    return text == "None" and op.defaults.get(key) == ()
+
+
 def _entries(listed: Any, nodes: Sequence[SymbolNode], what: str) -> list[NodeEntry]:
     entries = []
     for entry in _expect(listed, list, what):
@@ -149,6 +154,8 @@ class _Reader:
         if record.get("subgraphs"):
             bodies = _expect(record["subgraphs"], list, "'subgraphs'")
             given["subgraphs"] = tuple(Subgraph(self.graph(body, depth + 1)) for body in bodies)
+        if self.np_shape:
+            given = {key: text for key, text in given.items() if not _says_default(op, key, text)}
         if self.np_shape and (shape := numpy_shapes.source_shape(op, given)) is not None:
             given["shape"] = numpy_shapes.as_classic(shape)
             return numpy_shapes.source_from_file(self.operator(op, name, inputs, given), shape)

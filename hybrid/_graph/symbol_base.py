@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from hybrid._array.methods import OperatorMethods
+from hybrid._base import modes
 from hybrid._base.errors import MXNetError, printable
 from hybrid._formats.files import PathLike, atomic_write
 from hybrid._graph import infer, write
-from hybrid._graph.annotations import BARE, BROADCASTS, checked_shape, spelled
+from hybrid._graph.annotations import BARE, BROADCASTS, EXACT_SHAPE, checked_shape, for_numpy_shape, spelled
 from hybrid._graph.nodes import (
     Flat,
     NodeEntry,
@@ -25,7 +26,7 @@ from hybrid._graph.nodes import (
     variables,
 )
 from hybrid._graph.spelling import output_name
-from hybrid_ir import Shape
+from hybrid_ir import DType, Shape
 
 # Of the arguments, of the outputs and of the auxiliary states.
 Inferred = tuple[list[Any], list[Any], list[Any]] | tuple[None, None, None]
@@ -167,9 +168,13 @@ class SymbolBase(OperatorMethods):
         first, second, third = ([found.get(x, unknown) for x in part] for part in (arguments, self._heads, states))
         return first, second, third
 
-    def _solve(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> infer.Solver:
+    def _solve(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], dtypes: Mapping[SymbolNode, DType] | None = None
+    ) -> infer.Solver:
         given = self._match(args, kwargs, self._variables()[0])
-        return infer.infer(self._heads, {node: checked_shape(x, node.name) for node, x in given.items()})
+        shapes = {node: checked_shape(x, node.name) for node, x in given.items()}
+        exact = [node for node, x in given.items() if EXACT_SHAPE in for_numpy_shape(x, node.name)]
+        return infer.infer(self._heads, shapes, dtypes, exact if modes.current.np_shape else ())
 
     def _dtypes(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[NodeEntry, Any]:
         given = {node: np.dtype(dtype) for node, dtype in self._match(args, kwargs, self._variables()[0]).items()}
@@ -178,14 +183,21 @@ class SymbolBase(OperatorMethods):
     def infer_shape(self, *args: Shape | None, **kwargs: Shape | None) -> Inferred:
         """The shapes of the arguments, outputs and auxiliary states, from those of some arguments.
 
-        An extent of 0 is unknown. If any shape stays unknown, it warns and returns three Nones.
+        An extent of 0 is unknown, or in NumPy-shape mode one of -1. If any shape stays unknown, it warns and returns
+        three Nones.
         """
         solver = self._solve(args, kwargs)
         return self._report(solver.shapes, (), solver.complete, "shapes")
 
     def infer_shape_partial(self, *args: Shape | None, **kwargs: Shape | None) -> Inferred:
-        """As `infer_shape`, with `()` for an unknown shape and 0 for an unknown extent."""
-        return self._report(self._solve(args, kwargs).shapes, (), None, "shapes")
+        """As `infer_shape`, with `()` for an unknown shape and 0 for an extent: in NumPy-shape mode, None and -1."""
+        solver = self._solve(args, kwargs)
+        if not modes.current.np_shape:
+            return self._report(solver.shapes, (), None, "shapes")
+        shapes = {
+            x: shape if x in solver.complete else tuple(n or -1 for n in shape) for x, shape in solver.shapes.items()
+        }
+        return self._report(shapes, None, None, "shapes")
 
     def infer_type(self, *args: Any, **kwargs: Any) -> Inferred:
         """As `infer_shape`, for dtypes."""
@@ -213,4 +225,5 @@ def listed(names: Iterable[str]) -> str:
 def _attributes(node: SymbolNode) -> dict[str, str]:
     texts = write.attribute_texts(node)
     texts.pop(BROADCASTS, None)
+    texts.pop(EXACT_SHAPE, None)
     return texts | {key: texts[f"__{key}__"] for key in BARE if f"__{key}__" in texts}

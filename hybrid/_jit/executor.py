@@ -14,12 +14,11 @@ from hybrid._array.indexing import exact_array
 from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
 from hybrid._array.storage import Kept
+from hybrid._base import modes
 from hybrid._base.context import Context
 from hybrid._base.errors import MXNetError, printable
 from hybrid._exec import rng
 from hybrid._exec.versions import Declared, Recipe, digest
-from hybrid._graph import infer
-from hybrid._graph.annotations import checked_shape
 from hybrid._graph.lower import lower_graph, static_graph
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, state_among, variables
 from hybrid._graph.symbol_base import SymbolBase
@@ -27,7 +26,7 @@ from hybrid._jit.cache import Builder, Cache, Call, Specialization
 from hybrid._jit.histories import Identity
 from hybrid._jit.signature import CallSignature, type_of
 from hybrid._jit.tracing import Varying
-from hybrid_ir import Shape, Sizes, replace_extents
+from hybrid_ir import Shape, Sizes, TensorType, replace_extents
 
 Arrays = Sequence[NDArray] | Mapping[str, NDArray]
 Requests = str | Sequence[str] | Mapping[str, str]
@@ -115,7 +114,8 @@ class Executor:
         # Python code in the graph might not do the same when `backward` runs it again.
         self._repeatable = graph.repeatable
         types = replace_extents(tuple(output.type for output in graph.outputs), lambda x: x.at(call.sizes))
-        self.outputs = [creation.zeros(shape, dtype=dtype) for shape, dtype in types]
+        is_numpy = symbol._is_numpy or any(array._is_numpy for array in bound.values())
+        self.outputs = [_zeros(kind, None, is_numpy) for kind in types]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is bound anew, since views of arrays would not stay views."""
@@ -151,7 +151,7 @@ class Executor:
         self._recorded = results if recording else None
         with autograd.pause():
             for output, result in zip(self.outputs, results, strict=True):
-                output[:] = result
+                output[...] = result._as_kind_of(output)
         return self.outputs
 
     def backward(self, out_grads: NDArray | Arrays | None = None, is_train: bool = True) -> None:
@@ -201,6 +201,12 @@ class Executor:
         return self._symbol.debug_str()
 
 
+def _zeros(kind: TensorType, ctx: Context | None, is_numpy: bool) -> NDArray:
+    with modes.Setting("np_shape", True):
+        array: NDArray = creation.zeros(kind.shape, ctx, kind.dtype)
+    return array.as_np_ndarray() if is_numpy else array
+
+
 def _weight_names(symbol: SymbolBase) -> set[str]:
     return {entry.node.name for node in depth_first(symbol._heads) for entry in node.weights if entry.node.op is None}
 
@@ -242,7 +248,7 @@ def _plan_copies(pairs: Sequence[tuple[Named, Mapping[str, Any]]], allow_extra: 
     def copy() -> None:
         with autograd.pause():
             for target, source in copies:
-                target[:] = source
+                target[...] = source
 
     return copy
 
@@ -259,17 +265,13 @@ def allocate(
     symbol: SymbolBase, ctx: Context | None, shapes: Mapping[str, Shape], dtypes: Mapping[str, Any], grad_req: Requests
 ) -> tuple[Named, Named, Named]:
     """Zeros for the arguments, for the gradients that are asked for, and for the auxiliary states."""
-    solver = infer.infer(
-        symbol._heads,
-        {node: checked_shape(x, node.name) for node, x in symbol._match((), shapes, ()).items()},
-        {node: np.dtype(dtype) for node, dtype in symbol._match((), dtypes, ()).items()},
-    )
+    solver = symbol._solve((), shapes, {node: np.dtype(dtype) for node, dtype in symbol._match((), dtypes, ()).items()})
     solver.close()
 
     def zeros(node: SymbolNode) -> Any:
         if (found := solver.type_of(NodeEntry(node))) is None:
             raise MXNetError(f"cannot infer the shape of {node.name} from {dict(shapes)}; give it too")
-        return creation.zeros(found.shape, ctx, found.dtype)
+        return _zeros(found, ctx, symbol._is_numpy)
 
     arguments, states = symbol._variables()
     requests = _requests(grad_req, symbol.list_arguments())

@@ -13,12 +13,12 @@ import numpy as np
 from hybrid._array import calls, eager
 from hybrid._array.methods import BINARY, Binary, OperatorMethods
 from hybrid._array.ndarray import NDArray, _require_dense
-from hybrid._base import attribute
+from hybrid._base import attribute, modes
 from hybrid._base.context import Context, _resolve, current_context
 from hybrid._base.errors import MXNetError
 from hybrid._formats.files import PathLike
 from hybrid._graph import read
-from hybrid._graph.annotations import for_variable, is_annotation, spelled
+from hybrid._graph.annotations import for_numpy_shape, for_variable, is_annotation, spelled
 from hybrid._graph.nodes import SymbolNode, flatten, unflatten
 from hybrid._graph.spelling import output_name
 from hybrid._graph.symbol_base import SymbolBase, listed
@@ -304,7 +304,10 @@ def var(
     stype: str | None = None,
     **kwargs: Any,
 ) -> Symbol:
-    """A variable: an input or a parameter. An extent of 0 in `shape` is unknown. `kwargs` are `__annotations__`."""
+    """A variable: an input or a parameter. `kwargs` are `__annotations__`.
+
+    An extent of 0 in `shape` is unknown. In NumPy-shape mode one of -1 is, and `()` has no axes.
+    """
     if not isinstance(name, str):
         raise TypeError(f"the name of a variable must be a string, not {name!r}")
     for key in kwargs:
@@ -312,6 +315,8 @@ def var(
             raise ValueError(f"var has no argument {key!r}; the name of an annotation looks like __{key}__")
     _require_dense(stype)
     notes = for_variable(name, shape, dtype, lr_mult, wd_mult, init)
+    if modes.current.np_shape:
+        notes |= for_numpy_shape(shape, name)
     return Symbol(SymbolNode(None, name, annotations=spelled(attribute._current().get(attr) | kwargs) | notes).outputs)
 
 

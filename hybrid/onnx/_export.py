@@ -11,8 +11,11 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid import ndarray, symbol
+from hybrid._array import saving
+from hybrid._base import modes
 from hybrid._exec.versions import Recipe
 from hybrid._formats.files import PathLike
+from hybrid._graph.annotations import as_declared
 from hybrid._graph.lower import lower_graph
 from hybrid._graph.nodes import SymbolNode, variables
 from hybrid._graph.origin import user_stacklevel
@@ -124,7 +127,7 @@ def _dtype(given: Any) -> ir.DType:
 
 
 def _parameters(params: Any) -> dict[str, ir.Array]:
-    given = (ndarray.load(params) or {}) if isinstance(params, str | os.PathLike) else params
+    given = (saving.load(params, saving.as_stored) or {}) if isinstance(params, str | os.PathLike) else params
     groups = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(group, Mapping) for group in groups):
         raise ValueError("params must be a dict of named arrays, a pair of such dicts, or a file that holds one")
@@ -158,7 +161,7 @@ def _lowered(
     groups: dict[str, list[SymbolNode]] = {}
     for node in variables(graph._heads):
         groups.setdefault(node.name, []).append(node)
-    weights = {name: arrays[name] for name in groups if name in arrays}
+    weights = {name: as_declared(arrays[name], groups[name]) for name in groups if name in arrays}
     free = [name for name in groups if name not in weights]
     labels = [name for name in free if name.endswith("_label") and len(free) > len(types)]
     names = [name for name in free if name not in labels]
@@ -206,7 +209,8 @@ def _label_types(
 ) -> list[ir.TensorType]:
     if not labels:
         return []
-    shapes, *_ = graph.infer_shape_partial(**{name: shape for name, (shape, _) in known.items()})
+    with modes.Setting("np_shape", False):
+        shapes, *_ = graph.infer_shape_partial(**{name: shape for name, (shape, _) in known.items()})
     dtypes, *_ = graph.infer_type_partial(**{name: dtype for name, (_, dtype) in known.items()})
     found = dict(zip(graph.list_arguments(), zip(shapes or (), dtypes or (), strict=False), strict=False))
     if unknown := [label for label in labels if label not in found or not found[label][0]]:

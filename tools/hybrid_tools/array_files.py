@@ -77,7 +77,9 @@ def convert_arrays(source: Path, destination: Path) -> None:
     if destination.suffix == ".npz":
         _write_npz(destination, arrays)
     else:
-        params.write(destination, arrays)
+        # Other formats have 0-d arrays for any model, and MXNet would read their records only in NumPy-shape mode.
+        has_scalar = not all(array.ndim for array in named(arrays).values())
+        params.write(destination, arrays, np_shape=has_scalar and kind_of(source) == "params")
     if lost := sorted(metadata.keys() - {safetensors.ORDER_KEY, safetensors.EXACT_KEY}):
         note = f"{destination} has no place for the metadata of {source}: {', '.join(lost):.200}"
         print(f"hybrid-tools: {printable(note)}", file=sys.stderr)

@@ -32,15 +32,15 @@ _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear"}
 
 
 def bench_graph(arguments: Namespace) -> int:
-    inputs, data = with_data(parse_one_signature(arguments.input), arguments.data)
+    file = None if kind_of(arguments.graph) == "onnx" else GraphFile(arguments.graph)
+    inputs, data = with_data(file, parse_one_signature(arguments.input), arguments.data)
     threads = hybrid_runtime.num_threads() if arguments.threads is None else arguments.threads
     options = {"threads": threads, "peers_python": arguments.peers_python, "optimize": _optimizing(arguments)}
-    if kind_of(arguments.graph) == "onnx":
+    if file is None:
         call = _onnx_call(arguments, inputs, data)
         results = compare_engines(arguments.graph, [call], **options)
         is_narrow = not _QUANTIZING.isdisjoint(read_summary(arguments.graph).operators)
     else:
-        file = GraphFile(arguments.graph)
         call, results = _through_export(file, weights_for(file, arguments.params), inputs, data, options)
         is_narrow = bool(among_nodes(file.heads))
     for result in results if is_narrow or arguments.precision else ():
@@ -93,7 +93,7 @@ def _through_export(
             name: lowered.solver.type_of(NodeEntry(x[0])) for name, x in file.variables.items() if name not in call
         }
         arrays = {name: weights[name] if name in weights else made_up(kind) for name, kind in others.items() if kind}
-        params.write(own_weights, arrays)
+        params.write(own_weights, arrays, np_shape=not all(array.ndim for array in arrays.values()))
         try:
             to_onnx(file, fixed, weights, exported)
         except (MXNetError, ImportError) as error:

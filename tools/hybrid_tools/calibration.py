@@ -79,7 +79,7 @@ def _batches(arrays: Mapping[str, Array], inputs: Mapping[str, Input]) -> list[C
 
 
 def _fitted(name: str, array: Array, given: Input) -> Array:
-    array = np.atleast_1d(array)
+    array = np.atleast_1d(array) if given.shape else np.asarray(array)
     if array.ndim != len(given.shape):
         raise MXNetError(f"the input {name!r:.100} has {len(given.shape)} axes, unlike a batch of shape {array.shape}")
     dtype: DType = np.dtype("float32") if given.dtype is None else given.dtype

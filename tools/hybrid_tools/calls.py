@@ -21,14 +21,17 @@ from hybrid_tools.inputs import Input, declared_inputs, parse_one_signature
 _MASK, _POSITIONS = re.compile("mask", re.IGNORECASE), re.compile("position", re.IGNORECASE)
 
 
-def with_data(inputs: Mapping[str, Input], path: Path | None) -> tuple[dict[str, Input], dict[str, Array]]:
-    """`inputs` with the shapes and dtypes of the file's arrays, and those arrays."""
+def with_data(
+    file: GraphFile | None, inputs: Mapping[str, Input], path: Path | None
+) -> tuple[dict[str, Input], dict[str, Array]]:
+    """`inputs` with the shapes and dtypes of the arrays at `path`, and those arrays. An ONNX file need not be given."""
     if not path:
         return dict(inputs), {}
     arrays = read_contents(path).arrays
     if not isinstance(arrays, dict) or not arrays:
         raise MXNetError(f"{path} must hold arrays that are named after the graph's inputs")
-    data, completed = {name: np.atleast_1d(array) for name, array in arrays.items()}, dict(inputs)
+    data = {name: file.fitted(name, array) if file else np.atleast_1d(array) for name, array in arrays.items()}
+    completed = dict(inputs)
     for name, array in data.items():
         if array.dtype not in DTYPES:
             raise MXNetError(f"{path}: {name!r:.100} is {array.dtype}, not one of {', '.join(map(str, DTYPES))}")
@@ -46,7 +49,7 @@ def with_example(
     file: GraphFile, given: Mapping[str, Input], path: Path | None
 ) -> tuple[dict[str, Input], dict[str, Array]]:
     """As `with_data`, but the axes that an ONNX file names still vary."""
-    inputs, data = with_data(given, path)
+    inputs, data = with_data(file, given, path)
     if file.model and data:
         declared = declared_inputs(file.model.inputs)
         shapeless = {name: x for name, x in inputs.items() if name not in declared or not declared[name].shape}
@@ -121,7 +124,7 @@ def block_call(file: GraphFile, arguments: Namespace, batch: int = BATCH) -> tup
     """An ONNX file's block and its arguments. Only a call can go through stages."""
     assert file.model
     given, weights = parse_one_signature(arguments.input), file.weights(arguments.params) or {}
-    arrays = example_arrays(file, *with_data(given, arguments.data), weights, batch)
+    arrays = example_arrays(file, *with_data(file, given, arguments.data), weights, batch)
     block = block_of(file.model)
     if given:
         varying = {name: dict(x.names) for name, x in file.all_inputs(given).items() if x.names}

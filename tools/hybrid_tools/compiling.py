@@ -93,7 +93,7 @@ def _values(inference: Inference) -> list[int]:
 
 def _example(file: GraphFile, arguments: Namespace) -> tuple[Inference, list[Array]]:
     """With its inputs. Without a file of weights, made-up ones do."""
-    inputs, data = with_data(parse_one_signature(arguments.input), arguments.data)
+    inputs, data = with_data(file, parse_one_signature(arguments.input), arguments.data)
     inference, lowered = inference_of(file, inputs, file.weights(arguments.params))
     return inference, list((made_up_inputs(lowered) | data).values())
 

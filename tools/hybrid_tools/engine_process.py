@@ -42,7 +42,7 @@ class Hybrid(Engine):
         return hybrid
 
     def __init__(self, package: Any, job: dict[str, Any]) -> None:
-        self._array = package.nd.array
+        self._array = package.np.array
         if job["params"] is None:
             self._block = package.onnx.load(job["model"])
         else:
@@ -55,7 +55,7 @@ class Hybrid(Engine):
         return outputs if isinstance(outputs, list) else [outputs]
 
     def wrap(self, array: Any) -> Any:
-        return self._array(np.atleast_1d(array), dtype=array.dtype)
+        return self._array(array).as_nd_ndarray()  # which may have no axes
 
     def unwrap(self, value: Any) -> Any:
         return value.asnumpy()

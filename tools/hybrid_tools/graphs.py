@@ -6,16 +6,15 @@ from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 import hybrid_ir as ir
 from hybrid import symbol
 from hybrid._exec.versions import Axis
-from hybrid._graph.annotations import STATE_SHAPE, declared_dtype, declared_shape
+from hybrid._graph.annotations import STATE_SHAPE, as_declared, declared_dtype, declared_shape
 from hybrid._graph.guesses import BATCH
 from hybrid._graph.infer import Solver, infer
 from hybrid._graph.lower import lower_graph
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, state_variables, variables
+from hybrid._graph.numpy_nodes import needs_numpy_mode
 from hybrid._graph.origin import Origin
 from hybrid._jit.dynamic import declared_recipe
 from hybrid._jit.file_axes import pinned_sizes
@@ -79,7 +78,14 @@ class GraphFile:
             raise MXNetError(f"{self.path} holds its own weights, so leave out {path}")
         if self.model or not path:
             return self.model.arrays if self.model else None
-        return {re.sub("^(arg|aux):", "", name): np.atleast_1d(array) for name, array in read_named(path).items()}
+        arrays = {re.sub("^(arg|aux):", "", name): array for name, array in read_named(path).items()}
+        return {name: self.fitted(name, array) for name, array in arrays.items()}
+
+    def fitted(self, name: str, array: Array) -> Array:
+        """A stored array for that variable. Only in a graph for NumPy-shape mode may it have no axes."""
+        if not array.ndim and not self.model and needs_numpy_mode(self.heads, {}):
+            return array
+        return as_declared(array, self.variables.get(name, ()))
 
     def all_inputs(self, inputs: Mapping[str, Input]) -> dict[str, Input]:
         """`inputs`, and those that the file itself describes."""
@@ -154,6 +160,7 @@ class GraphFile:
                 self.heads,
                 {node: kind.shape for node, kind in given.items()},
                 {node: kind.dtype for node, kind in given.items() if kind.dtype is not None},
+                exact=[node for node, kind in given.items() if not kind.shape or node.name not in inputs],
             )
             # An ONNX file may have inputs that nothing reads.
             solver.solve(NodeEntry(self.variables[name][0]) for name in inputs)

@@ -15,7 +15,7 @@ from hybrid_ir import DType, Shape
 _NUMBER = r"\d{1,18}"
 _EXTENT = rf"(?:{_NUMBER}|[A-Za-z_]\w*(?:={_NUMBER})?)"
 _INPUT = re.compile(
-    rf"(.+?):\(?({_EXTENT}(?:(?:, ?|(?<=\d)x(?=\d)){_EXTENT})*),?\)?(?::([a-z]\w*))?", re.DOTALL | re.ASCII
+    rf"(.+?):(?:\(\)|\(?({_EXTENT}(?:(?:, ?|(?<=\d)x(?=\d)){_EXTENT})*),?\)?)(?::([a-z]\w*))?", re.DOTALL | re.ASCII
 )
 _DTYPES = {dtype.name: dtype for dtype in ir.DTYPES}
 
@@ -64,7 +64,7 @@ def _parse(option: str) -> tuple[str, Input]:
     name, extents, dtype = match.groups()
     if dtype and dtype not in _DTYPES:
         raise MXNetError(f"--input {option}: the dtype must be one of {', '.join(_DTYPES)}")
-    axes = re.findall(r"(\d+)x?|(\w+)=?(\d*)x?", extents)
+    axes = re.findall(r"(\d+)x?|(\w+)=?(\d*)x?", extents or "")
     values = [int(number or value) if number or value else None for number, _, value in axes]
     if 0 in values or len(values) > MAX_RANK:
         raise MXNetError(f"--input {option}: a shape has at most {MAX_RANK} extents, and none is 0")
@@ -107,6 +107,8 @@ def overridden(declared: Mapping[str, Input], given: Mapping[str, Input]) -> dic
         for axis, size in old.names:
             shape[axis], names[axis] = changes.get(size, (0, size))
         new = given.get(name) or Input(tuple(shape), None, tuple((axis, size) for axis, size in names.items() if size))
+        if not new.shape and old.shape == (1,):
+            new = new._replace(shape=(1,))  # as an ONNX model's scalars are held
         if not new.shape:
             raise MXNetError(f"the file gives no shape for {name!r:.100}; give --input {name:.100}:SHAPE")
         fixed = tuple(x for x in old.names if x[0] < len(new.shape) and x[0] not in dict(new.names))
@@ -133,6 +135,6 @@ def spell_inputs(inputs: Mapping[str, Input]) -> str:
 
     def extents(given: Input) -> str:
         names = dict(given.names)
-        return ",".join(f"{names[at]}={x}" if at in names else str(x) for at, x in enumerate(given.shape))
+        return ",".join(f"{names[at]}={x}" if at in names else str(x) for at, x in enumerate(given.shape)) or "()"
 
     return " ".join(f"{name}:{extents(given)}" for name, given in inputs.items())

@@ -87,7 +87,7 @@ def request_for(file: GraphFile, weights: Mapping[str, Array] | None, arguments:
 def _inputs(file: GraphFile, arguments: Namespace) -> dict[str, Input]:
     """Those of the first signature, with the dtypes that the graph declares."""
     data = getattr(arguments, "data", None)
-    given, _ = with_data(parse_inputs(arguments.input)[0], data[0] if data and isinstance(data, list) else data)
+    given, _ = with_data(file, parse_inputs(arguments.input)[0], data[0] if data and isinstance(data, list) else data)
     inputs = file.all_inputs(given)
     if not inputs:
         raise MXNetError(f"--precision needs the inputs of {file.path}; give them with --input")

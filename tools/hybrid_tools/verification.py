@@ -46,7 +46,7 @@ def _first_difference(arguments: Namespace) -> Difference | None:
 
 
 def _trials(file: GraphFile, arguments: Namespace) -> Iterator[Trial]:
-    given, data = with_data(parse_fixed_signature(arguments.input), arguments.data)
+    given, data = with_data(file, parse_fixed_signature(arguments.input), arguments.data)
     inputs, weights = file.all_inputs(given), file.weights(arguments.params) or {}
     types = {name: TensorType(array.shape, array.dtype) for name, array in weights.items()}
     arrays = {name: array for name, array in weights.items() if name not in inputs} | data

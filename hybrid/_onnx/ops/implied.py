@@ -12,7 +12,7 @@ from hybrid_ir import Tensor
 def checked_input(data: Tensor, *, name: str, dtype: Any, shape: Any) -> Tensor:
     if dtype is not None and data.dtype != dtype:
         raise ir.ShapeError(f"the input {name!r:.100} must be {dtype}, not {data.dtype}; make it with dtype='{dtype}'")
-    if shape is None:
+    if shape is None or not (shape or data.ndim):
         return data
     extents = shape or (1,)
     if len(extents) != data.ndim or any(
