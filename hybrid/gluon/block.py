@@ -26,6 +26,7 @@ from hybrid._graph.annotations import (
     check_matched_axes,
     declared_dtype,
     declared_shape,
+    is_scalar,
     named_axes,
 )
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild, variables
@@ -408,6 +409,8 @@ class SymbolBlock(HybridBlock):
                 dtype = infer_dtypes().get(NodeEntry(node), infer.FLOAT32).type
                 request, shape = "null" if node.name in frozen else "write", declared_shape(node)
                 made = self.params.get(node.name, grad_req=request, shape=shape, dtype=dtype, allow_deferred_init=True)
+                if is_scalar(node):
+                    made._shape, made._is_scalar = (), True
                 if node.name in rounded:
                     _narrowing.install({made: Form("bfloat16")})
         if rounded := {name for name in rounded if self.params[name]._precision == "bfloat16"}:

@@ -177,7 +177,7 @@ def test_signatures_with_and_without_stages_share_a_file():
     mx.deploy.compile(net, X, "any.so", dynamic={"data": {0: "n"}})
     deployed = mx.deploy.load("any.so")
     assert deployed(mx.nd.array([1, -2, 3, 4, -5])).asnumpy().tolist() == [1, 3, 4]
-    with pytest.raises(mx.MXNetError, match="at least 3|>= 3"):
+    with pytest.raises(mx.MXNetError, match=r"at least 3|>= 3"):
         deployed(X[:2])
 
 
