@@ -12,7 +12,7 @@ import numpy as np
 
 from hybrid._exec import rng
 from hybrid._formats.files import PathLike
-from hybrid.ndarray.ndarray import NDArray, wrap
+from hybrid.ndarray.ndarray import NDArray
 from hybrid.ndarray.utils import load
 from hybrid_ir import Array
 
@@ -324,8 +324,8 @@ class FusedRNN(Initializer):
         if rest or first_width < 1:
             raise ValueError(f"{name} has {arr.size} elements, which fits no RNN with {self._kwargs}")
         widths = [width for inputs in [first_width, *later_widths] for width in [inputs, hidden] * self._directions]
-        weights = [wrap(np.zeros((hidden, width), arr.dtype)) for width in widths for _ in range(gates)]
-        biases = [wrap(np.zeros(hidden, arr.dtype)) for _ in weights]
+        weights = [arr._beside(np.zeros((hidden, width), arr.dtype)) for width in widths for _ in range(gates)]
+        biases = [arr._beside(np.zeros(hidden, arr.dtype)) for _ in weights]
         for weight, bias in zip(weights, biases, strict=True):
             init(InitDesc(f"{name}_weight"), weight)
             init(InitDesc(f"{name}_bias"), bias)

@@ -3,11 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from hybrid import autograd, ndarray
+import numpy as np
+
+from hybrid import autograd
 from hybrid._array import eager
+from hybrid._base import modes
+from hybrid._numpy.array import ndarray
 from hybrid._ops import OPERATORS
 from hybrid._ops.custom import REGISTERED, Registration
-from hybrid.context import Context, cpu
+from hybrid.context import Context, cpu, current_context
 from hybrid.ndarray.ndarray import NDArray
 from hybrid_ir import Array, TensorType
 
@@ -18,7 +22,10 @@ _Prop = TypeVar("_Prop", bound="type[CustomOpProp]")
 
 
 class CustomOp:
-    """The computation. One is made for each forward call, so `forward` may keep values in it for `backward`."""
+    """The computation. One is made for each forward call, so `forward` may keep values in it for `backward`.
+
+    After `set_np()` its arrays are those of `mx.np`.
+    """
 
     def forward(self, is_train: bool, req: Sequence[str], in_data: Arrays, out_data: Arrays, aux: Arrays) -> None:
         """Fill `out_data` with `assign`."""
@@ -75,22 +82,29 @@ class _OnNumPy:
         shapes, dtypes = [list(x.shape) for x in arguments], [x.dtype.type for x in arguments]
         self._instance = described.create_operator(cpu(), shapes, dtypes)
         self._arguments, self._outputs, self._training = arguments, outputs, training
+        self._kind = ndarray if modes.current.np_array else NDArray
 
     def forward(self, inputs: Sequence[Array]) -> list[Array]:
         count = len(self._arguments)
         with autograd.pause(self._training):
-            given = [ndarray.array(value, dtype=value.dtype) for value in inputs]
-            outputs = [ndarray.zeros(shape, dtype=dtype) for shape, dtype in self._outputs]
+            given = list(map(self._copy, inputs))
+            outputs = list(map(self._zeros, self._outputs))
             self._instance.forward(self._training, ["write"] * len(outputs), given[:count], outputs, given[count:])
         return [array.asnumpy() for array in (*outputs, *given[count:])]
 
     def backward(self, values: Sequence[Array]) -> list[Array]:
         with autograd.pause(self._training):
-            given = iter([ndarray.array(value, dtype=value.dtype) for value in values])
+            given = map(self._copy, values)
             seeds, outputs, inputs = ([next(given) for _ in x] for x in (self._outputs, self._outputs, self._arguments))
-            grads = [array.zeros_like() for array in inputs]
+            grads = list(map(self._zeros, self._arguments))
             self._instance.backward(["write"] * len(grads), seeds, inputs, outputs, grads, list(given))
         return [grad.asnumpy() for grad in grads]
+
+    def _copy(self, value: Array) -> NDArray:
+        return self._kind(np.array(value, order="C"), current_context())
+
+    def _zeros(self, kind: TensorType) -> NDArray:
+        return self._kind(np.zeros(*kind), current_context())
 
 
 def register(reg_name: str) -> Callable[[_Prop], _Prop]:

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from hybrid import ndarray
 from hybrid.context import Context, current_context
 from hybrid.ndarray.ndarray import NDArray
+from hybrid.util import use_np
 from hybrid_ir import Array
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "rand_shape_3d",
     "rand_shape_nd",
     "same",
+    "use_np",
 ]
 
 # Relative and absolute, as MXNet has them. Other types must be equal.
@@ -47,7 +49,7 @@ def list_gpus() -> range:
 
 def same(a: Any, b: Any) -> bool:
     """Whether shapes and values are equal."""
-    return np.array_equal(a, b)
+    return np.array_equal(np.asarray(a), np.asarray(b))
 
 
 def almost_equal(

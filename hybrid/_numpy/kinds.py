@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hybrid._array.methods import OperatorMethods
-from hybrid._array.ndarray import NDArray
+from hybrid._array.ndarray import NDArray, in_mode
 from hybrid._base import modes
 from hybrid._jit import nesting
 from hybrid._numpy.values import Function, NumpyMethods
@@ -24,6 +24,11 @@ def as_classic(value: Any) -> Any:
 
 def as_numpy(value: Any) -> Any:
     return nesting.map_values(lambda x: x.as_np_ndarray() if isinstance(x, OperatorMethods) else x, value)
+
+
+def like_source(array: NDArray, source: object) -> NDArray:
+    """Of the kind of the array that it was made from or, if `source` is something else, of the mode's."""
+    return array._as_kind_of(source) if isinstance(source, NDArray) else in_mode(array)
 
 
 def on_classic_views(function: Function) -> Function:
@@ -51,3 +56,10 @@ def outside_classic_layer(function: Callable[..., Any], /, *args: Any, **kwargs:
     """Call a block from such a function, with the kind of array that the user gave."""
     with modes.Setting("in_classic_layer", False):
         return as_classic(function(*as_numpy(args), **as_numpy(kwargs)))
+
+
+def with_given_kind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call code that may be the user's, and is no block, from a function that may be on classic views."""
+    if modes.current.in_classic_layer:
+        return outside_classic_layer(function, *args, **kwargs)
+    return function(*args, **kwargs)

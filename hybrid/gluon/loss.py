@@ -1,14 +1,21 @@
 """Losses. Unless it says otherwise, a loss gives one number for each sample along `batch_axis`.
 
 `weight` scales the whole loss, and `sample_weight` is broadcast against its elements before they are averaged.
+As arrays of `mx.np`, labels and weights may have any dtype, and take that of the predictions.
 """
 
 import math
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
+from hybrid._base import modes
+from hybrid._jit import tracing
+from hybrid._numpy.kinds import on_classic_views
 from hybrid.gluon.block import HybridBlock
 from hybrid.initializer import _check_choice
+from hybrid.ndarray.ndarray import NDArray
 
 __all__ = [
     "CTCLoss",
@@ -33,14 +40,38 @@ __all__ = [
 _TINY = 1e-12
 
 
-def _apply_weighting(F: Any, loss: Any, weight: float | None = None, sample_weight: Any = None) -> Any:
+def _in_dtype_of(x: Any, y: Any) -> Any:
+    """Programs in `mx.np` count on promotion, which the classic operators lack. A bare symbol has no dtype."""
+    if modes.current.in_classic_layer and (isinstance(x, NDArray) or tracing.current.trace):
+        return x.astype(y.dtype) if x.dtype != y.dtype and np.dtype(y.dtype).kind == "f" else x
+    return x
+
+
+def _weighted(F: Any, loss: Any, weight: float | None = None, sample_weight: Any = None) -> Any:
     if sample_weight is not None:
-        loss = F.broadcast_mul(loss, sample_weight)
+        loss = F.broadcast_mul(loss, _in_dtype_of(sample_weight, loss))
     return loss if weight is None else loss * weight
 
 
+def _like(F: Any, x: Any, y: Any) -> Any:
+    return F.reshape_like(_in_dtype_of(x, y), y)
+
+
+# Losses written for MXNet import these two, and call them with either kind of array.
+_apply_weighting = on_classic_views(_weighted)
+
+
+@on_classic_views
 def _reshape_like(F: Any, x: Any, y: Any) -> Any:
     return F.reshape_like(x, y)
+
+
+def _has_no_axes(x: Any) -> bool:
+    if isinstance(x, NDArray):
+        return not x.ndim
+    # Reading `ndim` ties a trace to its shapes, so that comes last.
+    seen = tracing.current.trace and tracing.current.trace.peek(x._entry)
+    return bool(seen and not seen.shape and not x.ndim)
 
 
 def _softplus(F: Any, x: Any) -> Any:
@@ -59,7 +90,12 @@ class Loss(HybridBlock):
         self._weight, self._batch_axis = weight, batch_axis
 
     def _mean_per_sample(self, F: Any, loss: Any, sample_weight: Any) -> Any:
-        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight), axis=self._batch_axis, exclude=True)
+        return self._averaged(F, _weighted(F, loss, self._weight, sample_weight))
+
+    def _averaged(self, F: Any, loss: Any) -> Any:
+        if modes.current.in_classic_layer and _has_no_axes(loss):
+            return loss
+        return F.mean(loss, axis=self._batch_axis, exclude=True)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(batch_axis={self._batch_axis}, w={self._weight})"
@@ -69,7 +105,7 @@ class _Elementwise(Loss):
     """A loss of one prediction and one label at a time. Labels may come in any shape of the right size."""
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        return self._mean_per_sample(F, self._elements(F, pred, _reshape_like(F, label, pred)), sample_weight)
+        return self._mean_per_sample(F, self._elements(F, pred, _like(F, label, pred)), sample_weight)
 
     def _elements(self, F: Any, pred: Any, label: Any) -> Any:
         raise NotImplementedError
@@ -82,9 +118,9 @@ class L2Loss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        squares = F.square(_reshape_like(F, label, pred) - pred)
+        squares = F.square(_like(F, label, pred) - pred)
         half = 0.5 if self._weight is None else self._weight / 2
-        return F.mean(_apply_weighting(F, squares, half, sample_weight), axis=self._batch_axis, exclude=True)
+        return self._averaged(F, _weighted(F, squares, half, sample_weight))
 
 
 class L1Loss(_Elementwise):
@@ -133,9 +169,9 @@ class TripletLoss(_Margin):
     """`max(0, |pred - positive|² - |pred - negative|² + margin)`."""
 
     def hybrid_forward(self, F: Any, pred: Any, positive: Any, negative: Any, sample_weight: Any = None) -> Any:
-        near, far = (F.square(_reshape_like(F, other, pred) - pred) for other in (positive, negative))
+        near, far = (F.square(_like(F, other, pred) - pred) for other in (positive, negative))
         gap = F.sum(near - far, axis=self._batch_axis, exclude=True)
-        return _apply_weighting(F, F.relu(gap + self._margin), self._weight, sample_weight)
+        return _weighted(F, F.relu(gap + self._margin), self._weight, sample_weight)
 
 
 class LogisticLoss(_Elementwise):
@@ -162,14 +198,14 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
         self._from_sigmoid = from_sigmoid
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None, pos_weight: Any = None) -> Any:
-        label = _reshape_like(F, label, pred)
+        label = _like(F, label, pred)
         if self._from_sigmoid:
-            positive = _apply_weighting(F, F.log(pred + _TINY) * label, None, pos_weight)
+            positive = _weighted(F, F.log(pred + _TINY) * label, None, pos_weight)
             loss = -(positive + F.log(1 - pred + _TINY) * (1 - label))
         elif pos_weight is None:
             loss = _logit_cross_entropy(F, pred, label)
         else:
-            loss = F.broadcast_mul(_softplus(F, -pred) * label, pos_weight) + _softplus(F, pred) * (1 - label)
+            loss = _weighted(F, _softplus(F, -pred) * label, None, pos_weight) + _softplus(F, pred) * (1 - label)
         return self._mean_per_sample(F, loss, sample_weight)
 
 
@@ -212,13 +248,13 @@ class SoftmaxCrossEntropyLoss(Loss):
         if self._sparse_label:
             likelihood = F.pick(pred, label, axis=self._axis, keepdims=True)
         else:
-            likelihood = F.sum(pred * _reshape_like(F, label, pred), axis=self._axis, keepdims=True)
+            likelihood = F.sum(pred * _like(F, label, pred), axis=self._axis, keepdims=True)
         return self._mean_per_sample(F, -likelihood, sample_weight)
 
     def _ignoring(self, F: Any, pred: Any, label: Any, sample_weight: Any) -> Any:
         # In the labels' own dtype, such as uint8, the index might wrap around to a real class.
         counts = F.cast(F.stop_gradient(label), dtype="float32") != self._ignore_index
-        counts = _reshape_like(F, counts, F.stop_gradient(F.slice_axis(pred, axis=self._axis, begin=0, end=1)))
+        counts = F.reshape_like(counts, F.stop_gradient(F.slice_axis(pred, axis=self._axis, begin=0, end=1)))
         if not self._from_logits:
             # Masked before the softmax too, whose gradient would be NaN where a score is not finite.
             scores = F.where(F.broadcast_like(counts, F.stop_gradient(pred)), pred, F.zeros_like(pred))
@@ -250,7 +286,8 @@ class KLDivLoss(Loss):
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         if not self._from_logits:
             pred = F.log_softmax(pred, axis=self._axis)
-        loss = _apply_weighting(F, label * (F.log(label + _TINY) - pred), self._weight, sample_weight)
+        label = _in_dtype_of(label, pred)
+        loss = _weighted(F, label * (F.log(label + _TINY) - pred), self._weight, sample_weight)
         return F.sum(loss, axis=self._batch_axis, exclude=True)
 
 
@@ -283,7 +320,7 @@ class CTCLoss(Loss):
             use_label_lengths=label_lengths is not None,
             blank_label="last",
         )
-        return _apply_weighting(F, loss, self._weight, sample_weight)
+        return _weighted(F, loss, self._weight, sample_weight)
 
 
 class PoissonNLLLoss(Loss):
@@ -304,12 +341,13 @@ class PoissonNLLLoss(Loss):
         self._from_logits, self._compute_full = from_logits, compute_full
 
     def hybrid_forward(self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-8) -> Any:
-        target = _reshape_like(F, target, pred)
+        target = _like(F, target, pred)
         loss = F.exp(pred) - target * pred if self._from_logits else pred - target * F.log(pred + epsilon)
         if self._compute_full:
             count = F.maximum(target, 1)  # keeps log(0) out of the terms that are masked anyway
             loss = loss + (count * F.log(count) - count + F.log(count * (2 * math.pi)) / 2) * (target > 1)
-        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight))
+        mean = F.mean(_weighted(F, loss, self._weight, sample_weight))
+        return mean.as_np_ndarray().reshape(()) if modes.current.in_classic_layer else mean
 
 
 class CosineEmbeddingLoss(Loss):
@@ -320,12 +358,12 @@ class CosineEmbeddingLoss(Loss):
         self._margin = margin
 
     def hybrid_forward(self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None) -> Any:
-        input1 = _reshape_like(F, input1, input2)
+        input1 = _like(F, input1, input2)
         lengths = F.maximum(F.norm(input1, axis=-1) * F.norm(input2, axis=-1), _TINY)
         cosine = F.reshape(F.sum(input1 * input2, axis=-1) / lengths, (-1, 1))
-        label = F.reshape(label, (-1, 1))
+        label = F.reshape(_in_dtype_of(label, cosine), (-1, 1))
         loss = (label == 1) * (1 - cosine) + (label == -1) * F.relu(cosine - self._margin)
-        return _apply_weighting(F, loss, self._weight, sample_weight)
+        return _weighted(F, loss, self._weight, sample_weight)
 
 
 class SDMLLoss(Loss):
@@ -346,4 +384,4 @@ class SDMLLoss(Loss):
         paired = F.cumsum(ones, axis=0) == F.cumsum(ones, axis=1)
         shares = F.broadcast_div(1 - paired, F.sum(1 - paired, axis=1, keepdims=True))
         labels = paired * (1 - self.smoothing_parameter) + shares * self.smoothing_parameter
-        return _apply_weighting(F, self.kl_loss(F.log_softmax(-distances, axis=1), labels), self._weight)
+        return _weighted(F, self.kl_loss(F.log_softmax(-distances, axis=1), labels), self._weight)

@@ -12,9 +12,12 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from hybrid import ndarray as nd
+from hybrid import numpy
+from hybrid._base import modes
 from hybrid._base.errors import printable
 from hybrid._base.sampling import at_least, one_of, share
 from hybrid._formats.files import PathLike
+from hybrid._numpy.kinds import on_classic_views
 from hybrid.context import Context
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.optimizer._clipping import global_norm, rescale
@@ -24,6 +27,7 @@ __all__ = ["check_sha1", "clip_global_norm", "download", "shape_is_known", "spli
 _DEFAULT_REPOSITORY = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com/"
 
 
+@on_classic_views
 def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[NDArray]:
     """Cut `data` into `num_slice` arrays. Without `even_split`, the first ones may be longer by one."""
     size = data.shape[batch_axis]
@@ -41,7 +45,7 @@ def split_and_load(
 ) -> list[NDArray]:
     """Cut `data` as `split_data` does, and put one slice on each context."""
     if not isinstance(data, NDArray):
-        data = nd.array(data, ctx=ctx_list[0])
+        data = (numpy.array if modes.current.np_array else nd.array)(data, ctx=ctx_list[0])
     slices = [data] if len(ctx_list) == 1 else split_data(data, len(ctx_list), batch_axis, even_split)
     return [part.as_in_context(context) for part, context in zip(slices, ctx_list, strict=True)]
 
@@ -49,7 +53,7 @@ def split_and_load(
 def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite: bool = True) -> Any:
     """Scale `arrays` in place so that their joint 2-norm is at most `max_norm`, and return the norm that they had.
 
-    With `check_isfinite` that is a number, and a warning comes if it is not finite. Otherwise it is an NDArray.
+    With `check_isfinite` that is a number, and a warning comes if it is not finite. Otherwise it is an array.
     """
     if not arrays:
         raise ValueError("clip_global_norm needs at least one array")
@@ -61,11 +65,18 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
         for array in arrays:
             rescale(array, scale)
     total = nd.array([norm], arrays[0].context, np.promote_types(arrays[0].dtype, np.float32))
-    return total.asscalar() if check_isfinite else total
+    if check_isfinite:
+        return total.asscalar()
+    return total.as_np_ndarray().reshape(()) if arrays[0]._is_numpy else total
 
 
 def shape_is_known(shape: Sequence[int] | None) -> bool:
-    """Whether a shape has axes, none of which is 0, the mark of an extent still to be inferred."""
+    """Whether a shape has axes, none of which is 0, the mark of an extent still to be inferred.
+
+    After `set_np()` that mark is -1, and a shape may have no axes.
+    """
+    if modes.current.np_shape:
+        return shape is not None and all(extent >= 0 for extent in shape)
     return shape is not None and len(shape) > 0 and all(extent > 0 for extent in shape)
 
 

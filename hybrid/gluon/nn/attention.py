@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from numpy.typing import DTypeLike
 
 from hybrid import ndarray
+from hybrid._array.ndarray import in_mode
 from hybrid.gluon.block import HybridBlock
 from hybrid.gluon.nn._arguments import Init
 from hybrid.gluon.nn.basic_layers import Dense
@@ -122,7 +123,7 @@ class MultiHeadAttention(HybridBlock):
         batch_size, capacity = _count("batch_size", batch_size), _count("capacity", capacity)
         shape = (batch_size, self._kwargs["num_kv_heads"], capacity, self._head_units)
         keys, values = (ndarray.zeros(shape, dtype=self.key.weight.dtype) for _ in range(2))
-        return KeyValueCache(keys, values, ndarray.zeros((batch_size,), dtype="int32"))
+        return KeyValueCache(*map(in_mode, (keys, values, ndarray.zeros((batch_size,), dtype="int32"))))
 
     def hybrid_forward(
         self,

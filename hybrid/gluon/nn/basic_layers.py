@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hybrid import ndarray
+from hybrid import ndarray, numpy, numpy_extension
+from hybrid._numpy import kinds
 from hybrid.gluon._block import indent
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn._arguments import Init
@@ -381,6 +382,7 @@ class GroupNorm(_Norm):
         per_channel: bool = False,
         in_channels: int = 0,
     ) -> None:
+        in_channels = 0 if in_channels == -1 else in_channels  # unknown, as `mx.np` spells it
         if in_channels and not per_channel:
             raise ValueError("GroupNorm takes in_channels only with per_channel=True; without it, it scales by group")
         if in_channels and (num_groups < 1 or in_channels % num_groups):
@@ -400,7 +402,7 @@ class GroupNorm(_Norm):
 
 
 class Lambda(Block):
-    """A function of NDArrays, or the name of one in `nd`, as a block."""
+    """A function of arrays as a block, or the name of one: in `nd` or, for the arrays of `mx.np`, in `np` or `npx`."""
 
     def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
         super().__init__(prefix=prefix)
@@ -415,7 +417,7 @@ class Lambda(Block):
 
 
 class HybridLambda(HybridBlock):
-    """A function `(F, x, ...)`, or the name of an operator, as a block."""
+    """A function `(F, x, ...)`, or a name as for `Lambda`, as a block."""
 
     _takes_either_kind = True
 
@@ -432,7 +434,10 @@ class HybridLambda(HybridBlock):
 
 
 def _call_named(name: str, F: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return getattr(F, name)(*args, **kwargs)
+    if hasattr(F, name) and not kinds.holds_numpy(args):
+        return getattr(F, name)(*args, **kwargs)
+    function = getattr(F.np, name, None) or getattr(F.npx, name, None) or kinds.on_classic_views(getattr(F, name))
+    return function(*args, **kwargs)
 
 
 def _call_eager(name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -442,13 +447,13 @@ def _call_eager(name: str, /, *args: Any, **kwargs: Any) -> Any:
 def _function_name(function: object) -> str:
     if callable(function):
         return getattr(function, "__name__", type(function).__name__)
-    if not isinstance(function, str) or not hasattr(ndarray, function):
-        raise ValueError(f"expected a function or the name of one in nd, not {function!r}")
-    return function
+    if isinstance(function, str) and any(hasattr(space, function) for space in (ndarray, numpy, numpy_extension)):
+        return function
+    raise ValueError(f"expected a function or the name of one in nd, np or npx, not {function!r}")
 
 
 def _shape(parameter: Parameter) -> tuple[int, ...]:
-    """A layer's parameters always have a shape, with 0 for what is not known yet."""
+    """A layer's parameters always have a shape, with 0 for what is not known yet, or -1 after `set_np()`."""
     return parameter.shape or ()
 
 

@@ -66,6 +66,7 @@ class _Conv(HybridBlock):
         params: ParameterDict | None = None,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
+        in_channels = 0 if in_channels == -1 else in_channels  # unknown, as `mx.np` spells it
         if groups < 1 or channels % groups or in_channels % groups:
             raise ValueError(
                 f"{self.name}: groups ({groups}) must divide channels ({channels}) and in_channels ({in_channels})"

@@ -1,10 +1,13 @@
 """Sequences as one array or as a list of steps, and their first states."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from hybrid import ndarray, symbol
+from hybrid._base import modes
 from hybrid._jit import tracing
+from hybrid._numpy import kinds
 
 
 def frontend(value: Any) -> Any:
@@ -52,8 +55,25 @@ def zero_states(block: Any, sample: Any, batch_axis: int) -> list[Any]:
         states = block.begin_state(sample.shape[batch_axis], func=ndarray.zeros, ctx=sample.context, dtype=sample.dtype)
     else:
         states = block.begin_state(0, func=symbol.zeros, **({"dtype": sample.dtype} if tracing.current.trace else {}))
-    return list(states)
+    # The mode decides the kind of new states.
+    return list(kinds.as_numpy(states) if sample._is_numpy else kinds.as_classic(states) if _is_numpy() else states)
 
 
 def make_state(func: Callable[..., Any], name: str, info: Mapping[str, Any] | None, more: Mapping[str, Any]) -> Any:
-    return func(name=name, **{key: value for key, value in {**(info or {}), **more}.items() if key != "__layout__"})
+    arguments = {key: value for key, value in {**(info or {}), **more}.items() if key != "__layout__"}
+    if func in (ndarray.zeros, symbol.zeros) or _takes_name(func):
+        arguments["name"] = name
+    if not _is_numpy():
+        return func(**arguments)
+    # A block without `hybrid_forward` has no `F.zeros` to pass.
+    return kinds.as_numpy((symbol.zeros if func is ndarray.zeros and tracing.means_arrays() else func)(**arguments))
+
+
+def _is_numpy() -> bool:
+    return modes.current.np_array or tracing.current.reads_parameters
+
+
+def _takes_name(func: Callable[..., Any]) -> bool:
+    """The functions of `mx.np` do not."""
+    parameters = inspect.signature(func).parameters
+    return "name" in parameters or any(x.kind is x.VAR_KEYWORD for x in parameters.values())

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from hybrid import ndarray
+from hybrid._numpy.kinds import on_classic_views, with_given_kind
 from hybrid.gluon._block import indent
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn._arguments import Init
@@ -41,6 +42,7 @@ class RecurrentCell(Block):
             states.append(_sequences.make_state(func, f"{self.prefix}begin_state_{self._init_counter}", info, kwargs))
         return states
 
+    @on_classic_views
     def unroll(
         self,
         length: int,
@@ -89,9 +91,10 @@ class RecurrentCell(Block):
         return outputs, [F.where(lengths >= 1, state, F.zeros_like(state)) for state in states]
 
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
-        if isinstance(activation, str):
-            return F.Activation(inputs, act_type=activation, **kwargs)
-        return activation(inputs)
+        if not isinstance(activation, str):
+            return with_given_kind(activation, inputs)
+        # A subclass's own `hybrid_forward` may call this with either kind.
+        return F.Activation(inputs.as_nd_ndarray(), act_type=activation, **kwargs)._as_kind_of(inputs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self._counter += 1
@@ -223,7 +226,8 @@ class _Group(RecurrentCell):
 
 
 def _unroll_steps(cell: Any, steps: list[Any], states: list[Any], valid_length: Any) -> tuple[list[Any], list[Any]]:
-    outputs, states = cell.unroll(len(steps), steps, states, "TNC", merge_outputs=False, valid_length=valid_length)
+    options = {"merge_outputs": False, "valid_length": valid_length}
+    outputs, states = with_given_kind(cell.unroll, len(steps), steps, states, "TNC", **options)
     return outputs, list(states)
 
 
@@ -265,6 +269,8 @@ class SequentialRNNCell(_Stacked):
 
 class HybridSequentialRNNCell(_Stacked, HybridRecurrentCell):
     """Cells on top of one another, as one graph once hybridized."""
+
+    _takes_either_kind = True
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         return self._step(inputs, states)
@@ -323,6 +329,7 @@ class DropoutCell(HybridRecurrentCell):
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         return F.Dropout(inputs, p=self._rate, axes=self._axes) if self._rate else inputs, states
 
+    @on_classic_views
     def unroll(
         self,
         length: int,

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, Self
 
 from hybrid import ndarray
+from hybrid._numpy.kinds import on_classic_views
 from hybrid.gluon.block import HybridBlock
 from hybrid.gluon.nn._arguments import Extents, Init, per_axis
 from hybrid.gluon.nn.basic_layers import BatchNorm, HybridSequential, Sequential, _Stack
@@ -36,6 +37,7 @@ class _Branches(_Stack):
 class Concurrent(_Branches, Sequential):
     """Gives its input to every child, and joins their outputs along `axis`."""
 
+    @on_classic_views
     def forward(self, x: Any) -> Any:
         return self._join(ndarray, x)
 
@@ -43,12 +45,16 @@ class Concurrent(_Branches, Sequential):
 class HybridConcurrent(_Branches, HybridSequential):
     """Gives its input to every child, and joins their outputs along `axis`, as one graph once hybridized."""
 
+    _takes_either_kind = False
+
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return self._join(F, x)
 
 
 class Identity(HybridBlock):
     """Returns its input: the skip connection of a `HybridConcurrent`."""
+
+    _takes_either_kind = True
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return x

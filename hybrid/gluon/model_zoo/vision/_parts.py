@@ -22,6 +22,7 @@ _Net = TypeVar("_Net", bound=nn.HybridBlock)
 class Classifier(nn.HybridBlock):
     """`features`, and then `output`, which is the part to replace for other classes."""
 
+    _takes_either_kind = True
     features: nn.HybridSequential
     output: nn.HybridBlock
 
