@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from hybrid._array.ndarray import NDArray, wrap
+from hybrid._array.ndarray import NDArray
 from hybrid._base.errors import MXNetError, printable
 from hybrid._formats import archive, dtype_codes
 from hybrid._formats.files import PathLike, atomic_write
@@ -30,7 +30,8 @@ def _encode(value: Any, arrays: list[Array], where: str, depth: int = 0) -> Any:
         raise TypeError(f"{where} is nested more than {MAX_DEPTH} deep, or contains itself")
     match value:
         case NDArray():
-            return {"ndarray": stored(value._data)}
+            # A reader that does not know the mark makes a classic array.
+            return {"ndarray": stored(value._data), **({"np": True} if value._is_numpy else {})}
         case np.ndarray():
             return {"numpy": stored(value)}
         case np.number() | np.bool_():
@@ -61,8 +62,9 @@ def _decode(node: Any, arrays: dict[int, Array], depth: int = 0) -> Any:
             return tuple(_decode(parts, arrays, depth))
         case {"dict": list(pairs)}:
             return {_decode(key, arrays, depth + 1): _decode(part, arrays, depth + 1) for key, part in pairs}
-        case {"ndarray": int(at)} if at in arrays and arrays[at].ndim and arrays[at].dtype in DTYPES:
-            return wrap(arrays.pop(at))
+        case {"ndarray": int(at)} if at in arrays and arrays[at].dtype in DTYPES:
+            array = NDArray(np.asarray(arrays.pop(at), order="C"))
+            return array.as_np_ndarray() if node.get("np") else array
         case {"numpy": int(at)} if at in arrays:
             return arrays.pop(at)
         case {"scalar": int(at)} if at in arrays:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import compress
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -19,13 +19,15 @@ from hybrid._base import modes
 from hybrid._exec.versions import Declared, Recipe, axis_name
 from hybrid._jit import nesting
 from hybrid._jit.arguments import call_with, split
-from hybrid._jit.cache import Builder, Cache, Specialization
+from hybrid._jit.cache import Builder, Cache, Call, Specialization
 from hybrid._jit.dynamic import declared_sizes
 from hybrid._jit.histories import Identity
 from hybrid._jit.owners import input_aliases, input_names
 from hybrid._jit.recording import Recording, Traced, Varying
-from hybrid._jit.signature import CallSignature, key_of
+from hybrid._jit.revision import clock
+from hybrid._jit.signature import CallSignature, Key, key_of
 from hybrid._ops import OpContext
+from hybrid._ops.values import DependsOnData
 from hybrid.gluon._step_arguments import loss_first, step_arguments
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn import Sequential
@@ -55,7 +57,7 @@ def _takes(loss: Callable[..., Any], labels: Sequence[Any]) -> bool:
     """Whether the loss can be called with one argument before these."""
     args, kwargs = split(labels)
     count, weights = 1 + len(args), dict[str, Any]()
-    if isinstance(loss, HybridBlock):
+    if isinstance(loss, HybridBlock) and not loss._traces_forward:
         weights = loss._reg_params
         loss, count = loss.hybrid_forward, count + 1
     try:
@@ -275,12 +277,13 @@ class TrainStep:
         self._ignore_stale = ignore_stale_grad
         # With the trainer's histories, a resumed run's numbers do not depend on when its steps are made.
         self._cache: Cache[_Plan] = Cache(trainer._histories)
+        self._staged: dict[Key, int] = {}  # calls that have no plan, and the clock's ticks when that was found
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_cache"}
+        return {name: value for name, value in vars(self).items() if name not in ("_cache", "_staged")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _cache=Cache(getattr(state["_trainer"], "_histories", None)))
+        vars(self).update(state, _staged={}, _cache=Cache(getattr(state["_trainer"], "_histories", None)))
 
     @property
     def loss_scale(self) -> float:
@@ -311,13 +314,17 @@ class TrainStep:
         pattern = nesting.flatten(arguments, arrays)
         if not arrays:
             raise TypeError("TrainStep needs at least one NDArray as data")
-        batch_size = len(arrays[0]._data) if batch_size is None else batch_size
+        if batch_size is None:
+            if not arrays[0]._data.ndim:
+                raise ValueError("TrainStep needs a batch_size, since the first array of the data has no axes")
+            batch_size = len(arrays[0]._data)
         trainer = self._trainer
         key, variant = key_of(pattern, arrays, True, True), (self._scaled, tuple(map(_grad_req, trainer._params)))
         if (call := self._cache.get(key, variant)) is None:
             if not (_is_traceable(self._net) and _is_traceable(self._loss)):
-                return self._run_loop(arguments, batch_size)
-            call = self._cache.obtain(key, _Builder(self), variant)
+                return self._run_loop(arguments, batch_size, "HybridBlocks only, so this Block runs")
+            if (call := self._obtain(key, variant)) is None:
+                return self._run_loop(arguments, batch_size, "no step whose shapes depend on data, so this one runs")
         plan = call.program
         arrays += plan.arrays
         if plan.scaled:
@@ -336,6 +343,16 @@ class TrainStep:
             return self._result(plan.traced.unflatten(outputs), plan.trained, grads)
         return self._finish(plan.traced.unflatten(plan.run_backward(arrays, call.sizes)), batch_size)
 
+    def _obtain(self, key: Key, variant: Hashable) -> Call[_Plan] | None:
+        """None if the step has a shape that depends on data, as after a boolean mask."""
+        family = CallSignature.split(key)[1]
+        if self._staged.get(family) != clock.ticks:
+            try:
+                return self._cache.obtain(key, _Builder(self), variant)
+            except DependsOnData:
+                self._staged[family] = clock.ticks
+        return None
+
     def _forward(self, data: Sequence[Any], labels: Sequence[Any]) -> list[Any]:
         """The loss, and the net's outputs if they are wanted."""
         if self._loss is None:
@@ -348,8 +365,8 @@ class TrainStep:
             raise TypeError(f"the loss must be an array, not {loss!r:.100}")
         return [loss, outputs] if self._gives_outputs else [loss]
 
-    def _run_loop(self, arguments: Sequence[Any], batch_size: float) -> Any:
-        warnings.warn("TrainStep compiles HybridBlocks only, so this Block runs as an ordinary loop", stacklevel=3)
+    def _run_loop(self, arguments: Sequence[Any], batch_size: float, reason: str) -> Any:
+        warnings.warn(f"TrainStep compiles {reason} as an ordinary loop", stacklevel=3)
         with autograd.record():
             results = self._forward(*arguments)
         loss = _leaves(results)[0]
@@ -357,7 +374,7 @@ class TrainStep:
         for parameter in trained:
             if parameter.grad_req == "add":
                 rescale(parameter.grad(), self.loss_scale)
-        loss.backward(loss.ones_like() * self.loss_scale)
+        loss.backward(loss._beside(np.ones_like(loss._data)) * self.loss_scale)
         for parameter in trained:
             if parameter.grad_req == "add" or parameter.data()._fresh_grad:
                 rescale(parameter.grad(), 1 / self.loss_scale)
@@ -374,5 +391,5 @@ class TrainStep:
 
     def _result(self, results: list[Any], parameters: Sequence[Any], grads: Sequence[NDArray]) -> Any:
         if self._gives_gradients:
-            results.append({parameter.name: grad for parameter, grad in zip(parameters, grads, strict=True)})
+            results.append({x.name: x._of_own_kind(grad) for x, grad in zip(parameters, grads, strict=True)})
         return results[0] if len(results) == 1 else tuple(results)

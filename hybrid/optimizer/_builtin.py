@@ -30,7 +30,7 @@ def working_dtype(dtype: DType) -> DType:
 
 
 def zeros_like(array: NDArray) -> NDArray:
-    return wrap(np.zeros_like(array._data))
+    return NDArray(np.zeros(array.shape, array.dtype))
 
 
 class BuiltIn(Optimizer):
@@ -100,7 +100,8 @@ def _leaves(state: Any) -> list[NDArray]:
 def could_be_state(optimizer: Optimizer, state: Any, shape: ir.Shape | None) -> bool:
     """Whether a value from a file can serve a weight of `shape`, if that is known. A user's optimizer takes any."""
     return not is_fusable(optimizer) or all(
-        isinstance(leaf, NDArray) and (shape is None or leaf.shape in (shape, (shape[0], 1))) for leaf in _leaves(state)
+        isinstance(leaf, NDArray) and (shape is None or leaf.shape == shape or (shape and leaf.shape == (shape[0], 1)))
+        for leaf in _leaves(state)
     )
 
 
@@ -122,7 +123,7 @@ class FusedUpdate:
         for index, weight, state, is_sparse in zip(indices, weights, states, sparse, strict=True):
             master = masters and optimizer._has_master(weight)
             arrays = _leaves(state[::-1] if master and not optimizer._master_position else state)
-            if len(arrays) < optimizer._states + master or any(len(x) != len(weight) for x in arrays):
+            if len(arrays) < optimizer._states + master or any(x.shape[:1] != weight.shape[:1] for x in arrays):
                 raise MXNetError(f"the state of parameter {index} does not fit {type(optimizer).__name__}")
             self._slots.append(Slot(type_of(weight), tuple(map(type_of, arrays)), master, is_sparse, 0))
             self._state_arrays += arrays

@@ -89,13 +89,13 @@ class Layout(NamedTuple):
 
     def _restricted(self, slot: Slot, grad: Gradient) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """What the rule gets as the gradient, the rows that it is for if not all, and a mask of those that change."""
-        length, *others = slot.weight.shape
         if not isinstance(grad, Rows):
             if not self.is_lazy(slot):
                 return grad, None, None
             return grad, None, ir.not_equal(grad, 0).astype("int32").max(range(1, grad.ndim), keepdims=True) > 0
         if self.laziness is Laziness.ROWS:
             return grad.values, grad.numbers, None
+        length, *others = slot.weight.shape
         marks = Rows(grad.numbers, ir.full((grad.numbers.size, *[1] * len(others)), 1, "int32"))
         return grad.dense(length), None, marks.dense(length) > 0
 

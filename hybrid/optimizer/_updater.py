@@ -35,7 +35,8 @@ class Updater:
             index, grad, weight = [index], [grad], [weight]
         with modes.Scope(False, None):
             for each, gradient, array in zip(index, grad, weight, strict=True):
-                self.optimizer.update_multi_precision(each, array, gradient, self._state(each, array))
+                state = self._state(each, array)
+                self.optimizer.update_multi_precision(each, self._classic(array), self._classic(gradient), state)
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """The states, and with `dump_optimizer` the optimizer's settings and progress, in the checkpoint format."""
@@ -58,8 +59,14 @@ class Updater:
     def _state(self, index: Index, weight: NDArray) -> Any:
         if index not in self.states:
             with modes.Scope(False, None):
-                self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
+                self.states[index] = self.optimizer.create_state_multi_precision(index, self._classic(weight))
         return self.states[index]
+
+    def _classic(self, array: NDArray) -> NDArray:
+        """A user's optimizer is written for classic arrays, which have at least one axis."""
+        if array._data.ndim or is_fusable(self.optimizer):
+            return cast(NDArray, array.as_nd_ndarray())
+        return NDArray(array._data.reshape(1), array._context, array._storage)
 
     def _fused(self, indices: tuple[Index, ...], weights: Sequence[NDArray]) -> FusedUpdate:
         """The one update of these weights, for an optimizer that `is_fusable`."""
@@ -90,7 +97,7 @@ class Updater:
         if math.isfinite(norm):
             if (factor := shrinking(norm, max_norm)) < 1:
                 # The product is in float64, as float16 may not hold the factor.
-                grads = [like_gradient(grad, (grad._data * np.float64(factor)).astype(grad.dtype)) for grad in grads]
+                grads = [like_gradient(x, np.asarray(x._data * np.float64(factor), x.dtype)) for x in grads]
             self._update_each(indices, grads, weights)
         return norm
 
