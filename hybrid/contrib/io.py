@@ -32,5 +32,5 @@ class DataLoaderIter(BatchIter):
             return None
         pad = self.batch_size - len(batch[0])
         padded = (np.pad(array.asnumpy(), [(0, pad)] + [(0, 0)] * (array.ndim - 1)) for array in batch)
-        data, label = ([nd.array(array, dtype=self.dtype)] for array in padded)
+        data, label = ([nd.array(array, dtype=self.dtype)._as_kind_of(batch[0])] for array in padded)
         return DataBatch(data, label, pad)

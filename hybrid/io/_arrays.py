@@ -24,7 +24,7 @@ def _named(arrays: Any, name: str) -> _Named:
 
 
 class NDArrayIter(IndexedIter):
-    """Batches of an array, or of a list or dict of them. NumPy arrays become float32.
+    """Batches of an array, or of a list or dict of them. NumPy's arrays become classic float32 ones.
 
     `last_batch_handle` says whether to 'pad' a short last batch with the first samples, 'discard' it, or 'roll_over'
     its samples into the next epoch, whose first batch counts them in `pad`.
@@ -59,7 +59,7 @@ class NDArrayIter(IndexedIter):
         return [DataDesc(name, (self.batch_size, *array.shape[1:]), array.dtype, layout) for name, array in arrays]
 
     def _read(self, indices: Array, pad: int) -> DataBatch:
-        data, label = ([wrap(array._data[indices]) for _, array in arrays] for arrays in (self.data, self.label))
+        data, label = ([wrap(x._data[indices])._as_kind_of(x) for _, x in arrays] for arrays in (self.data, self.label))
         return DataBatch(data, label, pad or (self._rolled if self._cursor == self.batch_size else 0))
 
 

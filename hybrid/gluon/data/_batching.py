@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hybrid.ndarray.ndarray import NDArray, wrap
+from hybrid._array.ndarray import NDArray, in_mode, wrap
+from hybrid._numpy.array import ndarray
 from hybrid_ir import DTYPES, Array
 
 # One array, or a list of one for each field of the samples.
@@ -39,18 +40,23 @@ def takes_batches(transform: Any) -> bool:
 
 
 def adopt(values: Array, source: object = None) -> NDArray:
-    """An NDArray of the same dtype. Unless their `source` was an NDArray, int16, uint16 and uint32 are widened."""
-    if values.dtype in _KEPT or isinstance(source, NDArray):
-        return wrap(values)
+    """An array of the same dtype, which is one of `mx.np` after `set_np()` or if their `source` was.
+
+    Unless that was an NDArray, int16, uint16 and uint32 are widened.
+    """
+    if isinstance(source, NDArray):
+        return in_mode(wrap(values)._as_kind_of(source))
+    if values.dtype in _KEPT:
+        return in_mode(wrap(values))
     for dtype in (values.dtype.newbyteorder("="), np.dtype("int32"), np.dtype("int64")):
         if dtype in _KEPT and np.can_cast(values.dtype, dtype):
-            return wrap(values.astype(dtype))
+            return in_mode(wrap(values.astype(dtype)))
     raise TypeError(f"cannot make a batch of {values.dtype} values; convert them, or give the loader a batchify_fn")
 
 
 def gather(columns: Sequence[Any], indices: Sequence[int]) -> Batch | None:
     """Rows of arrays, or None unless all columns are plain arrays."""
-    arrays = [column._data if type(column) is NDArray else column for column in columns]
+    arrays = [column._data if type(column) in (NDArray, ndarray) else column for column in columns]
     rows = np.asarray(indices)
     if rows.dtype.kind != "i" or rows.ndim != 1:
         return None

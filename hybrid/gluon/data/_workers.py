@@ -29,9 +29,15 @@ def _late(timeout: float | None) -> TimeoutError:
     return TimeoutError(f"a DataLoader worker took more than {timeout} s for a batch; raise timeout if that is normal")
 
 
+def _take_mode(np_shape: bool, np_array: bool) -> None:
+    """The mode belongs to each thread. A forked process has that of the thread that forked it."""
+    modes.current.np_shape, modes.current.np_array = np_shape, np_array
+
+
 class Threads:
     def __init__(self, load: Load, count: int) -> None:
-        self._load, self._pool = load, futures.ThreadPoolExecutor(count, "DataLoader")
+        mode = modes.current.np_shape, modes.current.np_array
+        self._load, self._pool = load, futures.ThreadPoolExecutor(count, "DataLoader", _take_mode, mode)
         self._pending: deque[futures.Future[Any]] = deque()
 
     def submit(self, seed: int, items: Any) -> None:

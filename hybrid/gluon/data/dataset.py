@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from hybrid import recordio
+from hybrid._base import modes
 from hybrid._base.sampling import at_least, check_shard, share
 from hybrid._exec import rng
 from hybrid._formats.files import PathLike
@@ -77,8 +78,7 @@ class ArrayDataset(Dataset):
         if len(set(lengths)) != 1:
             raise ValueError(f"ArrayDataset needs one or more arrays of the same length, but got lengths {lengths}")
         self._length = lengths[0]
-        # An NDArray has no scalar items, so labels would gain an axis.
-        self._data = [data.asnumpy() if isinstance(data, NDArray) and data.ndim == 1 else data for data in args]
+        self._data = [data.asnumpy() if _gives_numbers(data) else data for data in args]
 
     def __len__(self) -> int:
         return self._length
@@ -89,6 +89,11 @@ class ArrayDataset(Dataset):
 
     def _read_batch(self, indices: Sequence[int]) -> Batch | None:
         return gather(self._data, indices)
+
+
+def _gives_numbers(column: Any) -> bool:
+    """Classic labels would gain an axis. Outside its mode, only an array of `mx.np` makes a batch of that kind."""
+    return isinstance(column, NDArray) and column.ndim == 1 and (modes.current.np_array or not column._is_numpy)
 
 
 class RecordFileDataset(Dataset):

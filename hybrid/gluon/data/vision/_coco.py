@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from hybrid._array.ndarray import NDArray, in_mode, wrap
 from hybrid._formats.files import PathLike, parse_json
 from hybrid._images import pixels
+from hybrid._numpy.array import ndarray
 from hybrid.base import MXNetError
 from hybrid.gluon.data._batching import adopt
 from hybrid.gluon.data.dataloader import default_batchify_fn
 from hybrid.gluon.data.dataset import Dataset
 from hybrid.gluon.data.vision.datasets import _sample, _Transform
-from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array
 
 
@@ -90,7 +91,7 @@ class COCODetection(Dataset):
         return len(self._files)
 
     def __getitem__(self, idx: int) -> Any:
-        return _sample(self._transform, wrap(self._image(idx)), self._boxes[idx].copy())
+        return _sample(self._transform, in_mode(wrap(self._image(idx))), self._boxes[idx].copy())
 
     def _image(self, idx: int) -> Array:
         path, size = os.path.join(self._root, self._files[idx]), self._sizes[idx]
@@ -144,4 +145,4 @@ def _stack_padded(samples: Sequence[Any], fill: int) -> NDArray:
     batch = np.full((len(arrays), *shape), fill, np.result_type(np.min_scalar_type(fill), *{a.dtype for a in arrays}))
     for target, array in zip(batch, arrays, strict=True):
         target[tuple(map(slice, array.shape))] = array
-    return adopt(batch)
+    return adopt(batch, samples[0] if isinstance(samples[0], ndarray) else None)

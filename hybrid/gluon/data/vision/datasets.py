@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hybrid import recordio
+from hybrid._array.ndarray import in_mode, wrap
 from hybrid._formats.files import PathLike, atomic_write, identify
 from hybrid._formats.idx import read_labelled_images
 from hybrid._images import pixels
@@ -18,7 +19,6 @@ from hybrid.gluon import utils
 from hybrid.gluon.data._batching import Batch, gather
 from hybrid.gluon.data.dataset import Dataset, RecordFileDataset
 from hybrid.image import imread
-from hybrid.ndarray.ndarray import wrap
 from hybrid_ir import Array
 
 __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset"]
@@ -53,7 +53,8 @@ class _Published(Dataset):
         self._root = Path(default if root is None else root).expanduser()
         self._train, self._transform = train, transform
         images, labels = self._read()
-        self._data, self._label = wrap(images), labels.astype(np.int32)
+        self._data, labels = in_mode(wrap(images)), labels.astype(np.int32)
+        self._label = in_mode(wrap(labels)) if self._data._is_numpy else labels
 
     def __len__(self) -> int:
         return len(self._label)
@@ -162,7 +163,7 @@ class ImageRecordDataset(RecordFileDataset):
     def __getitem__(self, idx: int) -> Any:
         header, content = recordio.unpack(super().__getitem__(idx))
         image = pixels.decode(content, self._flag, f"record {self._record.keys[idx]} of {self.filename!r}")
-        return _sample(self._transform, wrap(image), header.label)
+        return _sample(self._transform, in_mode(wrap(image)), header.label)
 
 
 class ImageFolderDataset(Dataset):

@@ -11,6 +11,7 @@ import numpy as np
 from hybrid import image
 from hybrid._base.sampling import at_least, one_of
 from hybrid._exec import rng
+from hybrid._numpy.kinds import like_source
 from hybrid._ops import OPERATORS
 from hybrid.gluon import nn
 from hybrid.gluon.block import Block, HybridBlock
@@ -49,6 +50,10 @@ def _pair(size: Any) -> tuple[int, int]:
     if len(extents) != 2:
         raise ValueError(f"size must be one number or (width, height), not {size!r}")
     return at_least(1, "size", extents[0]), at_least(1, "size", extents[1])
+
+
+def _numbers(values: Any) -> tuple[float, ...]:
+    return tuple(np.asarray(values).ravel().tolist())
 
 
 class Compose(nn.Sequential):
@@ -113,7 +118,7 @@ class Normalize(_Operator):
     """`(x - mean) / std` after `ToTensor`, with one number for all channels or one for each."""
 
     def __init__(self, mean: Any = 0.0, std: Any = 1.0) -> None:
-        super().__init__("normalize", mean=tuple(np.ravel(mean).tolist()), std=tuple(np.ravel(std).tolist()))
+        super().__init__("normalize", mean=_numbers(mean), std=_numbers(std))
 
 
 class Resize(_Operator):
@@ -167,7 +172,7 @@ class Pad(Block):
             shape[axis] += before + after
         padded = np.full(shape, self._fill, pixels.dtype)
         padded[tuple(inside)] = pixels
-        return adopt(padded, x)
+        return like_source(adopt(padded, x), x)
 
     def _channels_last(self, pixels: Any) -> bool:
         if self._layout:
