@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybrid._array.creation import array
-from hybrid._array.ndarray import NDArray
+from hybrid._array.ndarray import NDArray, in_mode
 from hybrid._exec.versions import Axis, Choice
 from hybrid._jit import naming, nesting
 from hybrid._jit.arguments import Arguments
@@ -99,4 +99,4 @@ def as_arguments(
 
 
 def _as_ndarray(value: Any) -> Any:
-    return array(value, dtype=value.dtype) if isinstance(value, np.ndarray) else value
+    return in_mode(array(value, dtype=value.dtype)) if isinstance(value, np.ndarray) else value

@@ -8,9 +8,14 @@ from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created
 from hybrid._graph.spelling import output_name
+from hybrid._jit import nesting
 from hybrid._jit.cache import FlatCall
 from hybrid._jit.recording import Recording
 from hybrid._ops import OPERATORS
+
+
+def _has_numpy(pattern: nesting.Pattern) -> bool:
+    return pattern == nesting.NUMPY or any(map(_has_numpy, nesting.parts_of(pattern)))
 
 
 class OpHook(NamedTuple):
@@ -39,12 +44,13 @@ class OpHook(NamedTuple):
     def report(self, recording: Recording, run: FlatCall) -> FlatCall:
         """From `run`, which computes the widened graph, a function that gives the outputs of `recording` alone."""
         count, labels = len(recording.heads), [(name, operator) for name, operator, _ in self._watched(recording)]
+        is_numpy = _has_numpy(recording.signature.pattern)
 
         def reporting(inputs: Sequence[NDArray], sizes: Sequence[int]) -> list[NDArray]:
             outputs = run(inputs, sizes)
             with modes.Scope(False, None):
                 for label, array in zip(labels, outputs[count:], strict=True):
-                    self.callback(*label, array.detach())
+                    self.callback(*label, (array.as_np_ndarray() if is_numpy else array).detach())
             return outputs[:count]
 
         return reporting

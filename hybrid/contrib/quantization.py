@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hybrid import ndarray
+from hybrid._array.ndarray import in_mode
 from hybrid._base.context import Context, _resolve
 from hybrid._graph.annotations import declared_dtype
 from hybrid._graph.nodes import depth_first, variables
@@ -191,7 +192,7 @@ def _taken_inputs(network: HybridBlock, offered: list[DataDesc]) -> list[DataDes
         return [DataDesc(x, y.shape, y.dtype if declared.get(x) is None else declared[x]) for x, y in pairs]
     inputs = offered[: network._own_formals().most_by_position]
     try:
-        network.optimize_for(*(ndarray.zeros(x.shape, dtype=x.dtype) for x in inputs))
+        network.optimize_for(*(in_mode(ndarray.zeros(x.shape, dtype=x.dtype)) for x in inputs))
     except TypeError:  # with which GluonCV's detectors refuse labels
         if len(inputs) <= max(network._own_formals().least_by_position, 1):
             raise

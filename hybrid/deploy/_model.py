@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 import hybrid_runtime
 import numpy as np
 
+from hybrid._array.ndarray import NDArray, in_mode, wrap
+from hybrid._base import modes
 from hybrid._base.errors import printable
 from hybrid._exec import memory, rng
 from hybrid._formats.files import PathLike
 from hybrid._formats.params import MissingFileError
+from hybrid._numpy.array import ndarray
 from hybrid.base import MXNetError
-from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid_ir import Array, DType, Shape, TensorType
 
 Result = TypeVar("Result")
@@ -92,11 +94,16 @@ class Context:
         self._lock = threading.Lock()
 
     def __call__(self, /, *inputs: NDArray | Array, **named: NDArray | Array) -> Any:
-        """Run on arrays given by position or name. It returns an NDArray, or a list if there are several outputs."""
+        """Run on arrays given by position or name. It returns an array, or a list if there are several outputs.
+
+        They are of the kind of the first array given or, if that is NumPy's own, of the mode's kind.
+        """
         code = self._code
         arrays, number, sizes = code.select(inputs, named)
         results = self._advance(arrays, number, sizes) if code.states else code.runs[number](arrays, sizes)
-        return wrap(results[0]) if len(results) == 1 else list(map(wrap, results))
+        first = inputs[0] if inputs else next(iter(named.values()), None)
+        adopt = ndarray if (first._is_numpy if isinstance(first, NDArray) else modes.current.np_array) else wrap
+        return adopt(results[0]) if len(results) == 1 else list(map(adopt, results))
 
     @property
     def state(self) -> dict[str, NDArray]:
@@ -106,7 +113,7 @@ class Context:
             if not self._state:
                 example = [value for _, value in code.loaded.info.signatures[0].sizes]
                 self._state = self._state_for(0, example)
-            return {spec.name: array for spec, array in zip(code.states, self._state, strict=True)}
+            return {spec.name: in_mode(array) for spec, array in zip(code.states, self._state, strict=True)}
 
     def reset(self) -> None:
         """Set the state to zeros, as in a new context."""
@@ -126,7 +133,7 @@ class Context:
                     f"the state {spec.name!r} is in use with the shape {array.shape}, and these inputs need {shape}; "
                     "reset it first"
                 )
-        return [wrap(memory.zeros(shape, spec.dtype)) for spec, shape in zip(specs, shapes, strict=True)]
+        return [NDArray(memory.zeros(shape, spec.dtype)) for spec, shape in zip(specs, shapes, strict=True)]
 
     def _advance(self, inputs: list[Array], number: int, sizes: Sequence[int]) -> list[Array]:
         with self._lock:
@@ -184,7 +191,7 @@ def _specs(tensors: Iterable[hybrid_runtime.TensorSpec]) -> tuple[TensorSpec, ..
 def _contiguous(name: str, value: object) -> Array:
     if isinstance(value, NDArray):
         return value._data
-    if not isinstance(value, np.ndarray):
+    if not isinstance(value, np.ndarray | np.generic):
         raise TypeError(f"the input {name!r} must be an NDArray or a NumPy array, not {type(value).__name__}")
     return np.require(value, requirements=("C", "A"))
 

@@ -12,6 +12,7 @@ from hybrid._graph.annotations import declared_dtype
 from hybrid._graph.nodes import variables
 from hybrid._jit import nesting
 from hybrid._jit.cache import Cache
+from hybrid._numpy.kinds import like_source
 from hybrid._ops import mixed_precision
 from hybrid._precision.probes import Probe
 from hybrid._precision.report import OutputError
@@ -158,6 +159,7 @@ def _as_input(value: Any, declared: DType | None) -> Any:
         dtype = np.dtype("float32") if array.dtype == "float64" else array.dtype
         if declared is not None and declared.kind == array.dtype.kind:
             dtype = declared
-        return ndarray.array(array, dtype=dtype)
+        copied = like_source(ndarray.array(array, dtype=dtype), item)
+        return copied.reshape(array.shape) if copied._is_numpy else copied
 
     return nesting.map_values(converted, value)

@@ -129,7 +129,7 @@ def _borrowing_copy(block: AnyBlock) -> AnyBlock:
 def _read_only(array: NDArray) -> NDArray:
     view = array._data.view()
     view.flags.writeable = False
-    return NDArray(view, array.context, array._storage)
+    return array._beside(view, array._storage)
 
 
 def _stop_borrowing(borrowed: Mapping[Parameter, list[NDArray] | None]) -> None:

@@ -17,6 +17,7 @@ from hybrid._jit.owners import Weight
 from hybrid._jit.recording import Recording
 from hybrid._jit.revision import clock
 from hybrid._jit.signature import CallSignature
+from hybrid._numpy.kinds import as_classic, as_numpy
 from hybrid._precision.layers import Layers, owner_of
 from hybrid.gluon._parameter import Constant, Parameter
 from hybrid.gluon.block import Block, HybridBlock, SymbolBlock
@@ -132,16 +133,18 @@ def _graph_of(block: HybridBlock, latest: CallSignature | None) -> Sequence[Node
 
 
 def _ways_to_trace(block: HybridBlock, latest: CallSignature | None) -> Iterator[Callable[[], Sequence[NodeEntry]]]:
-    def on_variables(states: int) -> list[NodeEntry]:
+    def on_variables(states: int, of_kind: Callable[[Any], Any]) -> list[NodeEntry]:
         """The arguments after the first are arrays or, as a recurrent layer wants them, lists of `states` arrays."""
         count = max(block._own_formals().least_by_position, 1)
         others = [[symbol.var("state")] * states or symbol.var("other") for _ in range(count - 1)]
         outputs: list[Any] = []
-        nesting.flatten(block._forward_symbols(symbol.var("data"), *others), outputs)
+        nesting.flatten(block._forward_symbols(*of_kind([symbol.var("data"), *others])), outputs)
         return [output._entry for output in outputs]
 
     if latest:
         names = block._own_formals().input_names(latest.pattern)
         yield lambda: Recording(latest.in_mode(False), names, hooks=False).run(block._forward_symbols).heads
-    for states in range(3):
-        yield functools.partial(on_variables, states)
+    is_numpy = any(parameter._is_numpy for parameter in parameters_of(block))
+    for of_kind in (as_numpy, as_classic) if is_numpy else (as_classic,):
+        for states in range(3):
+            yield functools.partial(on_variables, states, of_kind)

@@ -78,7 +78,9 @@ class Matching:
 
 
 def _fits(parameter: Parameter, shape: Sequence[int]) -> bool:
-    return all(shape) and merged_shape(parameter.shape, tuple(shape)) is not None
+    if parameter._is_scalar:
+        return tuple(shape) == (1,)  # which is how the rules see a tensor without axes
+    return all(shape) and merged_shape(parameter._shape, tuple(shape)) is not None
 
 
 def _section(title: str, items: Sequence[Item], describe: Callable[[Item], str]) -> Iterator[str]:

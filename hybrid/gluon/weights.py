@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._array.ndarray import NDArray, wrap
+from hybrid._array.ndarray import NDArray
 from hybrid._base.errors import printable
 from hybrid._base.publishing import publish
 from hybrid._formats import weight_files
@@ -104,7 +104,7 @@ def _fill(matching: Matching) -> None:
                 raise RuleError(f"{weight} and {other} differ, but both are for {name!r}; Ignore or rename one")
         kept[parameter] = values
     for parameter in matching.found:
-        parameter._load_init(wrap(kept.pop(parameter)))
+        parameter._load_init(NDArray(kept.pop(parameter)))
     for parameter in matching.names:
         if isinstance(parameter, Constant) and not parameter._data:
             parameter.initialize()
@@ -116,7 +116,7 @@ def _is_borrowed(weight: Weight) -> bool:
 
 
 def _values(weight: Weight, parameter: Parameter, name: str) -> Array:
-    stored, dtype = weight.read().reshape(weight.shape), np.dtype(parameter.dtype)
+    stored, dtype = weight.read().reshape(() if parameter._is_scalar else weight.shape), np.dtype(parameter.dtype)
     if (stored.dtype.kind == "f") != (dtype.kind == "f"):
         # Quantized weights are integers, and mean nothing without their scales.
         raise RuleError(f"{weight} holds {stored.dtype}, but {name!r} is {dtype}")

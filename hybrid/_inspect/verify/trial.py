@@ -111,7 +111,7 @@ class Trial:
         """Random, since ones would hide a misplaced element, and give a softmax no gradient at all."""
         random = np.random.default_rng(0)
         return [
-            (random.standard_normal(self.shape_of(output)) * (output.dtype.kind == "f")).astype(output.dtype)
+            np.asarray(random.standard_normal(self.shape_of(output)) * (output.dtype.kind == "f"), output.dtype)
             for output in (self.graph.outputs if self.wanted else ())
         ]
 
