@@ -167,17 +167,27 @@ def randint(
     """Integers spread evenly over [low, high), or over [0, low). They are int64 by default."""
     low, high = (0, low) if high is None else (low, high)
     size, dtype = size_for(size, out), np.dtype("int64" if dtype is None else dtype)
-    bounds = known(low), known(high)
-    if not any(x is None for x in bounds) and np.any(bounds[0] >= bounds[1]):
-        raise ValueError(f"low must be below high, but they are {low!r:.100} and {high!r:.100}")
+    _require_range(known(low), known(high), dtype)
     if is_plain(low) and is_plain(high):
-        shape, kind = () if size is None else size, "int32" if dtype.kind == "b" else dtype
-        whole = drawn("_npi_random_randint", low=low, high=high, shape=shape, dtype=kind, ctx=ctx)
+        shape = () if size is None else size
+        whole = drawn("_npi_random_randint", low=low, high=high, shape=shape, dtype="int64", ctx=ctx)
     else:
         low, high = (x if is_plain(x) else operand(x).astype("int64") for x in (low, high))
         whole = low + uniform(0, high - low, size, "float64", ctx).astype("int64")
-    is_cast = dtype.kind == "b" or not (is_plain(low) and is_plain(high))
-    return into(out, whole.astype(dtype) if is_cast else whole, "randint")
+    return into(out, whole if dtype == "int64" else whole.astype(dtype), "randint")
+
+
+def _require_range(low: Any, high: Any, dtype: np.dtype[Any]) -> None:
+    """A bound that is None is not known yet."""
+    if dtype.kind not in "biu":
+        raise TypeError(f"randint: dtype must be an integer type, not {dtype}")
+    if low is None or high is None:
+        return
+    if np.any(low >= high):
+        raise ValueError(f"low must be below high, but they are {low} and {high}")
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if dtype != "int64" and (np.any(low < least) or np.any(high - 1 > most)):  # the draw itself checks int64
+        raise ValueError(f"[{low}, {high}) is no range of {dtype} integers")
 
 
 def choice(a: Any, size: Any = None, replace: bool = True, p: Any = None, ctx: _Place = None, out: Any = None) -> Any:

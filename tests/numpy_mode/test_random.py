@@ -97,6 +97,7 @@ def test_bisecting_finds_the_positions_that_comparing_does(monkeypatch):
 
 
 @pytest.mark.usefixtures("np_mode")
+@pytest.mark.filterwarnings("error")
 def test_hybridized_draws_are_the_eager_ones_for_all_sizes():
     calls = "uniform(size=a.shape) normal(a,2) gumbel(1,a) randint(0,a.shape[0],a.shape) choice(a,3,p=a) rand()"
     expressions = [f"np.random.{call}" for call in calls.split()]

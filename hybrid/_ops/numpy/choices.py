@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import hybrid_ir as ir
 from hybrid._ops import formulas, sampling
-from hybrid._ops.attributes import Floats
+from hybrid._ops.attributes import Floats, Hint
 from hybrid._ops.creation import Extent, Extents
 from hybrid._ops.numpy.defining import numpy_operator
 from hybrid._ops.numpy.promotion import INT64
@@ -34,8 +34,9 @@ def choice(
     input1: Tensor | None = None,
     input2: Tensor | None = None,
     *,
-    a: Extent | None = None,
-    size: Extents | None = None,
+    a: Extent | None,
+    size: Extents | None,
+    ctx: Hint = "",
     replace: bool = True,
     weighted: bool = False,
     context: OpContext,

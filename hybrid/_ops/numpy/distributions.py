@@ -1,5 +1,9 @@
-"""The distributions of `np.random` and `npx.random`. Each parameter is an attribute, or an input if that is None."""
+"""The distributions of `np.random` and `npx.random`. Each parameter is an attribute, or an input if that is None.
 
+Those attributes have no default, so that files spell out the None, which MXNet needs. Its files also name a `ctx`.
+"""
+
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +12,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._ops import formulas, sampling
+from hybrid._ops.attributes import Hint
 from hybrid._ops.creation import FLOAT32, Extents
 from hybrid._ops.numpy.defining import numpy_operator
 from hybrid._ops.registry import AnyShapeRule, Attrs, OpContext, UnsayableError, Writer
@@ -86,7 +91,8 @@ def _define(
                 raise ir.ShapeError(f"{key} {domain.wording}")
         return samples if has_gradient else ir.stop_gradient(samples)
 
-    keywords: dict[str, Any] = dict.fromkeys(parameters, (float | None, None)) | {"size": (Extents | None, None)}
+    keywords: dict[str, Any] = dict.fromkeys(parameters, (float | None, inspect.Parameter.empty))
+    keywords |= {"size": (Extents | None, None), "ctx": (Hint, "")}
     keywords |= {"dtype": (DType, FLOAT32)} if has_dtype else {}
     sampling.declare(function, list(INPUTS[: len(parameters)]), keywords, summary)
     PARAMETERS[name] = parameters
@@ -178,9 +184,10 @@ def _bernoulli_parameter(attrs: Attrs) -> str:
 def bernoulli(
     input1: Tensor | None = None,
     *,
-    prob: float | None = None,
-    logit: float | None = None,
+    prob: float | None,
+    logit: float | None,
     size: Extents | None = None,
+    ctx: Hint = "",
     dtype: DType = FLOAT32,
     is_logit: bool = False,
     context: OpContext,

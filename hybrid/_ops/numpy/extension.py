@@ -3,14 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 import hybrid_ir as ir
 from hybrid._ops import activations, unary  # noqa: F401 (they register the operators that are copied here)
 from hybrid._ops.numpy.defining import numpy_operator
-from hybrid._ops.numpy.promotion import as_float
-from hybrid._ops.registry import OPERATORS, Attrs, DTypeRule, register
+from hybrid._ops.numpy.promotion import INT64, as_float
+from hybrid._ops.registry import OPERATORS, Attrs, register
 from hybrid_ir import Array, DType, Tensor
 
 
@@ -18,17 +19,27 @@ def _data_as_floats(attrs: Attrs, dtypes: Sequence[DType]) -> Sequence[DType]:
     return dtypes if attrs.get("act_type") == "relu" else [as_float(dtypes[0]), *dtypes[1:]]
 
 
-def _define_twin(name: str, classic: str, dtypes: DTypeRule | None = _data_as_floats) -> None:
+def _is_relu_of_integers(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
+    return bool(attrs["act_type"] == "relu" and dtypes[0].kind != "f")
+
+
+def _data_and_length(attrs: Attrs, dtypes: Sequence[DType]) -> Sequence[DType]:
+    """MXNet refuses lengths that are floats."""
+    return [as_float(dtypes[0]), *(x if x.kind == "i" else INT64 for x in dtypes[1:])]
+
+
+def _define_twin(name: str, classic: str, **facts: Any) -> None:
     """The classic operator would truncate its results for integers. MXNet knows it by this name too."""
-    own = {"name": f"_npx_{name}", "aliases": (), "node_stem": name, "is_numpy": True, "operand_dtypes": dtypes}
-    register(dataclasses.replace(OPERATORS[classic], **own))  # type: ignore[arg-type]
+    facts = {"aliases": (), "node_stem": name, "is_numpy": True, "operand_dtypes": _data_as_floats, **facts}
+    register(dataclasses.replace(OPERATORS[classic], name=f"_npx_{name}", **facts))
 
 
-for _name in ("erf", "erfinv", "gamma", "gammaln", "log_softmax", "sigmoid", "smooth_l1", "softmax"):
+for _name in ("erf", "erfinv", "gamma", "gammaln", "log_softmax", "sigmoid", "smooth_l1"):
     _define_twin(_name, _name)
-_define_twin("activation", "Activation")
+_define_twin("softmax", "softmax", operand_dtypes=_data_and_length)
+_define_twin("activation", "Activation", respelled=_is_relu_of_integers)
 _define_twin("leaky_relu", "LeakyReLU")
-_define_twin("relu", "relu", None)
+_define_twin("relu", "relu", operand_dtypes=None, respelled=lambda attrs, dtypes: dtypes[0].kind == "b")
 
 
 def _require(message: str, holds: Array) -> list[Array]:
