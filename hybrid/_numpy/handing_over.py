@@ -45,6 +45,23 @@ def refuse_lost_gradient(name: str, inputs: Any) -> None:
         raise MXNetError(f"{name} is computed by NumPy and has no gradient; if none is needed, give it x.detach()")
 
 
+def _with_callbacks(name: str, value: Any) -> Any:
+    """The functions in `value` take our arrays, and may give them."""
+
+    def bridged(callback: Any) -> Any:
+        def call_back(*arguments: Any, **keywords: Any) -> Any:
+            given, named = nesting.map_values(
+                lambda x: from_numpy(x) if isinstance(x, np.ndarray) else x, (arguments, keywords)
+            )
+            result = callback(*given, **named)
+            refuse_lost_gradient(name, [x for x in leaves_of(result) if isinstance(x, ndarray) and x.dtype.kind == "f"])
+            return read_only(result)
+
+        return call_back if callable(callback) and not isinstance(callback, type) else callback
+
+    return nesting.map_values(bridged, value)
+
+
 def _float_dtype(given: list[Any]) -> DType | None:
     """That of float results, by the rule of promotion. None if the call names one itself."""
     names_dtype = (isinstance(x, np.dtype | type) or (isinstance(x, str) and x.startswith("float")) for x in given)
@@ -82,7 +99,8 @@ def handed_over(function: Callable[..., Any], name: str | None = None) -> Callab
                 return constant(values)
             return from_numpy(values, arrays[0].context if arrays else _resolve(None))
 
-        return into(out, nesting.map_values(adopt, function(*read_only(arguments), **read_only(keywords))), name)
+        by_position, by_name = _with_callbacks(name, read_only((arguments, keywords)))
+        return into(out, nesting.map_values(adopt, function(*by_position, **by_name)), name)
 
     is_ours = getattr(function, "__module__", "").startswith("hybrid.")
     summary = inspect.getdoc(function) if is_ours else f"As `numpy.{name}`."
