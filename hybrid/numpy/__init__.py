@@ -5,6 +5,7 @@ from typing import Any
 import numpy as _numpy
 
 from hybrid._base.publishing import publish
+from hybrid._numpy import protocols as _protocols
 from hybrid._numpy.array import ndarray
 from hybrid._numpy.functions import FUNCTIONS as _FUNCTIONS
 from hybrid.numpy import linalg, random
@@ -19,6 +20,7 @@ __all__ = ["linalg", "ndarray", "random"]
 __all__ += _GATHERED
 globals().update(_GATHERED)
 publish(globals())
+_protocols.install(_FUNCTIONS, vars(linalg))
 
 
 def __getattr__(name: str) -> Any:
