@@ -8,6 +8,7 @@ from hybrid._graph import formulas
 from hybrid._graph.infer import Solver, apply
 from hybrid._graph.nodes import NodeEntry, SymbolNode, rebuild
 from hybrid._graph.origin import Origin
+from hybrid._graph.respell.gradients import with_stops_kept
 from hybrid._graph.respell.rules import RULES
 from hybrid._graph.respell.speller import NeedsFixedSizeError, Speller
 from hybrid._graph.rewriting import with_bodies
@@ -124,7 +125,7 @@ def _respelled(
     results = apply(node, operands, context)
     if context.draws:
         raise UnsayableError
-    graph = ir.simplify(ir.Graph(operands, results))
+    graph = ir.simplify(with_stops_kept(ir.Graph(operands, results)))
     free = [name for name in sizes.names if ir.varies(sizes[name])]
     speller = Speller(sizes, RULES, np_shape=True)
     speller.share_sizes(writer)

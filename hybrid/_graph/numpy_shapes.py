@@ -26,7 +26,8 @@ def for_file(node: SymbolNode, texts: Mapping[str, str]) -> dict[str, str]:
     texts = dict(texts)
     if node.op and _is_classic_source(node.op):
         texts["shape"] = str(tuple(extent or -1 for extent in node.attrs.get("shape") or (1,)))
-    elif node.op is None and texts.pop(EXACT_SHAPE, None):
+    elif node.op is None and EXACT_SHAPE in texts:
+        del texts[EXACT_SHAPE]
         texts.setdefault("__shape__", "()")
     elif node.op is None and "-1" not in texts.get("__shape__", "-1"):
         shape = checked_shape(texts.pop("__shape__"), node.name)

@@ -8,6 +8,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._graph.nodes import NodeEntry
+from hybrid._graph.respell.gradients import Blocked
 from hybrid._graph.respell.speller import LackingError, Speller, Spelling, held_dtype, held_shape
 from hybrid._ops import any_shape
 from hybrid_ir import Array, Tensor
@@ -95,6 +96,8 @@ def elementwise(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
             return Spelling(operands, lambda entry: entry)
         case ir.Cast(dtype):
             return w.call("Cast", *operands, dtype=dtype)
+        case Blocked():
+            return w.call("BlockGrad", *operands)
         case ir.Select():
             return w.call("where", *(x.broadcast_to(tensor.shape) for x in operands))
         case ir.Elementwise("rint"):

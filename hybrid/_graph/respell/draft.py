@@ -11,6 +11,7 @@ from hybrid._base.errors import MXNetError
 from hybrid._exec.versions import Recipe
 from hybrid._graph.lower import Lowering
 from hybrid._graph.nodes import NodeEntry, SymbolNode
+from hybrid._graph.respell.gradients import with_stops_kept
 from hybrid._ops import OPERATORS, OpContext, mixed_precision
 from hybrid_ir import DType, Tensor, polynomials
 
@@ -35,7 +36,7 @@ class Draft:
         # The placeholder that stands for each value of a variable or of one of MXNet's operators.
         self.given: dict[NodeEntry, Tensor] = {}
         graph = self.sizes.settle(lambda: self._lower(ir.replace_extents(shapes, self.sizes.refreshed)))
-        self.graph = ir.simplify(graph)
+        self.graph = ir.simplify(with_stops_kept(graph))
 
     @mixed_precision.suspended()
     def _lower(self, shapes: Sequence[ir.Shape]) -> ir.Graph:

@@ -80,4 +80,6 @@ def _foreach(w: Speller, loop: ir.Scan, entries: Sequence[NodeEntry]) -> SymbolN
     places = {key: [body.variables.index(x.node) for x in group] for key, group in groups.items()}
     inputs = (fed[x] for x in (*items, *states, *rest))
     counts = {"num_outputs": len(heads), "num_out_data": loop.outputs}
-    return w.make("_foreach", *inputs, **places, **counts, subgraphs=(body,)).node
+    node = w.make("_foreach", *inputs, **places, **counts, subgraphs=(body,)).node
+    node.attrs = {**node.attrs, "num_args": len(node.inputs) + 1}  # MXNet counts the body
+    return node
