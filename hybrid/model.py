@@ -13,7 +13,8 @@ from hybrid._base.errors import printable
 from hybrid._formats.files import PathLike, atomic_write
 from hybrid._graph.annotations import NP_SHAPE
 from hybrid.base import MXNetError
-from hybrid.ndarray.ndarray import NDArray
+from hybrid.ndarray.ndarray import NDArray, wrap
+from hybrid_ir import bfloat16
 
 __all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
 
@@ -68,6 +69,10 @@ def _write(
     paths = _paths(prefix, epoch)
     # MXNet reads a file of arrays only in the mode that it is for, which must therefore be the graph's.
     np_shape = graph is not None and NP_SHAPE in json.loads(graph)["attrs"]
+    if np_shape:
+        # In that mode MXNet's parameters cannot be bfloat16. The graph says that they are rounded.
+        rounded = {name: wrap(args[name]._data.astype(bfloat16()).astype("float32")) for name in args_in_bfloat16}
+        args, args_in_bfloat16 = {**args, **rounded}, ()
     in_bfloat16 = [f"arg:{name}" for name in args_in_bfloat16]
     save = functools.partial(save_named, paths[1], _tagged(args, states), in_bfloat16, np_shape)
     if graph is None:
