@@ -45,8 +45,6 @@ class Concurrent(_Branches, Sequential):
 class HybridConcurrent(_Branches, HybridSequential):
     """Gives its input to every child, and joins their outputs along `axis`, as one graph once hybridized."""
 
-    _takes_either_kind = False
-
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return self._join(F, x)
 
