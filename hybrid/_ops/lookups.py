@@ -18,10 +18,12 @@ def _within(index: Tensor, extent: int, mode: str) -> Tensor:
 
 
 @operator(weight_uses=lambda attrs: weight_uses.of_lookup("a", attrs["axis"]))
-def take(a: Tensor, indices: Tensor, *, axis: int = 0, mode: Literal["clip", "wrap"] = "clip") -> Tensor:
-    """The slices of `a` at `indices` along `axis`. An index out of range is clipped or wraps around."""
-    extent = a.shape[ir.normalize_axis(axis, a.ndim)]
-    return ir.take(a, _within(indices, extent, mode).astype(formulas.position_dtype(extent)), axis)
+def take(a: Tensor, indices: Tensor, *, axis: int = 0, mode: Literal["clip", "wrap", "raise"] = "clip") -> Tensor:
+    """The slices of `a` at `indices` along `axis`. An index out of range is clipped, wraps around or raises."""
+    axis = ir.normalize_axis(axis, a.ndim)
+    extent = a.shape[axis]
+    within = checked_index(indices, extent, axis) if mode == "raise" else _within(indices, extent, mode)
+    return ir.take(a, within.astype(formulas.position_dtype(extent)), axis)
 
 
 @operator(aliases=["choose_element_0index"])

@@ -42,7 +42,7 @@ def _copied_if_zero(code: int, source: Shape, at: int) -> int:
     return scalars.unless_zero(code, source[at]) if at < len(source) else code or source[at]
 
 
-def _same_size(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+def same_size(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     data, result = inputs[0], outputs[0]
     if not data or not result or sum(not is_known(extent) for extent in data) != 1:
         return {}
@@ -51,7 +51,7 @@ def _same_size(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
 
 
 @operator(
-    "Reshape", aliases=["reshape"], input_shapes=_same_size, takes_extents=["shape"], for_any_shape=any_shape.reshape
+    "Reshape", aliases=["reshape"], input_shapes=same_size, takes_extents=["shape"], for_any_shape=any_shape.reshape
 )
 def reshape(
     data: Tensor, *, shape: Ints = (), reverse: bool = False, target_shape: Ints = (), keep_highest: bool = False
@@ -90,7 +90,7 @@ def reshape_like(
     return lhs.reshape(shape)
 
 
-@operator("Flatten", aliases=["flatten"], input_shapes=_same_size, takes_inplace=True)
+@operator("Flatten", aliases=["flatten"], input_shapes=same_size, takes_inplace=True)
 def flatten(data: Tensor) -> Tensor:
     """Join all axes after the first."""
     return formulas.rows(data)
@@ -107,23 +107,36 @@ def expand_dims(data: Tensor, *, axis: int) -> Tensor:
     return data.expand_dims(axis)
 
 
-@operator(input_shapes=_same_size, takes_inplace=True)
+@operator(input_shapes=same_size, takes_inplace=True)
 def squeeze(data: Tensor, *, axis: Ints | None = None) -> Tensor:
     """Remove the given axes of length 1, or all of them. At least one axis stays."""
-    named = ir.normalize_axes(axis, data.ndim)
+    squeezed = without_axes(data, axis)
+    return squeezed.reshape(squeezed.shape or (1,))
+
+
+def without_axes(data: Tensor, axes: Sequence[int] | None) -> Tensor:
+    """Without these axes of length 1, or without all such."""
+    named = ir.normalize_axes(axes, data.ndim)
     dropped = [at for at in named if data.shape[at] == 1]
-    if axis is not None and len(dropped) < len(named):
-        raise ir.ShapeError(f"axis {axis} does not have length 1")
-    return data.reshape([extent for at, extent in enumerate(data.shape) if at not in dropped] or [1])
+    if axes is not None and len(dropped) < len(named):
+        raise ir.ShapeError(f"axis {axes} does not have length 1")
+    return data.squeeze(dropped)
 
 
-def _untransposed(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+def with_new_axes(data: Tensor, axes: Sequence[int]) -> Tensor:
+    """With length 1 at these axes of the result."""
+    rank, extents = data.ndim + len(axes), iter(data.shape)
+    added = ir.normalize_axes(axes, rank)
+    return data.reshape(1 if axis in added else next(extents) for axis in range(rank))
+
+
+def untransposed(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     result = outputs[0] or ()
     order = [ir.normalize_axis(axis, len(result)) for axis in attrs["axes"] or range(len(result))[::-1] if result]
     return {0: tuple(extent for _, extent in sorted(zip(order, result, strict=False)))}
 
 
-@operator(input_shapes=_untransposed, axis_order=lambda attrs, rank: attrs["axes"] or range(rank)[::-1])
+@operator(input_shapes=untransposed, axis_order=lambda attrs, rank: attrs["axes"] or range(rank)[::-1])
 def transpose(data: Tensor, *, axes: Ints = ()) -> Tensor:
     """Put the axes in the order `axes`, by default the reverse."""
     return data.transpose(axes or range(data.ndim)[::-1])

@@ -99,7 +99,7 @@ def crop(*data: Tensor, offset: Ints = (0, 0), h_w: Ints = (0, 0), center_crop: 
     return image
 
 
-def _concat_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+def concat_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     shape = merged([*outputs, *inputs])
     if not shape:
         return {}
@@ -110,15 +110,15 @@ def _concat_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {at: ir.with_extent(shape, axis, n if is_known(n) else rest) for at, n in enumerate(lengths)}
 
 
-def _check_count(data: Sequence[Tensor], num_args: int) -> None:
+def require_count(data: Sequence[Tensor], num_args: int) -> None:
     if len(data) != num_args:
         raise ir.ShapeError(f"num_args is {num_args}, but there are {len(data)} inputs")
 
 
-@operator("Concat", aliases=["concat"], input_shapes=_concat_shapes)
+@operator("Concat", aliases=["concat"], input_shapes=concat_shapes)
 def concat(*data: Tensor, num_args: Count, dim: int = 1) -> Tensor:
     """Join arrays along the axis `dim`."""
-    _check_count(data, num_args)
+    require_count(data, num_args)
     return ir.concat(data, dim)
 
 
@@ -140,7 +140,7 @@ def rnn_param_concat(*data: Tensor, num_args: Count, dim: int = 1) -> Tensor:
 @operator()
 def stack(*data: Tensor, axis: int = 0, num_args: Count) -> Tensor:
     """Join arrays of one shape along a new axis."""
-    _check_count(data, num_args)
+    require_count(data, num_args)
     return ir.stack(data, axis)
 
 
@@ -174,10 +174,14 @@ def _unsplit(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
 )
 def split(data: Tensor, *, num_outputs: Parts, axis: int = 1, squeeze_axis: bool = False) -> list[Tensor]:
     """Cut `axis` into equal parts. `squeeze_axis` removes it where it is left with length 1."""
-    length, rest = divmod(data.shape[ir.normalize_axis(axis, data.ndim)], num_outputs)
-    if rest:
-        raise ir.ShapeError(f"axis {axis} does not divide into {num_outputs} equal parts")
+    require_equal_parts(data, axis, num_outputs)
+    length = data.shape[axis] // num_outputs
     return _cut(data, axis, [length * part for part in range(num_outputs + 1)], squeeze_axis)
+
+
+def require_equal_parts(data: Tensor, axis: int, count: int) -> None:
+    if data.shape[ir.normalize_axis(axis, data.ndim)] % count:
+        raise ir.ShapeError(f"axis {axis} does not divide into {count} equal parts")
 
 
 @operator(
@@ -194,10 +198,13 @@ def split_v2(
     squeeze_axis: bool = False,
     sections: Annotated[int, Range(0, 1 << 20)] = 0,
 ) -> list[Tensor]:
-    """Cut `axis` into equal `sections`, or into parts that start at `indices`."""
+    """Cut `axis` into `sections`, the first of which take what is left over, or into parts that start at `indices`."""
+    extent = data.shape[ir.normalize_axis(axis, data.ndim)]
     if sections:
-        return split(data, num_outputs=sections, axis=axis, squeeze_axis=squeeze_axis)
-    edges = [*indices, data.shape[ir.normalize_axis(axis, data.ndim)]]
+        length, rest = divmod(extent, sections)
+        edges = [length * part + ir.smaller(part, rest) for part in range(sections + 1)]
+        return _cut(data, axis, edges, squeeze_axis)
+    edges = [*indices, extent]
     if not indices or any(start > stop for start, stop in itertools.pairwise([0, *edges])):
         raise ir.ShapeError(f"indices {indices} must rise within axis {axis}")
     return _cut(data, axis, edges, squeeze_axis)

@@ -2,9 +2,9 @@
 
 import hybrid_ir as ir
 from hybrid._onnx.operators import onnx_operator
-from hybrid._onnx.ops.ordering import unsorted
 from hybrid._ops import formulas, linalg
 from hybrid._ops.getitem import checked_index
+from hybrid._ops.uniqueness import unsorted
 from hybrid_ir import Tensor
 
 

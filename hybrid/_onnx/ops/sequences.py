@@ -7,8 +7,8 @@ from typing import Any
 
 import hybrid_ir as ir
 from hybrid._onnx.operators import OWN, onnx_operator, scalar
-from hybrid._onnx.ops.shapes import stretch_of
 from hybrid._ops import OpContext
+from hybrid._ops.borders import stretch_of
 from hybrid_ir import DType, Tensor
 
 MAX_ITEMS = 100_000

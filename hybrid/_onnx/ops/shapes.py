@@ -8,8 +8,9 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._onnx.operators import integers, onnx_operator, scalar
-from hybrid._ops import OpContext, formulas
+from hybrid._ops import OpContext, borders, formulas, reshaping
 from hybrid._ops.attributes import Count, Ints
+from hybrid._ops.borders import stretch_of
 from hybrid_ir import DType, Tensor
 
 # Exporters write the largest integer for "to the end". No axis is this long, so it needs no guard.
@@ -48,20 +49,12 @@ def flatten(data: Tensor, *, axis: int = 1) -> Tensor:
 
 @onnx_operator("Squeeze")
 def squeeze(data: Tensor, axes: Tensor | None = None, *, context: OpContext) -> Tensor:
-    listed = [] if axes is None else context.values.numbers(axes)[0]
-    if axes is None:
-        listed = [axis for axis, extent in enumerate(data.shape) if extent == 1]
-    if any(data.shape[axis] != 1 for axis in ir.normalize_axes(listed, data.ndim)):
-        raise ir.ShapeError(f"the axes {listed} must have the length 1")
-    return data.squeeze(listed)
+    return reshaping.without_axes(data, None if axes is None else context.values.numbers(axes)[0])
 
 
 @onnx_operator("Unsqueeze")
 def unsqueeze(data: Tensor, axes: Tensor, *, context: OpContext) -> Tensor:
-    (listed,), extents = context.values.numbers(axes), iter(data.shape)
-    rank = data.ndim + len(listed)
-    added = ir.normalize_axes(listed, rank)
-    return data.reshape(1 if axis in added else next(extents) for axis in range(rank))
+    return reshaping.with_new_axes(data, context.values.numbers(axes)[0])
 
 
 @onnx_operator("Transpose", axis_order=lambda attrs, rank: attrs["perm"] or range(rank)[::-1])
@@ -110,12 +103,6 @@ def split(
             raise ir.ShapeError(f"the lengths {lengths} do not add up to {extent}")
     starts = itertools.accumulate(lengths, initial=0)
     return [stretch_of(data, axis, ir.Stretch(start, length)) for start, length in zip(starts, lengths, strict=False)]
-
-
-def stretch_of(data: Tensor, axis: int, kept: ir.Stretch) -> Tensor:
-    if ir.same(kept.length, data.shape[axis]) and kept.step == 1:
-        return data
-    return ir.Slice(tuple(kept if at == axis else ir.Stretch(0, n) for at, n in enumerate(data.shape)))(data)
 
 
 @onnx_operator("Slice")
@@ -175,7 +162,7 @@ def pad(
             widths[axis] = low + cut_low, high + cut_high
     if mode != "constant":
         for axis, (low, high) in enumerate(widths):
-            data = _pad_from_inside(data, axis, low, high, mode)
+            data = borders.padded_from_inside(data, axis, low, high, mode)
         return data
     if constant_value is None or ir.same(constant_value.size, 0):
         return ir.pad(data, widths)
@@ -183,22 +170,6 @@ def pad(
     if (known := context.values.peek(fill)) and not ir.varies(known[0]):
         return ir.pad(data, widths, known[0])
     return ir.where(ir.pad(ir.full(data.shape, True, "bool"), widths), ir.pad(data, widths), fill)
-
-
-def _pad_from_inside(data: Tensor, axis: int, low: int, high: int, mode: str) -> Tensor:
-    extent = data.shape[axis]
-    if ir.same((low, high), (0, 0)):
-        return data
-    if mode == "reflect" and low < extent and high < extent:
-        before, after = ir.Stretch(low, low, -1), ir.Stretch(extent - 2, high, -1)
-        parts = (stretch_of(data, axis, x) for x in (before, ir.Stretch(0, extent), after) if not ir.same(x.length, 0))
-        return ir.concat(list(parts), axis)
-    position = ir.iota(low + extent + high) - low
-    if mode == "wrap":
-        position = position % extent
-    elif mode == "reflect":
-        position = extent - 1 - abs(position % ir.larger(2 * extent - 2, 1) - (extent - 1))
-    return ir.take(data, position, axis)
 
 
 @onnx_operator("ConstantOfShape")
@@ -231,15 +202,10 @@ def number_range(
 @onnx_operator("EyeLike")
 def eye_like(data: Tensor, *, dtype: DType | None = None, k: int = 0) -> Tensor:
     formulas.require_rank("the input", data, 2, 2)
-    return ir.equal(_diagonals(data), k).astype(dtype or data.dtype)
+    return ir.equal(borders.diagonal_numbers(data), k).astype(dtype or data.dtype)
 
 
 @onnx_operator("Trilu")
 def triangle(data: Tensor, k: Tensor | None = None, *, upper: bool = True) -> Tensor:
     formulas.require_rank("the input", data, 2)
-    edge = 0 if k is None else scalar(k, "k")
-    return ir.where(_diagonals(data) >= edge if upper else _diagonals(data) <= edge, data, 0)
-
-
-def _diagonals(matrices: Tensor) -> Tensor:
-    return ir.iota(matrices.shape[-1]) - ir.iota((matrices.shape[-2], 1))
+    return borders.triangle(data, 0 if k is None else scalar(k, "k"), upper)
