@@ -124,7 +124,3 @@ def sum_of_products(operands: Sequence[Tensor], inputs: Sequence[Labels], output
         waiting[frozenset(first + second)] = _contract(a, b, kept)
     (product,) = waiting.values()
     return product.keeping(output).arranged(output)
-
-
-def einsum(equation: str, *operands: Tensor) -> Tensor:
-    return sum_of_products(operands, *parse(equation, [x.shape for x in operands]))

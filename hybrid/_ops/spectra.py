@@ -108,7 +108,8 @@ def _singular(matrix: Array) -> tuple[Array, Array, Array]:
     left, values, right = np.linalg.svd(matrix, full_matrices=False)
     if not right.size:
         return left, values, right
-    signs = _signs(right)
+    # MXNet has only wide matrices, so in a file a tall one is transposed.
+    signs = _signs(left.swapaxes(-1, -2) if left.size > right.size else right)
     return left * signs.swapaxes(-1, -2), values, right * signs
 
 

@@ -1,10 +1,14 @@
 """`np.linalg`, against NumPy. A loop is compiled even for an eager call, so the cases share a few shapes."""
 
+import json
+
 import numpy as onp
 import pytest
 
-from hybrid import MXNetError, autograd, np
-from numpy_checks import Expressions, check, check_gradients, check_sizes, draw, evaluate, generator
+from hybrid import MXNetError, autograd, gluon, np
+from numpy_checks import Expressions, check, check_gradients, check_sizes, draw, evaluate, generator, np_mode
+
+__all__ = ["np_mode"]
 
 ORDERS = ["None", "'fro'", "'nuc'", "0", "1", "-1", "2", "-2", "3", "0.5", "np.inf", "-np.inf"]
 AXES = ["None", "-1, True", "(-1, -2)", "(0, -1), True"]
@@ -124,7 +128,8 @@ def test_singular_values(shape):
     )
     u, s, v = results("np.linalg.svd(a)", a)
     onp.testing.assert_allclose(u * s[..., None, :] @ v, a)
-    assert (v.max(-1) == abs(v).max(-1)).all()
+    longer = u.T if shape == (4, 2) else v
+    assert (longer.max(-1) == abs(longer).max(-1)).all()
     check_gradients(linalg("svd(a)", "pinv(a)", "pinv(a, 0.8)"), a, hybridize=False)
 
 
@@ -214,3 +219,20 @@ def test_what_numpy_computes():
 def test_misfits_are_refused(call):
     with pytest.raises((MXNetError, ValueError)):
         results(f"np.linalg.{call}", onp.ones((2, 3)))
+
+
+@pytest.mark.usefixtures("np_mode")
+def test_a_file_holds_only_what_mxnet_takes(tmp_path):
+    """That is no tall matrix for singular values, no float16, and no batch that broadcasts."""
+    random = generator("files")
+    arrays = [np.array(draw(random, *form)) for form in [((3, 2),), ((2, 3, 3),), ((3, 3), "float16")]]
+    block = Expressions(", ".join(linalg("svd(a)", "norm(a, 2)", "qr(a)", "solve(b, a[:, 0])", "eigvalsh(c)")))
+    block.hybridize()
+    (wanted,) = block(*arrays)
+    block.export(stem := str(tmp_path / "linalg"))
+    loaded = gluon.SymbolBlock.imports(f"{stem}-symbol.json", ["data0", "data1", "data2"])
+    for got, value in zip(loaded(*arrays), wanted, strict=True):
+        onp.testing.assert_allclose(got.asnumpy(), value.asnumpy(), 1e-4, 1e-5, strict=True)
+    nodes = json.loads((tmp_path / "linalg-symbol.json").read_text())["nodes"]
+    feeding = {node["op"]: nodes[node["inputs"][0][0]]["op"] for node in nodes if node["inputs"]}
+    assert [feeding[f"_npi_{name}"] for name in ("svd", "solve", "eigvalsh")] == ["SwapAxis", "broadcast_add", "Cast"]

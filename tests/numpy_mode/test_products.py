@@ -122,7 +122,7 @@ def test_sizes_vary():
         *("a @ a", "np.dot(a, a)", "np.matmul(a, 2)", "np.vdot(a, a[0])", "np.inner(a, a[:, :1])", "np.cross(a, b)"),
         *(f"np.tensordot(a, a, {axes})" for axes in (-1, 3, "([0, 0], [0, 0])", "([0, 1], [1, 0])", "([0], [0, 1])")),
         *("np.tensordot(a, a, [0])", "np.einsum('ij,ji', a, a)", "np.einsum('ij', a, a)", "np.einsum('ii', a)"),
-        *("np.einsum(a, [0, 52])", "np.einsum(a, [0, -1])", "np.einsum('ij')"),
+        *("np.einsum(a, [0, 52])", "np.einsum(a, [0, -1])", "np.einsum('ij')", "np.einsum('...i->i', a)"),
     ],
 )
 def test_misfits_are_refused(expression):

@@ -8,10 +8,11 @@ from hybrid._ops import einsum, formulas
 from hybrid._ops.attributes import Count, Hint
 from hybrid._ops.numpy import promotion
 from hybrid._ops.numpy.defining import always, numpy_operator
+from hybrid._ops.numpy.products import mxnet_cannot_multiply
 from hybrid._ops.registry import Attrs
 from hybrid._ops.shape_rules import Found, Known, is_known
 from hybrid._ops.weight_uses import WeightUse
-from hybrid_ir import Tensor
+from hybrid_ir import DType, Tensor
 
 
 def _alike_by_label(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
@@ -45,8 +46,14 @@ def _plain_matrices(attrs: Attrs) -> Sequence[WeightUse]:
     return uses
 
 
+def _fails_in_mxnet(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
+    """Only when it optimizes does it use its products of matrices."""
+    return dtypes[0].kind == "b" or (attrs["optimize"] != "0" and mxnet_cannot_multiply(attrs, dtypes))
+
+
 @numpy_operator(
     "_npi_einsum",
+    respelled=_fails_in_mxnet,
     operand_dtypes=promotion.common,
     in_float32=True,
     used_inputs=lambda attrs: ("a", "b")[: attrs["num_args"]],
@@ -57,7 +64,11 @@ def summed_products(
     a: Tensor, b: Tensor | None = None, *others: Tensor, num_args: Count, subscripts: str, optimize: Hint = 0
 ) -> Tensor:
     """Multiply along the axes that have the same letter, and sum along those that the result lacks."""
-    return einsum.einsum(subscripts, a, *(() if b is None else (b, *others)))
+    operands = [a] if b is None else [a, b, *others]
+    inputs, output = einsum.parse(subscripts, [x.shape for x in operands])
+    if not all(label.isalpha() or label in output for label in itertools.chain(*inputs)):
+        raise ir.ShapeError("the result needs an ellipsis, since one stands for axes of the inputs")
+    return einsum.sum_of_products(operands, inputs, output)
 
 
 @numpy_operator("_np_multi_dot", operand_dtypes=promotion.common, in_float32=True, respelled=always)

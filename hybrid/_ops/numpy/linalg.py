@@ -15,8 +15,10 @@ from hybrid._base.errors import MXNetError
 from hybrid._ops import factorizations, formulas, spectra
 from hybrid._ops.attributes import Ints, Range
 from hybrid._ops.factorizations import identity_like, order_of, triangle_of
+from hybrid._ops.numpy import linalg_in_files as in_files
 from hybrid._ops.numpy import promotion
-from hybrid._ops.numpy.defining import always, numpy_operator
+from hybrid._ops.numpy.defining import numpy_operator
+from hybrid._ops.numpy.linalg_in_files import in_wide_floats
 from hybrid._ops.registry import Definition
 from hybrid_ir import Array, Tensor
 
@@ -36,7 +38,8 @@ def _in_float64(name: str, **facts: Any) -> Callable[[Definition], Definition]:
             dtype = next(iter(tensors.values())).dtype
             return [x.astype(dtype) for x in ([results] if isinstance(results, Tensor) else results)]
 
-        numpy_operator(name, **{"operand_dtypes": promotion.floating, **facts})(definition)
+        own = {"written_as": in_wide_floats(in_files.itself(name)), **facts}
+        numpy_operator(name, operand_dtypes=promotion.floating, **own)(definition)
         return function
 
     return decorate
@@ -70,7 +73,7 @@ def inv(A: Tensor) -> Tensor:
     return ir.with_gradient(_solve(A, identity_like(A)), lambda g, y, x: [-(y.mT @ g @ y.mT)], A)
 
 
-@_in_float64("_npi_solve")
+@_in_float64("_npi_solve", written_as=in_wide_floats(in_files.solve))
 def solve(A: Tensor, B: Tensor) -> Tensor:
     """X for which `A @ X` is `B`. If `B` has one axis, or one less than `A`, it holds vectors."""
     size, has_vectors = order_of(A), B.ndim in (1, A.ndim - 1)
@@ -170,13 +173,14 @@ def eigvals(A: Tensor) -> Tensor:
     return eig(A)[0]
 
 
-@_in_float64("_npi_svd", outputs=3)
+@_in_float64("_npi_svd", outputs=3, written_as=in_wide_floats(in_files.svd))
 def svd(A: Tensor) -> Sequence[Tensor]:
     """The reduced factors `u`, `s` and `v` for which `A` is `(u * s) @ v`. It is a host call to NumPy."""
     return spectra.singular(A)
 
 
-@_in_float64("_npi_pinv")
+# In float32, rounding errors would pass for singular values.
+@_in_float64("_npi_pinv", written_as=in_wide_floats(in_files.itself("_npi_pinv"), "float64"))
 def pinv(A: Tensor, rcond: Tensor, *, hermitian: bool = False) -> Tensor:
     """The pseudo-inverse, without singular values up to `rcond` times the largest. It is a host call to NumPy."""
     if ir.broadcast_shapes(rcond.shape, A.shape[:-2]) != A.shape[:-2]:
@@ -184,7 +188,7 @@ def pinv(A: Tensor, rcond: Tensor, *, hermitian: bool = False) -> Tensor:
     return spectra.pseudo_inverse(_mirrored(A, "L") if hermitian else A, rcond)
 
 
-@_in_float64("_npi_pinv_scalar_rcond")
+@_in_float64("_npi_pinv_scalar_rcond", written_as=in_wide_floats(in_files.itself("_npi_pinv_scalar_rcond"), "float64"))
 def pinv_for_number(A: Tensor, *, rcond: float = 1e-15, hermitian: bool = False) -> Tensor:
     """The pseudo-inverse, without singular values up to `rcond` times the largest. It is a host call to NumPy."""
     return pinv(A, ir.constant(rcond, "float64"), hermitian=hermitian)
@@ -210,7 +214,7 @@ def _no_gradient_of_completion(grad: Tensor, result: Tensor, matrix: Tensor) -> 
     return [ir.Callback(refuse, (ir.TensorType((), grad.dtype),))(grad).broadcast_to(matrix.shape)]
 
 
-@_in_float64("_np_qr", outputs=2, respelled=always)
+@_in_float64("_np_qr", outputs=2, written_as=in_wide_floats(in_files.qr))
 def qr(a: Tensor, *, complete: bool = False) -> Sequence[Tensor]:
     """Q with orthonormal columns, which is square if `complete`, and a triangular R, for which `a` is `Q @ R`."""
     formulas.require_rank("a", a, 2)

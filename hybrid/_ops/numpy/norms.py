@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import hybrid_ir as ir
 from hybrid._ops import reducing, spectra
 from hybrid._ops.attributes import Ints
 from hybrid._ops.numpy import promotion
 from hybrid._ops.numpy.defining import numpy_operator
-from hybrid._ops.registry import Attrs
+from hybrid._ops.numpy.linalg_in_files import in_wide_floats, is_tall
+from hybrid._ops.registry import Attrs, Make
 from hybrid_ir import DType, Tensor
 
 # The attribute `flag`: which norm it is. The two that go by `ord` mean the same here.
@@ -61,11 +62,26 @@ def _of_matrices(x: Tensor, rows: int, columns: int, power: float) -> Tensor:
 
 
 def _is_lacking(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
-    return attrs["ord"] not in (2, -2)
+    return math.isinf(attrs["ord"]) or (attrs["flag"] == OF_MATRICES_BY_ORD and abs(attrs["ord"]) != 2)
+
+
+def _of_wide_matrices(make: Make, inputs: Sequence[Any], attrs: Attrs, shapes: Sequence[ir.Shape]) -> Sequence[Any]:
+    """MXNet finds the singular values of no others, and the transpose has the same."""
+    (shape,), flag = shapes, attrs["flag"]
+    axes = tuple(range(len(shape))) if attrs["axis"] is None else attrs["axis"]
+    takes_singular_values = len(axes) == 2 and abs(attrs["ord"]) == 2 and flag not in (OF_ALL_ELEMENTS, FROBENIUS)
+    if takes_singular_values and shape and is_tall(tuple(shape[axis] for axis in axes)):
+        attrs = {**attrs, "axis": axes[::-1]}
+    return [make("_npi_norm", *inputs, **attrs)]
 
 
 @numpy_operator(
-    "_npi_norm", operand_dtypes=promotion.floating, in_float32=True, numbers_single_output=True, respelled=_is_lacking
+    "_npi_norm",
+    operand_dtypes=promotion.floating,
+    in_float32=True,
+    numbers_single_output=True,
+    respelled=_is_lacking,
+    written_as=in_wide_floats(_of_wide_matrices),
 )
 def norm(
     data: Tensor,

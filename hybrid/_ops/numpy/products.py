@@ -9,14 +9,18 @@ from hybrid._ops.attributes import Ints, Range
 from hybrid._ops.matmul import of_any_dtype
 from hybrid._ops.numpy import promotion
 from hybrid._ops.numpy.defining import always, numpy_operator
-from hybrid._ops.registry import Attrs, Definition
+from hybrid._ops.registry import Attrs, Definition, Make
 from hybrid._ops.shape_rules import Found, Known
 from hybrid._ops.weight_uses import WeightUse
-from hybrid_ir import Tensor
+from hybrid_ir import DType, Tensor
+
+
+def mxnet_cannot_multiply(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
+    return dtypes[0] not in ("float32", "float64")
 
 
 def _product(name: str, **facts: Any) -> Callable[[Definition], Definition]:
-    return numpy_operator(name, operand_dtypes=promotion.common, **facts)
+    return numpy_operator(name, operand_dtypes=promotion.common, **{"respelled": mxnet_cannot_multiply, **facts})
 
 
 def _either_matrix(attrs: Attrs) -> Sequence[WeightUse]:
@@ -58,11 +62,21 @@ def _matrices_along_axes(attrs: Attrs) -> Sequence[WeightUse]:
     ]
 
 
-@_product("_npi_tensordot", input_shapes=_summed_alike, weight_uses=_matrices_along_axes)
+def _tensordot_in_files(make: Make, inputs: Sequence[Any], attrs: Attrs, types: Sequence[ir.TensorType]) -> Any:
+    """MXNet crashes on the `inner` of a 0-d operand. An unknown shape is () too, but then so is the result's."""
+    a, b, result = types
+    if result.shape and not (a.shape and b.shape):
+        return make("_npi_tensordot_int_axes", *inputs, axes=0)
+    return make("_npi_tensordot", *inputs, **attrs)
+
+
+@_product(
+    "_npi_tensordot", input_shapes=_summed_alike, weight_uses=_matrices_along_axes, written_as=_tensordot_in_files
+)
 def tensordot(a: Tensor, b: Tensor, *, a_axes_summed: Ints, b_axes_summed: Ints) -> Tensor:
     """Sum products over these pairs of axes. The result has the other axes of `a`, and then those of `b`."""
     if not (a.ndim and b.ndim) and a_axes_summed == b_axes_summed == (-1,):
-        return tensordot_by_count(a, b, axes=0)  # this is how a file says `inner`
+        return tensordot_by_count(a, b, axes=0)  # for `inner`
     (summed_a, kept_a), (summed_b, kept_b) = _parted(a, a_axes_summed), _parted(b, b_axes_summed)
     left, right = a.transpose(kept_a + summed_a), b.transpose(summed_b + kept_b)
     depths = left.shape[len(kept_a) :], right.shape[: len(summed_b)]
