@@ -11,11 +11,11 @@ from hybrid._graph.origin import Origin
 from hybrid._graph.respell.gradients import with_stops_kept
 from hybrid._graph.respell.rules import RULES
 from hybrid._graph.respell.speller import NeedsFixedSizeError, Speller
-from hybrid._graph.rewriting import with_bodies
+from hybrid._graph.rewriting import known_types, with_bodies
 from hybrid._graph.subgraph import Subgraph
 from hybrid._graph.writer import GraphWriter
 from hybrid._ops.registry import OpContext, UnsayableError
-from hybrid_ir import TensorType, polynomials
+from hybrid_ir import DType, TensorType, polynomials
 
 Types = Mapping[SymbolNode, TensorType]
 
@@ -58,11 +58,19 @@ def _rewrite(
     def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
         if node.op is None:
             return node.outputs
-        result = solver.type_of(NodeEntry(node))
-        assert result
-        writer.begin(node, [solver.shapes[entry] for entry in node.inputs], result)
+        # After a size that depends on data, only a part of each shape is known.
+        is_solved = all(entry in solver.complete for entry in (*node.inputs, *node.outputs))
+        *operands, result = known_types(node, solver)
+        writer.begin(node, [shape for shape, _ in operands], result)
+        varies = ir.sizes_of(*node.attrs.values()) is not None
         try:
-            if node.op.is_numpy and not node.op.for_any_shape and ir.sizes_of(*node.attrs.values()):
+            if varies and (dtype := _dtype_for_number(node, solver)) is not None:
+                outputs: Sequence[NodeEntry] = [_beside_scalar(node, inputs[0], dtype, writer)]
+            elif not is_solved and node.subgraphs:
+                raise MXNetError(f"the shapes in the body of {node.name} depend on data")
+            elif not is_solved and varies:
+                raise UnsayableError
+            elif varies and node.op.is_numpy and not node.op.for_any_shape:
                 outputs = _respelled(node, inputs, solver, writer, pinned)
             else:
                 outputs = _said(node, inputs, writer, pinned)
@@ -70,7 +78,8 @@ def _rewrite(
             _pin(node, pinned)
             outputs = _plain(node, inputs).outputs
         for new, old in zip(outputs, node.outputs, strict=True):
-            writer.offer(new, solver.shapes[old])
+            if is_solved:
+                writer.offer(new, solver.shapes[old])
         return outputs
 
     return rebuild(heads, replace)
@@ -114,6 +123,24 @@ def _said(
     result.node.name = node.name
     result.node.annotations |= node.annotations
     return [result]
+
+
+def _dtype_for_number(node: SymbolNode, solver: Solver) -> DType | None:
+    """For NumPy's arithmetic with a number: the dtype in which it computes, if that holds any size."""
+    assert node.op
+    if not (node.op.operand_dtypes and formulas.takes_real(node.op, "scalar") and node.inputs[0] in solver.dtypes):
+        return None
+    (dtype,) = node.op.operand_dtypes({**node.op.defaults, **node.attrs}, [solver.dtypes[node.inputs[0]]])
+    return dtype if dtype.itemsize >= 4 else None
+
+
+def _beside_scalar(node: SymbolNode, data: NodeEntry, dtype: DType, writer: GraphWriter) -> NodeEntry:
+    assert node.op
+    on_arrays, reflected = formulas.ON_ARRAYS[node.op]
+    operands = [data, writer.make("_np_reshape", writer.number(node.attrs["scalar"], dtype), newshape=())]
+    result = writer.make(on_arrays.name, *(operands[::-1] if reflected else operands))
+    result.node.name = node.name
+    return result
 
 
 def _respelled(

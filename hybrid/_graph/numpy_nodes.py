@@ -125,19 +125,33 @@ class _Survey:
             return node.copy(inputs).outputs
         if node.subgraphs:
             return _with_prepared_bodies(node.copy(inputs)).outputs
-        if self._is_respelled(node) or self._is_classic_on_booleans(node) or self._is_classic_on_scalars(node):
+        if self._is_respelled(node) or self._is_classic_on_scalars(node):
             return _to_respell(node, inputs)
-        new = node.copy(self._cast(node, inputs))
-        return new.outputs if node.op.is_numpy else self._with_an_axis(node, new)
+        inputs = self._cast(node, inputs)
+        return node.copy(inputs).outputs if node.op.is_numpy else self._classic(node, inputs)
 
-    def _is_classic_on_booleans(self, node: SymbolNode) -> bool:
-        """Few of MXNet's classic operators take them. Its casts and copies do."""
+    def _booleans_read(self, node: SymbolNode) -> list[int]:
+        """Of a classic node's inputs. MXNet's casts and copies take them, but few of its other classic operators."""
         assert node.op
-        if node.op.is_numpy or (node.op.input_shapes is all_alike and len(node.inputs) == 1):
-            return False
-        unread = [x for x, name in zip(node.inputs, node.op.inputs, strict=False) if name in node.op.shape_only]
-        has_booleans = any(self._dtypes[x].kind == "b" for x in node.inputs if x not in unread)
-        return has_booleans and all(x in self._solver.complete for x in node.outputs)
+        if node.op.input_shapes is all_alike and len(node.inputs) == 1:
+            return []
+        unread = [at for at, name in enumerate(node.op.input_names(node.attrs)) if name in node.op.shape_only]
+        # A mask is no number.
+        data = node.inputs[:1] if node.op.sizes_from_data else node.inputs
+        return [at for at, entry in enumerate(data) if self._dtypes[entry].kind == "b" and at not in unread]
+
+    def _classic(self, node: SymbolNode, inputs: list[NodeEntry]) -> list[NodeEntry]:
+        assert node.op
+        for at in (booleans := self._booleans_read(node)):
+            inputs[at] = make(f"{node.name}_cast{at}", "Cast", inputs[at], dtype=FLOAT32)
+        outputs = node.copy(inputs).outputs
+        for at, entry in enumerate(node.outputs):
+            if booleans and self._wider[entry] == self._dtypes[entry] != FLOAT32:
+                outputs[at] = make(f"{node.name}_result{at}", "Cast", outputs[at], dtype=self._dtypes[entry])
+            # In this mode MXNet's split of a vector may leave its parts no axis.
+            if node.op.splits and len(self._solver.shapes.get(node.inputs[0], ())) == 1:
+                outputs[at] = make(f"{node.name}_vector{at}", "Reshape", outputs[at], shape=(-1,))
+        return outputs
 
     def _is_classic_on_scalars(self, node: SymbolNode) -> bool:
         """Only MXNet's plainest classic operators give a result without axes. The others fail, or add one."""
@@ -145,13 +159,6 @@ class _Survey:
         if node.op.is_numpy or node.op.input_shapes is all_alike or node.op.same_shape_twin:
             return False
         return any(found and not found.shape for found in map(self._solver.type_of, node.outputs))
-
-    def _with_an_axis(self, node: SymbolNode, new: SymbolNode) -> list[NodeEntry]:
-        """In this mode MXNet's classic split of a vector may leave its parts none."""
-        assert node.op
-        if not (node.op.splits and len(self._solver.shapes.get(node.inputs[0], ())) == 1):
-            return new.outputs
-        return [make(f"{node.name}_vector{x.position}", "Reshape", x, shape=(-1,)) for x in new.outputs]
 
 
 def _with_prepared_bodies(node: SymbolNode) -> SymbolNode:

@@ -15,6 +15,7 @@ import hybrid_ir as ir
 from hybrid._exec.versions import Axis, NamedSize, Recipe, Shapes, hint
 from hybrid._graph import formulas
 from hybrid._graph.any_shape import solved_for, without_formulas
+from hybrid._graph.infer import Solver
 from hybrid._graph.nodes import NodeEntry, depth_first
 from hybrid._graph.origin import Origin, applying
 from hybrid._jit import tracing
@@ -157,7 +158,7 @@ class _Draft:
 
     def output_shapes(self, recording: Recording, heads: Sequence[NodeEntry], shapes: Shapes) -> list[Shape]:
         solver = solved_for(heads, recording.types(self._signature.with_shapes(shapes)))
-        return [solver.shapes[head] for head in heads]
+        return [solver.shapes[head] if head in solver.complete else _partial(solver, head) for head in heads]
 
     def fixed_by_weights(self) -> set[str]:
         """The sizes that a layer's weights allow only one value of, whatever the code does."""
@@ -167,6 +168,11 @@ class _Draft:
         guards = (x for x in sizes.guards if x.relation == "==" and id(x.origin) in layers)
         terms = ([factors for factors in guard.polynomial if factors] for guard in guards)
         return {found[0][0] for found in terms if len(found) == 1 and len(found[0]) == 1}
+
+
+def _partial(solver: Solver, entry: NodeEntry) -> Shape:
+    """With -1 for an extent that depends on data."""
+    return tuple(extent if ir.varies(extent) else extent or -1 for extent in solver.shapes.get(entry, (0,)))
 
 
 def _at(extent: int, values: Values) -> int:
