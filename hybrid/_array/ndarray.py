@@ -170,6 +170,12 @@ class NDArray(NDArrayBase):
         # Only its shape is read, so it must not draw the result onto the tape.
         return super().broadcast_like(other.detach() if isinstance(other, NDArray) else other, *arguments, **keywords)
 
+    def split_v2(self, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
+        # In a graph the parts may be unequal, as they are in MXNet's for `np.array_split`.
+        if isinstance(indices_or_sections, int | np.integer):
+            return self.split(num_outputs=indices_or_sections, axis=axis, squeeze_axis=squeeze_axis)
+        return super().split_v2(indices_or_sections, axis, squeeze_axis)
+
     def _with_rank(self, rank: int) -> NDArray:
         return self._view((1,) * (rank - self.ndim) + self.shape)
 

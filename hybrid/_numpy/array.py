@@ -132,7 +132,8 @@ def with_booleans_as_masks(key: Any, convert: Any) -> Any:
 
 def converted(source: Any, dtype: Any = None, keeps_booleans: bool = False) -> Array:
     """A copy for an array to own. NumPy's arrays keep their dtype, and Python's numbers become float32."""
-    is_typed = isinstance(source, np.ndarray | np.generic) or hasattr(source, "__array__")
+    # The stand-in for a size that varies has `__array__` too, and is an `int`.
+    is_typed = isinstance(source, np.generic) or (hasattr(source, "__array__") and not isinstance(source, int | float))
     values = indexing.exact_array(source, creation._dtype(dtype))
     if values.dtype.kind not in "biuf" and (dtype is None or values.dtype.kind == "c" or source is None):
         raise TypeError(f"cannot make an array of {source!r:.100}")

@@ -92,10 +92,13 @@ class NumpyMethods(OperatorMethods):
         return self.as_in_context(ctx)
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
-        """A view in another shape, given as a tuple or as separate numbers, of which one may be -1."""
+        """A view in another shape, given as a tuple or as separate numbers, of which one may be -1. Order F copies."""
         if not shape:
             raise TypeError("reshape needs a shape")
-        return self._reshape(shape[0] if len(shape) == 1 else shape, order)
+        wanted = shape[0] if len(shape) == 1 else shape
+        if order == "F":
+            return self.T._reshape(wanted if isinstance(wanted, int | np.integer) else tuple(wanted)[::-1], "C").T
+        return self._reshape(wanted, order)
 
     reshape_view = reshape
 
@@ -104,6 +107,8 @@ class NumpyMethods(OperatorMethods):
 
     def flatten(self, order: str = "C") -> Any:
         """A copy with one axis."""
+        if order == "F":
+            return self.T.flatten()
         return self._frontend.call("_np_reshape", self, newshape=(-1,), order=order)
 
 
