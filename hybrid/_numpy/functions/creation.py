@@ -118,13 +118,11 @@ def full_like(
 ) -> Any:
     """An array with `fill_value` everywhere, in the shape of `a`, and by default in its dtype."""
     _require_row_major(order, ("C", "K", "A"))
-    a, typed = operand(a), {} if dtype is None else {"dtype": dtype}
-    if not is_scalar(fill_value):
-        result = call("_np_filled_like", a, unrounded(fill_value), **typed)
-    elif isinstance(a, ndarray):
-        result = _blank(a.shape, typed.get("dtype", a.dtype), a.context, fill_value)
-    else:
+    typed = {} if dtype is None else {"dtype": dtype}
+    if is_scalar(fill_value):
         result = call("_npi_full_like", a, fill_value=fill_value, **typed)
+    else:
+        result = call("_np_filled_like", a, unrounded(fill_value), **typed)
     return into(out, result if ctx is None else result.as_in_ctx(_resolve(ctx)), "full_like")
 
 
@@ -188,7 +186,7 @@ def logspace(
     ctx: Context | None = None,
 ) -> Any:
     """`base` to the powers that `linspace` gives."""
-    return _source("_npi_logspace", ctx, dtype, base=base, **_spacing(start, stop, num, endpoint, axis))
+    return _source("_npi_logspace", ctx, dtype, base=as_number(base), **_spacing(start, stop, num, endpoint, axis))
 
 
 def eye(

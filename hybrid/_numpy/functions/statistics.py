@@ -108,9 +108,9 @@ def histogram(
         raise TypeError("histogram does not take normed; use density")
     if isinstance(bins, str):
         raise TypeError(f"bins must be a count or the edges; get those for {bins!r} from np.histogram_bin_edges")
-    inputs, attrs = [a], {"weighted": weights is not None, "density": bool(density)}
+    inputs, attrs = [a], dict[str, Any](weighted=weights is not None, density=bool(density))
     if is_scalar(bins):
-        attrs |= {"bin_cnt": bins, "range": range if range is None else tuple(map(as_number, range))}  # type: ignore[dict-item]
+        attrs |= {"bin_cnt": bins, "range": range if range is None else tuple(map(as_number, range))}
     else:
         edges = _values_now(bins).ravel()
         if (edges[1:] < edges[:-1]).any():
@@ -136,7 +136,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     """The differences along the flattened array, between `to_begin` and `to_end`."""
-    inputs, attrs = [ary], {}
+    inputs, attrs = [ary], dict[str, Any]()
     for name, edge in ("to_begin", to_begin), ("to_end", to_end):
         is_array = edge is not None and not is_scalar(edge)
         attrs |= {f"{name}_arr_given": is_array, f"{name}_scalar": None if is_array else edge}

@@ -9,10 +9,16 @@ from hybrid._ops import any_shape, creation
 from hybrid._ops.attributes import Count, Hint
 from hybrid._ops.creation import FLOAT32, Extent, Extents
 from hybrid._ops.numpy.defining import always, numpy_operator
+from hybrid._ops.registry import Attrs
 from hybrid._ops.shape_rules import all_alike
 from hybrid_ir import DType, Tensor
 
 _FLOAT64, _INT32 = np.dtype("float64"), np.dtype("int32")
+
+
+def _gives_no_floats(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
+    """MXNet then refuses, or rounds in another way."""
+    return bool(attrs["dtype"].kind != "f")
 
 
 @numpy_operator("_npi_zeros", takes_extents=["shape"], for_any_shape=any_shape.filled(0))
@@ -27,7 +33,7 @@ def ones(*, shape: Extents = (), ctx: Hint = "", dtype: DType = FLOAT32) -> Tens
     return ir.full(shape, 1, dtype)
 
 
-@numpy_operator("_npi_full", takes_extents=["shape", "value"], for_any_shape=any_shape.filled())
+@numpy_operator("_npi_full", takes_extents=["shape", "value"])
 def full(*, shape: Extents = (), ctx: Hint = "", dtype: DType = FLOAT32, value: float) -> Tensor:
     """`value` everywhere."""
     return ir.full(shape, value, dtype)
@@ -60,7 +66,7 @@ def arange(
     return creation.arange(start=start, stop=stop, step=step, repeat=repeat, infer_range=infer_range, dtype=dtype)
 
 
-@numpy_operator("_npi_linspace", takes_extents=["start", "stop", "num"], for_any_shape=any_shape.linspace)
+@numpy_operator("_npi_linspace", takes_extents=["start", "stop", "num"], respelled=_gives_no_floats)
 def linspace(
     *, start: float, stop: float, num: Extent, endpoint: bool = True, ctx: Hint = "", dtype: DType = FLOAT32
 ) -> Tensor:
@@ -71,7 +77,7 @@ def linspace(
     return (ir.floor(steps) if dtype.kind in "iu" else steps).astype(dtype)
 
 
-@numpy_operator("_npi_logspace", takes_extents=["start", "stop", "num"])
+@numpy_operator("_npi_logspace", takes_extents=["start", "stop", "num"], respelled=_gives_no_floats)
 def logspace(
     *,
     start: float,
@@ -86,7 +92,7 @@ def logspace(
     return ir.power(base, linspace(start=start, stop=stop, num=num, endpoint=endpoint, dtype=_FLOAT64)).astype(dtype)
 
 
-@numpy_operator("_npi_eye", takes_extents=["N", "M", "k"], for_any_shape=any_shape.eye)
+@numpy_operator("_npi_eye", takes_extents=["N", "M", "k"], for_any_shape=any_shape.eye, respelled=_gives_no_floats)
 def eye(*, N: Extent, M: Extent | None = None, k: int = 0, ctx: Hint = "", dtype: DType = FLOAT32) -> Tensor:
     """A matrix with ones on the diagonal `k` places above the main one."""
     return creation.on_diagonal(N, N if M is None else M, k).astype(dtype)

@@ -1,5 +1,6 @@
 """Differences between neighbours, and polynomials."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -7,16 +8,16 @@ import numpy as np
 import hybrid_ir as ir
 from hybrid._ops import formulas, scalars
 from hybrid._ops.attributes import Range
-from hybrid._ops.numpy import promotion
+from hybrid._ops.numpy import gaps, promotion
 from hybrid._ops.numpy.defining import always, numpy_operator
 from hybrid._ops.registry import Attrs
-from hybrid_ir import Tensor
+from hybrid_ir import DType, Tensor
 
 # A polynomial with more coefficients is a loop, which does not fuse with its neighbours.
 _MAX_UNROLLED = 16
 
 
-@numpy_operator("_npi_diff")
+@numpy_operator("_npi_diff", respelled=gaps.on_booleans)
 def diff(a: Tensor, *, n: Annotated[int, Range(0)] = 1, axis: int = -1) -> Tensor:
     """Each element along `axis` less the one before, `n` times over. For booleans, whether they differ."""
     for _ in range(n):
@@ -37,7 +38,11 @@ def _ediff1d_inputs(attrs: Attrs) -> list[str]:
     return ["ary", *["to_begin"] * attrs["to_begin_arr_given"], *["to_end"] * attrs["to_end_arr_given"]]
 
 
-@numpy_operator("_npi_ediff1d", used_inputs=_ediff1d_inputs)
+def _is_ediff1d_lacking(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
+    return len(set(dtypes)) > 1 or dtypes[0].kind == "b"
+
+
+@numpy_operator("_npi_ediff1d", used_inputs=_ediff1d_inputs, respelled=_is_ediff1d_lacking)
 def ediff1d(
     ary: Tensor,
     to_begin: Tensor | None = None,
@@ -64,7 +69,7 @@ def ediff1d(
     )
 
 
-@numpy_operator("_npi_polyval", operand_dtypes=promotion.common, in_float32=True)
+@numpy_operator("_npi_polyval", operand_dtypes=promotion.common, in_float32=True, respelled=gaps.on_booleans)
 def polyval(p: Tensor, x: Tensor) -> Tensor:
     """The polynomial with the coefficients `p`, of the highest power first, at each element of `x`."""
     formulas.require_rank("p", p, 1)

@@ -10,7 +10,7 @@ import numpy as np
 import hybrid_ir as ir
 from hybrid._ops import formulas, unary
 from hybrid._ops.attributes import Range
-from hybrid._ops.numpy import promotion
+from hybrid._ops.numpy import gaps, promotion
 from hybrid._ops.numpy.defining import always, numpy_operator
 from hybrid._ops.registry import OPERATORS
 from hybrid._ops.shape_rules import all_alike
@@ -59,11 +59,13 @@ def _to_even(x: Tensor) -> Tensor:
 
 for _name in _REAL.split():
     _as_classic(_name, operand_dtypes=promotion.floating)
-for _name in ("floor", "ceil", "trunc", "fix", "negative"):
-    _as_classic(_name)
-_as_classic("square", operand_dtypes=promotion.numeric)
+# MXNet computes these of integers in floats.
+for _name in ("floor", "ceil", "trunc", "fix"):
+    _as_classic(_name, respelled=gaps.unless_on_floats)
+_as_classic("negative")
+_as_classic("square", operand_dtypes=promotion.numeric, respelled=gaps.unless_on_floats)
 _define("reciprocal", "`1 / x`, which for integers is truncated.", lambda x: 1 / x, operand_dtypes=promotion.numeric)
-_define("absolute", "The absolute value.", lambda x: x if x.dtype.kind == "b" else abs(x))
+_define("absolute", "The absolute value.", lambda x: x if x.dtype.kind == "b" else abs(x), respelled=gaps.on_booleans)
 _define("fabs", "The absolute value, as a float.", abs, operand_dtypes=promotion.floating, respelled=always)
 _define("sign", "-1, 0 or 1, by the sign. NaN stays NaN.", _sign)
 # MXNet's takes a half down.
@@ -81,7 +83,8 @@ _define("isneginf", "Whether an element is `-inf`.", _of_floats(lambda x: ir.equ
 _define("isfinite", "Whether an element is neither infinite nor NaN.", _of_floats(_is_finite, otherwise=True))
 
 
-@numpy_operator("_npi_around", input_shapes=all_alike)
+# MXNet's takes a half away from zero.
+@numpy_operator("_npi_around", input_shapes=all_alike, respelled=always)
 def around(x: Tensor, *, decimals: Annotated[int, Range(-308, 308)] = 0) -> Tensor:
     """The nearest number with so many decimals. Halves go to the even one."""
     if x.dtype.kind != "f" and decimals >= 0:

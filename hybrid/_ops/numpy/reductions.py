@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import hybrid_ir as ir
 from hybrid._ops import formulas, reducing
 from hybrid._ops.attributes import Ints
-from hybrid._ops.numpy import promotion
+from hybrid._ops.numpy import gaps, promotion
 from hybrid._ops.numpy.defining import always, numpy_operator
 from hybrid._ops.registry import Attrs
 from hybrid_ir import DType, Tensor
@@ -34,6 +34,10 @@ def _totalled(attrs: Attrs, dtypes: Sequence[DType]) -> list[DType]:
     return [attrs["dtype"] or total_dtype(dtypes[0])]
 
 
+def _is_total_lacking(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
+    return attrs["initial"] is not None or dtypes[0].kind == "b"
+
+
 def _define_total(name: str, reduction: reducing.Reduction, combine: Callable[[Tensor, float], Tensor]) -> None:
     def total(
         a: Tensor,
@@ -48,7 +52,7 @@ def _define_total(name: str, reduction: reducing.Reduction, combine: Callable[[T
         return shaped(reduced if initial is None else combine(reduced, initial), axes, keepdims)
 
     total.__doc__ = f"The {name} of the elements along `axis`, and of `initial`."
-    numpy_operator(f"_np_{name}", operand_dtypes=_totalled)(total)
+    numpy_operator(f"_np_{name}", operand_dtypes=_totalled, respelled=_is_total_lacking)(total)
 
 
 def _sum(a: Tensor, axes: Ints) -> Tensor:
@@ -86,8 +90,8 @@ def _define_extreme(extreme: str, word: str, truth: str) -> None:
     value.__doc__ = f"The {word} of the elements along `axis`, and of `initial`."
     position.__doc__ = f"The first position of the {word} element along `axis`, or in the flattened array."
     test.__doc__ = f"Whether {truth} of the elements along `axis` are not 0."
-    numpy_operator(f"_np_{extreme}")(value)
-    numpy_operator(f"_npi_arg{extreme}")(position)
+    numpy_operator(f"_np_{extreme}", respelled=gaps.given("initial"))(value)
+    numpy_operator(f"_npi_arg{extreme}", respelled=gaps.on_booleans)(position)
     numpy_operator(f"_np_{truth}")(test)
 
 
@@ -120,7 +124,7 @@ def _define_spread(name: str, summary: str, of_variance: Callable[[Tensor], Tens
         return shaped(of_variance(variance), axes, keepdims).astype(dtype)
 
     spread.__doc__ = f"{summary} along `axis`. The divisor is the number of elements less `ddof`."
-    numpy_operator(f"_npi_{name}")(spread)
+    numpy_operator(f"_npi_{name}", respelled=gaps.unless_on_wide_floats)(spread)
 
 
 _define_spread("var", "The variance", lambda variance: variance)
@@ -144,6 +148,7 @@ def _aligned(weights: Tensor, a: Tensor, axis: Ints | None) -> Tensor:
     outputs=lambda attrs: 1 + attrs["returned"],
     outputs_in_file=2,
     in_float32=True,
+    respelled=lambda attrs, dtypes: attrs["returned"],
 )
 def average(
     a: Tensor, weights: Tensor | None = None, *, axis: Ints | None = None, returned: bool = False, weighted: bool = True

@@ -1,5 +1,6 @@
 """Sorting, quantiles and counts in bins."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ import hybrid_ir as ir
 from hybrid._ops import formulas, ordering, reducing
 from hybrid._ops.attributes import Count, Floats, Ints, Range
 from hybrid._ops.creation import Extent
-from hybrid._ops.numpy import promotion
+from hybrid._ops.numpy import gaps, promotion
 from hybrid._ops.numpy.defining import always, numpy_operator
 from hybrid._ops.numpy.reductions import axes_of, count_along, total_dtype
 from hybrid._ops.registry import Attrs, OpContext
@@ -17,16 +18,22 @@ from hybrid_ir import DType, Tensor
 Interpolation = Literal["linear", "lower", "higher", "midpoint", "nearest"]
 
 
-@numpy_operator("_npi_sort")
+def _sortable(data: Tensor) -> Tensor:
+    """MXNet, which may run these primitives, cannot sort float16."""
+    return data.astype("float32") if data.dtype == "float16" else data
+
+
+@numpy_operator("_npi_sort", respelled=gaps.on("float16", "bool"))
 def sort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
     """The elements in order along `axis`, with NaN last. None flattens the array."""
-    return ordering.sort(data, axis=axis, is_ascend=is_ascend)
+    return ordering.sort(_sortable(data), axis=axis, is_ascend=is_ascend).astype(data.dtype)
 
 
-@numpy_operator("_npi_argsort")
+@numpy_operator("_npi_argsort", respelled=gaps.on("float16", "bool"))
 def argsort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtype: DType = promotion.INT64) -> Tensor:
     """The positions that put the elements in a stable order along `axis`. None flattens the array."""
-    return ordering.argsort(data if data.ndim else data.reshape((1,)), axis=axis, is_ascend=is_ascend, dtype=dtype)
+    keys = _sortable(data if data.ndim else data.reshape((1,)))
+    return ordering.argsort(keys, axis=axis, is_ascend=is_ascend, dtype=dtype)
 
 
 def _between_ranks(ranked: Tensor, shares: Tensor, interpolation: Interpolation) -> Tensor:
@@ -47,7 +54,7 @@ def _between_ranks(ranked: Tensor, shares: Tensor, interpolation: Interpolation)
     return ir.where(ir.equal(last, last) & (shares >= 0) & (shares <= 1), found, np.nan)
 
 
-def _define_quantile(name: str, whole: int, **facts: object) -> None:
+def _define_quantile(name: str, whole: int) -> None:
     def quantile(
         a: Tensor,
         q: Tensor | None = None,
@@ -62,7 +69,7 @@ def _define_quantile(name: str, whole: int, **facts: object) -> None:
         kept, count = [a.shape[at] for at in others], count_along(a, axes)
         shares = (ir.constant(q_scalar, "float64") if q is None else q.astype("float64")) / whole
         if count:
-            ranked = ordering.sort(a.transpose([*others, *axes]).reshape((*kept, count)))
+            ranked = sort(a.transpose([*others, *axes]).reshape((*kept, count)))
             found = _between_ranks(ranked, shares.reshape((shares.size,)), interpolation).moveaxis(-1, 0)
         else:
             found = ir.full((shares.size, *kept), np.nan, "float64")
@@ -73,12 +80,12 @@ def _define_quantile(name: str, whole: int, **facts: object) -> None:
         return ["a", "q"] if attrs["q_scalar"] is None else ["a"]
 
     quantile.__doc__ = f"The values below which `q` parts in {whole} of the elements along `axis` lie."
-    numpy_operator(name, used_inputs=used_inputs, **facts)(quantile)
+    numpy_operator(name, used_inputs=used_inputs, respelled=always)(quantile)
 
 
+# MXNet has only the first, which fails without axes, changes float16, and gives NaN beside an infinity.
 _define_quantile("_npi_percentile", 100)
-# MXNet multiplies by 100 and divides again, which may round to another rank.
-_define_quantile("_np_quantile", 1, respelled=always)
+_define_quantile("_np_quantile", 1)
 
 
 def _equal_bins(values: Tensor, count: int, limits: Floats | None) -> Tensor:
@@ -132,8 +139,14 @@ def histogram(
     return [totals, edges]
 
 
+def _counted(attrs: Attrs, dtypes: Sequence[DType]) -> list[DType]:
+    """As in MXNet, the counts have the dtype of the numbers."""
+    return [promotion.INT64 if dtypes[0].kind == "u" else total_dtype(dtypes[0]), *map(total_dtype, dtypes[1:])]
+
+
 @numpy_operator(
     "_npi_bincount",
+    operand_dtypes=_counted,
     used_inputs=lambda attrs: ["data", "weights"][: 1 + attrs["has_weights"]],
     sizes_from_data=True,
     takes_extents=["minlength"],
@@ -145,15 +158,13 @@ def bincount(
     formulas.require_rank("the array", data, 1, 1)
     if data.dtype.kind == "f":
         raise ir.ShapeError(f"it counts integers, not {data.dtype}; cast them with astype")
-    places = formulas.as_index(data)
-    needed = ir.maximum(ir.maximum(places.max(), -1) + 1, minlength)
-    ((length,),), ((has_negative,),) = context.values.together([needed], [(places < 0).max()])
+    needed = ir.maximum(ir.maximum(data.max(), -1).astype("int64") + 1, minlength)
+    ((length,),), ((has_negative,),) = context.values.together([needed], [(data < 0).max()])
     if has_negative and context.values.assumed is None:
         raise ir.ShapeError("it cannot count a negative number")
     if weights is None:
-        weights = ir.full(data.shape, 1, "int64")
+        weights = ir.full(data.shape, 1, data.dtype)
     formulas.require_shape("weights", weights, data.shape)
-    dtype = total_dtype(weights.dtype)
     # They are added one by one, at which float32 would soon stop growing.
-    terms = weights.astype("float64" if dtype.kind == "f" else dtype)
-    return formulas.scatter((length,), places, terms, 0).astype(dtype)
+    terms = weights.astype("float64") if weights.dtype.kind == "f" else weights
+    return formulas.scatter((length,), data, terms, 0).astype(weights.dtype)

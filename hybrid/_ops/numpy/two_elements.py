@@ -68,7 +68,8 @@ def _in_floats(function: Function) -> Function:
 
 
 _floating = partial(define, dtypes=promotion.floating)
-_floating("copysign", "`{}` with the sign of `{}`", _copysign)
+# MXNet takes -0.0 for positive, and cannot even load the operators with a number.
+_floating("copysign", "`{}` with the sign of `{}`", _copysign, respelled=always)
 _floating("arctan2", "The angle of the point whose height is `{}` and whose abscissa is `{}`", _in_floats(_arctan2))
 _floating("hypot", "`sqrt({} ** 2 + {} ** 2)`", _hypot, mirror="hypot")
 _floating("ldexp", "`{} * 2 ** {}`", _in_floats(_ldexp))
