@@ -25,7 +25,7 @@ TOLERANCE = 2e-3  # as a share of the largest value
 
 
 def draw_alike(mx):
-    """The two have different random numbers, so each weight is drawn by NumPy from its shape."""
+    """The two have different random numbers, so NumPy draws each weight, from its shape, and the order of samples."""
 
     def fill(initializer, name, array):
         numbers = onp.random.RandomState(zlib.crc32(repr(array.shape).encode()))
@@ -33,6 +33,7 @@ def draw_alike(mx):
 
     for initializer in mx.init.Normal, mx.init.Uniform, mx.init.Xavier:
         initializer._init_weight = fill
+    mx.gluon.data.RandomSampler.__iter__ = lambda sampler: iter(onp.random.permutation(len(sampler)).tolist())
 
 
 def run(names):
