@@ -44,6 +44,8 @@ def install(main: Mapping[str, Any], linalg: Mapping[str, Any]) -> None:
             setattr(kind, name, protocol)
     # matplotlib looks for this method. Without it, it takes a matrix for a list of rows, where NumPy's has columns.
     setattr(ndarray, "to_numpy", ndarray.asnumpy)  # noqa: B010
+    # It also lays windows over the copy that `np.asarray` gives, which is as dense as the original.
+    setattr(ndarray, "strides", property(lambda array: array._data.strides, doc="In bytes, for each axis."))  # noqa: B010
 
 
 def _counterpart(function: Any) -> Function | None:
@@ -97,7 +99,10 @@ def _with_numpys_order(ours: Function, function: Function, arguments: Sequence[A
     """Options go by name, since MXNet's order is not always NumPy's."""
     options = _options(function)
     named = {options[at]: value for at, value in enumerate(arguments) if at in options}
-    return ours(*arguments[: len(arguments) - len(named)], **named, **keywords)
+    required = arguments[: len(arguments) - len(named)]
+    if any(x is None for x in leaves_of(required)):
+        raise TypeError(f"{function.__name__}: None cannot be an array")
+    return ours(*required, **named, **keywords)
 
 
 def _is_foreign(value: Any) -> bool:

@@ -60,6 +60,10 @@ def test_numpy_writes_to_our_arrays():
     assert view[0, 0] == 10
 
 
+def test_none_is_left_to_numpy():
+    assert onp.broadcast_arrays(np.array([1, 2]), None)[1].tolist() == [None, None]
+
+
 def test_errors_are_numpys():
     a = np.array(VALUES)
     with pytest.raises(ValueError, match="broadcast"):
@@ -103,6 +107,7 @@ def test_matplotlib_draws_what_it_does_for_numpys_arrays():
         flat.add_patch(Rectangle((x[0], y[1]), x[1], y[2]))
         flat.text(x[0], y[0], f"{y[1]:.1f}")
         deep.plot_wireframe(m, m * m, -m)
+        deep.plot_surface(m, -m, m * m)
         (canvas := FigureCanvasAgg(figure)).draw()
         return onp.array(canvas.buffer_rgba(), int)
 
