@@ -78,6 +78,8 @@ def handed_over(function: Callable[..., Any], name: str | None = None) -> Callab
 
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
         out = keywords.pop("out", None)
+        if "overwrite_input" in keywords:
+            keywords["overwrite_input"] = False  # it only permits that, and the views cannot be written
         given = leaves_of((arguments, keywords))
         if any(isinstance(x, Symbol) for x in given):
             raise tracing.untraceable(f"np.{name}, which NumPy computes,", "Use other functions of np")

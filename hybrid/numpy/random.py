@@ -190,9 +190,14 @@ def _require_range(low: Any, high: Any, dtype: np.dtype[Any]) -> None:
         raise ValueError(f"[{low}, {high}) is no range of {dtype} integers")
 
 
+def _population(a: Any) -> Any:
+    """An array without axes stands for its number."""
+    return int(a) if isinstance(a, NDArray | np.ndarray) and not a.ndim else a
+
+
 def choice(a: Any, size: Any = None, replace: bool = True, p: Any = None, ctx: _Place = None, out: Any = None) -> Any:
     """Elements of an array, or integers below a number, drawn evenly or in proportion to `p`."""
-    a, size = int(a) if isinstance(a, NDArray | np.ndarray) and not a.ndim else a, size_for(size, out)
+    a, size = _population(a), size_for(size, out)
     if p is not None and (chances := known(p)) is not None:
         require("p", p, NOT_NEGATIVE)
         needed = 1 if replace or size is None else np.prod(size)
@@ -216,6 +221,7 @@ def multinomial(n: int, pvals: Any, size: Any = None, ctx: _Place = None) -> Any
 
 def permutation(x: Any) -> Any:
     """A copy with its first axis in a random order, or the integers below a number in one."""
+    x = _population(x)
     return choice(x, x, replace=False) if is_plain(x) else call("_shuffle", x)
 
 
@@ -224,6 +230,6 @@ def shuffle(x: Any) -> None:
     if isinstance(x, Symbol):
         raise tracing.untraceable("np.random.shuffle, which writes in place,", "Use np.random.permutation")
     if isinstance(x, NDArray):
-        into(x, permutation(x), "shuffle")
+        into(x, call("_shuffle", x), "shuffle")
     else:
         rng.generator().shuffle(x)

@@ -39,6 +39,7 @@ def test_what_numpy_has_dropped_keeps_its_meaning():
 def test_arguments_and_results():
     a = np.array([1, 2], ctx=mx.cpu(1))
     assert np.allclose(a, [1, 2]) is np.array_equal(a, a) is np.array_equiv(a, [[1, 2]]) is True
+    assert np.nanmedian(a, overwrite_input=True) == 1.5
     assert np.nanmax(a).ctx == mx.cpu(1)
     assert np.nancumsum(a, dtype="float64").dtype == np.nancumsum(a, 0, np.float64).dtype == "float64"
     assert np.spacing(a).tolist() == [2**-23, 2**-22]

@@ -40,6 +40,7 @@ def test_shapes_and_dtypes():
         (r.randint(2, size=np.array(3, "int32"), dtype=bool), (3,), "bool"),
         (r.randint(column.astype("int32"), 9, dtype="int8"), (3, 1), "int8"),
         (r.choice(np.array([1, 2], "int8")), (), "int8"),
+        (r.permutation(np.array(3, "int64")), (3,), "int64"),
         (r.choice(0, 0), (0,), "int64"),
         (r.randn(2, 0), (2, 0), "float32"),
         (r.normal(column.astype("int64"), [1, 2], dtype="float16"), (3, 2), "float16"),
