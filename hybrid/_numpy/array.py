@@ -68,6 +68,14 @@ class ndarray(NumpyMethods, NDArray):  # type: ignore[misc]
     def nbytes(self) -> int:
         return self._data.nbytes
 
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes. matplotlib lays windows by them over the copy that `numpy.asarray` gives, which is as dense."""
+        return self._data.strides
+
+    # matplotlib looks for this method. Without it, it takes a matrix for a list of rows, where NumPy's has columns.
+    to_numpy = NDArray.asnumpy
+
     def astype(self, dtype: Any, copy: bool = True) -> Any:  # type: ignore[override]
         """The elements converted to `dtype`. Without `copy`, an array that has that dtype is returned itself."""
         return super().astype(dtype, copy)
@@ -84,7 +92,11 @@ class ndarray(NumpyMethods, NDArray):  # type: ignore[misc]
     def __format__(self, spec: str) -> str:
         return format(self._data, spec)
 
-    __hash__ = NDArray.__hash__
+    def __hash__(self) -> int:
+        """An element stands for a number, in a set or as a key."""
+        if self.ndim:
+            raise TypeError(f"an array of shape {self.shape} cannot be hashed")
+        return hash(self._data.item())
 
     def __len__(self) -> int:
         if not self.ndim:

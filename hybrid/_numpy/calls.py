@@ -11,7 +11,7 @@ from hybrid._jit import tracing
 from hybrid._jit.symbol import Symbol
 from hybrid._numpy.array import ndarray
 from hybrid._numpy.symbol import NumpySymbol
-from hybrid._numpy.values import NumpyMethods, is_number
+from hybrid._numpy.values import NumpyMethods, is_number, with_signed_zeros
 from hybrid._ops import OPERATORS
 
 
@@ -44,9 +44,12 @@ def operand(value: Any) -> Any:
 
 def call(name: str, /, *inputs: Any, out: Any = None, **attrs: Any) -> Any:
     """The result of an operator, or a list of its results. One without inputs also takes `ctx`."""
-    kind = kind_for(inputs)
-    given = [x if type(x) is kind or x is None else kind._operand(x, f"an input of {name}") for x in inputs]
-    result = kind._frontend.bind(OPERATORS[name], given, attrs)
+    kind, operator = kind_for(inputs), OPERATORS[name]
+    given = [
+        x if type(x) is kind or (x is None and operator.used_inputs) else kind._operand(x, f"an input of {name}")
+        for x in inputs
+    ]
+    result = kind._frontend.bind(operator, given, with_signed_zeros(attrs))
     return result if out is None else into(out, result, name)
 
 

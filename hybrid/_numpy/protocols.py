@@ -42,10 +42,6 @@ def install(main: Mapping[str, Any], linalg: Mapping[str, Any]) -> None:
     for kind in ndarray, NumpySymbol:
         for name, protocol in ("__array_ufunc__", _array_ufunc), ("__array_function__", _array_function):
             setattr(kind, name, protocol)
-    # matplotlib looks for this method. Without it, it takes a matrix for a list of rows, where NumPy's has columns.
-    setattr(ndarray, "to_numpy", ndarray.asnumpy)  # noqa: B010
-    # It also lays windows over the copy that `np.asarray` gives, which is as dense as the original.
-    setattr(ndarray, "strides", property(lambda array: array._data.strides, doc="In bytes, for each axis."))  # noqa: B010
 
 
 def _counterpart(function: Any) -> Function | None:

@@ -20,8 +20,6 @@ class NumpySymbol(NumpyMethods, Symbol):  # type: ignore[misc]
     """A symbol whose arithmetic, methods and indexing are those of `np.ndarray`."""
 
     __slots__ = ()
-    # NumPy then leaves `array * x` to our reflected methods.
-    __array_ufunc__ = None
 
     @classmethod
     def _operand(cls, value: Any, what: str = "an operand") -> Any:

@@ -33,12 +33,21 @@ _COMPARISONS = {
     "ge": "greater_equal",
 }
 Function = TypeVar("Function", bound=Callable[..., Any])
+_FLOATS = frozenset([float, np.float16, np.float32, np.float64])
 _OPERANDS = (OperatorMethods, int, float, np.generic, np.ndarray, list, tuple, range)
 
 
 def is_number(value: object) -> bool:
     """Whether it takes the width of the array beside it. A boolean is as good as an array, having no width."""
     return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+
+
+def with_signed_zeros(attrs: dict[str, Any]) -> dict[str, Any]:
+    """Eager programs are kept under their attributes, where -0.0 would equal 0.0. As text it does not."""
+    for name, value in attrs.items():
+        if type(value) in _FLOATS and value == 0 and np.signbit(value):
+            attrs[name] = "-0.0"
+    return attrs
 
 
 class NumpyMethods(OperatorMethods):
@@ -54,7 +63,7 @@ class NumpyMethods(OperatorMethods):
         """The function of two elements of that name, with this as its first operand unless it is `reflected`."""
         names = BINARY[name]
         if is_number(other):
-            attrs = {"scalar": other, "is_int": isinstance(other, int | np.integer)}
+            attrs = with_signed_zeros({"scalar": other, "is_int": isinstance(other, int | np.integer)})
             return self._frontend.bind(OPERATORS[names.reflected if reflected else names.scalar], [self], attrs)
         other = self._operand(other, "the other operand")
         return self._frontend.bind(OPERATORS[names.arrays], [other, self] if reflected else [self, other], {})

@@ -28,12 +28,12 @@ def test_mxnet_is_made_of_our_objects():
 def test_a_name_that_we_lack_says_so():
     assert not run("""
         import mxnet as mx
-        for statement in "mx.np", "from mxnet import np", "import mxnet.gluon.nonesuch":
+        for statement in "mx.nonesuch", "from mxnet import nonesuch", "import mxnet.gluon.nonesuch":
             with pytest.raises((AttributeError, ImportError), match="provided by hybrid .* does not have it"):
                 exec(statement)
         with pytest.raises((AttributeError, ImportError), match="hybrid.gluon.nn"):
             from mxnet.gluon.nn import Nonesuch
-        assert not hasattr(mx, "np")
+        assert not hasattr(mx, "nonesuch")
     """)
 
 

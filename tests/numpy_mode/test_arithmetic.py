@@ -34,3 +34,8 @@ def test_sizes_vary():
     random = generator("sizes")
     cases = [[draw(random, (rows, 3)), draw(random, (), "int32")] for rows in (2, 5, 7, 4)]
     check_sizes(["a * b / a.shape[0]", "a.reshape(a.shape[0], -1, 1)[1:, 0] > 1 / a.shape[0]", "a[0, 0]"], *cases)
+
+
+def test_a_zero_keeps_its_sign():
+    forms = ["np.copysign(a, {})", "a / {}", "1 / np.full_like(a / 1, {})"]
+    assert check([form.format(zero) for form in forms for zero in (0.0, -0.0)], onp.array([1, -2], "int32")) == 6

@@ -114,6 +114,13 @@ def test_writes_in_place_keep_the_dtype():
 def test_an_element_serves_as_a_number():
     index, share = np.array([0, 2], "int64")[1], np.array(0.25)
     assert ("abc"[index], onp.arange(5)[index], f"{share:.1%}", 2 in np.array([1, 2])) == ("c", 2, "25.0%", True)
-    for refused in lambda: len(share), lambda: list(share), lambda: "abc"[share]:
+    assert {*np.array([2, 2, 3])} == {2, 3}
+    for refused in (
+        lambda: hash(np.ones(1)),
+        lambda: np.append(share, None),
+        lambda: len(share),
+        lambda: list(share),
+        lambda: "abc"[share],
+    ):
         with pytest.raises(TypeError):
             refused()

@@ -115,7 +115,8 @@ def test_the_table_leaves_out_only_operators_with_tests_of_their_own():
         results = case.run(sym, *(sym.var(name) for name in "abcdef"[: len(case.inputs)]))
         used |= {node.op for node in depth_first([result._entry for result in results])}
     elsewhere = ("sampling", "updates", "custom", "narrow_weights")
-    assert not {op.name for op in set(OPERATORS.values()) - used if not op.function.__module__.endswith(elsewhere)}
+    classic = {op for op in OPERATORS.values() if not op.is_numpy}
+    assert not {op.name for op in classic - used if not op.function.__module__.endswith(elsewhere)}
 
 
 @each(CASES)
