@@ -177,6 +177,9 @@ class Solver:
                 types = self._trace(node, [self.shapes[entry] for entry in node.inputs])
             except DependsOnData:
                 if node.op and node.op.sizes_from_data:
+                    # The probe's sizes may not fit the other inputs.
+                    dtypes = output_dtypes(node, [self.dtypes[entry] for entry in node.inputs], self.shapes)
+                    self.dtypes.update(zip(node.outputs, dtypes, strict=False))
                     self._probe(node)
                 return
         for entry, (shape, dtype) in zip(node.outputs, types, strict=True):

@@ -100,14 +100,21 @@ class _Survey:
         dtypes = self._operand_dtypes(node, self._dtypes)
         return bool(node.op.respelled and node.op.respelled({**node.op.defaults, **node.attrs}, dtypes))
 
+    def _is_on_empty(self, node: SymbolNode) -> bool:
+        """On an empty array many of MXNet's operators fail, crash or give wrong numbers."""
+        assert node.op
+        if node.op.sizes_from_data and any(self._dtypes[entry].kind == "b" for entry in node.inputs[1:]):
+            return False  # a mask has no spelling
+        solved = [self._solver.type_of(entry) for entry in (*node.inputs, *node.outputs)]
+        return node.op.is_numpy and bool(node.inputs) and all(solved) and any(x and 0 in x.shape for x in solved)
+
     def by_own_rule(self, node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
-        """An operator that may be respelled too is, where its rule refuses or an array is empty."""
+        """An operator that may be respelled too is, where its rule refuses."""
         if node.op is None:
             return node.outputs
         if not (node.op.is_numpy and node.op.written_as):
             return node.copy(inputs).outputs
-        solved = [self._solver.type_of(entry) for entry in (*node.inputs, *node.outputs)]
-        if any(found and 0 in found.shape for found in solved) and self._is_respelled(node):
+        if self._is_on_empty(node):
             return _to_respell(node, inputs)
         dtypes = [*self._operand_dtypes(node, self._dtypes), self._dtypes[NodeEntry(node)]]
         types = [TensorType(x.shape, dtype) for x, dtype in zip(known_types(node, self._solver), dtypes, strict=True)]
@@ -125,7 +132,7 @@ class _Survey:
             return node.copy(inputs).outputs
         if node.subgraphs:
             return _with_prepared_bodies(node.copy(inputs)).outputs
-        if self._is_respelled(node) or self._is_classic_on_scalars(node):
+        if self._is_respelled(node) or self._is_on_empty(node) or self._is_classic_on_scalars(node):
             return _to_respell(node, inputs)
         inputs = self._cast(node, inputs)
         return node.copy(inputs).outputs if node.op.is_numpy else self._classic(node, inputs)
@@ -148,8 +155,9 @@ class _Survey:
         for at, entry in enumerate(node.outputs):
             if booleans and self._wider[entry] == self._dtypes[entry] != FLOAT32:
                 outputs[at] = make(f"{node.name}_result{at}", "Cast", outputs[at], dtype=self._dtypes[entry])
-            # In this mode MXNet's split of a vector may leave its parts no axis.
-            if node.op.splits and len(self._solver.shapes.get(node.inputs[0], ())) == 1:
+            # In this mode MXNet may leave no axis to the parts of a vector, or to the result of a NumPy twin.
+            is_part = node.op.splits and len(self._solver.shapes.get(node.inputs[0], ())) == 1
+            if is_part or (node.op.numpy_twin and self._solver.shapes.get(entry) == (1,)):
                 outputs[at] = make(f"{node.name}_vector{at}", "Reshape", outputs[at], shape=(-1,))
         return outputs
 

@@ -149,6 +149,8 @@ class _Reader:
         op = OPERATORS[kind]
         if annotations.BROADCASTS in given and op.broadcasting_twin:
             op = OPERATORS[op.broadcasting_twin]
+        if self.np_shape and op.numpy_twin:
+            op = OPERATORS[op.numpy_twin]
         if "subgraphs" in given or ("subgraphs" in op.kinds) != bool(record.get("subgraphs")):
             raise MXNetError(f"{op.name} {'needs its' if 'subgraphs' in op.kinds else 'takes no'} subgraphs")
         if record.get("subgraphs"):

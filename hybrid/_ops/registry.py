@@ -196,6 +196,8 @@ class Operator:
     has_no_attributes_in_mxnet: bool = False
     # Given the attributes' texts and the version of MXNet that wrote them, the texts that mean the same today.
     upgrade: Callable[[Attrs, int], dict[str, Any]] | None = None
+    # The operator that it is read as in a file for NumPy-shape mode, where MXNet gives this name another meaning.
+    numpy_twin: str | None = None
     # Whether `remove_amp_cast` leaves it out.
     is_amp_cast: bool = False
     # For an operator that MXNet lacks: what a file holds in its place.

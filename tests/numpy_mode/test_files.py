@@ -114,7 +114,7 @@ def test_numpy_operators_make_an_export_for_the_mode_even_outside_it(tmp_path):
     assert_same(back(*inputs), block(*inputs))
 
 
-def test_bfloat16_weights_are_stored_as_floats_that_mxnet_can_load(np_mode, tmp_path):
+def test_bfloat16_weights_are_stored_as_floats_that_mxnet_can_load(np_mode, tmp_path):  # noqa: F811
     block, inputs = gluon.nn.Dense(32, in_units=64), arrays(((2, 64), "float32"))
     block.initialize()
     block.hybridize()
@@ -158,10 +158,11 @@ def test_what_mxnet_lacks_reads_back_with_its_types_and_gradients(tmp_path):
 
 
 def test_an_empty_input_is_exported_for_that_length(tmp_path):
-    block, inputs = Expressions("a // 2"), arrays(((0, 3), "float32"))
+    block, inputs = Expressions("a * 2", "a.prod(0)"), arrays(((0, 3), "float32"))
     with pytest.warns(UserWarning, match=r"only for data of shape \(0, any\)"):
-        back, _ = exported(block, inputs, tmp_path / "m")
-    assert_same(back(np.zeros((0, 5))), np.zeros((0, 5)))
+        back, graph = exported(block, inputs, tmp_path / "m")
+    assert "_np_prod" not in operators(graph)
+    assert_same(back(np.zeros((0, 5))), [np.zeros((0, 5)), np.ones(5)])
 
 
 def test_code_that_reads_shapes_is_exported_for_all_sizes(tmp_path):
@@ -231,6 +232,18 @@ def test_a_slice_may_say_none_for_its_step():
     attrs = {"begin": "[None]", "end": "2", "step": "None"}
     graph = sym.load_json(text_of({"op": "null"}, {"op": "slice", "attrs": attrs, "inputs": [[0, 0, 0]]}))
     assert graph.infer_shape(n0=(5,))[1] == [(2,)]
+
+
+def test_a_classic_name_may_stand_for_a_numpy_operator(monkeypatch):
+    monkeypatch.setattr(OPERATORS["_linalg_det"], "numpy_twin", "_npi_det")
+    graph = sym.load_json(text_of({"op": "null"}, {"op": "_linalg_det", "inputs": [[0, 0, 0]]}))
+    assert graph.eval(n0=np.eye(2))[0].shape == ()
+
+
+def test_integer_division_is_spelled_without_dividing_by_zero(tmp_path):
+    _, graph = exported(Expressions("a // b"), arrays(((2,), "int32"), ((2,), "int32")), tmp_path / "m")
+    (division,) = (node for node in graph["nodes"] if node["op"].endswith("_div"))
+    assert graph["nodes"][division["inputs"][1][0]]["op"] == "where"
 
 
 def test_refusals(tmp_path):

@@ -104,6 +104,8 @@ def elementwise(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
             return _to_even(*operands)
         case ir.Elementwise("rem"):
             return _remainder(w, *operands)
+        case ir.Elementwise("div") if w.np_shape and tensor.dtype.kind != "f" and not number_in(operands[1]):
+            return _quotient(w, *operands)
         case ir.Elementwise(op) if op in _UNARY:
             return w.call(_UNARY[op], *operands)
         case ir.Elementwise(op):
@@ -124,6 +126,12 @@ def _remainder(w: Speller, a: Tensor, b: Tensor) -> Spelling:
         return w.make("broadcast_mul", w.make("sign", dividend), w.make("broadcast_mod", size, modulus))
 
     return Spelling([a, abs(a), divisor], write)
+
+
+def _quotient(w: Speller, a: Tensor, b: Tensor) -> Spelling:
+    """Of integers. A divisor of 0 gives 0 here, and would crash MXNet."""
+    is_zero = ir.equal(b, 0)
+    return w.call("broadcast_div", ir.where(is_zero, 0, a), ir.where(is_zero, 1, b))
 
 
 def _to_even(x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import hybrid_ir as ir
 from hybrid._graph.nodes import NodeEntry
 from hybrid._graph.respell.arithmetic import number_in
 from hybrid._graph.respell.layouts import padded_for
-from hybrid._graph.respell.speller import LackingError, Speller, Spelling
+from hybrid._graph.respell.speller import LackingError, Speller, Spelling, is_empty
 from hybrid._ops import any_shape
 from hybrid_ir import Tensor, Window
 from hybrid_ir.softmax import as_softmax
@@ -81,7 +81,7 @@ def _as_mean(tensor: Tensor) -> tuple[Tensor, tuple[int, ...]] | None:
     source = source.operands[0].node if isinstance(source.primitive, ir.Cast) else source
     count = source.primitive.extent if isinstance(source.primitive, ir.ExtentValue) else number_in(divisor)
     is_count = ir.same(count, math.prod(data.shape[axis] for axis in summing.axes))
-    return (data, summing.axes) if is_count and ir.same(total.shape, tensor.shape) else None
+    return (data, summing.axes) if is_count and ir.same(total.shape, tensor.shape) and not is_empty(data) else None
 
 
 def mean(w: Speller, tensor: Tensor) -> Spelling | None:
@@ -197,6 +197,8 @@ def _dense(w: Speller, tensor: Tensor, *bias: Tensor) -> Spelling | None:
     if rows.node.primitive != ir.MatMul() or rows.ndim != 2 or tensor.dtype not in _MULTIPLIED:
         return None
     data, matrix = rows.node.operands
+    if is_empty(matrix):
+        return None
     data = data if tensor is rows else _unreshaped(data)
     units, depth = matrix.shape[::-1]
     if (

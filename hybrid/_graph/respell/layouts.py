@@ -120,6 +120,8 @@ def reductions(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
             return w.call(_REDUCTIONS[op], *operands, axis=axes, keepdims=True)
         case ir.CumulativeSum():
             return w.call("_np_cumsum", *operands, axis=tensor.ndim - 1)
+        case ir.ArgSort() as sort if operands[0].dtype == "float16":
+            return sort(operands[0].astype("float32"))
         case ir.ArgSort(descending, count):
 
             def order(entry: NodeEntry) -> NodeEntry:
