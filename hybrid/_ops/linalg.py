@@ -34,6 +34,11 @@ def _with_two_outputs(function: Definition) -> Definition:
     return _linalg(function, 2)
 
 
+def _also_in_numpy(twin: str, outputs: int = 1) -> Callable[[Definition], Definition]:
+    """MXNet writes the function of `np.linalg` under this operator's name."""
+    return lambda function: _linalg(function, outputs, numpy_twin=twin)
+
+
 def _turned(matrix: Tensor, transpose: bool) -> Tensor:
     formulas.require_rank("a matrix", matrix, 2)
     return matrix.mT if transpose else matrix
@@ -106,13 +111,13 @@ def trsm(
     return _turned(solve_triangular(_turned(A, turn), _turned(B, rightside) * alpha, lower != turn), rightside)
 
 
-@_linalg
+@_also_in_numpy("_npi_inv")
 def inverse(A: Tensor) -> Tensor:
     """The inverse. That of a singular matrix holds infinities or NaN."""
     return factorizations.inverse(A)
 
 
-@_linalg
+@_also_in_numpy("_npi_det")
 def det(A: Tensor) -> Tensor:
     """The determinant. Its gradient at a singular matrix is 0."""
 
@@ -123,7 +128,7 @@ def det(A: Tensor) -> Tensor:
     return ir.with_gradient(factorizations.pivots(A).prod(-1), rule, A)
 
 
-@_with_two_outputs
+@_also_in_numpy("_npi_slogdet", 2)
 def slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
     """The sign of the determinant, and the logarithm of its size."""
     return factorizations.signed_log_determinant(A)

@@ -5,7 +5,7 @@ import json
 import numpy as onp
 import pytest
 
-from hybrid import MXNetError, autograd, gluon, np
+from hybrid import MXNetError, autograd, gluon, np, sym
 from numpy_checks import Expressions, check, check_gradients, check_sizes, draw, evaluate, generator, np_mode
 
 __all__ = ["np_mode"]
@@ -236,3 +236,11 @@ def test_a_file_holds_only_what_mxnet_takes(tmp_path):
     nodes = json.loads((tmp_path / "linalg-symbol.json").read_text())["nodes"]
     feeding = {node["op"]: nodes[node["inputs"][0][0]]["op"] for node in nodes if node["inputs"]}
     assert [feeding[f"_npi_{name}"] for name in ("svd", "solve", "eigvalsh")] == ["SwapAxis", "broadcast_add", "Cast"]
+
+
+@pytest.mark.usefixtures("np_mode")
+def test_the_determinant_in_mxnets_file_has_no_axes():
+    nodes = [{"op": "null", "name": "a", "inputs": []}, {"op": "_linalg_det", "name": "det", "inputs": [[0, 0, 0]]}]
+    attrs = {"mxnet_version": ["int", 10901], "is_np_shape": ["int", 1]}
+    graph = sym.load_json(json.dumps({"nodes": nodes, "arg_nodes": [0], "heads": [[1, 0, 0]], "attrs": attrs}))
+    assert graph.infer_shape(a=(3, 3))[1] == [()]
