@@ -33,7 +33,8 @@ def _codes(source: Shape, target: Shape, may_infer: bool = True) -> Iterator[tup
     if source and len(pair) == 2 and ir.same(math.prod(pair), source[0]) and sum(map(ir.varies, pair)) < 2:
         steps.append(((-4, *(-1 if ir.varies(x) else x for x in pair)), 1, 2))
     for codes, read, written in steps:
-        for rest in _codes(source[read:], target[written:], may_infer and codes != (-1,)):
+        # MXNet misplaces a -1 that follows a -4.
+        for rest in _codes(source[read:], target[written:], may_infer and codes[0] not in (-1, -4)):
             yield codes + rest
 
 

@@ -81,7 +81,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     """Copies of the parts of `axis`, cut into a number of equal ones or before each position in a list."""
     cuts = _cuts(indices_or_sections)
     if count := cuts["sections"]:
-        return as_list(call("_npi_slice_channel", ary, num_outputs=count, axis=axis), count)
+        return as_list(call("_np_split_equally", ary, num_outputs=count, axis=axis), count)
     return _split("_npi_split", ary, cuts, axis)
 
 

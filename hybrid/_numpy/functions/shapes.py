@@ -140,7 +140,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
         raise ValueError(f"repeat: repeats must be a count or a list of counts, not {repeats!r:.100}")
     if counts.size == 1:
         return repeat(a, counts.item(), axis)
-    return call("_np_repeat_each", a, counts, total=counts.sum(), axis=axis)
+    return call("_np_repeat_each", a, np.arange(counts.size).repeat(counts), length=counts.size, axis=axis)
 
 
 def resize(a: Any, new_shape: Any) -> Any:
@@ -194,7 +194,8 @@ def shares_memory(a: Any, b: Any, max_work: int | None = None) -> bool:
     """Whether some element is in both arrays. They are contiguous, so the answer is exact for any `max_work`."""
     if any(isinstance(x, OperatorMethods) and not isinstance(x, NDArray) for x in (a, b)):
         raise tracing.untraceable("asking whether arrays share memory", "A graph's values have no memory of their own")
-    return bool(np.shares_memory(*(x._data if isinstance(x, NDArray) else x for x in (a, b))))
+    first, second = (x._data if isinstance(x, NDArray) else x for x in (a, b))
+    return bool(np.shares_memory(first, second))
 
 
 may_share_memory = shares_memory

@@ -7,15 +7,18 @@ from typing import Any, Literal
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops import indexing
+from hybrid._ops import indexing, reshaping
 from hybrid._ops.attributes import Ints
 from hybrid._ops.creation import Extents
 from hybrid._ops.numpy.defining import always, numpy_operator
+from hybrid._ops.numpy.index_in_files import index_in_files
 from hybrid._ops.shape_rules import all_alike
 from hybrid._ops.weight_uses import same_order
 from hybrid_ir import DType, Shape, Tensor
 
-numpy_operator("_np_index", takes_extents=["key"], sizes_from_data=True, respelled=always)(indexing.index)
+numpy_operator("_np_index", takes_extents=["key"], sizes_from_data=True, written_as=index_in_files, respelled=always)(
+    indexing.index
+)
 
 
 @numpy_operator("_np_constant", respelled=always)
@@ -46,7 +49,7 @@ def completed(shape: Sequence[int], size: int) -> Shape:
     return ir.with_extent(shape, open_axes[0], missing)
 
 
-@numpy_operator("_np_reshape", takes_extents=["newshape"])
+@numpy_operator("_np_reshape", input_shapes=reshaping.same_size, takes_extents=["newshape"])
 def reshape(a: Tensor, *, newshape: Ints, order: Literal["C"] = "C") -> Tensor:
     """The same elements in another shape, in which one extent may be -1."""
     return a.reshape(completed(newshape, a.size))

@@ -1,21 +1,23 @@
 """Borders, triangles and diagonals."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 import hybrid_ir as ir
 from hybrid._ops import borders, formulas, slicing
 from hybrid._ops.attributes import Floats
 from hybrid._ops.creation import Extents
+from hybrid._ops.numpy import gaps
 from hybrid._ops.numpy.defining import always, numpy_operator
 from hybrid._ops.numpy.reductions import total_dtype
 from hybrid._ops.registry import Attrs
 from hybrid_ir import DType, Tensor
 
+Pair = TypeVar("Pair", bound=Sequence[float])
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "maximum", "minimum", "wrap"]
 
 
-def _for_each_axis(name: str, pairs: Sequence[Sequence[float]], rank: int) -> Sequence[Sequence[float]]:
+def _for_each_axis(name: str, pairs: Sequence[Pair], rank: int) -> Sequence[Pair]:
     if len(pairs) not in (1, rank) or any(len(pair) != 2 for pair in pairs):
         raise ir.ShapeError(f"{name} must be one pair, or a pair for each axis, not {pairs}")
     return pairs if len(pairs) == rank else [pairs[0]] * rank
@@ -37,6 +39,8 @@ def pad(
     constant_values: tuple[Floats, ...] | None = None,
 ) -> Tensor:
     """Add a border, as wide before and after each axis as `pad_width` says. `constant_values` are pairs like it."""
+    if data.ndim == 1 and list(map(len, pad_width)) == [1, 1]:  # MXNet writes a vector's pair bare
+        pad_width = (pad_width[0] + pad_width[1],)
     widths = [(low, high) for low, high in _for_each_axis("pad_width", pad_width, data.ndim)]
     if mode == "constant" and constant_values is None:
         return ir.pad(data, widths, constant_value)
@@ -60,7 +64,7 @@ def _triangle(data: Tensor, k: int, upper: bool) -> Tensor:
     return borders.triangle(data.broadcast_to(data.shape * 2) if data.ndim == 1 else data, k, upper)
 
 
-@numpy_operator("_npi_tril", takes_extents=["k"])
+@numpy_operator("_npi_tril", takes_extents=["k"], respelled=gaps.on_booleans)
 def tril(data: Tensor, *, k: int = 0) -> Tensor:
     """With zeros above diagonal `k` of each matrix. A vector is every row of a square."""
     return _triangle(data, k, upper=False)
@@ -72,20 +76,25 @@ def triu(data: Tensor, *, k: int = 0) -> Tensor:
     return _triangle(data, k, upper=True)
 
 
-@numpy_operator("_np_diag")
+@numpy_operator("_np_diag", respelled=gaps.on_booleans)
 def diag(data: Tensor, *, k: int = 0) -> Tensor:
     """Diagonal `k` of a matrix, or the matrix that has a vector as that diagonal."""
     formulas.require_rank("the array", data, 1, 2)
     return slicing.diag(data, k=k)
 
 
-@numpy_operator("_np_diagflat")
+def _is_diagflat_lacking(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
+    """MXNet refuses a `k` that is not within the input's own shape."""
+    return attrs["k"] != 0 or gaps.on_booleans(attrs, dtypes)
+
+
+@numpy_operator("_np_diagflat", respelled=_is_diagflat_lacking)
 def diagflat(data: Tensor, *, k: int = 0) -> Tensor:
     """The matrix that has the flattened array as its diagonal `k`."""
     return slicing.diag(data.reshape((data.size,)), k=k)
 
 
-@numpy_operator("_np_diagonal")
+@numpy_operator("_np_diagonal", respelled=gaps.on_booleans)
 def diagonal(data: Tensor, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """The diagonal `offset` places above the main one of two axes, on a new last axis."""
     formulas.require_rank("the array", data, 2)

@@ -8,7 +8,8 @@ from hybrid._ops import formulas, slicing
 from hybrid._ops.attributes import Count, Ints, Range
 from hybrid._ops.getitem import checked_index
 from hybrid._ops.masks import true_positions
-from hybrid._ops.numpy import promotion
+from hybrid._ops.numpy import gaps, promotion
+from hybrid._ops.numpy import shapes_in_files as in_files
 from hybrid._ops.numpy.defining import always, numpy_operator
 from hybrid._ops.numpy.shapes import at_least
 from hybrid._ops.registry import Attrs, OpContext
@@ -37,7 +38,7 @@ numpy_operator("_npi_stack", operand_dtypes=promotion.common)(slicing.stack)
 
 
 def _define_stack(name: str, shaped: Callable[[Tensor], Tensor], axis: int) -> None:
-    @numpy_operator(f"_npi_{name}", operand_dtypes=promotion.common)
+    @numpy_operator(f"_npi_{name}", operand_dtypes=promotion.common, respelled=gaps.on_booleans)
     def stack(*data: Tensor, num_args: Count) -> Tensor:
         """Join arrays as NumPy's function of this name does."""
         parts = list(map(shaped, data))
@@ -79,12 +80,18 @@ def _define_split(name: str, least_rank: int, chosen_axis: Callable[[Tensor, int
         return [part.squeeze(axis) for part in parts] if squeeze_axis else parts
 
 
-_define_split("split", 1, lambda data, axis: axis)
-_define_split("hsplit", 1, lambda data, axis: min(data.ndim - 1, 1))
-_define_split("dsplit", 3, lambda data, axis: 2)
+_define_split("split", 1, lambda data, axis: axis, **in_files.by_rule(in_files.split))
+_define_split("hsplit", 1, lambda data, axis: min(data.ndim - 1, 1), **in_files.by_rule(in_files.hsplit))
+_define_split("dsplit", 3, lambda data, axis: 2, **in_files.by_rule(in_files.split))
 
 
-@numpy_operator("_npi_slice_channel", outputs=lambda attrs: attrs["num_outputs"], splits=True, node_stem="split")
+@numpy_operator(
+    "_np_split_equally",
+    outputs=lambda attrs: attrs["num_outputs"],
+    splits=True,
+    node_stem="split",
+    **in_files.by_rule(in_files.split_equally),
+)
 def split_equally(data: Tensor, *, num_outputs: slicing.Parts, axis: int = 1) -> list[Tensor]:
     """Cut `axis` into equal parts."""
     return slicing.split(data, num_outputs=num_outputs, axis=axis)
@@ -185,7 +192,7 @@ def kept(arr: Tensor, obj: Tensor, *, axis: int | None = None) -> Tensor:
         formulas.require_shape("a mask", obj, (extent,))
         return ~obj
     named = checked_index(obj.reshape((obj.size,)), extent, axis)
-    return ir.equal(formulas.scatter((extent,), named, ir.full(named.shape, 1, "int64"), 0), 0)
+    return ir.Scatter(0)(ir.full((extent,), True, "bool"), named, ir.full(named.shape, False, "bool"))
 
 
 @numpy_operator("_np_delete_slice", node_stem="delete", takes_extents=["int_ind", "start", "stop"], respelled=always)

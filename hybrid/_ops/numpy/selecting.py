@@ -10,6 +10,7 @@ from hybrid._ops.attributes import Range
 from hybrid._ops.creation import Extents
 from hybrid._ops.getitem import checked_index
 from hybrid._ops.masks import coordinates, true_positions
+from hybrid._ops.numpy import shapes_in_files as in_files
 from hybrid._ops.numpy.defining import always, numpy_operator
 from hybrid._ops.numpy.joining import along_axis
 from hybrid._ops.numpy.shapes import at_least
@@ -19,7 +20,7 @@ from hybrid_ir import DType, Tensor
 _UNIQUE_EXTRAS = ("return_index", "return_inverse", "return_counts")
 
 
-@numpy_operator("_npi_take", weight_uses=OPERATORS["take"].weight_uses)
+@numpy_operator("_npi_take", weight_uses=OPERATORS["take"].weight_uses, **in_files.by_rule(in_files.take))
 def take(a: Tensor, indices: Tensor, *, axis: int = 0, mode: Literal["clip", "wrap", "raise"] = "clip") -> Tensor:
     """The slices of `a` at `indices` along `axis`. An index out of range is clipped, wraps around or raises."""
     return lookups.take(at_least(a, 1), indices, axis=axis, mode=mode)
@@ -81,7 +82,12 @@ def assign_array(
     return ir.Scatter(start_axis)(joined, formulas.along(places, start_axis, joined.ndim), values).reshape(data.shape)
 
 
-@numpy_operator("_npi_unique", outputs=lambda attrs: 1 + sum(attrs[x] for x in _UNIQUE_EXTRAS), sizes_from_data=True)
+@numpy_operator(
+    "_npi_unique",
+    outputs=lambda attrs: 1 + sum(attrs[x] for x in _UNIQUE_EXTRAS),
+    sizes_from_data=True,
+    written_as=in_files.unique,
+)
 def unique(
     data: Tensor,
     *,
@@ -98,25 +104,25 @@ def unique(
     ]
 
 
-@numpy_operator("_np_repeat_each", takes_extents=["total"], respelled=always)
-def repeat_each(data: Tensor, counts: Tensor, *, total: Annotated[int, Range(0)], axis: int | None = None) -> Tensor:
-    """Repeat each slice along `axis` as often as its count says. The counts add up to `total`."""
+@numpy_operator("_np_repeat_each", respelled=always)
+def repeat_each(data: Tensor, sources: Tensor, *, length: int, axis: int | None = None) -> Tensor:
+    """The slices at `sources` along `axis`, which repeat its `length` positions."""
     data, axis = along_axis(at_least(data, 1), axis)
-    formulas.require_shape("repeats", counts, (data.shape[axis],))
-    ends = ir.CumulativeSum()(formulas.as_index(counts))
-    ending_here = formulas.scatter((total + 1,), ends, ir.full(ends.shape, 1, "int64"), 0)
-    return ir.take(data, ir.CumulativeSum()(ending_here)[:-1], axis)
+    if data.shape[axis] != length:
+        raise ir.ShapeError(f"there are {length} repeats for an axis of size {data.shape[axis]}")
+    return ir.take(data, formulas.as_index(sources), axis)
 
 
 @numpy_operator("_np_repeat_by_data", sizes_from_data=True, respelled=always)
 def repeat_by_data(data: Tensor, counts: Tensor, *, axis: int | None = None, context: OpContext) -> Tensor:
-    """As `_np_repeat_each`, for counts that an array holds. One count serves all slices."""
+    """Repeat each slice along `axis` as often as its count says. One count serves all slices."""
     data, axis = along_axis(at_least(data, 1), axis)
     counts = formulas.as_index(counts).broadcast_to((data.shape[axis],))
     ((total,),), ((has_negative,),) = context.values.together([abs(counts).sum()], [(counts < 0).max()])
     if has_negative:
         raise ir.ShapeError("repeats must not be negative")
-    return repeat_each(data, counts, total=total, axis=axis)
+    ending_here = formulas.scatter((total + 1,), ir.CumulativeSum()(counts), ir.full(counts.shape, 1, "int64"), 0)
+    return ir.take(data, ir.CumulativeSum()(ending_here)[:-1], axis)
 
 
 @numpy_operator(

@@ -8,10 +8,12 @@ import hybrid_ir as ir
 from hybrid._ops import reshaping, slicing
 from hybrid._ops.attributes import Count, Ints, Range
 from hybrid._ops.creation import Extents
+from hybrid._ops.numpy import gaps
+from hybrid._ops.numpy import shapes_in_files as in_files
 from hybrid._ops.numpy.basics import completed
 from hybrid._ops.numpy.defining import always, numpy_operator
 from hybrid._ops.registry import OPERATORS, Attrs
-from hybrid_ir import Shape, Tensor
+from hybrid_ir import DType, Shape, Tensor
 
 # The codes of `_npx_reshape`. In `_npi_broadcast_to`, too, -2 keeps an extent.
 _INFER, _KEEP, _DROP, _KEEP_REST, _MERGE, _SPLIT = range(-1, -7, -1)
@@ -44,7 +46,13 @@ def _decoded(codes: Sequence[int], source: Shape) -> list[int]:
     return extents
 
 
-@numpy_operator("_npx_reshape", aliases=["_npi_reshape"], input_shapes=reshaping.same_size, takes_extents=["newshape"])
+@numpy_operator(
+    "_npx_reshape",
+    aliases=["_npi_reshape"],
+    input_shapes=reshaping.same_size,
+    takes_extents=["newshape"],
+    respelled=lambda attrs, _: attrs["newshape"].count(_INFER) > 1,
+)
 def reshape_by_codes(a: Tensor, *, newshape: Ints, reverse: bool = False, order: Literal["C"] = "C") -> Tensor:
     """The same elements in a shape whose negative numbers are codes: see `npx.reshape`."""
     direction = -1 if reverse else 1
@@ -61,7 +69,9 @@ def squeeze(a: Tensor, *, axis: Ints | None = None) -> Tensor:
     return reshaping.without_axes(a, axis)
 
 
-numpy_operator("_npi_expand_dims", input_shapes=OPERATORS["expand_dims"].input_shapes)(reshaping.expand_dims)
+numpy_operator(
+    "_npi_expand_dims", input_shapes=OPERATORS["expand_dims"].input_shapes, **in_files.as_classic("expand_dims")
+)(reshaping.expand_dims)
 
 
 @numpy_operator("_np_with_new_axes", input_shapes=reshaping.same_size, respelled=always)
@@ -88,7 +98,12 @@ for _rank in 1, 2, 3:
     _define_at_least(_rank)
 
 
-@numpy_operator("_np_transpose", input_shapes=reshaping.untransposed, axis_order=OPERATORS["transpose"].axis_order)
+@numpy_operator(
+    "_np_transpose",
+    input_shapes=reshaping.untransposed,
+    axis_order=OPERATORS["transpose"].axis_order,
+    respelled=gaps.on_booleans,
+)
 def transpose(a: Tensor, *, axes: Ints | None = None) -> Tensor:
     """Put the axes in the order `axes`, by default the reverse."""
     if axes is not None and len(ir.normalize_axes(axes, a.ndim)) != a.ndim:
@@ -97,7 +112,9 @@ def transpose(a: Tensor, *, axes: Ints | None = None) -> Tensor:
 
 
 _SWAP = OPERATORS["SwapAxis"]
-numpy_operator("_npi_swapaxes", input_shapes=_SWAP.input_shapes, axis_order=_SWAP.axis_order)(reshaping.swapaxes)
+numpy_operator(
+    "_npi_swapaxes", input_shapes=_SWAP.input_shapes, axis_order=_SWAP.axis_order, **in_files.as_classic("SwapAxis")
+)(reshaping.swapaxes)
 
 
 def _moved(attrs: Attrs, rank: int) -> list[int]:
@@ -108,7 +125,7 @@ def _moved(attrs: Attrs, rank: int) -> list[int]:
     return [given[place] if place in given else next(others) for place in range(rank)]
 
 
-@numpy_operator("_np_moveaxis", axis_order=_moved)
+@numpy_operator("_np_moveaxis", axis_order=_moved, respelled=gaps.on_booleans)
 def moveaxis(a: Tensor, *, source: Ints, destination: Ints) -> Tensor:
     """Move the axes `source` to the places `destination`. The others keep their order."""
     return a.transpose(_moved({"source": source, "destination": destination}, a.ndim))
@@ -141,13 +158,13 @@ def broadcast_arrays(*arrays: Tensor, num_args: Count) -> list[Tensor]:
     return [array.broadcast_to(shape) for array in arrays]
 
 
-@numpy_operator("_npi_tile", takes_extents=["reps"])
+@numpy_operator("_npi_tile", takes_extents=["reps"], **in_files.as_classic("tile"))
 def tile(data: Tensor, *, reps: Extents) -> Tensor:
     """Repeat the whole array `reps` times along each axis, counted from the last."""
     return reshaping.tile(data, reps=reps)
 
 
-@numpy_operator("_np_repeat", takes_extents=["repeats"])
+@numpy_operator("_np_repeat", takes_extents=["repeats"], **in_files.by_rule(in_files.repeat))
 def repeat(data: Tensor, *, repeats: Annotated[int, Range(0)], axis: int | None = None) -> Tensor:
     """Repeat each element along `axis`, or each element of the flattened array."""
     return reshaping.repeat(at_least(data, 1), repeats=repeats, axis=axis)
@@ -161,13 +178,17 @@ def resize(a: Tensor, *, new_shape: Extents) -> Tensor:
     return ir.take(a.reshape((a.size,)), ir.iota(math.prod(new_shape)) % a.size, 0).reshape(new_shape)
 
 
-@numpy_operator("_npi_flip")
+def _is_flip_lacking(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
+    return min(attrs["axis"] or [0]) < 0 or gaps.on_booleans(attrs, dtypes)
+
+
+@numpy_operator("_npi_flip", respelled=_is_flip_lacking)
 def flip(data: Tensor, *, axis: Ints | None) -> Tensor:
     """Reverse the order of the elements along each `axis`. None is all of them."""
     return reshaping.reverse(data, axis=ir.normalize_axes(axis, data.ndim))
 
 
-@numpy_operator("_npi_rot90")
+@numpy_operator("_npi_rot90", respelled=gaps.on_booleans)
 def rot90(data: Tensor, *, k: int = 1, axes: Ints = (0, 1)) -> Tensor:
     """Turn by `k` right angles, from the first of `axes` towards the second."""
     if len(ir.normalize_axes(axes, data.ndim)) != 2:
@@ -184,7 +205,12 @@ def _rolled(data: Tensor, shift: int, axis: int) -> Tensor:
     return ir.concat([data.slice_axis(axis, cut, None), data.slice_axis(axis, 0, cut)], axis) if cut else data
 
 
-@numpy_operator("_np_roll", takes_extents=["shift"])
+def _is_roll_lacking(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
+    """Of several axes, two may be the same one, which MXNet refuses."""
+    return max(len(attrs["shift"]), len(attrs["axis"] or ())) > 1 or gaps.on_booleans(attrs, dtypes)
+
+
+@numpy_operator("_np_roll", takes_extents=["shift"], respelled=_is_roll_lacking)
 def roll(data: Tensor, *, shift: Ints, axis: Ints | None = None) -> Tensor:
     """Move the elements `shift` places along each `axis`, or along the flattened array, and around its end."""
     if axis is None:
