@@ -37,12 +37,12 @@ BY_DATA = """np.nonzero(a); np.argwhere(a); np.flatnonzero(a); np.compress([0, 1
 np.compress(a.ravel() > 1, a); np.unique(a); np.unique(a.ravel(), True, True, True); np.delete(a, [0, -1, 0], 0)
 np.unique(a, return_counts=True, axis=-1); np.delete(a, a.ravel() > 0); np.repeat(a, (a.ravel() > 0) * 2)"""
 
-INDEXES = """a[()]; a[...]; a[None]; a[0]; a[-1, ..., None]; a[1:, ::-2]; a[..., 5:]; a[:, None, -1]; a[[0, -1]]; a[[]]
+INDEXES = """a[()]; a[...]; a[None]; a[0]; a[-1, ..., None]; a[1:, ::-2]; a[..., 5:]; a[:, None, -1]; a[[0, -1]]
 a[:, [[0], [1]], [1, 0]]; a[0, :, [1, 1]]; a[[0], ..., [-1]]; a[(a.sum() > 0) * 1]; a[(a > 0) * 1]
-a[..., (a > 0) * -1]; a[None, [1, 0], None, 0]; a[[True, False, True]]; a[False]"""
+a[..., (a > 0) * -1]; a[None, [1, 0], None, 0]; a[[True, False, True]]; a[False]; a[[]]"""
 
-MASKS = """a[a > 0]; a[a.sum() > 0]; a[a[..., 0] > 0]; a[:, a[0] > 0]; a[a[:, 0, 0] > 0, 1:, 0]; a[..., None][a > 0, [0]]
-a[None, a.sum() > 0, ..., 0]"""
+MASKS = """a[a > 0]; a[a.sum() > 0]; a[a[..., 0] > 0]; a[:, a[0] > 0]; a[a[:, 0, 0] > 0, 1:, 0]
+a[..., None][a > 0, [0]]; a[None, a.sum() > 0, ..., 0]"""
 
 
 def expressions(*texts):
