@@ -1,13 +1,15 @@
-"""Write operators.md from the registry: `python docs/make_operators.py`."""
+"""Write operators.md from the registry, and functions.md from `np` and `npx`: `python docs/make_operators.py`."""
 
 import inspect
 import itertools
 import typing
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 
+from hybrid import np, npx
 from hybrid._ops import OPERATORS, Operator, attributes
 
-PAGE = Path(__file__).with_name("operators.md")
 # The modules of hybrid._ops under each heading.
 SECTIONS = {
     "One element": ["unary"],
@@ -38,8 +40,25 @@ Each operator is a function of `nd`, of `sym` and of `F` in `hybrid_forward`. Th
 `-symbol.json` holds: `_contrib_X`, `_linalg_X`, `_image_X` and `_random_X` are `F.contrib.X`, `F.linalg.X` and so on,
 and other names with a leading underscore are in `F._internal`. Arrays come before the semicolon and attributes after
 it. `help(nd.X)` adds each attribute's type, range and choices, and the hints for MXNet's engine, such as `cudnn_off`,
-which are accepted and have no effect. [differences.md](differences.md) lists the operators that are absent.
+which are accepted and have no effect. [differences.md](differences.md) lists the operators that are absent, and
+[functions.md](functions.md) has `mx.np` and `mx.npx`.
 """
+FUNCTIONS_HEAD = """\
+# The functions of `mx.np` and `mx.npx`
+
+<!-- Written by docs/make_operators.py. -->
+
+Those in the tables take arrays and symbols alike; [numpy.md](numpy.md) has their rules and limits.
+Those under "Eager only" are computed by NumPy, as in MXNet: they have no gradient, and cannot be hybridized.
+"""
+MODULES = {
+    "np": np,
+    "np.linalg": np.linalg,
+    "np.random": np.random,
+    "npx": npx,
+    "npx.random": npx.random,
+    "npx.image": npx.image,
+}
 
 
 def _arguments(operator: Operator) -> str:
@@ -52,26 +71,63 @@ def _arguments(operator: Operator) -> str:
     return f"{inputs}; {', '.join(named)}".strip() if named else inputs
 
 
-def _row(operator: Operator) -> str:
-    names = ", ".join(f"`{name}`" for name in (operator.name, *operator.aliases))
-    summary = (inspect.getdoc(operator.function) or "").split("\n\n")[0].replace("\n", " ")
-    return f"| {names} | `{_arguments(operator)}` | {summary} |"
+def _row(names: list[str], arguments: str, function: Callable[..., object]) -> str:
+    summary = (inspect.getdoc(function) or "").split("\n\n")[0].replace("\n", " ").replace("|", "\\|")
+    return f"| {', '.join(f'`{name}`' for name in names)} | {f'`{arguments}`' if arguments else ''} | {summary} |"
 
 
-def page() -> str:
+def _table(title: str, rows: list[str]) -> list[str]:
+    return [f"## {title}", "", "| Names | Arguments | Result |", "|---|---|---|", *rows, ""]
+
+
+def _operators_page() -> str:
     places = {module: (rank, title) for rank, (title, modules) in enumerate(SECTIONS.items()) for module in modules}
 
     def section(operator: Operator) -> tuple[int, str]:
         return places[operator.function.__module__.rpartition(".")[2]]
 
-    ordered = sorted(
-        set(OPERATORS.values()), key=lambda found: (section(found), found.name.lstrip("_").lower(), found.name)
-    )
+    classic = {operator for operator in OPERATORS.values() if not operator.is_numpy}
+    ordered = sorted(classic, key=lambda found: (section(found), found.name.lstrip("_").lower(), found.name))
     lines = [HEAD]
     for (_, title), operators in itertools.groupby(ordered, section):
-        lines += [f"## {title}", "", "| Names | Arguments | Result |", "|---|---|---|", *map(_row, operators), ""]
+        lines += _table(title, [_row([x.name, *x.aliases], _arguments(x), x.function) for x in operators])
     return "\n".join(lines)
 
 
+def _functions(module: ModuleType) -> Iterator[tuple[Callable[..., object], list[str]]]:
+    """Each with all its names. NumPy's own, such as `set_printoptions`, are left out."""
+    names: dict[Callable[..., object], list[str]] = {}
+    for name in sorted(module.__all__):
+        if inspect.isfunction(found := getattr(module, name)) and found.__module__.startswith("hybrid"):
+            names.setdefault(found, []).append(name)
+    return iter(names.items())
+
+
+def _signature(function: Callable[..., object]) -> str:
+    parameters = inspect.signature(function).parameters.values()
+    return ", ".join(str(x.replace(annotation=x.empty)) for x in parameters if x.name not in ("name", "labels"))
+
+
+def _functions_page() -> str:
+    lines = [FUNCTIONS_HEAD]
+    for title, module in MODULES.items():
+        rows, eager_only = [], []
+        for function, names in _functions(module):
+            if hasattr(function, "is_handed_over"):
+                eager_only += names
+            else:
+                rows.append(_row(names, _signature(function), function))
+        lines += _table(f"`{title}`", rows)
+        if eager_only:
+            lines += [f"**Eager only:** {', '.join(f'`{name}`' for name in eager_only)}.", ""]
+    return "\n".join(lines)
+
+
+def pages() -> dict[Path, str]:
+    folder = Path(__file__).parent
+    return {folder / "operators.md": _operators_page(), folder / "functions.md": _functions_page()}
+
+
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    for path, text in pages().items():
+        path.write_text(text, "utf-8")

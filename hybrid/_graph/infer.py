@@ -75,6 +75,7 @@ class Solver:
         self._ready: list[SymbolNode] = []
         self._stalled: list[tuple[int, SymbolNode]] = []
         self._queued: set[SymbolNode] = set()
+        self._after_data: set[SymbolNode] = set()  # the probed nodes at or after a size that depends on data
         self._known: dict[NodeEntry, ir.Tensor] = {}  # those whose elements follow from constants and shapes
 
     def give(self, types: Mapping[SymbolNode, TensorType]) -> None:
@@ -242,8 +243,14 @@ class Solver:
             first, second = (self._trace(node, [tried(x, trial) for x in node.inputs], trial) for trial in _TRIALS)
         except MXNetError:
             return
-        for entry, one, other in zip(node.outputs, first, second, strict=True):
-            if len(one.shape) != len(other.shape):
+        least = first
+        if (node.op and node.op.sizes_from_data) or any(x.node in self._after_data for x in node.inputs):
+            self._after_data.add(node)
+            # Code may read such a rank, and nothing guards it. That of `squeeze` falls where a size is 1.
+            with contextlib.suppress(MXNetError):
+                least = self._trace(node, [tried(x, 1) for x in node.inputs], 1)
+        for entry, one, other, small in zip(node.outputs, first, second, least, strict=True):
+            if not len(one.shape) == len(other.shape) == len(small.shape):
                 continue
             pairs = list(zip(one.shape, other.shape, strict=True))
             self.dtypes[entry] = one.dtype

@@ -34,7 +34,7 @@ def note_write(target: SymbolBase, result: SymbolBase) -> None:
 def note_update(state: SymbolBase) -> None:
     """An operator updates `state` in place. Later reads of it see that, but its earlier views do not."""
     if (trace := tracing.current.trace) and trace.hooks:
-        trace.stale_views.update(map(id, _aliases(trace, state)))
+        trace.stale_views.update(id(x) for x in _aliases(trace, state) if x._heads != state._heads)
 
 
 def note_read(symbol: SymbolBase) -> None:

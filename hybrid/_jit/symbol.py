@@ -148,6 +148,9 @@ class Symbol(SymbolBase):
             trace.views[id(result)] = tracing.View(result, self, take)
         return result
 
+    def _as(self, kind: type) -> Any:
+        return self._viewed(super()._as(kind), lambda array: array)
+
     @property
     def T(self) -> Symbol:
         """The axes in reverse order."""

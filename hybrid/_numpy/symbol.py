@@ -32,7 +32,7 @@ class NumpySymbol(NumpyMethods, Symbol):  # type: ignore[misc]
 
     def _assign(self, result: Any, name: str) -> Any:
         trace = tracing.current.trace
-        old, new = (trace.peek(self._entry), trace.peek(result._entry)) if trace else (None, None)
+        old, new = (trace and (trace.peek(x._entry) or trace.outline(x._entry)) for x in (self, result))
         # Another dtype of the inputs may need the cast, so the dtypes count as read even where they agree.
         if old and new and self.dtype != result.dtype and old.shape == new.shape:
             self._require_castable(result, name)

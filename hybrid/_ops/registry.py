@@ -213,17 +213,39 @@ class Operator:
 
     def __post_init__(self) -> None:
         self.node_stem = self.node_stem or self.name.lower()
-        parameters = inspect.signature(self.function).parameters.values()
+
+    # The signature is read on first use, since reading all of them would take a fifth of `import hybrid`.
+
+    @forks.cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())
+
+    @forks.cached_property
+    def inputs(self) -> list[str]:
+        return [p.name for p in self._parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    @forks.cached_property
+    def variadic(self) -> bool:
+        return any(p.kind is p.VAR_POSITIONAL for p in self._parameters)
+
+    @forks.cached_property
+    def takes_any_attribute(self) -> bool:
+        return any(p.kind is p.VAR_KEYWORD for p in self._parameters)
+
+    @forks.cached_property
+    def takes_context(self) -> bool:
+        return any(p.name == "context" for p in self._parameters)
+
+    @forks.cached_property
+    def kinds(self) -> dict[str, Any]:
+        """The annotation of each attribute."""
         hints = typing.get_type_hints(self.function, include_extras=True)
-        self.inputs = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        self.variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
-        self.takes_any_attribute = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        self.takes_context = "context" in hints
-        keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name != "context"]
-        self.kinds = {p.name: hints[p.name] for p in keywords}
-        self.defaults = {
-            p.name: attributes.convert(hints[p.name], p.default) for p in keywords if p.default is not p.empty
-        }
+        return {p.name: hints[p.name] for p in self._parameters if p.kind is p.KEYWORD_ONLY and p.name != "context"}
+
+    @forks.cached_property
+    def defaults(self) -> dict[str, Any]:
+        given = (p for p in self._parameters if p.name in self.kinds and p.default is not p.empty)
+        return {p.name: attributes.convert(self.kinds[p.name], p.default) for p in given}
 
     def check(self, given: Attrs) -> dict[str, Any]:
         """The given attributes, converted and checked. None stands for an attribute's default, as in MXNet."""

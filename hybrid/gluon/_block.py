@@ -10,6 +10,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
+from hybrid._array.saving import save_named
 from hybrid._base import modes, names
 from hybrid._formats.files import PathLike
 from hybrid._graph.origin import Origin, locate
@@ -26,7 +27,6 @@ from hybrid.gluon._parameter import Contexts, Parameter
 from hybrid.gluon._summary import summarize
 from hybrid.gluon.parameter import ParameterDict
 from hybrid.ndarray.ndarray import NDArray
-from hybrid.ndarray.utils import _save_named
 
 Hook = Callable[..., Any]
 _hook_numbers = itertools.count()
@@ -273,7 +273,7 @@ class Block(BlockBase):
         parameters = self._collect_params_with_prefix()
         if deduplicate:
             parameters = {name: x for x, name in {x: name for name, x in parameters.items()}.items()}
-        _save_named(filename, *_narrowing.to_save(parameters))
+        save_named(filename, *_narrowing.to_save(parameters))
 
     def load_parameters(
         self,

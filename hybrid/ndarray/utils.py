@@ -10,8 +10,6 @@ from hybrid.ndarray.ndarray import NDArray, wrap
 
 __all__ = ["load", "load_frombuffer", "save"]
 
-_save_named = saving.save_named
-
 
 def load(fname: PathLike) -> Any:
     """The arrays of a `.params` or `.safetensors` file on `cpu(0)`: a dict if they were saved with names, or a list."""

@@ -98,6 +98,7 @@ def test_on_classic_arrays_it_still_runs_as_python():
         ("captured * x", "not an input"),
         ("np.exp(x, out=x)", "out="),
         ("len(x[x > 0])", r"mask\.sum\(\)"),
+        ("x[x > 0].squeeze().ndim * x", "follows from a mask"),
     ],
 )
 def test_what_cannot_be_traced_says_why(code, message):
@@ -106,9 +107,21 @@ def test_what_cannot_be_traced_says_why(code, message):
         block(np.array([1]))
 
 
-def test_a_write_in_place_keeps_the_dtype_as_it_does_eagerly():
+def test_a_write_through_the_other_kind_warns():
     def add(x):
         y = x * 1
+        view = y.as_nd_ndarray()
+        view += 1
+        return y
+
+    with pytest.warns(UserWarning, match="does not reach other names"):
+        Function(add)(np.array([1]))
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_write_in_place_keeps_the_dtype_as_it_does_eagerly(is_masked):
+    def add(x):
+        y = x[x > 0] if is_masked else x * 1
         y += np.ones((), "float64")
         return y
 
