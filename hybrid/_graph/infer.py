@@ -70,12 +70,12 @@ class Solver:
         self.shapes: dict[NodeEntry, Shape] = {}
         self.dtypes: dict[NodeEntry, DType] = {}
         self.complete: set[NodeEntry] = set()
+        self.after_data: set[SymbolNode] = set()  # the probed nodes at or after a size that depends on data
         self._consumers: defaultdict[SymbolNode, list[SymbolNode]] = defaultdict(list)
         self._missing: dict[SymbolNode, int] = {}  # how many of a node's inputs are incomplete; -1 once it has run
         self._ready: list[SymbolNode] = []
         self._stalled: list[tuple[int, SymbolNode]] = []
         self._queued: set[SymbolNode] = set()
-        self._after_data: set[SymbolNode] = set()  # the probed nodes at or after a size that depends on data
         self._known: dict[NodeEntry, ir.Tensor] = {}  # those whose elements follow from constants and shapes
 
     def give(self, types: Mapping[SymbolNode, TensorType]) -> None:
@@ -178,6 +178,7 @@ class Solver:
                 types = self._trace(node, [self.shapes[entry] for entry in node.inputs])
             except DependsOnData:
                 if node.op and node.op.sizes_from_data:
+                    self.after_data.add(node)
                     # The probe's sizes may not fit the other inputs.
                     dtypes = output_dtypes(node, [self.dtypes[entry] for entry in node.inputs], self.shapes)
                     self.dtypes.update(zip(node.outputs, dtypes, strict=False))
@@ -244,8 +245,8 @@ class Solver:
         except MXNetError:
             return
         least = first
-        if (node.op and node.op.sizes_from_data) or any(x.node in self._after_data for x in node.inputs):
-            self._after_data.add(node)
+        if node in self.after_data or any(x.node in self.after_data for x in node.inputs):
+            self.after_data.add(node)
             # Code may read such a rank, and nothing guards it. That of `squeeze` falls where a size is 1.
             with contextlib.suppress(MXNetError):
                 least = self._trace(node, [tried(x, 1) for x in node.inputs], 1)

@@ -21,6 +21,8 @@ _NODE_KEYS = {"op", "name", "inputs", "attrs", "attr", "param", "subgraphs", "co
 _KINDS = {dict: "an object", list: "a list", str: "a string"}
 # How the operators start that MXNet's own passes for int8 and for MKL-DNN leave in a graph.
 _FROM_MXNETS_PASSES = ("_contrib_quantize", "_contrib_dequantize", "_contrib_requantize", "_sg_mkldnn_")
+# The functions of `mx.np` that MXNet writes as custom operators.
+_MXNETS_CUSTOM = {"resize_fallback": "_np_resize", "unravel_index_fallback": "_unravel_index"}
 Kind = TypeVar("Kind", dict[str, Any], list[Any], str)
 
 
@@ -139,6 +141,8 @@ class _Reader:
             if self.np_shape:
                 numpy_shapes.variable_from_file(node)
             return node
+        if kind == "Custom" and given.get("op_type") in _MXNETS_CUSTOM:
+            kind = _MXNETS_CUSTOM[given.pop("op_type")]
         if kind not in OPERATORS and kind.startswith(_FROM_MXNETS_PASSES):
             raise MXNetError(
                 f"unknown operator {kind!r:.100}, of a graph that MXNet quantized or fused; "

@@ -122,6 +122,9 @@ class Trace:
         self._solved = len(self.nodes)
         return self._solver.type_of(entry)
 
+    def follows_from_data(self, entry: NodeEntry) -> bool:
+        return not self._solver.after_data.isdisjoint(depth_first([entry]))
+
     def outline(self, entry: NodeEntry) -> TensorType | None:
         """After `peek`: the type with 0 for each extent that is unknown, such as one that the data decide."""
         shape, dtype = self._solver.shapes.get(entry), self._solver.dtypes.get(entry)
@@ -163,8 +166,8 @@ def type_of(entry: NodeEntry, what: str, in_outline: bool = False) -> TensorType
     if found := current.trace.type_of(entry, what) or (in_outline and current.trace.outline(entry)):
         return found
     reason = "is not known yet; give its parameters full shapes"
-    if any(node.op and node.op.sizes_from_data for node in depth_first([entry])):
-        reason += ". One that follows from a mask is known only to operators: count with mask.sum(), and reshape by -1"
+    if current.trace.follows_from_data(entry):
+        reason = "follows from a mask, and is known only to operators: count with mask.sum(), and reshape by -1"
     error = UnknownTypeError(f"the {what} of {entry.node.name} {reason}")
     locate(error, origin())
     raise error

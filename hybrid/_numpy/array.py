@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from hybrid._array import creation, eager, indexing
-from hybrid._array.methods import OperatorMethods
 from hybrid._array.ndarray import ArrayFrontend, NDArray, _fits_float32
 from hybrid._base.context import Context, _resolve
 from hybrid._exec import memory
-from hybrid._numpy.values import NumpyMethods, is_number
+from hybrid._jit import tracing
+from hybrid._jit.symbol import Symbol
+from hybrid._numpy.values import NumpyMethods, is_number, is_typed
 from hybrid._ops import OPERATORS
 from hybrid._ops.numpy.arithmetic import BINARY
-from hybrid_ir import Array
+from hybrid_ir import Array, DType
 
 _shortcuts = eager.shortcuts
 
@@ -25,16 +26,13 @@ class ndarray(NumpyMethods, NDArray):  # type: ignore[misc]
     """An array that follows NumPy: it may have no axes, and comparisons give booleans. Make one with `np.array`."""
 
     @classmethod
-    def _operand(cls, value: Any, what: str = "an operand") -> Any:
-        if isinstance(value, OperatorMethods):
-            cls._frontend.require_own(value, what)
-            return value
-        return cls(converted(value, keeps_booleans=True), _resolve(None))
+    def _of_values(cls, values: Array, dtype: DType) -> Any:
+        return cls(converted(values, dtype), _resolve(None))
 
     def _combine(self, name: str, other: Any, reflected: bool = False) -> Any:
         if type(other) is not ndarray:
-            if isinstance(other, OperatorMethods) and not isinstance(other, NDArray):
-                return other.as_np_ndarray()._combine(name, self, not reflected)  # a symbol, which says what is wrong
+            if isinstance(other, Symbol) and tracing.means_arrays():
+                raise tracing.captured_array()
             # With the number as an array, a new number needs no new trace.
             serves = self._data.dtype.char in "fd" and OPERATORS[BINARY[name].arrays].serves_for_numbers
             if not (serves and is_number(other) and _fits_float32(other)):
@@ -142,14 +140,12 @@ def with_booleans_as_masks(key: Any, convert: Any) -> Any:
     return convert(key) if isinstance(key, bool | np.bool_) else key
 
 
-def converted(source: Any, dtype: Any = None, keeps_booleans: bool = False) -> Array:
+def converted(source: Any, dtype: Any = None) -> Array:
     """A copy for an array to own. NumPy's arrays keep their dtype, and Python's numbers become float32."""
-    # The stand-in for a size that varies has `__array__` too, and is an `int`.
-    is_typed = isinstance(source, np.generic) or (hasattr(source, "__array__") and not isinstance(source, int | float))
     values = indexing.exact_array(source, creation._dtype(dtype))
     if values.dtype.kind not in "biuf" and (dtype is None or values.dtype.kind == "c" or source is None):
         raise TypeError(f"cannot make an array of {source!r:.100}")
-    if dtype is None and (is_typed or (keeps_booleans and values.dtype.kind == "b")):
+    if dtype is None and is_typed(source):
         dtype = values.dtype.newbyteorder("=")
     data = memory.empty(values.shape, creation._dtype(dtype))
     indexing.assign(data, ..., values)

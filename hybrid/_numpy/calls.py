@@ -7,7 +7,7 @@ from typing import Any
 
 from hybrid._array.methods import OperatorMethods
 from hybrid._array.ndarray import NDArray
-from hybrid._jit import tracing
+from hybrid._jit import nesting, tracing
 from hybrid._jit.symbol import Symbol
 from hybrid._numpy.array import ndarray
 from hybrid._numpy.symbol import NumpySymbol
@@ -26,16 +26,17 @@ def kind_for(values: Iterable[Any] = ()) -> type[NumpyMethods]:
     """What a function of these values gives. With no array among them, it is a symbol while a block is traced."""
     has_array = False
     for value in values:
-        if isinstance(value, Symbol):
+        if isinstance(value, NDArray):
+            has_array = True
+        elif nesting.holds(Symbol, value):
             return NumpySymbol
-        has_array = has_array or isinstance(value, NDArray)
     return NumpySymbol if not has_array and (_caller.is_symbolic or tracing.means_arrays()) else ndarray
 
 
 def operands(*values: Any) -> list[Any]:
     """All as arrays, or all as symbols. Lists, numbers and NumPy's arrays are converted, and None stays."""
     kind = kind_for(values)
-    return [value if type(value) is kind or value is None else kind._operand(value) for value in values]
+    return [value if type(value) is kind or value is None else kind._operand(value, beside=values) for value in values]
 
 
 def operand(value: Any) -> Any:
@@ -46,7 +47,9 @@ def call(name: str, /, *inputs: Any, out: Any = None, **attrs: Any) -> Any:
     """The result of an operator, or a list of its results. One without inputs also takes `ctx`."""
     kind, operator = kind_for(inputs), OPERATORS[name]
     given = [
-        x if type(x) is kind or (x is None and operator.used_inputs) else kind._operand(x, f"an input of {name}")
+        x
+        if type(x) is kind or (x is None and operator.used_inputs)
+        else kind._operand(x, f"an input of {name}", inputs)
         for x in inputs
     ]
     result = kind._frontend.bind(operator, given, with_signed_zeros(attrs))

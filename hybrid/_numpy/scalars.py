@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from hybrid._array import tape
+from hybrid._base.errors import MXNetError
+from hybrid._jit import nesting
 from hybrid._numpy.array import ndarray
 from hybrid._numpy.calls import call, operands
 from hybrid._numpy.values import NumpyMethods, is_number
@@ -17,12 +20,15 @@ def is_scalar(value: object) -> bool:
 
 def as_number(value: Any) -> Any:
     """An array of one element as its number, for an argument such as a bound. Anything else is left as it is."""
+    if isinstance(value, ndarray) and value.dtype.kind == "f" and tape.is_recorded(value):
+        raise MXNetError("this argument is taken as a number, and gets no gradient; if none is needed, detach() it")
     return value.item() if isinstance(value, NumpyMethods | np.ndarray) else value
 
 
 def unrounded(value: Any) -> Any:
-    """A list as NumPy's array, of int64 or float64. Anything else is left as it is."""
-    return np.asarray(value) if isinstance(value, list | tuple | range) else value
+    """A list of numbers as NumPy's array, of int64 or float64. Anything else is left as it is."""
+    is_plain_list = isinstance(value, list | tuple | range) and not nesting.holds(NumpyMethods, value)
+    return np.asarray(value) if is_plain_list else value
 
 
 def number_beside(array: Any, number: Any) -> Any:

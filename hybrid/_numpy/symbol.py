@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hybrid._array import eager
-from hybrid._array.methods import OperatorMethods
 from hybrid._array.ndarray import NDArray
 from hybrid._jit import in_place, tracing
 from hybrid._jit.symbol import Symbol, SymbolFrontend
 from hybrid._numpy.array import converted, with_booleans_as_masks
 from hybrid._numpy.values import NumpyMethods
 from hybrid._ops import OPERATORS
-from hybrid_ir import Array
+from hybrid_ir import Array, DType
 
 
 class NumpySymbol(NumpyMethods, Symbol):  # type: ignore[misc]
@@ -22,13 +21,14 @@ class NumpySymbol(NumpyMethods, Symbol):  # type: ignore[misc]
     __slots__ = ()
 
     @classmethod
-    def _operand(cls, value: Any, what: str = "an operand") -> Any:
+    def _operand(cls, value: Any, what: str = "an operand", beside: Iterable[Any] = ()) -> Any:
         if isinstance(value, NDArray) and tracing.means_arrays():
             raise tracing.captured_array()
-        if isinstance(value, OperatorMethods):
-            cls._frontend.require_own(value, what)
-            return value
-        return constant(converted(value, keeps_booleans=True))
+        return super()._operand(value, what, beside)
+
+    @classmethod
+    def _of_values(cls, values: Array, dtype: DType) -> Any:
+        return constant(converted(values, dtype))
 
     def _assign(self, result: Any, name: str) -> Any:
         trace = tracing.current.trace

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from hybrid._array.methods import OPERATOR_METHODS, OperatorMethods
+from hybrid._jit import nesting
 from hybrid._ops import OPERATORS
+from hybrid._ops.creation import FLOAT32
 from hybrid._ops.numpy.arithmetic import BINARY
+from hybrid_ir import Array, DType
 
 # The functions behind Python's operators, by the names of the special methods.
 ARITHMETIC = {
@@ -42,6 +45,16 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
 
 
+def is_typed(value: object) -> bool:
+    """Whether it has a dtype of its own. The stand-in for a size that varies has `__array__` too, but is an `int`."""
+    return isinstance(value, np.generic) or (hasattr(value, "__array__") and not isinstance(value, int | float))
+
+
+def _is_float64(value: object) -> bool:
+    """A symbol has no dtype outside a trace."""
+    return isinstance(value, OperatorMethods | np.ndarray) and getattr(value, "dtype", None) == "float64"
+
+
 def with_signed_zeros(attrs: dict[str, Any]) -> dict[str, Any]:
     """Eager programs are kept under their attributes, where -0.0 would equal 0.0. As text it does not."""
     for name, value in attrs.items():
@@ -55,8 +68,26 @@ class NumpyMethods(OperatorMethods):
     _is_numpy = True
 
     @classmethod
-    def _operand(cls, value: Any, what: str = "an operand") -> Any:
-        """`value` as one of this class. Lists, numbers and NumPy's arrays are converted as by `np.array`."""
+    def _operand(cls, value: Any, what: str = "an operand", beside: Iterable[Any] = ()) -> Any:
+        """`value` as one of this class. Python's integers become int64, and so widen no float.
+
+        Its floats become float32, unless they stand `beside` a float64. A list of arrays is stacked.
+        """
+        if isinstance(value, OperatorMethods):
+            cls._frontend.require_own(value, what)
+            return value
+        if nesting.holds(OperatorMethods, value):
+            return cls._frontend.call("_npi_stack", *(cls._operand(item, what, value) for item in value))
+        values = np.asarray(value)
+        if values.dtype == "float64" and not is_typed(value) and not any(map(_is_float64, beside)):
+            return cls._of_values(values, FLOAT32)
+        if values.dtype.kind not in "biuf":
+            raise TypeError(f"{what} must be an array or numbers, not {value!r:.100}")
+        return cls._of_values(values, values.dtype.newbyteorder("="))
+
+    @classmethod
+    def _of_values(cls, values: Array, dtype: DType) -> Any:
+        """One that holds a copy of NumPy's array."""
         raise NotImplementedError
 
     def _combine(self, name: str, other: Any, reflected: bool = False) -> Any:
@@ -65,7 +96,7 @@ class NumpyMethods(OperatorMethods):
         if is_number(other):
             attrs = with_signed_zeros({"scalar": other, "is_int": isinstance(other, int | np.integer)})
             return self._frontend.bind(OPERATORS[names.reflected if reflected else names.scalar], [self], attrs)
-        other = self._operand(other, "the other operand")
+        other = self._operand(other, "the other operand", [self])
         return self._frontend.bind(OPERATORS[names.arrays], [other, self] if reflected else [self, other], {})
 
     def _assign(self, result: Any, name: str) -> Any:
@@ -82,10 +113,10 @@ class NumpyMethods(OperatorMethods):
             raise TypeError(f"{name}: cannot write a {result.dtype} result to a {self.dtype} array; cast it first")
 
     def __matmul__(self, other: Any) -> Any:
-        return self._frontend.call("_npi_matmul", self, self._operand(other))
+        return self._frontend.call("_npi_matmul", self, self._operand(other, beside=[self]))
 
     def __rmatmul__(self, other: Any) -> Any:
-        return self._frontend.call("_npi_matmul", self._operand(other), self)
+        return self._frontend.call("_npi_matmul", self._operand(other, beside=[self]), self)
 
     def __imatmul__(self, other: Any) -> Any:
         return self._assign(self @ other, "matmul")

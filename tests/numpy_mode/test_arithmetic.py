@@ -3,6 +3,7 @@
 import numpy as onp
 import pytest
 
+import hybrid as mx
 from numpy_checks import DTYPES, broadcasting_shapes, check, check_gradients, check_sizes, draw, generator
 
 OPERATORS = ["+", "-", "*", "/", "//", "%", "&", "|", "^", "==", "!=", "<", "<=", ">", ">="]
@@ -39,3 +40,18 @@ def test_sizes_vary():
 def test_a_zero_keeps_its_sign():
     forms = ["np.copysign(a, {})", "a / {}", "1 / np.full_like(a / 1, {})"]
     assert check([form.format(zero) for form in forms for zero in (0.0, -0.0)], onp.array([1, -2], "int32")) == 6
+
+
+def test_lists_and_numbers_lose_no_digits():
+    whole, real = onp.array([2**24 + 1, 5]), onp.array([1.0, 3.0])
+    exact = ["a == [2**24 + 1, 5]", "np.concatenate([a, [1]])", "np.max([a, a])", "np.dot(b, 0.1)", "b * [0.1]"]
+    assert check(exact, whole, real) == len(exact)
+
+
+def test_a_list_of_arrays_keeps_their_gradients():
+    lists = ["np.sum([a, a * 2], axis=0)", "a * [a[1], 2, a[0]]", "np.append(a, [a[0]])", "np.array([a[0], a[2]], 'd')"]
+    check_gradients(lists, onp.array([0.1, 0.2, 0.3]))
+    bound = mx.np.array(1)
+    bound.attach_grad()
+    with mx.autograd.record(), pytest.raises(mx.MXNetError, match="gets no gradient"):
+        mx.np.linspace(0, bound)

@@ -277,3 +277,23 @@ def test_the_tools_take_scalars(np_mode, tmp_path):  # noqa: F811
     assert "scalar" in succeeds("inspect", graph, "--input", "data0:2,4", "--input", "data1:()")
     succeeds("convert", call, path)
     assert path.read_bytes() == call.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("operator", "attrs", "given", "wanted"),
+    [
+        ("_npi_multiply_scalar", {"scalar": "3.0", "is_int": "False"}, onp.array([2]), onp.array([6])),
+        ("_npi_multiply_scalar", {"scalar": "1.0", "is_int": "False"}, onp.array([True]), onp.float32([1])),
+        ("Custom", {"op_type": "resize_fallback", "new_shape": "(3,)"}, onp.array([1, 2]), onp.array([1, 2, 1])),
+        ("Custom", {"op_type": "unravel_index_fallback", "shape": "(2, 3)"}, onp.array([5]), onp.array([[1], [2]])),
+    ],
+)
+def test_mxnets_habits_are_read(operator, attrs, given, wanted):
+    nodes = [
+        {"op": "null", "name": "x", "inputs": []},
+        {"op": operator, "name": "y", "attrs": attrs, "inputs": [[0, 0]]},
+    ]
+    marks = {"mxnet_version": ["int", 10901], "is_np_shape": ["int", 1]}
+    graph = mx.sym.load_json(json.dumps({"nodes": nodes, "arg_nodes": [0], "heads": [[1, 0]], "attrs": marks}))
+    for symbol in graph, mx.sym.load_json(graph(x=mx.sym.var("x", shape=given.shape, dtype=given.dtype)).tojson()):
+        onp.testing.assert_array_equal(symbol.eval(x=np.array(given))[0].asnumpy(), wanted, strict=True)

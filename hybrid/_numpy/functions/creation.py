@@ -7,12 +7,15 @@ import numpy as np
 
 from hybrid._array import creation
 from hybrid._array.methods import OperatorMethods
+from hybrid._base import modes
 from hybrid._base.context import Context, _resolve
 from hybrid._exec import memory
+from hybrid._jit import nesting
 from hybrid._numpy.array import converted, from_numpy, ndarray
 from hybrid._numpy.calls import call, into, kind_for, operand
 from hybrid._numpy.scalars import as_number, is_scalar, unrounded
 from hybrid._numpy.symbol import constant
+from hybrid._numpy.values import NumpyMethods
 
 __all__ = [
     "arange", "array", "asarray", "asnumpy", "blackman", "copy", "empty", "empty_like", "eye", "full", "full_like",
@@ -24,6 +27,10 @@ __all__ = [
 def array(object: Any, dtype: Any = None, ctx: Context | None = None, *, copy: bool = True, ndmin: int = 0) -> Any:
     """A copy of an array, which keeps its dtype, or of nested lists of numbers, which become float32."""
     context = _resolve(ctx)
+    # Looking through a long list takes time, and only a gradient or a symbol needs it.
+    may_matter = isinstance(object, list | tuple) and (modes.current.recording or kind_for() is not ndarray)
+    if may_matter and nesting.holds(NumpyMethods, object):
+        object, dtype = operand(object), creation._dtype(dtype)
     if isinstance(object, OperatorMethods):
         result = object.as_np_ndarray()
         result = result if dtype is None else result.astype(dtype, copy=False)

@@ -27,9 +27,9 @@ _WORDS = {"add": "plus", "subtract": "minus", "multiply": "mul", "less": "lesser
 
 
 def _as_mxnet_reads(texts: Attrs, version: int) -> dict[str, Any]:
-    """MXNet calls the number of `3 - x` a float, yet keeps integers beside it. Our files cast to mean floats."""
+    """MXNet calls the number of `3 * x` a float, like that of `x * 3.0`. Our files cast to mean floats."""
     is_whole = re.fullmatch(r"-?\d+(\.0)?", texts.get("scalar", ""))
-    return {**texts, "is_int": "True"} if is_whole else dict(texts)
+    return {**texts, "is_int": "None"} if is_whole and texts.get("is_int") == "False" else dict(texts)
 
 
 def _always_chooses(name: str, number: float) -> bool:
@@ -44,7 +44,7 @@ def define(name: str, summary: str, function: Function, dtypes: DTypeRule, mirro
         return function(lhs, rhs)
 
     def define_with_number(operator: str, reflected: bool) -> None:
-        def with_number(data: Tensor, *, scalar: float = 1, is_int: bool = True) -> Tensor:
+        def with_number(data: Tensor, *, scalar: float = 1, is_int: bool | None = None) -> Tensor:
             result = binary.with_number(_WORDS.get(name, name), function, data, scalar, reflected)
             if result.dtype != data.dtype and data.dtype.kind in "iu" and _always_chooses(name, scalar):
                 raise ir.ShapeError(f"the number {scalars.whole(scalar)} does not fit {data.dtype}; cast the array")

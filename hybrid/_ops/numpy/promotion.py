@@ -23,8 +23,10 @@ def as_float(dtype: DType) -> DType:
     return dtype if dtype.kind == "f" else FLOAT32
 
 
-def beside_number(dtype: DType, is_int: bool) -> DType:
-    """For an array and a Python number."""
+def beside_number(dtype: DType, is_int: bool | None) -> DType:
+    """For an array and a Python number. None is a whole number of either kind, as MXNet's files have them."""
+    if is_int is None:
+        return FLOAT32 if dtype.kind == "b" else dtype
     return (INT64 if dtype.kind == "b" else dtype) if is_int else as_float(dtype)
 
 
@@ -46,5 +48,5 @@ def numeric(attrs: Attrs, dtypes: Sequence[DType]) -> list[DType]:
 
 def compared(attrs: Attrs, dtypes: Sequence[DType]) -> list[DType]:
     """A comparison gives booleans, so it can afford a float that is wide enough to keep the integers apart."""
-    dtype = np.result_type(*dtypes, *([0 if attrs["is_int"] else 0.0] if "is_int" in attrs else []))
+    dtype = np.result_type(*dtypes, *([0.0 if attrs["is_int"] is False else 0] if "is_int" in attrs else []))
     return [dtype] * len(dtypes)
