@@ -29,7 +29,10 @@ def read(path, content):
         graph = sym.load(path)
     if graph is not None:
         with result_or_refusal():
-            assert sym.load_json(graph.tojson(remove_amp_cast=False)).list_outputs() == graph.list_outputs()
+            names = sym.load_json(graph.tojson(remove_amp_cast=False)).list_outputs()
+            # The other operators in which a file may say one of NumPy's cannot number its outputs.
+            is_respelled = any(x.op and x.op.is_numpy and (x.width > 1 or x.op.splits) for x, _ in graph._heads)
+            assert len(names) == len(graph.list_outputs()) if is_respelled else names == graph.list_outputs()
             assert len(sym.load_json(graph.tojson()).list_outputs()) == len(graph.list_outputs())
             graph.infer_shape_partial()
 

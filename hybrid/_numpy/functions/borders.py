@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
-from hybrid._array.ndarray import NDArray
 from hybrid._numpy.calls import call
+from hybrid._numpy.scalars import as_number
 from hybrid._numpy.values import method
 
 __all__ = ["diag", "diagflat", "diagonal", "pad", "trace", "tril", "triu"]
@@ -14,8 +12,8 @@ _PAD_OPTIONS = {"constant": "constant_values", "reflect": "reflect_type", "symme
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
-    value = value.tolist() if isinstance(value, NDArray | np.ndarray) else value
-    return tuple(value) if isinstance(value, tuple | list) else (value,)
+    items = value if isinstance(value, tuple | list) or getattr(value, "ndim", 0) else [value]
+    return tuple(item if getattr(item, "ndim", 0) else as_number(item) for item in items)
 
 
 def _pairs(value: Any) -> tuple[tuple[Any, ...], ...]:
