@@ -44,22 +44,29 @@ def set_training(train_mode: bool) -> bool:
 
 def record(train_mode: bool = True) -> AbstractContextManager[None]:
     """A `with` block whose calls are recorded for `backward`."""
-    return modes.Scope(True, train_mode)
+    return _scope(True, train_mode)
 
 
 def pause(train_mode: bool = False) -> AbstractContextManager[None]:
     """A `with` block whose calls are not recorded."""
-    return modes.Scope(False, train_mode)
+    return _scope(False, train_mode)
 
 
 def train_mode() -> AbstractContextManager[None]:
     """A `with` block in training mode. Recording stays as it is."""
-    return modes.Scope(None, True)
+    return _scope(None, True)
 
 
 def predict_mode() -> AbstractContextManager[None]:
     """A `with` block in prediction mode. Recording stays as it is."""
-    return modes.Scope(None, False)
+    return _scope(None, False)
+
+
+def _scope(recording: bool | None, training: bool | None) -> modes.Scope:
+    # In `hybrid_forward` it has no effect, as in MXNet. A plain `forward` is written for what it does eagerly.
+    if modes.current.in_traced_forward and modes.current.asked is not None:
+        raise MXNetError("a hybridized forward has one mode throughout; stop a gradient with x.detach()")
+    return modes.Scope(recording, training)
 
 
 def mark_variables(variables: _Arrays, gradients: _Arrays, grad_reqs: str | Sequence[str] = "write") -> None:

@@ -12,6 +12,8 @@ class _Modes(threading.local):
     np_array = False
     # Whether the running layer was given `np.ndarray`s, and works on classic views of them.
     in_classic_layer = False
+    # Whether the innermost block that is being traced has a plain `forward`, and no `hybrid_forward`.
+    in_traced_forward = False
     # While a block is traced, what its code asked about: the trace holds only for the answers that it got.
     asked: set[str] | None = None
 

@@ -130,7 +130,7 @@ class Symbol(SymbolBase):
         if any(isinstance(entry, NDArray) for entry in (key if isinstance(key, tuple) else [key])):
             raise tracing.captured_array()
         entries, arrays = encode_key(numbers.unwrapped(key), Symbol)
-        operator = "_np_index" if self._is_numpy else "_index"
+        operator = "_np_index" if self._is_numpy or modes.current.np_shape else "_index"
         indexed: Symbol = self._frontend.call(operator, self, *(x._as_kind_of(self) for x in arrays), key=entries)
         return indexed if arrays else self._viewed(indexed, lambda array: array[numbers.at_present(key)])
 

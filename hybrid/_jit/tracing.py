@@ -134,7 +134,6 @@ class Trace:
 class _State(threading.local):
     trace: Trace | None = None
     block = ""  # the innermost block that is running on symbols
-    reads_parameters = False  # whether that block has no `hybrid_forward`, and so asks its parameters for their data
 
 
 current = _State()
@@ -190,7 +189,8 @@ def explain(error: TypeError | AttributeError) -> None:
     if wants_array and re.search(r"not <?(Numpy)?Symbol\b", message):
         advice = "Call F's operators, and pass arrays as arguments or keep them in parameters"
         raise untraceable("an NDArray or a function of nd with a symbol", advice, error.__traceback__) from None
-    if message.startswith("'Symbol' object has no") and name in dir(empty(0)):
+    owner = getattr(error, "obj", None)
+    if isinstance(owner, SymbolBase) and "object has no" in message and name in dir(empty(0)._as_kind_of(owner)):
         what = "reading an array's memory" if name.startswith("_") else f"x.{name}"
         raise untraceable(what, "Compute with F's operators", error.__traceback__) from None
     if isinstance(error, EagerOnlyError):

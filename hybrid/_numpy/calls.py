@@ -10,8 +10,9 @@ from hybrid._array.ndarray import NDArray
 from hybrid._jit import nesting, tracing
 from hybrid._jit.symbol import Symbol
 from hybrid._numpy.array import ndarray
+from hybrid._numpy.attributes import plain_attributes
 from hybrid._numpy.symbol import NumpySymbol
-from hybrid._numpy.values import NumpyMethods, is_number, with_signed_zeros
+from hybrid._numpy.values import NumpyMethods, is_number
 from hybrid._ops import OPERATORS
 
 
@@ -52,7 +53,7 @@ def call(name: str, /, *inputs: Any, out: Any = None, **attrs: Any) -> Any:
         else kind._operand(x, f"an input of {name}", inputs)
         for x in inputs
     ]
-    result = kind._frontend.bind(operator, given, with_signed_zeros(attrs))
+    result = kind._frontend.bind(operator, given, plain_attributes(attrs))
     return result if out is None else into(out, result, name)
 
 

@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._array import tape
-from hybrid._base.errors import MXNetError
 from hybrid._jit import nesting
 from hybrid._numpy.array import ndarray
 from hybrid._numpy.calls import call, operands
@@ -16,13 +14,6 @@ from hybrid._ops.numpy import promotion
 def is_scalar(value: object) -> bool:
     """Whether it is a number or a boolean. A function of those alone gives what NumPy's gives."""
     return isinstance(value, int | float | np.generic)
-
-
-def as_number(value: Any) -> Any:
-    """An array of one element as its number, for an argument such as a bound. Anything else is left as it is."""
-    if isinstance(value, ndarray) and value.dtype.kind == "f" and tape.is_recorded(value):
-        raise MXNetError("this argument is taken as a number, and gets no gradient; if none is needed, detach() it")
-    return value.item() if isinstance(value, NumpyMethods | np.ndarray) else value
 
 
 def unrounded(value: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hybrid._array.methods import OPERATOR_METHODS, OperatorMethods
 from hybrid._jit import nesting
+from hybrid._numpy.attributes import as_numbers, plain_attributes
 from hybrid._ops import OPERATORS
 from hybrid._ops.creation import FLOAT32
 from hybrid._ops.numpy.arithmetic import BINARY
@@ -36,7 +37,6 @@ _COMPARISONS = {
     "ge": "greater_equal",
 }
 Function = TypeVar("Function", bound=Callable[..., Any])
-_FLOATS = frozenset([float, np.float16, np.float32, np.float64])
 _OPERANDS = (OperatorMethods, int, float, np.generic, np.ndarray, list, tuple, range)
 
 
@@ -53,14 +53,6 @@ def is_typed(value: object) -> bool:
 def _is_float64(value: object) -> bool:
     """A symbol has no dtype outside a trace."""
     return isinstance(value, OperatorMethods | np.ndarray) and getattr(value, "dtype", None) == "float64"
-
-
-def with_signed_zeros(attrs: dict[str, Any]) -> dict[str, Any]:
-    """Eager programs are kept under their attributes, where -0.0 would equal 0.0. As text it does not."""
-    for name, value in attrs.items():
-        if type(value) in _FLOATS and value == 0 and np.signbit(value):
-            attrs[name] = "-0.0"
-    return attrs
 
 
 class NumpyMethods(OperatorMethods):
@@ -94,7 +86,7 @@ class NumpyMethods(OperatorMethods):
         """The function of two elements of that name, with this as its first operand unless it is `reflected`."""
         names = BINARY[name]
         if is_number(other):
-            attrs = with_signed_zeros({"scalar": other, "is_int": isinstance(other, int | np.integer)})
+            attrs = plain_attributes({"scalar": other, "is_int": isinstance(other, int | np.integer)})
             return self._frontend.bind(OPERATORS[names.reflected if reflected else names.scalar], [self], attrs)
         other = self._operand(other, "the other operand", [self])
         return self._frontend.bind(OPERATORS[names.arrays], [other, self] if reflected else [self, other], {})
@@ -135,7 +127,7 @@ class NumpyMethods(OperatorMethods):
         """A view in another shape, given as a tuple or as separate numbers, of which one may be -1. Order F copies."""
         if not shape:
             raise TypeError("reshape needs a shape")
-        wanted = shape[0] if len(shape) == 1 else shape
+        wanted = as_numbers(shape[0] if len(shape) == 1 else shape)
         if order == "F":
             return self.T._reshape(wanted if isinstance(wanted, int | np.integer) else tuple(wanted)[::-1], "C").T
         return self._reshape(wanted, order)

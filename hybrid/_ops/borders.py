@@ -19,6 +19,12 @@ def padded_from_inside(data: Tensor, axis: int, low: int, high: int, mode: str) 
         before, after = ir.Stretch(low, low, -1), ir.Stretch(extent - 2, high, -1)
         parts = (stretch_of(data, axis, x) for x in (before, ir.Stretch(0, extent), after) if not ir.same(x.length, 0))
         return ir.concat(list(parts), axis)
+    return padded_by_lookup(data, axis, low, high, mode)
+
+
+def padded_by_lookup(data: Tensor, axis: int, low: int, high: int, mode: str) -> Tensor:
+    """The same, with no guard on the length of the axis."""
+    extent = data.shape[axis]
     position = ir.iota(low + extent + high) - low
     if mode == "wrap":
         position = position % extent

@@ -29,7 +29,7 @@ from hybrid.symbol.symbol import Symbol
 from hybrid_ir import Array, Shape
 
 Contexts = Context | Sequence[Context] | None
-_tracing = tracing.current
+_modes = modes.current
 
 
 class DeferredInitializationError(MXNetError):
@@ -310,7 +310,7 @@ class Parameter:
 
     def data(self, ctx: Context | None = None) -> NDArray:
         """The array itself: writing to it changes the parameter. Of a quantized one, a read-only float32 copy."""
-        if _tracing.reads_parameters:
+        if _modes.in_traced_forward:
             return self.var()  # type: ignore[return-value]
         if self._data:
             if ctx is not None:

@@ -349,12 +349,12 @@ class HybridBlock(Block):
 
     def _forward_symbols(self, /, *args: Any, **kwargs: Any) -> Any:
         state = tracing.current
-        outer = state.block, state.reads_parameters
-        state.block, state.reads_parameters = self._label, self._traces_forward
+        outer, state.block = state.block, self._label
         try:
-            return self._build_graph(joined(args, kwargs))
+            with modes.Setting("in_traced_forward", self._traces_forward):
+                return self._build_graph(joined(args, kwargs))
         finally:
-            state.block, state.reads_parameters = outer
+            state.block = outer
 
     def _build_graph(self, arguments: Sequence[Any]) -> Any:
         if self._traces_forward:

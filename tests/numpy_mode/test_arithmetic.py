@@ -55,3 +55,12 @@ def test_a_list_of_arrays_keeps_their_gradients():
     bound.attach_grad()
     with mx.autograd.record(), pytest.raises(mx.MXNetError, match="gets no gradient"):
         mx.np.linspace(0, bound)
+
+
+def test_an_array_serves_as_an_axis_or_a_shape():
+    forms = ["np.stack([a, a], axis=b)", "a.sum(b)", "a.reshape(b, -1)", "np.zeros((b, 2))", "np.pad(a, b)"]
+    assert check(forms, onp.ones((2, 3), "float32"), onp.array(1), hybridize=False) == len(forms)
+
+
+def test_reflection_takes_axes_shorter_than_the_border():
+    check_sizes(["np.pad(a, (0, 2), 'reflect')"], *([onp.arange(length, dtype="float32")] for length in (4, 5, 2, 1)))

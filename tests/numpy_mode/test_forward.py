@@ -93,6 +93,8 @@ def test_on_classic_arrays_it_still_runs_as_python():
     ("code", "message"),
     [
         ("x.item()", "reading a value"),
+        ("x.fill(0)", r"x\.fill cannot be traced"),
+        ("autograd.pause()", r"x\.detach\(\)"),
         ("x if x.sum() > 0 else -x", "branch on a value"),
         ("x + captured", "not an input"),
         ("captured * x", "not an input"),
@@ -102,7 +104,7 @@ def test_on_classic_arrays_it_still_runs_as_python():
     ],
 )
 def test_what_cannot_be_traced_says_why(code, message):
-    block = Function(eval(f"lambda x: {code}", {"np": np, "captured": np.array([1])}))
+    block = Function(eval(f"lambda x: {code}", {"np": np, "autograd": autograd, "captured": np.array([1])}))
     with pytest.raises(mx.MXNetError, match=message):
         block(np.array([1]))
 
@@ -127,6 +129,10 @@ def test_a_write_in_place_keeps_the_dtype_as_it_does_eagerly(is_masked):
 
     block = Function(add)
     assert [block(np.array([1], dtype)).dtype for dtype in ("float64", "float32")] == ["float64", "float32"]
+
+
+def test_a_classic_element_has_no_axes_in_the_mode():
+    assert Function(lambda x: x.as_nd_ndarray()[0])(np.ones(2)).shape == ()
 
 
 def test_a_block_compiles_once_for_each_kind():

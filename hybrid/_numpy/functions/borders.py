@@ -3,7 +3,6 @@
 from typing import Any
 
 from hybrid._numpy.calls import call
-from hybrid._numpy.scalars import as_number
 from hybrid._numpy.values import method
 
 __all__ = ["diag", "diagflat", "diagonal", "pad", "trace", "tril", "triu"]
@@ -11,16 +10,18 @@ __all__ = ["diag", "diagflat", "diagonal", "pad", "trace", "tril", "triu"]
 _PAD_OPTIONS = {"constant": "constant_values", "reflect": "reflect_type", "symmetric": "reflect_type"}
 
 
+def _has_items(value: Any) -> bool:
+    return isinstance(value, tuple | list) or bool(getattr(value, "ndim", 0))
+
+
 def _as_tuple(value: Any) -> tuple[Any, ...]:
-    items = value if isinstance(value, tuple | list) or getattr(value, "ndim", 0) else [value]
-    return tuple(item if getattr(item, "ndim", 0) else as_number(item) for item in items)
+    return tuple(value) if _has_items(value) else (value,)
 
 
 def _pairs(value: Any) -> tuple[tuple[Any, ...], ...]:
     """From a number, a pair, or a list of those. NumPy's own broadcasting would pin extents."""
     items = _as_tuple(value)
-    is_nested = any(isinstance(item, tuple | list) or getattr(item, "ndim", 0) for item in items)
-    rows = map(_as_tuple, items) if is_nested else [items]
+    rows = map(_as_tuple, items) if any(map(_has_items, items)) else [items]
     return tuple(row * 2 if len(row) == 1 else row for row in rows)
 
 

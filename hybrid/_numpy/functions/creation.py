@@ -12,8 +12,9 @@ from hybrid._base.context import Context, _resolve
 from hybrid._exec import memory
 from hybrid._jit import nesting
 from hybrid._numpy.array import converted, from_numpy, ndarray
+from hybrid._numpy.attributes import as_number
 from hybrid._numpy.calls import call, into, kind_for, operand
-from hybrid._numpy.scalars import as_number, is_scalar, unrounded
+from hybrid._numpy.scalars import is_scalar, unrounded
 from hybrid._numpy.symbol import constant
 from hybrid._numpy.values import NumpyMethods
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from hybrid._jit import tracing
 from hybrid._jit.symbol import Symbol
+from hybrid._numpy.attributes import as_number
 from hybrid._numpy.calls import call, into
-from hybrid._numpy.scalars import as_number, is_scalar, pair, unrounded
+from hybrid._numpy.scalars import is_scalar, pair, unrounded
 from hybrid._numpy.values import NumpyMethods, method
 
 __all__ = [

@@ -54,6 +54,8 @@ def pad(
             raise ir.ShapeError(f"the empty axis {axis} cannot be padded in the mode {mode!r}")
         elif mode in ("maximum", "minimum"):
             data = _between(data, axis, (low, high), [ir.reduce(mode[:3], data, axis, True)] * 2)
+        elif ir.varies(data.shape[axis]):
+            data = borders.padded_by_lookup(data, axis, low, high, mode)  # a file would not hold a least length
         else:
             data = borders.padded_from_inside(data, axis, low, high, mode)
     return data

@@ -70,7 +70,7 @@ def make_state(func: Callable[..., Any], name: str, info: Mapping[str, Any] | No
 
 
 def _is_numpy() -> bool:
-    return modes.current.np_array or tracing.current.reads_parameters
+    return modes.current.np_array or modes.current.in_traced_forward
 
 
 def _takes_name(func: Callable[..., Any]) -> bool:
