@@ -178,6 +178,8 @@ class _Reader:
         }
         if op.upgrade:
             given = op.upgrade(given, self.version)
+        if not inputs and "ctx" not in op.kinds:
+            given.pop("ctx", None)  # where MXNet made the array
         if op.variadic and "num_args" not in op.kinds:
             given.pop("num_args", None)
         if op.has_no_attributes_in_mxnet or not (op.kinds or op.variadic or op.takes_any_attribute):

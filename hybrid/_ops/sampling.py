@@ -166,14 +166,7 @@ _distribution(
 )
 
 
-@operator(
-    "_random_randint",
-    aliases=["random_randint"],
-    numbers_vary=True,
-    takes_extents=["low", "high", "shape"],
-    # MXNet's `np.random.randint` always names a context.
-    upgrade=lambda texts, version: {key: text for key, text in texts.items() if key != "ctx"},
-)
+@operator("_random_randint", aliases=["random_randint"], numbers_vary=True, takes_extents=["low", "high", "shape"])
 def randint(*, low: int, high: int, shape: Extents = (), dtype: DType | None = None, context: OpContext) -> Tensor:
     """Integers from [low, high), int32 by default."""
     return integers_between(low, high, shape or (1,), dtype or INT32, context)

@@ -8,6 +8,8 @@ import numpy as np
 from hybrid._array import structures, tape
 from hybrid._array.namespace import populate
 from hybrid._base import modes
+from hybrid._numpy import control_flow as on_numpy
+from hybrid._numpy.kinds import holds_numpy
 from hybrid.base import MXNetError
 from hybrid.ndarray.ndarray import NDArray
 
@@ -37,6 +39,8 @@ def foreach(body: Callable[[Any, Any], tuple[Any, Any]], data: Any, init_states:
 
     Returns the stacked outputs and the last states. Each of these is an array or a nested list of arrays.
     """
+    if holds_numpy([data, init_states]):
+        return on_numpy.foreach(foreach, body, data, init_states)
     sequences = structures.leaves(data, NDArray, "data")
     structures.leaves(init_states, NDArray, "init_states")
     lengths = {len(sequence) for sequence in sequences}
@@ -56,6 +60,8 @@ def while_loop(
 
     Returns the outputs, stacked and padded with zeros to `max_iterations` rows, and the last loop variables.
     """
+    if holds_numpy(loop_vars):
+        return on_numpy.while_loop(while_loop, cond, func, loop_vars, max_iterations)
     limit = structures.iteration_limit(max_iterations)
     structures.leaves(loop_vars, NDArray, "loop_vars")
     steps: list[Any] = []

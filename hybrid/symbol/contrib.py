@@ -10,6 +10,8 @@ from hybrid._graph.nodes import SymbolNode, variables
 from hybrid._graph.subgraph import Subgraph
 from hybrid._jit.compose import new_node
 from hybrid._jit.symbol import frontend as _frontend
+from hybrid._numpy import control_flow as on_numpy
+from hybrid._numpy.kinds import holds_numpy
 from hybrid._ops import OPERATORS
 from hybrid.ndarray import contrib as _eager
 from hybrid.symbol._bodies import close_over, formal
@@ -63,6 +65,8 @@ def foreach(
     body: Callable[[Any, Any], tuple[Any, Any]], data: Any, init_states: Any, name: str = "foreach"
 ) -> tuple[Any, Any]:
     """As `nd.contrib.foreach`. `body` runs once, on symbols, and becomes the body of a compiled loop."""
+    if holds_numpy([data, init_states]):
+        return on_numpy.foreach(foreach, body, data, init_states, name)
     name = names._current().get(None, name)
     sequences, initial = structures.leaves(data, Symbol, "data"), structures.leaves(init_states, Symbol, "init_states")
     rows, states = _formals(f"{name}_data", sequences, rows=True), _formals(f"{name}_state", initial)
@@ -93,6 +97,8 @@ def while_loop(
     name: str = "while_loop",
 ) -> tuple[Any, Any]:
     """As `nd.contrib.while_loop`. `cond` and `func` run once, on symbols, and become a compiled loop."""
+    if holds_numpy(loop_vars):
+        return on_numpy.while_loop(while_loop, cond, func, loop_vars, max_iterations, name)
     name, limit = names._current().get(None, name), structures.iteration_limit(max_iterations)
     initial = structures.leaves(loop_vars, Symbol, "loop_vars")
     inputs, tested = _Inputs(initial), _formals(f"{name}_var", initial)
@@ -122,6 +128,8 @@ def while_loop(
 
 def cond(pred: Symbol, then_func: Callable[[], Any], else_func: Callable[[], Any], name: str = "cond") -> Any:
     """As `nd.contrib.cond`. Both branches are compiled, and must give the same shapes and dtypes."""
+    if holds_numpy(pred):
+        return on_numpy.cond(cond, pred, then_func, else_func, name)
     inputs = _Inputs()
 
     def add(function: Callable[[], Any]) -> tuple[Any, list[int]]:

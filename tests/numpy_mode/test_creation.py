@@ -80,6 +80,7 @@ def test_what_takes_after_an_array_is_recorded():
         ("np.zeros(2.5)", TypeError),
         ("np.ones(-1)", mx.MXNetError),
         ("np.arange(3, step=0)", mx.MXNetError),
+        ("np.arange(-3, 3, 0.5, dtype='int32')", mx.MXNetError),
         ("np.linspace(0, 1, axis=1)", ValueError),
         ("np.linspace([0, 1], 2)", mx.MXNetError),
     ],

@@ -297,3 +297,9 @@ def test_mxnets_habits_are_read(operator, attrs, given, wanted):
     graph = mx.sym.load_json(json.dumps({"nodes": nodes, "arg_nodes": [0], "heads": [[1, 0]], "attrs": marks}))
     for symbol in graph, mx.sym.load_json(graph(x=mx.sym.var("x", shape=given.shape, dtype=given.dtype)).tojson()):
         onp.testing.assert_array_equal(symbol.eval(x=np.array(given))[0].asnumpy(), wanted, strict=True)
+
+
+@pytest.mark.parametrize(("operator", "attrs", "value"), [("_full", {"value": "2.0"}, 2), ("_ones", {}, 1)])
+def test_a_source_may_name_its_context(operator, attrs, value):
+    node = {"op": operator, "attrs": {"ctx": "cpu(0)", "dtype": "float32", "shape": "(3,)", **attrs}}
+    assert sym.load_json(text_of(node)).eval()[0].asnumpy().tolist() == [value] * 3

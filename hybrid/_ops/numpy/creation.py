@@ -63,6 +63,8 @@ def arange(
     dtype: DType = FLOAT32,
 ) -> Tensor:
     """The numbers from `start` up to `stop`, or from 0 up to `start`."""
+    if dtype.kind != "f" and step != int(step):
+        raise ir.ShapeError(f"a step of {step} needs a float dtype, not {dtype}")
     return creation.arange(start=start, stop=stop, step=step, repeat=repeat, infer_range=infer_range, dtype=dtype)
 
 

@@ -37,8 +37,10 @@ def concatenate(*data: Tensor, num_args: Count, axis: int | None = 0) -> Tensor:
 numpy_operator("_npi_stack", operand_dtypes=promotion.common)(slicing.stack)
 
 
-def _define_stack(name: str, shaped: Callable[[Tensor], Tensor], axis: int) -> None:
-    @numpy_operator(f"_npi_{name}", operand_dtypes=promotion.common, respelled=gaps.on_booleans)
+def _define_stack(
+    name: str, shaped: Callable[[Tensor], Tensor], axis: int, respelled: gaps.Gap = gaps.on_booleans
+) -> None:
+    @numpy_operator(f"_npi_{name}", operand_dtypes=promotion.common, respelled=respelled)
     def stack(*data: Tensor, num_args: Count) -> Tensor:
         """Join arrays as NumPy's function of this name does."""
         parts = list(map(shaped, data))
@@ -48,7 +50,8 @@ def _define_stack(name: str, shaped: Callable[[Tensor], Tensor], axis: int) -> N
 _define_stack("vstack", lambda a: at_least(a, 2), 0)
 _define_stack("hstack", lambda a: at_least(a, 1), 1)
 _define_stack("dstack", lambda a: at_least(a, 3), 2)
-_define_stack("column_stack", lambda a: a if a.ndim > 1 else a.reshape((a.size, 1)), 1)
+# MXNet cannot infer the shapes of computed vectors for this one.
+_define_stack("column_stack", lambda a: a if a.ndim > 1 else a.reshape((a.size, 1)), 1, always)
 
 
 def _parts(data: Tensor, axis: int, starts: Ints, sections: int) -> list[Tensor]:
