@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from hybrid._ops import OPERATORS, Attrs, Operator, attributes
 
 # (operator, inputs, keywords) -> what the user gets. Inputs follow `operator.inputs`, with None for one left out.
@@ -24,12 +26,15 @@ class Frontend:
     def require_own(self, value: Any, what: str) -> None:
         """Each family of operators refuses the values of the other, whose shapes and dtypes follow other rules."""
         if not isinstance(value, self.classic.kind):
-            raise TypeError(f"{what} must be of type {self.kind.__name__}, not {type(value).__name__}")
+            is_numpys = isinstance(value, np.ndarray)
+            advice = " of NumPy; convert it with mx.nd.array or mx.np.array" if is_numpys else ""
+            raise TypeError(f"{what} must be of type {self.kind.__name__}, not {type(value).__name__}{advice}")
         if getattr(value, "_frontend", self) is not self:
             given, wanted = ("np", "nd") if self is self.classic else ("nd", "np")
             raise TypeError(
                 f"{what} is an array of mx.{given}, where one of mx.{wanted} is needed; "
                 f"convert it with as_{wanted}_ndarray()"
+                + (", or call npx.set_np() before parameters and batches are made" if wanted == "np" else "")
             )
 
     def call(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:

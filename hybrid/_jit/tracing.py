@@ -173,6 +173,8 @@ def type_of(entry: NodeEntry, what: str, in_outline: bool = False) -> TensorType
 
 
 def untraceable(what: str, advice: str, traceback: TracebackType | None = None) -> TracingError:
+    if modes.current.in_traced_forward:
+        advice = re.sub(r"\bF\b", "np", re.sub(r" or F\.\S+", "", advice))  # such a `forward` has no F
     error = TracingError(
         f"{what} cannot be traced: a hybridized block runs its Python once, on symbols that hold no values. "
         f"{advice}, or run this code in a gluon.Block, whose children can stay hybridized."

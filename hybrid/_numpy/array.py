@@ -10,6 +10,7 @@ import numpy as np
 
 from hybrid._array import creation, eager, indexing
 from hybrid._array.ndarray import ArrayFrontend, NDArray, _fits_float32
+from hybrid._base import modes
 from hybrid._base.context import Context, _resolve
 from hybrid._exec import memory
 from hybrid._jit import tracing
@@ -22,7 +23,14 @@ from hybrid_ir import Array, DType
 _shortcuts = eager.shortcuts
 
 
-class ndarray(NumpyMethods, NDArray):  # type: ignore[misc]
+class _ArrayType(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        """A plain `forward` is written for arrays, and must take the same branches while it is traced."""
+        stands_for_one = cls is ndarray and modes.current.in_traced_forward and isinstance(value, NumpyMethods)
+        return stands_for_one or super().__instancecheck__(value)
+
+
+class ndarray(NumpyMethods, NDArray, metaclass=_ArrayType):  # type: ignore[misc]
     """An array that follows NumPy: it may have no axes, and comparisons give booleans. Make one with `np.array`."""
 
     @classmethod
@@ -74,10 +82,6 @@ class ndarray(NumpyMethods, NDArray):  # type: ignore[misc]
     # matplotlib looks for this method. Without it, it takes a matrix for a list of rows, where NumPy's has columns.
     to_numpy = NDArray.asnumpy
 
-    def astype(self, dtype: Any, copy: bool = True) -> Any:  # type: ignore[override]
-        """The elements converted to `dtype`. Without `copy`, an array that has that dtype is returned itself."""
-        return super().astype(dtype, copy)
-
     def __repr__(self) -> str:
         dtype = self._data.dtype
         suffix = "" if dtype in ("float32", "bool") else f", dtype={dtype}"
@@ -106,6 +110,17 @@ class ndarray(NumpyMethods, NDArray):  # type: ignore[misc]
 
     def __contains__(self, value: Any) -> bool:
         return bool((self == value)._data.any())
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def _number(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"an array of shape {self.shape} is not one number")
+        return self._data.item()
 
     def __index__(self) -> int:
         return operator.index(self._data)

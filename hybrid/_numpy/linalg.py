@@ -21,7 +21,7 @@ def _checked(name: str, failure: str, *inputs: Any, **attrs: Any) -> Any:
     """The operator's result. For arrays, it raises where that is NaN although the inputs are finite."""
     given = operands(*inputs)
     result = call(f"_npi_{name}", *given, **attrs)
-    if isinstance(result, ndarray) and np.isnan(result._data).any() and all(np.isfinite(x._data).all() for x in given):
+    if type(result) is ndarray and np.isnan(result._data).any() and all(np.isfinite(x._data).all() for x in given):
         raise LinAlgError(f"{name}: {failure}")
     return result
 

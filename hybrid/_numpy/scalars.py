@@ -25,7 +25,7 @@ def unrounded(value: Any) -> Any:
 def number_beside(array: Any, number: Any) -> Any:
     """An array without axes, in the dtype that the number takes in arithmetic with `array`."""
     is_int = isinstance(number, int | np.integer)
-    dtype = promotion.beside_number(array.dtype, is_int) if isinstance(array, ndarray) else None
+    dtype = promotion.beside_number(array.dtype, is_int) if type(array) is ndarray else None
     # Without the operator, a new number needs no new trace.
     if dtype is not None and dtype.kind == "f" and abs(float(number)) <= float(np.finfo(dtype).max):
         return ndarray(np.array(number, dtype), array.context)

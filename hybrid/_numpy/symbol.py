@@ -7,9 +7,11 @@ from typing import Any
 
 from hybrid._array import eager
 from hybrid._array.ndarray import NDArray
-from hybrid._jit import in_place, tracing
+from hybrid._graph import formulas
+from hybrid._graph.nodes import NodeEntry, depth_first
+from hybrid._jit import in_place, nesting, tracing
 from hybrid._jit.symbol import Symbol, SymbolFrontend
-from hybrid._numpy.array import converted, with_booleans_as_masks
+from hybrid._numpy.array import converted, ndarray, with_booleans_as_masks
 from hybrid._numpy.values import NumpyMethods
 from hybrid._ops import OPERATORS
 from hybrid_ir import Array, DType
@@ -72,7 +74,30 @@ class NumpySymbol(NumpyMethods, Symbol):  # type: ignore[misc]
     def _indexed(self, key: Any) -> Symbol:
         return super()._indexed(with_booleans_as_masks(key, self._operand))
 
-    item = tolist = Symbol.asnumpy
+    def asnumpy(self) -> Any:
+        """The values, if they follow from shapes and constants alone, as those of `np.prod(x.shape)` do."""
+        nodes = depth_first([self._entry])
+        if not (tracing.current.trace and all(node.op and not node.op.takes_context for node in nodes)):
+            super().asnumpy()
+        values: dict[NodeEntry, ndarray] = {}
+        for node in nodes:
+            assert node.op
+            nesting.map_values(formulas.pinned, node.formulas)
+            results = eager.invoke(ndarray, node.op, [values[entry] for entry in node.inputs], node.attrs)
+            values.update(zip(node.outputs, results, strict=False))
+        return values[self._entry].asnumpy()
+
+    def item(self, *args: Any) -> Any:
+        return self.asnumpy().item(*args)
+
+    def tolist(self) -> Any:
+        return self.asnumpy().tolist()
+
+    def __float__(self) -> float:  # type: ignore[override]
+        return float(self.item())
+
+    def __int__(self) -> int:  # type: ignore[override]
+        return int(self.item())
 
 
 NumpySymbol._frontend = SymbolFrontend(NumpySymbol, Symbol._frontend)

@@ -46,13 +46,18 @@ def is_number(value: object) -> bool:
 
 
 def is_typed(value: object) -> bool:
-    """Whether it has a dtype of its own. The stand-in for a size that varies has `__array__` too, but is an `int`."""
-    return isinstance(value, np.generic) or (hasattr(value, "__array__") and not isinstance(value, int | float))
+    """Whether it has a dtype of its own, which a list or a table of pandas has not."""
+    return hasattr(value, "dtype")
 
 
 def _is_float64(value: object) -> bool:
     """A symbol has no dtype outside a trace."""
     return isinstance(value, OperatorMethods | np.ndarray) and getattr(value, "dtype", None) == "float64"
+
+
+def _require_own_order(order: str) -> None:
+    if order not in ("C", "A", "K"):
+        raise ValueError(f"order must be 'C', 'A' or 'K', not {order!r}: arrays are always stored by rows")
 
 
 class NumpyMethods(OperatorMethods):
@@ -74,7 +79,8 @@ class NumpyMethods(OperatorMethods):
         if values.dtype == "float64" and not is_typed(value) and not any(map(_is_float64, beside)):
             return cls._of_values(values, FLOAT32)
         if values.dtype.kind not in "biuf":
-            raise TypeError(f"{what} must be an array or numbers, not {value!r:.100}")
+            advice = "; read a parameter by data()" if hasattr(value, "list_data") else ""
+            raise TypeError(f"{what} must be an array or numbers, not {value!r:.100}{advice}")
         return cls._of_values(values, values.dtype.newbyteorder("="))
 
     @classmethod
@@ -122,6 +128,20 @@ class NumpyMethods(OperatorMethods):
     def as_in_ctx(self, ctx: Any) -> Any:
         """Itself if it is on `ctx`, or else a copy there."""
         return self.as_in_context(ctx)
+
+    def astype(  # type: ignore[override]
+        self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    ) -> Any:
+        """The elements converted to `dtype`. Without `copy`, an array that has that dtype is returned itself."""
+        _require_own_order(order)
+        if casting != "unsafe" and not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(f"astype: the rule {casting!r} allows no cast from {self.dtype} to {np.dtype(dtype)}")
+        return super().astype(dtype, copy)
+
+    def copy(self, order: str = "C") -> Any:
+        """A copy, through which gradients flow."""
+        _require_own_order(order)
+        return super().copy()  # type: ignore[misc]
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         """A view in another shape, given as a tuple or as separate numbers, of which one may be -1. Order F copies."""

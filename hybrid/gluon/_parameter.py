@@ -326,7 +326,8 @@ class Parameter:
         raise RuntimeError(
             f"the parameter {self._label} has not been initialized; "
             "call initialize() or load_parameters() on its block. "
-            "A block finds only the parameters from self.params.get, and the children that are attributes or registered"
+            "A block finds only the parameters from self.params.get, and the children that are attributes or "
+            "registered. After npx.set_np() it also finds a Parameter that is an attribute"
         )
 
     def _dequantized(self, ctx: Context | None) -> NDArray:

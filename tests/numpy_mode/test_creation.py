@@ -78,6 +78,9 @@ def test_what_takes_after_an_array_is_recorded():
     [
         ("np.zeros(2, order='F')", ValueError),
         ("np.zeros(2.5)", TypeError),
+        ("float(np.ones(2))", TypeError),
+        ("np.ones(2).astype('int32', casting='safe')", TypeError),
+        ("np.ones(2).copy('F')", ValueError),
         ("np.ones(-1)", mx.MXNetError),
         ("np.arange(3, step=0)", mx.MXNetError),
         ("np.arange(-3, 3, 0.5, dtype='int32')", mx.MXNetError),

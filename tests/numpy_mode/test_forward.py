@@ -93,9 +93,10 @@ def test_on_classic_arrays_it_still_runs_as_python():
     ("code", "message"),
     [
         ("x.item()", "reading a value"),
+        ("float(np.random.uniform())", "reading a value"),
         ("x.fill(0)", r"x\.fill cannot be traced"),
         ("autograd.pause()", r"x\.detach\(\)"),
-        ("x if x.sum() > 0 else -x", "branch on a value"),
+        ("x if x.sum() > 0 else -x", r"branch on a value.*Use np\.where, or"),
         ("x + captured", "not an input"),
         ("captured * x", "not an input"),
         ("np.exp(x, out=x)", "out="),
@@ -143,3 +144,23 @@ def test_a_block_compiles_once_for_each_kind():
     net, x = Total(), np.array([1, 2])
     net.hybridize()
     assert (repr(net(x)), net(x.as_nd_ndarray()).asnumpy().tolist()) == ("array(True)", [1.0])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "x * 2 if isinstance(x, np.ndarray) else x[0]",
+        "x.reshape(int(np.prod(x.shape)))",
+        "x.reshape(-1, np.prod(x.shape[1:]))",
+        "x / float(np.sqrt(np.array(x.shape[0])))",
+        "x * np.arange(x.shape[0]).sum().item()",
+        "x * (np.ones(2) * x.shape[0]).tolist()[1]",
+        "x.astype('int32', 'C', 'unsafe').copy('C')",
+    ],
+)
+def test_python_sees_what_it_sees_eagerly(code):
+    function = eval(f"lambda x: {code}")
+    block = Function(function)
+    for rows in 2, 3, 4, 5:
+        x = np.arange(rows * 3).reshape(rows, 3)
+        onp.testing.assert_allclose(block(x).asnumpy(), function(x).asnumpy(), 1e-6, strict=True)

@@ -118,6 +118,7 @@ def test_pandas_takes_and_gives_arrays():
     import pandas as pd
 
     a = np.array(VALUES)
+    assert np.array(pd.DataFrame([[1, 2.5]])).dtype == "float32"
     frame, wanted = pd.DataFrame(a), pd.DataFrame(VALUES)
     frame["new"], wanted["new"] = a[:, 0], VALUES[:, 0]
     pd.testing.assert_frame_equal(frame, wanted)

@@ -36,7 +36,7 @@ def array(object: Any, dtype: Any = None, ctx: Context | None = None, *, copy: b
         result = object.as_np_ndarray()
         result = result if dtype is None else result.astype(dtype, copy=False)
         if copy:
-            result = result.copyto(context) if isinstance(result, ndarray) else call("_np_copy", result)
+            result = result.copyto(context) if type(result) is ndarray else call("_np_copy", result)
         elif ctx is not None:
             result = result.as_in_ctx(context)
     else:

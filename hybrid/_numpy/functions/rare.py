@@ -25,9 +25,9 @@ __all__ += _HANDED_OVER
 
 
 @handed_over
-def choose(a: Any, choices: Any, *, mode: Any = "raise") -> Any:
+def choose(a: Any, choices: Any, out: None = None, mode: Any = "raise") -> Any:
     """At each place, the element of the choice that `a` names there."""
-    return np.choose(np.asarray(a).astype("int64"), choices, mode=mode)
+    return np.choose(np.asarray(a).astype("int64"), choices, out, mode)
 
 
 @handed_over

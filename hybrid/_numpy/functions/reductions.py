@@ -122,5 +122,6 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 product, amax, amin, alltrue, sometrue = prod, max, min, all, any
 for _function in sum, max, min, all, any:
     _method = _sum_method if _function is sum else _with_out_first(_function)
-    _method.__name__, _method.__doc__ = _function.__name__, _function.__doc__
+    _method.__name__ = _method.__qualname__ = _function.__name__
+    _method.__doc__ = _function.__doc__
     setattr(NumpyMethods, _function.__name__, _method)

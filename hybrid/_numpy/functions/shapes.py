@@ -95,7 +95,7 @@ def atleast_3d(*arys: Any) -> Any:
 @method
 def broadcast_to(array: Any, shape: Any) -> Any:
     """A copy with leading axes added, and those of length 1 repeated, to reach `shape`. There, -2 keeps an extent."""
-    return call("_npi_broadcast_to", array, shape=shape)
+    return call("_npi_broadcast_to", float(array) if type(array) is int else array, shape=shape)
 
 
 def broadcast_arrays(*args: Any) -> list[Any]:
