@@ -6,6 +6,7 @@ import copy
 import functools
 import inspect
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -237,6 +238,13 @@ class HybridBlock(Block):
         The block must have been called since `hybridize()`. The inputs are named `data`, or `data0`, `data1`... or, if
         the latest call gave an array by keyword or in a dict, after the arguments and the keys.
         """
+        is_users = not inspect.unwrap(type(self).forward).__module__.startswith("hybrid.")
+        if is_users and not self._traces_forward:
+            warnings.warn(
+                f"{self._label} has both forward and hybrid_forward, and export holds only the second. "
+                "To export the first, make this block a child of a HybridSequential",
+                stacklevel=2,
+            )
         with clock.lock:
             signature = self._cache.latest()
             if signature is None:

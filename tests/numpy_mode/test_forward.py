@@ -164,3 +164,20 @@ def test_python_sees_what_it_sees_eagerly(code):
     for rows in 2, 3, 4, 5:
         x = np.arange(rows * 3).reshape(rows, 3)
         onp.testing.assert_allclose(block(x).asnumpy(), function(x).asnumpy(), 1e-6, strict=True)
+
+
+def test_export_warns_of_a_forward_that_it_leaves_out(tmp_path):
+    class Doubled(nn.Activation):
+        def forward(self, x):
+            return super().forward(x) * 2
+
+    layer, parent, x = Doubled("relu"), nn.HybridSequential(), np.ones(1)
+    parent.add(layer)
+    parent.hybridize()
+    parent(x)
+    graph, _ = parent.export(str(tmp_path / "parent"))
+    assert gluon.SymbolBlock.imports(graph, ["data"])(x).item() == 2
+    layer.hybridize()
+    layer(x)
+    with pytest.warns(UserWarning, match="export holds only the second"):
+        layer.export(str(tmp_path / "layer"))
