@@ -284,10 +284,18 @@ def reports():
     yield "profile", mx.profile(ready(nn.Dense(2)), rows(), repeats=1), lambda profile: "total" in repr(profile)
 
 
+def numpy_mode():
+    yield "np arrays", [mx.np.array(2), mx.np.array(ROWS) > 0], lambda arrays: [repr(x.sum() * x) for x in arrays]
+    yield "np symbol", sym.np.tanh(sym.var("x").as_np_ndarray()).sum(), lambda y: y.eval(x=mx.np.array(ROWS))
+    with mx.np_shape(), mx.np_array():
+        net = network()
+    yield "np block", *used(net, lambda net: [repr(net(mx.np.array(ROWS))), repr(net[0].bias.data())])
+
+
 def samples():
     """By name: the object, and the use of it."""
     mx.random.seed(0)
-    kinds = blocks, training, graphs, inputs, reports, transformers, onnx_models, optimized
+    kinds = blocks, training, graphs, inputs, reports, transformers, onnx_models, optimized, numpy_mode
     return {name: (thing, use) for kind in kinds for name, thing, use in kind()}
 
 
