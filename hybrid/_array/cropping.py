@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybrid._array.ndarray import NDArray, in_mode, wrap
+from hybrid._array.ndarray import NDArray, like_source, wrap
 from hybrid._base.errors import MXNetError
 from hybrid._base.sampling import one_of
 from hybrid._exec import rng
@@ -28,10 +28,7 @@ def _view(src: Any) -> Array:
 
 def _deliver(pixels: Array, src: Any = None, out: NDArray | None = None) -> NDArray:
     """In `out`, or else as the kind of array that `src` is. Without either, the mode decides."""
-    if out is not None:
-        return wrap(pixels).copyto(out)
-    image: NDArray = wrap(pixels)._as_kind_of(src) if isinstance(src, NDArray) else in_mode(wrap(pixels))
-    return image
+    return like_source(wrap(pixels), src) if out is None else wrap(pixels).copyto(out)
 
 
 def imread(filename: PathLike, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:

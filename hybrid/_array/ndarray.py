@@ -288,6 +288,11 @@ def in_mode(array: NDArray) -> NDArray:
     return converted
 
 
+def like_source(array: NDArray, source: object) -> NDArray:
+    """Of the kind of the array that it was made from or, if `source` is something else, of the mode's."""
+    return array._as_kind_of(source) if isinstance(source, NDArray) else in_mode(array)
+
+
 def _restore(data: Array, context: Context, kind: type[NDArray] = NDArray) -> NDArray:
     # Pickle's out-of-band buffers may be read-only, or still be the memory of the original.
     return kind(data if data.flags.owndata else data.copy(), context)

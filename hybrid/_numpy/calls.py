@@ -7,6 +7,7 @@ from typing import Any
 
 from hybrid._array.methods import OperatorMethods
 from hybrid._array.ndarray import NDArray
+from hybrid._base.context import Context
 from hybrid._jit import nesting, tracing
 from hybrid._jit.symbol import Symbol
 from hybrid._numpy.array import ndarray
@@ -44,8 +45,10 @@ def operand(value: Any) -> Any:
     return value if type(value) is ndarray else kind_for([value])._operand(value)
 
 
-def call(name: str, /, *inputs: Any, out: Any = None, **attrs: Any) -> Any:
-    """The result of an operator, or a list of its results. One without inputs also takes `ctx`."""
+def call(name: str, /, *inputs: Any, out: Any = None, ctx: Context | None = None, **attrs: Any) -> Any:
+    """The result of an operator, or a list of its results. Without `ctx`, they go beside the inputs."""
+    if ctx is not None:  # a call without it can take the shortcut of light calls
+        attrs["ctx"] = ctx
     kind, operator = kind_for(inputs), OPERATORS[name]
     given = [
         x

@@ -7,6 +7,7 @@ import numpy as np
 from hybrid._array.ndarray import NDArray
 from hybrid._base.context import Context
 from hybrid._jit.symbol import Symbol
+from hybrid._numpy.attributes import as_numbers
 from hybrid._numpy.calls import call
 from hybrid._ops.numpy.distributions import PARAMETERS, Domain
 
@@ -29,18 +30,6 @@ def require(name: str, value: Any, domain: Domain | None) -> None:
         raise ValueError(f"{name} {domain.wording}, but is {value!r:.100}")
 
 
-def extents(size: Any) -> Any:
-    """A size, in which arrays may stand for numbers."""
-    if isinstance(size, tuple | list):
-        return tuple(map(extents, size))
-    return size.asnumpy().tolist() if isinstance(size, NDArray) else size
-
-
-def drawn(name: str, *inputs: Any, ctx: Context | None, out: Any = None, **attrs: Any) -> Any:
-    """As `call`. Without `ctx`, the samples go beside the inputs."""
-    return call(name, *inputs, out=out, **attrs, **({} if ctx is None else {"ctx": ctx}))
-
-
 def sample(name: str, *parameters: Any, size: Any, ctx: Context | None, out: Any = None, **attrs: Any) -> Any:
     """From one of the operators in `PARAMETERS`. Without a size, that of `out` is meant."""
     for (key, domain), value in zip(PARAMETERS[name].items(), parameters, strict=True):
@@ -49,11 +38,11 @@ def sample(name: str, *parameters: Any, size: Any, ctx: Context | None, out: Any
     if "dtype" in attrs:
         attrs["dtype"] = float_dtype(attrs["dtype"], out)
     arrays = [value for value in parameters if not is_plain(value)]
-    return drawn(name, *arrays, size=size_for(size, out), ctx=ctx, out=out, **attrs)
+    return call(name, *arrays, size=size_for(size, out), ctx=ctx, out=out, **attrs)
 
 
 def size_for(size: Any, out: Any) -> Any:
-    return out.shape if size is None and isinstance(out, NDArray) else extents(size)
+    return out.shape if size is None and isinstance(out, NDArray) else as_numbers(size)
 
 
 def float_dtype(dtype: Any, out: Any = None) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hybrid._array.methods import OperatorMethods
-from hybrid._array.ndarray import NDArray, in_mode
+from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
 from hybrid._jit import nesting
 from hybrid._numpy.values import Function, NumpyMethods
@@ -24,11 +24,6 @@ def as_classic(value: Any) -> Any:
 
 def as_numpy(value: Any) -> Any:
     return nesting.map_values(lambda x: x.as_np_ndarray() if isinstance(x, OperatorMethods) else x, value)
-
-
-def like_source(array: NDArray, source: object) -> NDArray:
-    """Of the kind of the array that it was made from or, if `source` is something else, of the mode's."""
-    return array._as_kind_of(source) if isinstance(source, NDArray) else in_mode(array)
 
 
 def on_classic_views(function: Function) -> Function:

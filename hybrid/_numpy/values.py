@@ -36,6 +36,8 @@ _COMPARISONS = {
     "gt": "greater",
     "ge": "greater_equal",
 }
+# For a result that takes after an array, these all mean row by row.
+ANY_ORDER = ("C", "K", "A")
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPERANDS = (OperatorMethods, int, float, np.generic, np.ndarray, list, tuple, range)
 
@@ -55,9 +57,9 @@ def _is_float64(value: object) -> bool:
     return isinstance(value, OperatorMethods | np.ndarray) and getattr(value, "dtype", None) == "float64"
 
 
-def _require_own_order(order: str) -> None:
-    if order not in ("C", "A", "K"):
-        raise ValueError(f"order must be 'C', 'A' or 'K', not {order!r}: arrays are always stored by rows")
+def require_row_major(order: str, allowed: tuple[str, ...] = ("C",)) -> None:
+    if order not in allowed:
+        raise ValueError(f"order must be 'C', not {order!r}: all arrays are stored row by row")
 
 
 class NumpyMethods(OperatorMethods):
@@ -133,14 +135,14 @@ class NumpyMethods(OperatorMethods):
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
     ) -> Any:
         """The elements converted to `dtype`. Without `copy`, an array that has that dtype is returned itself."""
-        _require_own_order(order)
+        require_row_major(order, ANY_ORDER)
         if casting != "unsafe" and not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"astype: the rule {casting!r} allows no cast from {self.dtype} to {np.dtype(dtype)}")
         return super().astype(dtype, copy)
 
     def copy(self, order: str = "C") -> Any:
         """A copy, through which gradients flow."""
-        _require_own_order(order)
+        require_row_major(order, ANY_ORDER)
         return super().copy()  # type: ignore[misc]
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import hybrid_ir as ir
-from hybrid._ops import formulas
+from hybrid._ops import borders, formulas
 from hybrid_ir import Tensor
 
 
@@ -15,8 +15,7 @@ def order_of(matrix: Tensor) -> int:
 
 
 def triangle_of(matrix: Tensor, lower: bool) -> Tensor:
-    row, column = ir.iota((matrix.shape[-2], 1)), ir.iota(matrix.shape[-1])
-    return ir.where(column <= row if lower else column >= row, matrix, 0)
+    return borders.triangle(matrix, 0, upper=not lower)
 
 
 def _line(matrix: Tensor, at: Tensor, axis: int) -> Tensor:

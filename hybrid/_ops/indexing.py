@@ -37,7 +37,7 @@ def _in_mxnets_operators(make: Make, inputs: Sequence[Any], attrs: Attrs, types:
         raise ir.ShapeError(
             "this indexing needs the rank of its input; give the variables shapes, or use HybridBlock.export"
         )
-    data = _spell_basic(make, data, selection.basic)
+    data = spell_basic(make, data, selection.basic)
     return _spell_gather(make, data, indices, selection, ranks[-1]) if selection.picks and ranks[-1] else data
 
 
@@ -113,15 +113,17 @@ def _positions(entry: Tensor | Listed | _Masked, extent: int, axis: int) -> Tens
     return ir.constant(np.where(values < 0, values + ir.present(extent), values), "int64")
 
 
-def _spell_basic(make: Make, data: Any, key: Sequence[int | Span | None]) -> Any:
+def spell_basic(make: Make, data: Any, key: Sequence[int | Span | None], is_numpy: bool = False) -> Any:
+    """With `is_numpy`, the input and the result may have no axes."""
     spans = [Span(at, at + 1 or None, None) if is_position(at) else at for at in key if at is not None]
-    begin, end, step = zip(*spans or [WHOLE], strict=True)
-    data = make("slice", data, begin=begin, end=end, step=step)
+    if not is_numpy or any(span != WHOLE for span in spans):
+        begin, end, step = zip(*spans or [WHOLE], strict=True)
+        data = make("slice", data, begin=begin, end=end, step=step)
     for axis, entry in enumerate(key):
         if entry is None:
             data = make("expand_dims", data, axis=axis)
     dropped = [axis for axis, entry in enumerate(key) if is_position(entry)]
-    return make("squeeze", data, axis=dropped) if dropped else data
+    return make("_np_squeeze" if is_numpy else "squeeze", data, axis=dropped) if dropped else data
 
 
 def _spell_gather(make: Make, data: Any, inputs: Sequence[Any], selection: Selection, result_rank: int) -> Any:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybrid import autograd, ndarray
+from hybrid._array.ndarray import like_source
 from hybrid._exec import rng
 from hybrid._graph.annotations import declared_dtype
 from hybrid._graph.nodes import variables
 from hybrid._jit import nesting
 from hybrid._jit.cache import Cache
-from hybrid._numpy.kinds import like_source
 from hybrid._ops import mixed_precision
 from hybrid._precision.probes import Probe
 from hybrid._precision.report import OutputError

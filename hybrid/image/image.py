@@ -73,8 +73,7 @@ def color_normalize(src: Any, mean: Any, std: Any = None) -> Any:
     def converted(values: Any) -> Any:
         if not isinstance(src, NDArray):
             return np.asarray(values, result.dtype)
-        classic = values.as_nd_ndarray() if isinstance(values, NDArray) else values
-        return nd.array(classic, dtype=result.dtype)._as_kind_of(src)
+        return nd.array(values, dtype=result.dtype)._as_kind_of(src)
 
     if mean is not None:
         result = result - converted(mean)

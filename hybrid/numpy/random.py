@@ -15,7 +15,7 @@ from hybrid._exec import rng
 from hybrid._jit import tracing
 from hybrid._jit.symbol import Symbol
 from hybrid._numpy.calls import call, into, operand
-from hybrid._numpy.drawing import drawn, extents, float_dtype, is_plain, known, require, sample, size_for
+from hybrid._numpy.drawing import float_dtype, is_plain, known, require, sample, size_for
 from hybrid._ops.numpy.distributions import NOT_NEGATIVE, POSITIVE
 
 __all__ = [
@@ -170,7 +170,7 @@ def randint(
     _require_range(known(low), known(high), dtype)
     if is_plain(low) and is_plain(high):
         shape = () if size is None else size
-        whole = drawn("_npi_random_randint", low=low, high=high, shape=shape, dtype="int64", ctx=ctx)
+        whole = call("_npi_random_randint", low=low, high=high, shape=shape, dtype="int64", ctx=ctx)
     else:
         low, high = (x if is_plain(x) else operand(x).astype("int64") for x in (low, high))
         whole = low + uniform(0, high - low, size, "float64", ctx).astype("int64")
@@ -205,7 +205,7 @@ def choice(a: Any, size: Any = None, replace: bool = True, p: Any = None, ctx: _
             raise ValueError(f"p must be finite, with at least {needed} elements that are not zero")
     arrays = [] if is_plain(a) else [operand(a)]
     attrs = {"a": None if arrays else a, "size": size, "replace": replace, "weighted": p is not None}
-    positions = drawn("_npi_choice", *arrays, *([] if p is None else [p]), ctx=ctx, **attrs)
+    positions = call("_npi_choice", *arrays, *([] if p is None else [p]), ctx=ctx, **attrs)
     return into(out, call("take", arrays[0], positions) if arrays else positions, "choice")
 
 
@@ -216,7 +216,7 @@ def multinomial(n: int, pvals: Any, size: Any = None, ctx: _Place = None) -> Any
         raise ValueError("pvals must not sum to more than 1")
     arrays = [pvals] if isinstance(pvals, NDArray | Symbol) else []
     numbers = None if arrays else chances
-    return drawn("_npi_multinomial", *arrays, n=extents(n), pvals=numbers, size=extents(size), ctx=ctx)
+    return call("_npi_multinomial", *arrays, n=n, pvals=numbers, size=size, ctx=ctx)
 
 
 def permutation(x: Any) -> Any:

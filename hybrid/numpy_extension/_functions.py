@@ -21,9 +21,8 @@ def arange_like(
     **labels: Any,
 ) -> Any:
     """Numbers from `start`, in the shape of `data` or as many as its `axis` is long."""
-    place = {} if ctx is None else {"ctx": ctx}
     return call(
-        "_contrib_arange_like", data, start=start, step=step, repeat=repeat, axis=axis, out=out, **place, **labels
+        "_contrib_arange_like", data, start=start, step=step, repeat=repeat, axis=axis, out=out, ctx=ctx, **labels
     )
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from hybrid._array import seeding
 from hybrid._base.context import Context
-from hybrid._numpy.drawing import drawn, float_dtype, is_plain, require, sample, size_for
+from hybrid._numpy.calls import call
+from hybrid._numpy.drawing import float_dtype, is_plain, require, sample, size_for
 from hybrid._ops.numpy.distributions import CHANCE
 
 __all__ = ["bernoulli", "normal_n", "seed", "uniform_n"]
@@ -32,7 +33,7 @@ def bernoulli(
     arrays = [x for x in given.values() if x is not None and not is_plain(x)]
     attrs = {name: x if is_plain(x) else None for name, x in given.items()}
     attrs |= {"is_logit": prob is None, "size": size_for(size, out), "dtype": float_dtype(dtype, out)}
-    return drawn("_npi_bernoulli", *arrays, ctx=ctx, out=out, **attrs)
+    return call("_npi_bernoulli", *arrays, ctx=ctx, out=out, **attrs)
 
 
 def normal_n(

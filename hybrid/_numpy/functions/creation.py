@@ -16,7 +16,7 @@ from hybrid._numpy.attributes import as_number
 from hybrid._numpy.calls import call, into, kind_for, operand
 from hybrid._numpy.scalars import is_scalar, unrounded
 from hybrid._numpy.symbol import constant
-from hybrid._numpy.values import NumpyMethods
+from hybrid._numpy.values import ANY_ORDER, NumpyMethods, require_row_major
 
 __all__ = [
     "arange", "array", "asarray", "asnumpy", "blackman", "copy", "empty", "empty_like", "eye", "full", "full_like",
@@ -65,18 +65,12 @@ def genfromtxt(*args: Any, ctx: Context | None = None, **kwargs: Any) -> Any:
     return from_numpy(np.genfromtxt(*args, **kwargs), ctx)
 
 
-def _require_row_major(order: str, allowed: tuple[str, ...] = ("C",)) -> None:
-    if order not in allowed:
-        raise ValueError(f"order must be 'C', not {order!r}: all arrays are stored row by row")
-
-
 def _source(name: str, ctx: Context | None, dtype: Any, **attrs: Any) -> Any:
-    # A call without `ctx` can take the shortcut of light calls.
-    return call(name, dtype=creation._dtype(dtype), **attrs, **({} if ctx is None else {"ctx": ctx}))
+    return call(name, dtype=creation._dtype(dtype), ctx=ctx, **attrs)
 
 
 def _filled(name: str, value: int, shape: Any, dtype: Any, order: str, ctx: Context | None) -> Any:
-    _require_row_major(order)
+    require_row_major(order)
     return _blank(shape, dtype, ctx, value) if kind_for() is ndarray else _source(name, ctx, dtype, shape=shape)
 
 
@@ -110,7 +104,7 @@ def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", ctx: Context | None = None, out: Any = None
 ) -> Any:
     """An array with `fill_value` everywhere. A boolean or an array, which broadcasts, gives it its own dtype."""
-    _require_row_major(order)
+    require_row_major(order)
     dtype = out.dtype if dtype is None and isinstance(out, ndarray) else dtype
     if not is_scalar(fill_value):
         values = operand(fill_value) if isinstance(fill_value, OperatorMethods) else array(fill_value, dtype)
@@ -125,7 +119,7 @@ def full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: str = "C", ctx: Context | None = None, out: Any = None
 ) -> Any:
     """An array with `fill_value` everywhere, in the shape of `a`, and by default in its dtype."""
-    _require_row_major(order, ("C", "K", "A"))
+    require_row_major(order, ANY_ORDER)
     typed = {} if dtype is None else {"dtype": dtype}
     if is_scalar(fill_value):
         result = call("_npi_full_like", a, fill_value=fill_value, **typed)
@@ -201,7 +195,7 @@ def eye(
     N: int, M: int | None = None, k: int = 0, dtype: Any = None, order: str = "C", ctx: Context | None = None
 ) -> Any:
     """An `N` by `M` matrix, by default square, with ones on the diagonal `k` places above the main one."""
-    _require_row_major(order)
+    require_row_major(order)
     return _source("_npi_eye", ctx, dtype, N=N, M=M, k=k)
 
 

@@ -79,5 +79,5 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = False) -> Any:
     else:
         subscripts, arrays = ",".join(map(_letters, operands[1::2])), operands[:-1:2]
         subscripts += f"->{_letters(operands[-1])}" if len(operands) % 2 else ""
-    attrs = {"num_args": len(arrays), "subscripts": subscripts.replace(" ", ""), "optimize": int(bool(optimize))}
-    return call("_npi_einsum", *arrays, out=out, **attrs)
+    subscripts, optimize = subscripts.replace(" ", ""), int(bool(optimize))
+    return call("_npi_einsum", *arrays, out=out, num_args=len(arrays), subscripts=subscripts, optimize=optimize)

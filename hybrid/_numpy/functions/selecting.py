@@ -74,7 +74,11 @@ def unique(
     axis: int | None = None,
 ) -> Any:
     """The distinct elements, or slices along `axis`, in order. With any of the vectors of int64 it gives a tuple."""
-    extras = {"return_index": return_index, "return_inverse": return_inverse, "return_counts": return_counts}
+    extras: dict[str, Any] = {
+        "return_index": return_index,
+        "return_inverse": return_inverse,
+        "return_counts": return_counts,
+    }
     found = call("_npi_unique", ar, axis=axis, **extras)
     return tuple(found) if any(extras.values()) else found
 

@@ -121,11 +121,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 
 def tile(A: Any, reps: Any) -> Any:
     """The whole array repeated `reps` times along each axis, counted from the last."""
-    return call("_npi_tile", A, reps=_listed(reps))
-
-
-def _listed(numbers: Any) -> Any:
-    return numbers.tolist() if isinstance(numbers, NDArray | np.ndarray) else numbers
+    return call("_npi_tile", A, reps=reps)
 
 
 @method
@@ -170,7 +166,7 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     """The elements moved `shift` places along each `axis`, or along the flattened array, and around its end."""
-    return call("_np_roll", a, shift=_listed(shift), axis=axis)
+    return call("_np_roll", a, shift=shift, axis=axis)
 
 
 def shape(a: Any) -> Any:

@@ -82,8 +82,7 @@ def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.kind == "f":
         return formulas.in_floats(_floored_floats, a, b)
     below = ir.not_equal(ir.elementwise("rem", a, b), 0) & ((a < 0) ^ (b < 0))
-    # MXNet, which may run these primitives, crashes on a divisor of 0.
-    return ir.where(ir.equal(b, 0), 0, a / ir.where(ir.equal(b, 0), 1, b) - below.astype(a.dtype))
+    return a / b - below.astype(a.dtype)
 
 
 define("add", "`{} + {}`", Tensor.__add__, promotion.common, "add")

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import hybrid_ir as ir
 from hybrid._ops import einsum, formulas
 from hybrid._ops.attributes import Count, Hint
-from hybrid._ops.numpy import promotion
+from hybrid._ops.numpy import gaps, promotion
 from hybrid._ops.numpy.defining import always, numpy_operator
-from hybrid._ops.numpy.products import mxnet_cannot_multiply
 from hybrid._ops.registry import Attrs
 from hybrid._ops.shape_rules import Found, Known, is_known
 from hybrid._ops.weight_uses import WeightUse
@@ -48,7 +47,7 @@ def _plain_matrices(attrs: Attrs) -> Sequence[WeightUse]:
 
 def _fails_in_mxnet(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
     """Only when it optimizes does it use its products of matrices."""
-    return dtypes[0].kind == "b" or (attrs["optimize"] != "0" and mxnet_cannot_multiply(attrs, dtypes))
+    return dtypes[0].kind == "b" or (attrs["optimize"] != "0" and gaps.unless_on_wide_floats(attrs, dtypes))
 
 
 @numpy_operator(

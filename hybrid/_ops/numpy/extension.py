@@ -9,6 +9,7 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._ops import activations, unary  # noqa: F401 (they register the operators that are copied here)
+from hybrid._ops.numpy import gaps
 from hybrid._ops.numpy.defining import numpy_operator
 from hybrid._ops.numpy.promotion import INT64, as_float
 from hybrid._ops.registry import OPERATORS, Attrs, register
@@ -39,7 +40,7 @@ for _name in ("erf", "erfinv", "gamma", "gammaln", "log_softmax", "sigmoid", "sm
 _define_twin("softmax", "softmax", operand_dtypes=_data_and_length)
 _define_twin("activation", "Activation", respelled=_is_relu_of_integers)
 _define_twin("leaky_relu", "LeakyReLU")
-_define_twin("relu", "relu", operand_dtypes=None, respelled=lambda attrs, dtypes: dtypes[0].kind == "b")
+_define_twin("relu", "relu", operand_dtypes=None, respelled=gaps.on_booleans)
 
 
 def _require(message: str, holds: Array) -> list[Array]:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import hybrid_ir as ir
-from hybrid._ops.getitem import INPUT, WHOLE, Listed, Span, is_position, select, select_at_any_rank
+from hybrid._ops.getitem import INPUT, WHOLE, Listed, select, select_at_any_rank
+from hybrid._ops.indexing import spell_basic
 from hybrid._ops.registry import Attrs, Make
 
 
@@ -16,19 +17,7 @@ def index_in_files(make: Make, inputs: Sequence[Any], attrs: Attrs, types: Seque
         return _by_arrays(make, inputs, key, types)
     if (selection := select(key, rank) if rank else select_at_any_rank(key)) is None:
         raise ir.ShapeError("this indexing needs the rank of its input")
-    return _basic(make, inputs[0], selection.basic)
-
-
-def _basic(make: Make, data: Any, key: Sequence[int | Span | None]) -> Any:
-    spans = [Span(at, at + 1 or None, None) if is_position(at) else at for at in key if at is not None]
-    if any(span != WHOLE for span in spans):
-        begin, end, step = zip(*spans, strict=True)
-        data = make("slice", data, begin=begin, end=end, step=step)
-    for axis, entry in enumerate(key):
-        if entry is None:
-            data = make("expand_dims", data, axis=axis)
-    dropped = [axis for axis, entry in enumerate(key) if is_position(entry)]
-    return make("_np_squeeze", data, axis=dropped) if dropped else data
+    return spell_basic(make, inputs[0], selection.basic, is_numpy=True)
 
 
 def _by_arrays(make: Make, inputs: Sequence[Any], key: Sequence[Any], types: Sequence[ir.TensorType]) -> Any:
@@ -42,5 +31,5 @@ def _by_arrays(make: Make, inputs: Sequence[Any], key: Sequence[Any], types: Seq
             continue
         places = make("_npx_nonzero", index)
         entries += [INPUT] * len(shape)
-        indices += [_basic(make, places, (WHOLE, axis)) for axis in range(len(shape))]
+        indices += [spell_basic(make, places, (WHOLE, axis), is_numpy=True) for axis in range(len(shape))]
     return make("_index", inputs[0], *indices, key=tuple(entries))

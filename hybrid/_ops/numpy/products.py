@@ -7,20 +7,16 @@ import hybrid_ir as ir
 from hybrid._ops import formulas, matmul, weight_uses
 from hybrid._ops.attributes import Ints, Range
 from hybrid._ops.matmul import of_any_dtype
-from hybrid._ops.numpy import promotion
+from hybrid._ops.numpy import gaps, promotion
 from hybrid._ops.numpy.defining import always, numpy_operator
 from hybrid._ops.registry import Attrs, Definition, Make
 from hybrid._ops.shape_rules import Found, Known
 from hybrid._ops.weight_uses import WeightUse
-from hybrid_ir import DType, Tensor
-
-
-def mxnet_cannot_multiply(attrs: Attrs, dtypes: Sequence[DType]) -> bool:
-    return dtypes[0] not in ("float32", "float64")
+from hybrid_ir import Tensor
 
 
 def _product(name: str, **facts: Any) -> Callable[[Definition], Definition]:
-    return numpy_operator(name, operand_dtypes=promotion.common, **{"respelled": mxnet_cannot_multiply, **facts})
+    return numpy_operator(name, operand_dtypes=promotion.common, **{"respelled": gaps.unless_on_wide_floats, **facts})
 
 
 def _either_matrix(attrs: Attrs) -> Sequence[WeightUse]:

@@ -18,21 +18,16 @@ from hybrid_ir import DType, Tensor
 Interpolation = Literal["linear", "lower", "higher", "midpoint", "nearest"]
 
 
-def _sortable(data: Tensor) -> Tensor:
-    """MXNet, which may run these primitives, cannot sort float16."""
-    return data.astype("float32") if data.dtype == "float16" else data
-
-
 @numpy_operator("_npi_sort", respelled=gaps.on("float16", "bool"))
 def sort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
     """The elements in order along `axis`, with NaN last. None flattens the array."""
-    return ordering.sort(_sortable(data), axis=axis, is_ascend=is_ascend).astype(data.dtype)
+    return ordering.sort(data, axis=axis, is_ascend=is_ascend)
 
 
 @numpy_operator("_npi_argsort", respelled=gaps.on("float16", "bool"))
 def argsort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtype: DType = promotion.INT64) -> Tensor:
     """The positions that put the elements in a stable order along `axis`. None flattens the array."""
-    keys = _sortable(data if data.ndim else data.reshape((1,)))
+    keys = data if data.ndim else data.reshape((1,))
     return ordering.argsort(keys, axis=axis, is_ascend=is_ascend, dtype=dtype)
 
 

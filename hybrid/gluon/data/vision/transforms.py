@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from hybrid import image
+from hybrid._array.ndarray import like_source
 from hybrid._base.sampling import at_least, one_of
 from hybrid._exec import rng
-from hybrid._numpy.kinds import like_source
 from hybrid._ops import OPERATORS
 from hybrid.gluon import nn
 from hybrid.gluon.block import Block, HybridBlock
