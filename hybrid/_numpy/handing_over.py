@@ -54,7 +54,8 @@ def _with_callbacks(name: str, value: Any) -> Any:
                 lambda x: from_numpy(x) if isinstance(x, np.ndarray) else x, (arguments, keywords)
             )
             result = callback(*given, **named)
-            refuse_lost_gradient(name, [x for x in leaves_of(result) if isinstance(x, NDArray) and x.dtype.kind == "f"])
+            floats = [x for x in leaves_of(result) if isinstance(x, NDArray) and x._data.dtype.kind == "f"]
+            refuse_lost_gradient(name, floats)
             return read_only(result)
 
         return call_back if callable(callback) and not isinstance(callback, type) else callback

@@ -73,6 +73,10 @@ def test_no_gradient_is_dropped():
     assert np.nanmax(a) == 4
 
 
+def test_a_callback_may_give_a_classic_array():
+    assert np.apply_along_axis(lambda row: (row * 2).as_nd_ndarray(), 1, np.ones((1, 2))).tolist() == [[2, 2]]
+
+
 def test_a_trace_takes_them_only_of_constants():
     a = np.array([1, 2])
     fixed, traced = Expressions("a * np.polymul([1, 1], [2.])"), Expressions("np.nanmax(a)")
