@@ -1,19 +1,16 @@
 """Forward pass, loss, backward pass and update as one compiled plan."""
 
-import functools
 import inspect
 import math
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from itertools import compress
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import hybrid_ir as ir
 from hybrid import autograd
-from hybrid._array.program import Program
 from hybrid._array.rows import RowGradient
 from hybrid._base import modes
 from hybrid._exec.versions import Declared, Recipe, axis_name
@@ -26,16 +23,15 @@ from hybrid._jit.owners import input_aliases, input_names
 from hybrid._jit.recording import Recording, Traced, Varying
 from hybrid._jit.revision import clock
 from hybrid._jit.signature import CallSignature, Key, key_of
-from hybrid._ops import OpContext
 from hybrid._ops.values import DependsOnData
 from hybrid.gluon._step_arguments import loss_first, step_arguments
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn import Sequential
 from hybrid.gluon.trainer import Trainer, _stale_gradient
 from hybrid.ndarray.ndarray import NDArray, wrap
-from hybrid.optimizer._builtin import is_fusable, working_dtype
+from hybrid.optimizer._builtin import is_fusable
 from hybrid.optimizer._clipping import checked_limit, rescale
-from hybrid.optimizer._layout import Gradient, Layout
+from hybrid.optimizer._step import CompiledStep, ForwardPass, Goal
 
 _grad_req = attrgetter("_grad_req")
 
@@ -67,90 +63,6 @@ def _takes(loss: Callable[..., Any], labels: Sequence[Any]) -> bool:
     return True
 
 
-class _Backward(NamedTuple):
-    """A forward pass, and the gradients of its first output."""
-
-    graph: ir.Graph
-    scale: list[ir.Tensor]  # the input that holds the loss scale, if there is one
-    weights: list[ir.Tensor]
-    grads: list[Gradient]
-
-    @classmethod
-    def of(cls, graph: ir.Graph, places: Sequence[int], sparse: Sequence[bool], scaled: bool) -> "_Backward":
-        given = [ir.placeholder((1,), "float64")] if scaled else []
-        scale = given[0][0] if scaled else ir.constant(1.0)
-        weights = [graph.inputs[at] for at in places]
-        graph = ir.fuse_attention(graph, weights)
-        loss = graph.outputs[0]
-        seed = scale.astype(loss.dtype).broadcast_to(loss.shape) if scaled else ir.full(loss.shape, 1, loss.dtype)
-
-        def unscaled(grad: ir.Tensor) -> ir.Tensor:
-            grad = grad.astype(working_dtype(grad.dtype))
-            return grad / scale.astype(grad.dtype) if scaled else grad
-
-        grads: list[Gradient] = []
-        tables = list(compress(weights, sparse))
-        for weight, grad in zip(weights, ir.row_gradients(graph, seed, weights, tables), strict=True):
-            if isinstance(grad, ir.Rows):
-                grads.append(ir.Rows(grad.numbers, unscaled(grad.values)))
-            else:
-                grads.append(unscaled(ir.zeros_like(weight) if grad is None else grad))
-        return cls(graph, given, weights, grads)
-
-
-def _dense(grad: Gradient, weight: ir.Tensor) -> ir.Tensor:
-    return grad.dense(weight.shape[0]) if isinstance(grad, ir.Rows) else grad
-
-
-class _Step(NamedTuple):
-    """What makes a step's graph of a forward pass. Programs keep it, so it must not refer to them."""
-
-    traced: Traced
-    places: list[int]  # of the trained weights among the graph's inputs
-    adds: list[bool]  # for each, whether its gradient accumulates
-    sparse: list[bool]  # and whether it is row-sparse
-    scaled: bool
-    gives_gradients: bool
-
-    def graph(self, backward: _Backward, layout: Layout | None) -> tuple[ir.Graph, int]:
-        """With a layout, it updates the weights. Without, it writes their gradients, which are its last inputs.
-
-        Row-sparse gradients are then further outputs instead: a dense array, or numbers and values.
-        """
-        graph, scale, weights, grads = backward
-        context, inputs, outputs = OpContext(training=True), [*graph.inputs, *scale], list(graph.outputs)
-        if self.traced.draws:
-            context.key, context.draws = inputs.pop(0), self.traced.draws
-        context.updates = {graph.inputs[at]: value for at, value in graph.updates.items()}
-        if layout:
-            taken = [
-                grad.summed(weight.shape[0])
-                if isinstance(grad, ir.Rows) and layout.is_lazy(slot)
-                else _dense(grad, weight)
-                for slot, weight, grad in zip(layout.slots, weights, grads, strict=True)
-            ]
-            inputs += layout.trace(context, weights, taken)
-            inputs.append(steps := ir.placeholder((1,), "int64"))
-            context.updates[steps] = steps + 1
-            if self.gives_gradients:
-                outputs += [_dense(grad, x).astype(x.dtype) for grad, x in zip(grads, weights, strict=True)]
-        else:
-            for adds, sparse, weight, grad in zip(self.adds, self.sparse, weights, grads, strict=True):
-                if isinstance(grad, ir.Rows):
-                    outputs += [grad.numbers, grad.values.astype(weight.dtype)]
-                elif sparse:
-                    outputs.append(grad.astype(weight.dtype))
-                else:
-                    inputs.append(stored := ir.placeholder(*weight.type))
-                    grad = grad.astype(weight.dtype)
-                    context.updates[stored] = stored + grad if adds else grad
-        return context.graph(inputs, outputs), context.draws
-
-    def graph_at(self, layout: Layout | None, sizes: Sequence[int]) -> ir.Graph:
-        assert self.traced.graph_at
-        return self.graph(_Backward.of(self.traced.graph_at(sizes), self.places, self.sparse, self.scaled), layout)[0]
-
-
 class _Plan(Specialization):
     """One version of the step, with or without a loss scale, and for one `grad_req` of each parameter."""
 
@@ -168,31 +80,15 @@ class _Plan(Specialization):
         adds = [parameter.grad_req == "add" for parameter in self.trained]
         sparse = [parameter.grad()._rows is not None for parameter in self.trained]
         trained_places = [places[parameter] for parameter in self.trained]
-        self._step = _Step(traced, trained_places, adds, sparse, scaled, gives_gradients)
-        self._backward = _Backward.of(traced.graph, trained_places, sparse, scaled)
-        # The program counts its runs here. After Ctrl-C nothing else tells whether it had updated the weights.
-        self.steps = wrap(np.zeros(1, "int64"))
-        self._layout: Layout | None = None
-        self._programs: dict[Layout | None, Program[NDArray]] = {}
-        self._program: Program[NDArray] | None = None
-
-    def program(self, layout: Layout | None) -> Program[NDArray]:
-        if layout is not self._layout or self._program is None:
-            if layout not in self._programs:
-                graph, draws = self._step.graph(self._backward, layout)
-                graph_at = functools.partial(self._step.graph_at, layout) if self.sizes else None
-                self._programs[layout] = Program(
-                    NDArray, graph, draws, name="TrainStep", graph_at=graph_at, state=self.traced.state
-                )
-            self._layout, self._program = layout, self._programs[layout]
-        return self._program
+        forward = ForwardPass(traced.graph, traced.draws, traced.graph_at, traced.state)
+        self.step = CompiledStep(forward, Goal(1, trained_places, adds, sparse, scaled, gives_gradients), "TrainStep")
 
     def run_backward(self, arrays: list[NDArray], sizes: Sequence[int]) -> list[NDArray]:
         """Run as far as the gradients, and leave them in the parameters."""
         stored = [parameter.grad() for parameter in self.trained]
-        outputs = self.program(None)(arrays + [grad for grad in stored if not grad._rows], sizes)
+        outputs = self.step.program(None)(arrays + [grad for grad in stored if not grad._rows], sizes)
         further = (output._data for output in outputs[len(self.traced.graph.outputs) :])
-        for grad, traced, adds in zip(stored, self._backward.grads, self._step.adds, strict=True):
+        for grad, traced, adds in zip(stored, self.step.grads, self.step.goal.adds, strict=True):
             if grad._rows and isinstance(traced, ir.Rows):
                 grad._rows.receive(RowGradient(grad.shape, [(next(further), next(further))]), adds)
             elif grad._rows:
@@ -332,13 +228,9 @@ class TrainStep:
         if plan.fusable and not trainer._ranks and is_fusable(trainer._optimizer):
             trainer._rescale(batch_size)
             update = trainer._updaters[0]._fused(plan.indices, plan.weights)
-            layout, steps = update.advance(self.clip_global_norm), plan.steps._data[0]
-            try:
-                outputs = plan.program(layout)([*arrays, *update.arrays, plan.steps], call.sizes)
-            finally:
-                if plan.steps._data[0] == steps:
-                    update.retreat()
-            trainer._report(update.settle() if layout.clips else None)
+            max_norm = self.clip_global_norm
+            outputs = plan.step.run(arrays, call.sizes, update, max_norm)
+            trainer._report(None if max_norm is None else update.settle())
             grads = outputs[len(plan.traced.graph.outputs) :]
             return self._result(plan.traced.unflatten(outputs), plan.trained, grads)
         return self._finish(plan.traced.unflatten(plan.run_backward(arrays, call.sizes)), batch_size)

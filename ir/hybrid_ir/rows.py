@@ -79,17 +79,17 @@ def lookups_of(graph: Graph) -> dict[Tensor, list[Tensor]]:
 
 
 def row_gradients(
-    graph: Graph, seed: Tensor, inputs: Sequence[Tensor], tables: Collection[Tensor]
+    graph: Graph, seeds: Sequence[Tensor], inputs: Sequence[Tensor], tables: Collection[Tensor]
 ) -> list[Tensor | Rows | None]:
-    """As `gradients` of the first output of `graph`, but with `Rows` for those `tables` that are only looked up."""
-    flows = pull_back_rows(graph, [Flow(seed)], inputs, tables, final=True)
+    """As `gradients` of the first outputs of `graph`, but with `Rows` for those `tables` that are only looked up."""
+    flows = pull_back_rows(graph, list(map(Flow, seeds)), inputs, tables, final=True)
     return [flow.masked() if isinstance(flow, Flow) else flow for flow in flows]
 
 
 def pull_back_rows(
     graph: Graph, seeds: Flows, inputs: Sequence[Tensor], tables: Collection[Tensor], final: bool
 ) -> list[Flow | Rows | None]:
-    """As `row_gradients`, for as many outputs as there are seeds, and with the conditions that `pull_back` gives."""
+    """As `row_gradients`, with the conditions that `pull_back` gives."""
     lookups = {table: found for table, found in lookups_of(graph).items() if table in tables} if tables else {}
     sources = [source for tensor in inputs for source in lookups.get(tensor, [tensor])]
     flows = dict(zip(sources, pull_back(graph.outputs[: len(seeds)], seeds, sources, final), strict=True))
