@@ -30,6 +30,8 @@ LAYERS = [
     "_inspect",
     "_precision",
 ]
+# Above the public modules: the alias `mxnet`, which adds to them.
+ROOF = ("_compat", "compat")
 
 
 def parents(module):
@@ -48,7 +50,8 @@ def dynamic_targets(argument, module, modules):
             pass
         case _:
             start = module.partition(".")[0] + "."
-    return {name for name in modules if name.startswith(start) and not name.endswith("__main__")} - {module}
+    found = {name for name in modules if name.startswith(start) and not name.endswith("__main__")} - {module}
+    return {name for name in found if floor(name) <= len(LAYERS)}
 
 
 def named_modules(source, module, modules):
@@ -87,7 +90,7 @@ def find_cycle(graph):
 
 def floor(module):
     layer = [*module.split("."), ""][1]
-    return LAYERS.index(layer) if layer in LAYERS else len(LAYERS)
+    return LAYERS.index(layer) if layer in LAYERS else len(LAYERS) + (layer in ROOF)
 
 
 def upward_imports(graph):
@@ -102,7 +105,7 @@ def upward_imports(graph):
 def strays(folder):
     """What is private at the top of the package, and is no layer."""
     found = {path.relative_to(folder).parts[0] for path in folder.rglob("*.py")}
-    return {name for name in found if name.startswith("_")} - {*LAYERS, "__init__.py"}
+    return {name for name in found if name.startswith("_")} - {*LAYERS, *ROOF, "__init__.py"}
 
 
 @pytest.fixture(scope="module")
