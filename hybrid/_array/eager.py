@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 import hybrid_ir as ir
@@ -12,7 +12,7 @@ from hybrid._array.program import Program
 from hybrid._base import modes
 from hybrid._exec import backends
 from hybrid._exec.versions import Choice, Family, History, Recipe, digest, history_in
-from hybrid._ops import Attrs, OpContext, Operator, mixed_precision
+from hybrid._ops import Attrs, OpContext, Operator, mixed_precision, rates
 from hybrid._ops.values import DependsOnData
 
 _modes = modes.current
@@ -20,7 +20,7 @@ _modes = modes.current
 histories: dict[Family, History] = {}
 # All that the caller of a light call wrote, but for the content of its arrays.
 Shortcut = tuple[Any, ...]
-shortcuts: dict[Shortcut, Program[Any]] = {}
+shortcuts: dict[Shortcut, Callable[[Sequence[Any]], list[Any]]] = {}
 _MAX_SHORTCUTS = 1024
 
 
@@ -50,12 +50,21 @@ def invoke(
     """
     if operator.sizes_from_data:
         return _for_these_data(kind, operator, inputs, operator.check(attrs))(inputs)
+    numbers = None
+    if operator.rates and inputs:
+        operator, values, attrs = rates.as_input(operator, attrs)
+        numbers = kind(values, inputs[0]._context)
+        inputs = [*inputs, numbers]
     program, sizes = _program(kind, operator, inputs, attrs)
     if shortcut and program.is_light and not operator.takes_any_attribute:
         if len(shortcuts) >= _MAX_SHORTCUTS:
             shortcuts.clear()
-        shortcuts[shortcut] = program
+        shortcuts[shortcut] = program if numbers is None else functools.partial(_with_last, program, numbers)
     return program(inputs, sizes)
+
+
+def _with_last(program: Program[AnyArray], last: AnyArray, inputs: Sequence[AnyArray]) -> list[AnyArray]:
+    return program([*inputs, last])
 
 
 def _for_these_data(kind: type[AnyArray], operator: Operator, inputs: Sequence[AnyArray], attrs: Attrs) -> Program[Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from hybrid._array.calls import Frontend
 from hybrid._array.methods import BINARY, OperatorMethods
+from hybrid._array.update_functions import update_functions
 from hybrid._base.numbers import numeric_types
 
 Functions = dict[str, Callable[..., Any]]
@@ -70,7 +71,8 @@ def contrib(frontend: Frontend) -> Functions:
             offset = frontend.call("_full", shape=(1,), value=offset, dtype="float64")
         return frontend.call("_rotary_embedding", data, offset, given="offset", **keywords)
 
-    return {"isnan": isnan, "isinf": isinf, "isfinite": isfinite, "rotary_embedding": rotary_embedding}
+    own: Functions = {"isnan": isnan, "isinf": isinf, "isfinite": isfinite, "rotary_embedding": rotary_embedding}
+    return own | update_functions(frontend)
 
 
 def random(frontend: Frontend) -> Functions:

@@ -170,6 +170,8 @@ class Operator:
     takes_images: bool = False
     # Whether its numbers tend to change from call to call, floats or not, so that one program should serve them all.
     numbers_vary: bool = False
+    # Attributes that a schedule changes, such as a learning rate. The function must take rank-0 tensors for them too.
+    rates: Sequence[str] = ()
     # Whether the compiler must see its constants to fuse it, so that they cannot become inputs of a shared program.
     keeps_constants: bool = False
     # Whether, on floats and with a number as an array, it gives the same bits as its relative that takes the number.

@@ -5,12 +5,15 @@ Where weight decay and clipping enter differs from rule to rule, as it does in M
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import hybrid_ir as ir
 from hybrid._ops.registry import OpContext
 from hybrid_ir import Tensor
 
 Values = dict[str, float | None]
+# An operator gets its rates as rank-0 tensors in an eager call.
+Number = float | Tensor | None
 
 
 class Scalars:
@@ -35,10 +38,17 @@ def limit(bound: float | None) -> float | None:
     return bound if bound is not None and bound > 0 else None
 
 
+def _unbiasing(beta: float, count: int | Tensor | None) -> Any:
+    if count is None:
+        return 1
+    return 1 / (1 - (ir.power(ir.like(beta, count), count) if isinstance(count, Tensor) else beta**count))
+
+
 def adam_values(beta1: float, beta2: float, epsilon: float, count: int | None = None) -> Values:
     """The scalars of the rules with two moving averages. A `count` of updates corrects their bias towards zero."""
-    if count is not None and 1 in (beta1**count, beta2**count):
-        raise ir.ShapeError(f"update {count} with beta1={beta1} and beta2={beta2} has no bias correction")
+    known = 1 if isinstance(count, Tensor) else count
+    if known is not None and 1 in (beta1**known, beta2**known):
+        raise ir.ShapeError(f"update {known} with beta1={beta1} and beta2={beta2} has no bias correction")
     return {
         "beta1": beta1,
         "beta2": beta2,
@@ -46,8 +56,8 @@ def adam_values(beta1: float, beta2: float, epsilon: float, count: int | None = 
         "rest1": 1 - beta1,
         "rest2": 1 - beta2,
         "epsilon": epsilon,
-        "unbias1": 1 if count is None else 1 / (1 - beta1**count),
-        "unbias2": 1 if count is None else 1 / (1 - beta2**count),
+        "unbias1": _unbiasing(beta1, count),
+        "unbias2": _unbiasing(beta2, count),
     }
 
 
@@ -98,11 +108,15 @@ def signum(s: Scalars, weight: Tensor, grad: Tensor, velocity: Tensor | None = N
     return (1 - s.lr * s.wd_lh) * weight + s.lr * ir.sign(velocity), velocity
 
 
+def lars_share(size: Tensor, slope: Tensor, eta: float | Tensor, wd: Tensor, epsilon: float | Tensor) -> Tensor:
+    """The factor of a layer's learning rate, given the norms of its weight and its gradient."""
+    return ir.where((size > 0) & (slope > 0), eta * size / (slope + wd * size + epsilon), 1)
+
+
 def lars(s: Scalars, weight: Tensor, grad: Tensor, velocity: Tensor | None = None) -> Sequence[Tensor]:
     rate = s.lr
     if "eta" in s:
-        size, slope = _norm(weight), s.rescale * _norm(grad)
-        rate *= ir.where((size > 0) & (slope > 0), s.eta * size / (slope + s.wd * size + s.epsilon), 1)
+        rate *= lars_share(_norm(weight), s.rescale * _norm(grad), s.eta, s.wd, s.epsilon)
     return _descend(s, weight, rate * (_scaled(s, grad) + s.wd * weight), velocity)
 
 
@@ -139,6 +153,19 @@ def adam(s: Scalars, weight: Tensor, grad: Tensor, mean: Tensor, variance: Tenso
 def adamw(s: Scalars, weight: Tensor, grad: Tensor, mean: Tensor, variance: Tensor) -> Sequence[Tensor]:
     direction, mean, variance = lamb_direction(s, weight, grad, mean, variance)
     return weight - s.lr * direction, mean, variance
+
+
+def is_usable(rescale: Tensor) -> Tensor:
+    """Code that scales its loss asks for a step to be skipped with a scale that is 0 or not finite."""
+    return ir.equal(rescale - rescale, 0) & ir.not_equal(rescale, 0)
+
+
+def scheduled_adamw(s: Scalars, weight: Tensor, grad: Tensor, mean: Tensor, variance: Tensor) -> Sequence[Tensor]:
+    """MXNet's own AdamW, in which `eta` scales the whole step, and `lr` does not scale the decay."""
+    moments = _moments(s, _scaled(s, grad), mean, variance)
+    moved = weight - s.eta * (s.lr * moments[0] / (ir.sqrt(moments[1]) + s.epsilon) + s.wd * weight)
+    pairs = zip((moved, *moments), (weight, mean, variance), strict=True)
+    return [ir.where(is_usable(s.rescale), new, old) for new, old in pairs]
 
 
 def adamax(s: Scalars, weight: Tensor, grad: Tensor, mean: Tensor, peak: Tensor) -> Sequence[Tensor]:

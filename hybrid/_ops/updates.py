@@ -1,44 +1,57 @@
 """Optimizer steps as operators, for optimizers written on `nd`. They return the weight and overwrite the states."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 import hybrid_ir as ir
 from hybrid._ops import update_rules as rules
-from hybrid._ops.registry import OpContext, operator
-from hybrid._ops.update_rules import Rule, Scalars, Values, adam_values
+from hybrid._ops.registry import Definition, OpContext, operator
+from hybrid._ops.update_rules import Number, Rule, Scalars, adam_values
 from hybrid_ir import Tensor
 
 # These are switched off by a negative value.
 _BOUNDS = ("clip", "clip_weights", "lower_bound", "upper_bound")
+_RATES = ("lr", "lrs", "learning_rates", "eta", "etas", "wd", "wds", "rescale_grad", "t", "step_count")
 
 
-def _scalars(context: OpContext, dtype: ir.DType, values: Values) -> Scalars:
+def update_operator(name: str | None = None, **options: Any) -> Callable[[Definition], Definition]:
+    return operator(name, rates=_RATES, **options)
+
+
+def _scalars(context: OpContext, dtype: ir.DType, values: Mapping[str, Number]) -> Scalars:
     tensors = {}
     for name, value in values.items():
-        if value is not None and (value >= 0 or name not in _BOUNDS):
+        if isinstance(value, Tensor):
+            tensors[name] = value.astype(dtype)
+        elif value is not None and (value >= 0 or name not in _BOUNDS):
             tensors[name] = ir.constant(value, dtype)
     return Scalars(tensors, context)
 
 
-def _step(rule: Rule, context: OpContext, arrays: Sequence[Tensor], **values: float | None) -> Tensor:
-    weight, _, *states = arrays
-    if any(array.shape != weight.shape for array in arrays):
+def step(
+    rule: Rule, context: OpContext, arrays: Sequence[Tensor], state_shape: ir.Shape | None = None, /, **values: Number
+) -> Tensor:
+    """The new weight, of `arrays` that are the weight, its gradient, and the states, which are overwritten."""
+    weight, grad, *states = arrays
+    if any(array.shape != weight.shape for array in ([grad] if state_shape else arrays)):
         raise ir.ShapeError("the gradient and the states must have the weight's shape")
     dtype = np.promote_types(weight.dtype, "float32")
-    result, *changed = rule(_scalars(context, dtype, values), *(context.current(x).astype(dtype) for x in arrays))
+    wide = [context.current(x).astype(dtype) for x in arrays]
+    wide[2:] = [x.reshape(state_shape or weight.shape) for x in wide[2:]]
+    result, *changed = rule(_scalars(context, dtype, values), *wide)
     for state, value in zip(states, changed, strict=True):
-        context.update(state, value.astype(state.dtype))
+        context.update(state, value.astype(state.dtype).reshape(state.shape))
     return result.astype(weight.dtype)
 
 
-def _through(master: Tensor, result: Tensor, weight: Tensor, context: OpContext) -> Tensor:
+def through(master: Tensor, result: Tensor, weight: Tensor, context: OpContext) -> Tensor:
     context.update(master, result)
     return result.astype(weight.dtype)
 
 
-@operator()
+@update_operator()
 def sgd_update(
     weight: Tensor,
     grad: Tensor,
@@ -51,10 +64,10 @@ def sgd_update(
     context: OpContext,
 ) -> Tensor:
     """A step of gradient descent."""
-    return _step(rules.sgd, context, [weight, grad], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_gradient)
+    return step(rules.sgd, context, [weight, grad], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_gradient)
 
 
-@operator()
+@update_operator()
 def mp_sgd_update(
     weight: Tensor,
     grad: Tensor,
@@ -68,11 +81,11 @@ def mp_sgd_update(
     context: OpContext,
 ) -> Tensor:
     """`sgd_update` through the float32 copy `weight32`."""
-    result = _step(rules.sgd, context, [weight32, grad], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_gradient)
-    return _through(weight32, result, weight, context)
+    result = step(rules.sgd, context, [weight32, grad], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_gradient)
+    return through(weight32, result, weight, context)
 
 
-@operator()
+@update_operator()
 def sgd_mom_update(
     weight: Tensor,
     grad: Tensor,
@@ -87,7 +100,7 @@ def sgd_mom_update(
     context: OpContext,
 ) -> Tensor:
     """A step of gradient descent with momentum."""
-    return _step(
+    return step(
         rules.sgd,
         context,
         [weight, grad, mom],
@@ -99,7 +112,7 @@ def sgd_mom_update(
     )
 
 
-@operator()
+@update_operator()
 def mp_sgd_mom_update(
     weight: Tensor,
     grad: Tensor,
@@ -115,7 +128,7 @@ def mp_sgd_mom_update(
     context: OpContext,
 ) -> Tensor:
     """`sgd_mom_update` through the float32 copy `weight32`."""
-    result = _step(
+    result = step(
         rules.sgd,
         context,
         [weight32, grad, mom],
@@ -125,10 +138,10 @@ def mp_sgd_mom_update(
         clip=clip_gradient,
         momentum=momentum,
     )
-    return _through(weight32, result, weight, context)
+    return through(weight32, result, weight, context)
 
 
-@operator()
+@update_operator()
 def nag_mom_update(
     weight: Tensor,
     grad: Tensor,
@@ -142,7 +155,7 @@ def nag_mom_update(
     context: OpContext,
 ) -> Tensor:
     """A step with Nesterov's momentum."""
-    return _step(
+    return step(
         rules.nag,
         context,
         [weight, grad, mom],
@@ -154,7 +167,7 @@ def nag_mom_update(
     )
 
 
-@operator()
+@update_operator()
 def mp_nag_mom_update(
     weight: Tensor,
     grad: Tensor,
@@ -169,7 +182,7 @@ def mp_nag_mom_update(
     context: OpContext,
 ) -> Tensor:
     """`nag_mom_update` through the float32 copy `weight32`."""
-    result = _step(
+    result = step(
         rules.nag,
         context,
         [weight32, grad, mom],
@@ -179,10 +192,10 @@ def mp_nag_mom_update(
         clip=clip_gradient,
         momentum=momentum,
     )
-    return _through(weight32, result, weight, context)
+    return through(weight32, result, weight, context)
 
 
-@operator()
+@update_operator()
 def signsgd_update(
     weight: Tensor,
     grad: Tensor,
@@ -194,10 +207,10 @@ def signsgd_update(
     context: OpContext,
 ) -> Tensor:
     """A step along the sign of the gradient."""
-    return _step(rules.signum, context, [weight, grad], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_gradient, wd_lh=0)
+    return step(rules.signum, context, [weight, grad], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_gradient, wd_lh=0)
 
 
-@operator()
+@update_operator()
 def signum_update(
     weight: Tensor,
     grad: Tensor,
@@ -212,7 +225,7 @@ def signum_update(
     context: OpContext,
 ) -> Tensor:
     """A step along the sign of the averaged gradient."""
-    return _step(
+    return step(
         rules.signum,
         context,
         [weight, grad, mom],
@@ -225,7 +238,7 @@ def signum_update(
     )
 
 
-@operator()
+@update_operator()
 def adam_update(
     weight: Tensor,
     grad: Tensor,
@@ -244,12 +257,12 @@ def adam_update(
 ) -> Tensor:
     """A step of Adam. The caller corrects `lr` for the bias of the averages."""
     values = adam_values(beta1, beta2, epsilon)
-    return _step(
+    return step(
         rules.adam, context, [weight, grad, mean, var], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_gradient, **values
     )
 
 
-@operator()
+@update_operator()
 def ftml_update(
     weight: Tensor,
     grad: Tensor,
@@ -269,12 +282,12 @@ def ftml_update(
 ) -> Tensor:
     """Step number `t` of FTML."""
     values = adam_values(beta1, beta2, epsilon, t)
-    return _step(
+    return step(
         rules.ftml, context, [weight, grad, d, v, z], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_grad, **values
     )
 
 
-@operator()
+@update_operator()
 def ftrl_update(
     weight: Tensor,
     grad: Tensor,
@@ -290,7 +303,7 @@ def ftrl_update(
     context: OpContext,
 ) -> Tensor:
     """A step of FTRL."""
-    return _step(
+    return step(
         rules.ftrl,
         context,
         [weight, grad, z, n],
@@ -303,7 +316,7 @@ def ftrl_update(
     )
 
 
-@operator()
+@update_operator()
 def rmsprop_update(
     weight: Tensor,
     grad: Tensor,
@@ -320,12 +333,12 @@ def rmsprop_update(
 ) -> Tensor:
     """A step of RMSProp."""
     values = {"gamma1": gamma1, "rest": 1 - gamma1, "epsilon": epsilon, "clip_weights": clip_weights}
-    return _step(
+    return step(
         rules.rmsprop, context, [weight, grad, n], lr=lr, wd=wd, rescale=rescale_grad, clip=clip_gradient, **values
     )
 
 
-@operator()
+@update_operator()
 def rmspropalex_update(
     weight: Tensor,
     grad: Tensor,
@@ -345,7 +358,7 @@ def rmspropalex_update(
 ) -> Tensor:
     """A step of centered RMSProp."""
     values = {"gamma1": gamma1, "rest": 1 - gamma1, "gamma2": gamma2, "epsilon": epsilon, "clip_weights": clip_weights}
-    return _step(
+    return step(
         rules.rmsprop,
         context,
         [weight, grad, n, g, delta],
@@ -357,7 +370,7 @@ def rmspropalex_update(
     )
 
 
-@operator()
+@update_operator()
 def lamb_update_phase1(
     weight: Tensor,
     grad: Tensor,
@@ -376,7 +389,7 @@ def lamb_update_phase1(
 ) -> Tensor:
     """The direction of step number `t` of LAMB."""
     values = adam_values(beta1, beta2, epsilon, t if bias_correction else None)
-    return _step(
+    return step(
         rules.lamb_direction,
         context,
         [weight, grad, mean, var],
@@ -387,7 +400,7 @@ def lamb_update_phase1(
     )
 
 
-@operator(in_float32=True)
+@update_operator()
 def lamb_update_phase2(
     weight: Tensor,
     g: Tensor,
@@ -400,5 +413,7 @@ def lamb_update_phase2(
     context: OpContext,
 ) -> Tensor:
     """A step of LAMB along `g`, given the norms `r1` of the weight and `r2` of `g`."""
-    scalars = _scalars(context, weight.dtype, {"lr": lr, "lower_bound": lower_bound, "upper_bound": upper_bound})
-    return rules.lamb_move(scalars, weight, g, r1.reshape(()), r2.reshape(()))
+    dtype = np.promote_types(weight.dtype, "float32")
+    scalars = _scalars(context, dtype, {"lr": lr, "lower_bound": lower_bound, "upper_bound": upper_bound})
+    inputs = weight, g, r1.reshape(()), r2.reshape(())
+    return rules.lamb_move(scalars, *(x.astype(dtype) for x in inputs)).astype(weight.dtype)
