@@ -16,6 +16,7 @@ with _collector.paused():
         image,
         initializer,
         io,
+        kvstore,
         lr_scheduler,
         metric,
         model,
@@ -36,6 +37,7 @@ with _collector.paused():
     )
     from hybrid import image as img
     from hybrid import initializer as init
+    from hybrid import kvstore as kv
     from hybrid import module as mod
     from hybrid import ndarray as nd
     from hybrid import numpy as np
@@ -87,6 +89,8 @@ __all__ = [
     "io",
     "is_np_array",
     "is_np_shape",
+    "kv",
+    "kvstore",
     "lr_scheduler",
     "metric",
     "mod",

@@ -25,12 +25,13 @@ from hybrid._onnx.read import Expansion
 from hybrid._onnx.sequences import Step
 from hybrid._ops import getitem
 from hybrid._precision.report import LayerReport, PrecisionReport
-from hybrid.gluon import Trainer, _block, _mpi
+from hybrid.gluon import Trainer, _block
 from hybrid.gluon.data import dataset
 from hybrid.gluon.data.vision import COCODetection
 from hybrid.gluon.nn import basic_layers
 from hybrid.io import _sources
 from hybrid.io._base import IndexedIter
+from hybrid.kvstore import _mpi
 from hybrid.metric import _regression
 from hybrid.optimizer._loss_scaler import LossScaler
 
@@ -95,6 +96,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "hybrid._params": {"_MissingFile": base.MissingFileError},
     "hybrid._verify": {"verify": verify.verify},
     "hybrid.gluon._cache": {"Cache": Cache},
+    "hybrid.gluon._mpi": {"join": _mpi.join},
     "hybrid.gluon._nesting": {"Fixed": Fixed},
     "hybrid.gluon._op_hook": {"OpHook": OpHook},
     "hybrid.gluon._revision": {"Revision": Revision},

@@ -1,5 +1,6 @@
 """Applying an optimizer to a set of parameters."""
 
+import functools
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -10,8 +11,9 @@ from hybrid._array import trees
 from hybrid._formats.files import PathLike
 from hybrid._jit import histories
 from hybrid._jit.revision import Revision
-from hybrid.gluon import _mpi
 from hybrid.gluon.parameter import Parameter, ParameterDict
+from hybrid.kvstore import KVStoreBase, _as_store
+from hybrid.kvstore._mpi import Ranks
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.optimizer import Optimizer, Updater, create
 from hybrid.optimizer._base import Index
@@ -22,8 +24,9 @@ from hybrid.optimizer._snapshot import plan_restore, snapshot
 
 __all__ = ["Trainer"]
 
-_LOCAL_STORES = (None, "device", "local", "nccl", "local_allreduce_cpu", "local_allreduce_device", "local_update_cpu")
-_MPI_STORES = ("mpi", "dist_sync", "dist_device_sync", "dist_sync_device")
+
+def _share(ranks: Ranks, parameter: Parameter) -> None:
+    ranks.broadcast(parameter.name, parameter.data())
 
 
 def _stale_gradient(parameter: Parameter) -> UserWarning:
@@ -53,7 +56,7 @@ class Trainer:
         params: ParameterDict | Mapping[str, Parameter] | Sequence[Parameter],
         optimizer: Optimizer | str,
         optimizer_params: Mapping[str, Any] | None = None,
-        kvstore: str | None = "device",
+        kvstore: str | KVStoreBase | None = "device",
         compression_params: Mapping[str, Any] | None = None,
         update_on_kvstore: bool | None = None,
         *,
@@ -68,9 +71,9 @@ class Trainer:
             raise ValueError(f"params must be a list or a dict of Parameters, not a {type(params).__name__}")
         if others := [value for value in given if not isinstance(value, Parameter)]:
             raise ValueError(f"params must hold only Parameters, but has a {type(others[0]).__name__}")
-        if kvstore not in (*_LOCAL_STORES, *_MPI_STORES):
-            raise ValueError(f"kvstore must be 'device', 'local', 'mpi', 'dist_sync' or None, not {kvstore!r}")
-        if compression_params and kvstore in _MPI_STORES:
+        store = _as_store(kvstore)
+        self._ranks = store._ranks if store else None
+        if compression_params and self._ranks:
             raise ValueError("gradients are never compressed, so compression_params must be None")
         self._params = list(dict.fromkeys(ordered))
         self._indices = {parameter: index for index, parameter in enumerate(self._params)}
@@ -84,14 +87,13 @@ class Trainer:
         self._optimizer = optimizer
         self._updaters = [Updater(optimizer)]
         self._scale = optimizer.rescale_grad
-        self._ranks = _mpi.join() if kvstore in _MPI_STORES else None
         self._has_stepped = False
         self._histories = histories.start_run()  # of its TrainSteps
         if self._ranks:
             for parameter in self._given:
-                parameter._on_initialized = self._ranks.share
+                parameter._on_initialized = functools.partial(_share, self._ranks)
                 if parameter._data:
-                    self._ranks.share(parameter)
+                    _share(self._ranks, parameter)
 
     @property
     def optimizer(self) -> Optimizer:
@@ -134,8 +136,8 @@ class Trainer:
             # Weights that one rank alone set since they were shared would otherwise differ for ever.
             self._has_stepped = True
             for index in indices:
-                self._ranks.share(self._params[index])
-        self._ranks.average_gradients(weights, grads)
+                _share(self._ranks, self._params[index])
+        self._ranks.sum_fresh_gradients(weights, grads, 1 / self._ranks.size)
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """The second half of `step`."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from hybrid._array import tape, trees
 from hybrid._base import modes
+from hybrid._formats.files import PathLike
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.optimizer._base import Index, Optimizer, like_gradient
 from hybrid.optimizer._builtin import BuiltIn, FusedUpdate, is_fusable
@@ -40,21 +41,32 @@ class Updater:
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """The states, and with `dump_optimizer` the optimizer's settings and progress, in the checkpoint format."""
-        settings = snapshot(self.optimizer) if dump_optimizer else None
-        return trees.dumps({"updater": {"states": self.states, "optimizer": settings}})
+        return trees.dumps(self._snapshot(dump_optimizer))
 
     def set_states(self, states: bytes) -> None:
         """Restore what `get_states` returned."""
-        match trees.loads(states, "the states"):
+        self._restore(trees.loads(states, "the states"), "the states")
+
+    def _save(self, path: PathLike, dump_optimizer: bool = False) -> None:
+        trees.write(path, self._snapshot(dump_optimizer))
+
+    def _load(self, path: PathLike) -> None:
+        self._restore(trees.read(path), path)
+
+    def _snapshot(self, dump_optimizer: bool) -> dict[str, Any]:
+        return {"updater": {"states": self.states, "optimizer": snapshot(self.optimizer) if dump_optimizer else None}}
+
+    def _restore(self, tree: dict[str, Any], source: PathLike) -> None:
+        match tree:
             case {"updater": {"states": dict(loaded), "optimizer": settings}}:
                 try:
                     if settings is not None:
                         plan_restore(self.optimizer, settings)()
                 except ValueError as error:
-                    raise trees.refusal("the states", error) from None
+                    raise trees.refusal(source, error) from None
                 self.states = loaded
             case _:
-                raise trees.refusal("the states", "they are not from get_states")
+                raise trees.refusal(source, "they are not from get_states or save_optimizer_states")
 
     def _state(self, index: Index, weight: NDArray) -> Any:
         if index not in self.states:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from hybrid import gluon
-from hybrid.gluon import _mpi
+from hybrid.kvstore import _mpi
 from training_helpers import assert_close, batch, make_net, train
 
 START = """
@@ -113,7 +113,7 @@ def test_each_rank_updates_the_rows_that_any_rank_used():
 
 
 IN_PIECES = """
-from hybrid.gluon import _mpi
+from hybrid.kvstore import _mpi
 _mpi.BUCKET_BYTES = 40
 ranks = _mpi.join()
 class Narrow:
@@ -167,7 +167,7 @@ def test_ranks_divide_the_cpus_that_the_runtime_counted():
 
 # Both ranks have taken a step, and have forked workers that are still alive.
 UNDER_WAY = """
-from hybrid.gluon import _attendance
+from hybrid.kvstore import _attendance
 _attendance.GRACE_SECONDS = 0.5
 loader = gluon.data.DataLoader(list(range(99)), 1, num_workers=2)
 next(batches := iter(loader))
@@ -180,7 +180,7 @@ def persist():
         with contextlib.suppress(mx.MXNetError):
             step()
 def interrupt_step():
-    gluon._mpi.buckets = lambda _: sys.exit()
+    mx.kv._mpi.buckets = lambda _: sys.exit()
     step()
 barrier = MPI.COMM_WORLD.Barrier
 """

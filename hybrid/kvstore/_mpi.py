@@ -1,9 +1,10 @@
-"""Data-parallel training over MPI: sharing weights and averaging gradients."""
+"""Data-parallel training over MPI: sharing weights and summing gradients."""
 
 import functools
 import os
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from contextlib import AbstractContextManager
+from itertools import chain, compress
 from typing import Any
 
 import hybrid_runtime
@@ -11,8 +12,8 @@ import numpy as np
 
 from hybrid._array.rows import UsedRows, union
 from hybrid.base import MXNetError
-from hybrid.gluon._attendance import Attendance
-from hybrid.gluon.parameter import Parameter
+from hybrid.kvstore._attendance import Attendance
+from hybrid.kvstore._sums import clear
 from hybrid.ndarray.ndarray import NDArray
 from hybrid_ir import Array
 
@@ -47,11 +48,12 @@ class Ranks:
         try:
             from mpi4py import MPI
         except ImportError as error:
-            raise MXNetError("kvstore='mpi' needs mpi4py: install hybrid[mpi]") from error
+            raise MXNetError("a kvstore over several processes needs mpi4py: install hybrid[mpi]") from error
         self._mpi = MPI
         # A communicator of our own cannot be confused with the program's messages.
         self._world = MPI.COMM_WORLD.Dup()
-        self.size = self._world.size
+        self.rank: int = self._world.rank
+        self.size: int = self._world.size
         self._attendance = Attendance(MPI, self._world)
         self._scratch = np.empty(2 * BUCKET_BYTES, "uint8")
         if self.size > 1:
@@ -60,48 +62,60 @@ class Ranks:
     def __reduce__(self) -> tuple[Any, ...]:
         return join, ()
 
-    def share(self, parameter: Parameter) -> None:
-        """Give the parameter rank 0's value."""
-        array = parameter.data()
-        with self._attendance.exchange(f"the weights of {parameter.name}", array._data.nbytes), array._storage:
+    def broadcast(self, name: str, array: NDArray) -> None:
+        """Give the array rank 0's value."""
+        with self._attendance.exchange(f"the weights of {name}", array._data.nbytes), array._storage:
             for piece in pieces(array._data):
                 self._world.Bcast(piece.view("uint8"))
 
-    def mean(self, value: float) -> float:
-        with self._attendance.exchange("the batch size", 0, value) as total:
+    def barrier(self) -> None:
+        self.mean(0, "nothing, at a barrier")
+
+    def mean(self, value: float, subject: str = "the batch size") -> float:
+        with self._attendance.exchange(subject, 0, value) as total:
             return total / self.size
 
-    def average_gradients(self, weights: Sequence[NDArray], grads: Sequence[NDArray]) -> None:
+    def sum_gradients(self, grads: Sequence[NDArray]) -> None:
+        """Give each array its sum over the ranks."""
+        with self._exchanging(grads):
+            self._sum(grads, 1)
+
+    def sum_fresh_gradients(self, weights: Sequence[NDArray], grads: Sequence[NDArray], factor: float) -> None:
         """A gradient that only some ranks computed counts as zero on the others, and is fresh on all afterwards."""
-        with self._attendance.exchange("the gradients", sum(grad._data.nbytes for grad in grads)):
+        with self._exchanging(grads):
             fresh = np.array([weight._fresh_grad for weight in weights], "int32")
             self._world.Allreduce(self._mpi.IN_PLACE, fresh)
-            arrays = []
-            for weight, grad, ranks in zip(weights, grads, fresh.tolist(), strict=True):
-                if ranks and grad._rows:
-                    if not weight._fresh_grad:
-                        grad._rows.clear()
-                        weight._fresh_grad = True
-                    self._average_rows(grad._rows, grad._data)
-                elif ranks:
-                    grad._storage.before_write()
-                    if not weight._fresh_grad:
-                        grad._data[...], weight._fresh_grad = 0, True
-                    arrays.append(grad._data)
-                    grad._storage.after_write()
-            for bucket in buckets(arrays):
-                self._average(bucket)
+            for weight, grad in compress(zip(weights, grads, strict=True), fresh):
+                if not weight._fresh_grad:
+                    clear(grad)
+                    weight._fresh_grad = True
+            self._sum(list(compress(grads, fresh)), factor)
 
-    def _average_rows(self, rows: UsedRows, table: Array) -> None:
+    def _exchanging(self, grads: Sequence[NDArray]) -> AbstractContextManager[float]:
+        return self._attendance.exchange("the gradients", sum(grad._data.nbytes for grad in grads))
+
+    def _sum(self, grads: Sequence[NDArray], factor: float) -> None:
+        dense = []
+        for grad in grads:
+            if grad._rows:
+                self._sum_rows(grad._rows, grad._data, factor)
+            else:
+                with grad._storage:
+                    dense.append(grad._data)
+        for bucket in buckets(dense):
+            self._sum_bucket(bucket, factor)
+
+    def _sum_rows(self, rows: UsedRows, table: Array, factor: float) -> None:
         """Only the rows that some rank used are sent, and all ranks then count them as used."""
         numbers = union(*self._world.allgather(rows.numbers))
         values = table.take(numbers, 0)
         for bucket in buckets([values]):
-            self._average(bucket)
+            self._sum_bucket(bucket, factor)
         rows.assign(numbers, values)
 
-    def _average(self, bucket: list[Array]) -> None:
-        dtype, count = np.promote_types(bucket[0].dtype, "float32"), sum(map(len, bucket))
+    def _sum_bucket(self, bucket: list[Array], factor: float) -> None:
+        count = sum(map(len, bucket))
+        dtype = np.dtype("float32") if bucket[0].dtype == "float16" else bucket[0].dtype  # MPI has no float16
         if len(bucket) == 1:
             flat = bucket[0].astype(dtype, copy=False)
         else:
@@ -109,7 +123,7 @@ class Ranks:
         self._world.Allreduce(self._mpi.IN_PLACE, flat)
         start = 0
         for array in bucket:
-            np.multiply(flat[start : start + len(array)], 1 / self.size, out=array, casting="unsafe")
+            np.multiply(flat[start : start + len(array)], factor, out=array, casting="unsafe")
             start += len(array)
 
     def _share_cores(self) -> None:

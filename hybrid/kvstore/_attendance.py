@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hybrid.base import MXNetError
-from hybrid.gluon import _exit_status
+from hybrid.kvstore import _exit_status
 
 # How long a rank that has failed, or left early, gives the others to report their errors and exit by themselves.
 GRACE_SECONDS = 5.0
