@@ -596,3 +596,26 @@ case(
     positive(4, 3),
     positive(3),
 )
+
+case(
+    "F.contrib.fft(a), F.contrib.ifft(a)",
+    "np.fft.fft(a).view('float64'), 3 * np.fft.ifft(a.view('complex128')).real",
+    (2, 6),
+)
+case(
+    "F.contrib.count_sketch(a, b, c, out_dim=3)",
+    "(a * c) @ np.eye(3)[b[0].astype(int)]",
+    (2, 5),
+    whole(1, 5, high=3),
+    fixed([[1, -1, -1, 1, -1]]),
+)
+case("F.IdentityAttachKLSparseReg(a, b, momentum=1)", "a", real(2, 3, low=0.1), fixed([0.2, 0.4, 0.5]), smooth=False)
+case(
+    "F.contrib.hawkesll(a, b, b + 1, a * a, c, d, e, e + 7)",
+    "ref.hawkes(a, b, b + 1, a * a, c, d, e, e + 7)",
+    positive(2, 3),
+    positive(3),
+    positive(2, 4),
+    whole(2, 4, high=3),
+    fixed([4, 2]),
+)

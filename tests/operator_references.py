@@ -229,3 +229,21 @@ def attend(query, key, value, heads=1, key_heads=None, causal=False, scale=None,
         weights = np.exp(scores - scores.max(initial=-np.inf))
         result[sample, place, head] = weights @ v[sample, seen, shared] / (weights.sum() or 1)
     return result.reshape(*q.shape[:2], -1)
+
+
+def hawkes(base, alpha, beta, state, lags, marks, lengths, ends):
+    likelihoods, states = [], []
+    for row in range(len(base)):
+        length = int(lengths[row])
+        times, kinds = np.cumsum(lags[row])[:length], marks[row, :length].astype(int)
+
+        def memory(now, count, row=row, times=times, kinds=kinds):
+            decayed = np.exp(-beta[kinds[:count]] * (now - times[:count]))
+            return state[row] * np.exp(-beta * now) + np.bincount(kinds[:count], decayed, len(beta))
+
+        rates = [(base[row] + alpha * beta * memory(times[at], at))[kinds[at]] for at in range(length)]
+        expected = (base[row] * ends[row] + alpha * state[row] * (1 - np.exp(-beta * ends[row]))).sum()
+        expected += (alpha[kinds] * (1 - np.exp(-beta[kinds] * (ends[row] - times)))).sum()
+        likelihoods.append(np.log(rates).sum() - expected)
+        states.append(memory(ends[row], length))
+    return np.array(likelihoods), np.array(states)

@@ -1,5 +1,6 @@
 """Functions of `nd` and `sym` that choose an operator by their arguments."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -21,7 +22,23 @@ def general(frontend: Frontend) -> Functions:
         return _binary("power")(base, exp)
 
     chosen: Functions = {"split_v2": split_v2, "power": power, "pow": power, "true_divide": _binary("divide")}
+    chosen |= {"all_finite": _finiteness(frontend), "multi_all_finite": _finiteness(frontend)}
     return {name: _binary(name) for name in BINARY} | chosen
+
+
+def _finiteness(frontend: Frontend) -> Callable[..., Any]:
+    def all_finite(*data: Any, init_output: bool = True, **keywords: Any) -> Any:
+        """1 if none of the `num_arrays` inputs holds NaN or infinity, else 0.
+
+        Without `init_output`, a 0 that is in `out` stays, so that several calls can share it.
+        """
+        if init_output:
+            return frontend.call("multi_all_finite", *data, **keywords)
+        if (out := keywords.pop("out", None)) is None:
+            raise TypeError("all_finite: init_output=False needs out, which holds the answer so far")
+        return frontend.call("elemwise_mul", out, frontend.call("multi_all_finite", *data, **keywords), out=out)
+
+    return all_finite
 
 
 def _binary(name: str) -> Callable[..., Any]:
@@ -71,8 +88,24 @@ def contrib(frontend: Frontend) -> Functions:
             offset = frontend.call("_full", shape=(1,), value=offset, dtype="float64")
         return frontend.call("_rotary_embedding", data, offset, given="offset", **keywords)
 
+    def rand_zipfian(true_classes: Any, num_sampled: int, range_max: int, ctx: Any = None) -> tuple[Any, Any, Any]:
+        """Draw classes below `range_max`, class `k` with the chance `log((k + 2) / (k + 1)) / log(range_max + 1)`.
+
+        Returns them, and how often each of `true_classes` and each of them is expected among so many draws.
+        """
+        span = math.log(range_max + 1)
+
+        def expected_count(classes: Any) -> Any:
+            return (1 / (classes.astype("float64") + 1)).log1p() * (num_sampled / span)
+
+        place = {} if ctx is None else {"ctx": ctx}
+        levels = frontend.call("_random_uniform", low=0, high=span, shape=(num_sampled,), dtype="float64", **place)
+        sampled = (levels.exp() - 1).clip(0, range_max - 1).astype("int64")
+        true_classes = true_classes if ctx is None else true_classes.as_in_context(ctx)
+        return sampled, expected_count(true_classes), expected_count(sampled)
+
     own: Functions = {"isnan": isnan, "isinf": isinf, "isfinite": isfinite, "rotary_embedding": rotary_embedding}
-    return own | update_functions(frontend)
+    return own | {"rand_zipfian": rand_zipfian} | update_functions(frontend)
 
 
 def random(frontend: Frontend) -> Functions:

@@ -7,6 +7,8 @@ import math
 
 import hybrid_ir as ir
 from hybrid._ops import formulas
+from hybrid._ops.attributes import Hint
+from hybrid._ops.registry import operator
 from hybrid_ir import DType, Tensor
 
 # Up to this length, one product with a table is faster than two smaller ones with the moves between them.
@@ -80,3 +82,23 @@ def _by_convolution(signal: Tensor, length: int, bins: int, sign: int) -> Tensor
     spectrum = transform(padded_to(_product(signal, chirp(ir.iota(signal.shape[-2]), sign)), size), size, size, -1)
     convolved = transform(_product(spectrum, response), size, size // 2, 1)
     return _product(convolved[..., :bins, :], chirp(ir.iota(bins), sign))
+
+
+@operator("_contrib_fft", in_float32=True)
+def fft(data: Tensor, *, compute_size: Hint = 128) -> Tensor:
+    """The Fourier transform of real data along the last axis, with real and imaginary parts in turn."""
+    formulas.require_floats("data", data)
+    *lead, length = data.shape
+    if length == 0:
+        raise ir.ShapeError("the last axis is empty")
+    return transform(data[..., None], length, length, -1).reshape((*lead, 2 * length))
+
+
+@operator("_contrib_ifft", in_float32=True)
+def ifft(data: Tensor, *, compute_size: Hint = 128) -> Tensor:
+    """The real part of the inverse of `fft`, not divided by the length."""
+    formulas.require_floats("data", data)
+    *lead, parts = data.shape
+    if parts == 0 or parts % 2 != 0:
+        raise ir.ShapeError("the last axis must hold pairs of a real and an imaginary part")
+    return transform(data.reshape((*lead, parts // 2, 2)), parts // 2, parts // 2, 1)[..., 0]

@@ -5,7 +5,7 @@ from typing import Literal
 
 import hybrid_ir as ir
 from hybrid._ops import formulas, integers, weight_uses
-from hybrid._ops.attributes import Count
+from hybrid._ops.attributes import Count, Hint
 from hybrid._ops.creation import FLOAT32, Extent, Extents
 from hybrid._ops.formulas import as_index
 from hybrid._ops.getitem import checked_index
@@ -175,3 +175,14 @@ def unravel_index(data: Tensor, *, shape: tuple[int, ...]) -> Tensor:
     # No coordinate is above its position, so only a float can fail to hold it.
     last = min(max(_closed(shape)) - 1, ir.highest(data.dtype))
     return ir.stack(coordinates).astype(integers.index_dtype(data.dtype, last))
+
+
+@operator("_contrib_count_sketch")
+def count_sketch(data: Tensor, h: Tensor, s: Tensor, *, out_dim: Count, processing_batch_size: Hint = 32) -> Tensor:
+    """Add each feature `i`, on the last axis, times the sign `s[i]` to the feature `h[i]` of the result."""
+    features = data.shape[-1]
+    if h.size != features or s.size != features:
+        raise ir.ShapeError(f"h and s must have one element for each of the {features} features")
+    signed = data * ir.stop_gradient(s.reshape((features,)).astype(data.dtype))
+    places = checked_index(h.reshape((features,)), out_dim, data.ndim - 1).broadcast_to(data.shape)
+    return formulas.scatter((*data.shape[:-1], out_dim), places, signed, -1)

@@ -7,8 +7,8 @@ from typing import Literal
 import hybrid_ir as ir
 from hybrid._ops import formulas, lookups, scalars
 from hybrid._ops.formulas import as_index, widened
-from hybrid._ops.registry import Attrs, operator
-from hybrid._ops.shape_rules import Found, Known, all_alike
+from hybrid._ops.registry import Attrs, OpContext, operator
+from hybrid._ops.shape_rules import Found, Known, all_alike, per_channel
 from hybrid_ir import Tensor
 
 Normalization = Literal["null", "batch", "valid"]
@@ -208,3 +208,34 @@ def ctc_loss(
     on_label = ir.where(used > 0, formulas.gather(reached, 2 * used - 1, 1), _IMPOSSIBLE)
     total = _log_sum(formulas.gather(reached, 2 * used, 1), on_label)
     return ir.where(total < _IMPOSSIBLE / 2, 0, -total).reshape((batch,)).astype(data.dtype)
+
+
+@operator(
+    "IdentityAttachKLSparseReg",
+    weights=["moving_avg"],
+    auxiliary=["moving_avg"],
+    input_shapes=per_channel("moving_avg"),
+    initializers={"moving_avg": '["zero", {}]'},
+)
+def identity_with_sparseness_penalty(
+    data: Tensor,
+    moving_avg: Tensor,
+    *,
+    sparseness_target: float = 0.1,
+    penalty: float = 0.001,
+    momentum: float = 0.9,
+    context: OpContext,
+) -> Tensor:
+    """A copy whose gradient also pulls each unit's average activation, in `moving_avg`, to `sparseness_target`."""
+    formulas.require_rank("data", data, 2, 2)
+    formulas.require_floats("data", data)
+    formulas.require_shape("moving_avg", moving_avg, data.shape[1:])
+    average = context.current(moving_avg).astype(data.dtype)
+    if context.training:
+        average = momentum * average + (1 - momentum) * widened(data).mean(0).astype(data.dtype)
+        context.update(moving_avg, average.astype(moving_avg.dtype))
+
+    def gradient(grad: Tensor, result: Tensor, data: Tensor, average: Tensor) -> ir.Gradients:
+        return grad + penalty * ((1 - sparseness_target) / (1 - average) - sparseness_target / average), None
+
+    return ir.with_gradient(data, gradient, data, ir.stop_gradient(average))
