@@ -1,5 +1,5 @@
 """Layers and samplers that MXNet kept outside Gluon's core."""
 
-from hybrid.gluon.contrib import data, nn
+from hybrid.gluon.contrib import cnn, data, nn, rnn
 
-__all__ = ["data", "nn"]
+__all__ = ["cnn", "data", "nn", "rnn"]

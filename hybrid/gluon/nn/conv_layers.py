@@ -10,7 +10,7 @@ from hybrid.gluon.nn._arguments import Extents, Init, per_axis
 from hybrid.gluon.nn.activations import Activation as Activation
 from hybrid.gluon.nn.activations import _optional_activation
 from hybrid.gluon.nn.basic_layers import _mapping
-from hybrid.gluon.parameter import ParameterDict
+from hybrid.gluon.parameter import Parameter, ParameterDict
 
 __all__ = [
     "AvgPool1D",
@@ -106,18 +106,22 @@ class _Conv(HybridBlock):
         return y if self.act is None else self.act(y)
 
     def __repr__(self) -> str:
-        given = self._kwargs
-        parts = [
-            _mapping(self.weight),
-            f"kernel_size={given['kernel']}",
-            f"stride={given['stride']}",
-            any(given["pad"]) and f"padding={given['pad']}",
-            set(given["dilate"]) != {1} and f"dilation={given['dilate']}",
-            given["num_group"] != 1 and f"groups={given['num_group']}",
-            self.bias is None and "bias=False",
-            self.act and repr(self.act),
-        ]
-        return f"{type(self).__name__}({', '.join(str(part) for part in parts if part)})"
+        return _described(self, self._kwargs, self.weight, self.act)
+
+
+def _described(layer: HybridBlock, given: dict[str, Any], weight: Parameter, act: HybridBlock | None) -> str:
+    """The repr of a convolution with the attributes `given`."""
+    parts = [
+        _mapping(weight),
+        f"kernel_size={given['kernel']}",
+        f"stride={given['stride']}",
+        any(given["pad"]) and f"padding={given['pad']}",
+        set(given["dilate"]) != {1} and f"dilation={given['dilate']}",
+        given["num_group"] != 1 and f"groups={given['num_group']}",
+        given["no_bias"] and "bias=False",
+        act and repr(act),
+    ]
+    return f"{type(layer).__name__}({', '.join(str(part) for part in parts if part)})"
 
 
 class _Direct(_Conv):

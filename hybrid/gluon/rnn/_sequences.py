@@ -15,6 +15,11 @@ def frontend(value: Any) -> Any:
     return symbol if isinstance(first, symbol.Symbol) else ndarray
 
 
+def is_whole(sequence: Any) -> bool:
+    """Whether it is one array, and no list of steps."""
+    return not isinstance(sequence, list | tuple)
+
+
 def time_axis(layout: str) -> int:
     if layout.find("T") not in (0, 1) or layout.find("N") not in (0, 1):
         raise ValueError(f"layout must begin with TN or NT, not be {layout!r}")
@@ -34,19 +39,13 @@ def steps_of(inputs: Any, length: int | None, axis: int) -> list[Any]:
     return [parts] if found == 1 else list(parts)
 
 
-def joined(steps: Any, axis: int) -> Any:
-    return frontend(steps).stack(*steps, axis=axis) if isinstance(steps, list | tuple) else steps
-
-
-def in_form(outputs: Any, length: int, axis: int, merge: bool | None, valid_length: Any) -> Any:
-    """Zero past `valid_length`; one array if `merge`, a list if it is False, and as they are if it is None."""
-    if merge is None:
-        merge = not isinstance(outputs, list | tuple)
-    if valid_length is not None:
-        outputs = frontend(outputs).SequenceMask(
-            joined(outputs, axis), valid_length, use_sequence_length=True, axis=axis
-        )
-    return joined(outputs, axis) if merge else steps_of(outputs, length, axis)
+def if_current(kept: Any, inputs: Any) -> Any:
+    """What a cell has `kept` from its last step, or None if that step belongs to another trace than `inputs`."""
+    if kept is None or frontend(kept) is not frontend(inputs):
+        return None
+    trace = tracing.current.trace
+    is_stale = trace and isinstance(kept, symbol.Symbol) and kept._entry.node not in reversed(trace.nodes)
+    return None if is_stale else kept
 
 
 def zero_states(block: Any, sample: Any, batch_axis: int) -> list[Any]:
