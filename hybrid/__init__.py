@@ -21,6 +21,7 @@ with _collector.paused():
         metric,
         model,
         module,
+        monitor,
         name,
         ndarray,
         numpy,
@@ -39,6 +40,7 @@ with _collector.paused():
     from hybrid import initializer as init
     from hybrid import kvstore as kv
     from hybrid import module as mod
+    from hybrid import monitor as mon
     from hybrid import ndarray as nd
     from hybrid import numpy as np
     from hybrid import numpy_extension as npx
@@ -96,6 +98,8 @@ __all__ = [
     "mod",
     "model",
     "module",
+    "mon",
+    "monitor",
     "name",
     "nd",
     "ndarray",

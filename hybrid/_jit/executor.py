@@ -4,33 +4,31 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from hybrid._array import autograd, creation, tape
-from hybrid._array.indexing import exact_array
+from hybrid._array import autograd, tape
 from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
 from hybrid._array.storage import Kept
-from hybrid._base import modes
-from hybrid._base.context import Context
-from hybrid._base.errors import MXNetError, printable
+from hybrid._base.errors import MXNetError
 from hybrid._exec import rng
 from hybrid._exec.versions import Declared, Recipe, digest
+from hybrid._graph import watching
+from hybrid._graph.infer import Solver
 from hybrid._graph.lower import lower_graph, static_graph
-from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, state_among, variables
+from hybrid._graph.nodes import SymbolNode, depth_first, state_among, variables
 from hybrid._graph.symbol_base import SymbolBase
+from hybrid._jit.bound_arrays import Arrays, Requests, by_name, plan_copies, requests_by_name, zeros_of
+from hybrid._jit.bound_arrays import Named as Named
+from hybrid._jit.bound_arrays import allocate as allocate
 from hybrid._jit.cache import Builder, Cache, Call, Specialization
 from hybrid._jit.histories import Identity
 from hybrid._jit.signature import CallSignature, type_of
 from hybrid._jit.tracing import Varying
-from hybrid_ir import Shape, Sizes, TensorType, replace_extents
+from hybrid_ir import Shape, Sizes, replace_extents
 
-Arrays = Sequence[NDArray] | Mapping[str, NDArray]
-Requests = str | Sequence[str] | Mapping[str, str]
-Named = dict[str, NDArray]
+MonitorCallback = Callable[[str, NDArray], object]
 
 
 class _BoundProgram(Specialization):
@@ -84,15 +82,17 @@ class Executor:
         """It shares the programs of `_sibling`, if that has the same graph and weights."""
         self._symbol = symbol
         names, states = symbol.list_arguments(), symbol.list_auxiliary_states()
-        self.arg_dict = _by_name(args, names, "args")
-        self.aux_dict = _by_name(aux_states or [], states, "aux_states")
-        grads = _by_name(args_grad or {}, names, "args_grad", optional=True)
-        self._requests = {name: x for name, x in _requests(grad_req, names).items() if x != "null" and name in grads}
-        self.grad_dict: dict[str, NDArray | None] = {name: grads.get(name) for name in names}
-        self.arg_arrays, self.grad_arrays = [self.arg_dict[n] for n in names], [self.grad_dict[n] for n in names]
-        self.aux_arrays = [self.aux_dict[name] for name in states]
+        arguments, auxiliary = by_name(args, names, "args"), by_name(aux_states or [], states, "aux_states")
+        grads = by_name(args_grad or {}, names, "args_grad", optional=True)
+        self._requests = {
+            name: x for name, x in requests_by_name(grad_req, names).items() if x != "null" and name in grads
+        }
+        self.arg_arrays, self.grad_arrays = [arguments[name] for name in names], [grads.get(name) for name in names]
+        self.aux_arrays = [auxiliary[name] for name in states]
+        # As bound, since a caller may replace the entries of the public dicts and lists.
+        self._arguments, self._grads, self._auxiliary = arguments, grads, auxiliary
         # Views, so that attaching gradients leaves the caller's arrays as they are.
-        bound = self.arg_dict | self.aux_dict
+        bound = arguments | auxiliary
         self._views = {name: array.detach() for name, array in bound.items()}
         for name, request in self._requests.items():
             autograd.mark_variables(self._views[name], grads[name], request)
@@ -101,7 +101,6 @@ class Executor:
         self._weight_names = [name for name in self._views if name in weights]
         self._inputs = [self._views[name] for name in self._input_names]
         self._arrays = [*self._inputs, *(self._views[name] for name in self._weight_names)]
-        # As bound, since a caller may replace the entries of the public dicts.
         self._bound_weights = [arrays.get(name) for name in self._weight_names for arrays in (bound, grads)]
         signature = CallSignature.of(self._inputs)
         self._keys = {training: signature.in_mode(training).key for training in (False, True)}
@@ -115,12 +114,30 @@ class Executor:
         self._repeatable = graph.repeatable
         types = replace_extents(tuple(output.type for output in graph.outputs), lambda x: x.at(call.sizes))
         is_numpy = symbol._is_numpy or any(array._is_numpy for array in bound.values())
-        self.outputs = [_zeros(kind, None, is_numpy) for kind in types]
+        context = self._arrays[0].context if self._arrays else None
+        self.outputs = [zeros_of(kind, context, is_numpy) for kind in types]
+        # By `monitor_all`; the one that the next `forward` will use; and the one that the last did.
+        self._watchers: dict[bool, _Watcher] = {}
+        self._watcher: _Watcher | None = None
+        self._watched_by: _Watcher | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is bound anew, since views of arrays would not stay views."""
         bound = self._symbol, self.arg_dict, self.grad_dict, self._requests, self.aux_dict
         return Executor, bound, {"outputs": self.outputs}
+
+    @functools.cached_property
+    def arg_dict(self) -> Named:
+        return dict(self._arguments)
+
+    @functools.cached_property
+    def grad_dict(self) -> dict[str, NDArray | None]:
+        """None for an argument without a gradient."""
+        return {name: self._grads.get(name) for name in self._arguments}
+
+    @functools.cached_property
+    def aux_dict(self) -> Named:
+        return dict(self._auxiliary)
 
     @property
     def output_dict(self) -> Named:
@@ -138,31 +155,47 @@ class Executor:
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy `kwargs` into the arguments of those names, compute `outputs`, and return them."""
-        copy_arguments = _plan_copies([(self.arg_dict, kwargs)], allow_extra=False)
+        copy_arguments = plan_copies([(self.arg_dict, kwargs)], allow_extra=False)
         # Only now, so that a refused call leaves the last pass whole, and before the writes, which would copy for it.
         self._recorded = self._unrecorded = None
         copy_arguments()
-        call = self._call(bool(is_train))
-        recording = bool(self._requests and (is_train or not self._repeatable))
-        if self._requests and not recording:
-            self._unrecorded = tape.keep(self._arrays), rng.get_state()
-        with autograd.record(bool(is_train)) if recording else autograd.pause():
-            results = call.program.run(self._inputs, call.sizes)
-        self._recorded = results if recording else None
+        watcher = self._watched_by = self._watcher
+        results = watcher.forward(bool(is_train)) if watcher else self._run(bool(is_train))
         with autograd.pause():
             for output, result in zip(self.outputs, results, strict=True):
                 output[...] = result._as_kind_of(output)
         return self.outputs
 
+    def _run(self, training: bool) -> list[NDArray]:
+        self._recorded = self._unrecorded = None
+        call = self._call(training)
+        recording = bool(self._requests and (training or not self._repeatable))
+        if self._requests and not recording:
+            self._unrecorded = tape.keep(self._arrays), rng.get_state()
+        with autograd.record(training) if recording else autograd.pause():
+            results = call.program.run(self._inputs, call.sizes)
+        self._recorded = results if recording else None
+        return results
+
     def backward(self, out_grads: NDArray | Arrays | None = None, is_train: bool = True) -> None:
         """Fill the gradient arrays, for the last `forward`. `out_grads` weigh the outputs, and are ones by default."""
         if not self._requests:
             return
-        if self._recorded is None:
-            self._recorded = self._predict_again()
         if isinstance(out_grads, Mapping):
             out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
-        autograd.backward(self._recorded, out_grads, retain_graph=True, train_mode=is_train)
+        given = [out_grads] if isinstance(out_grads, NDArray) else list(out_grads or ())
+        # The last outputs need none if they ignore it, as losses do.
+        weights = [*given, *[None] * (len(self.outputs) - len(given))]
+        if self._watched_by:
+            self._watched_by.backward(weights, is_train)
+        else:
+            self._differentiate(len(self.outputs), weights, is_train)
+
+    def _differentiate(self, count: int, weights: Sequence[NDArray | None], is_train: bool) -> None:
+        """The backward pass from the first `count` outputs."""
+        if self._recorded is None:
+            self._recorded = self._predict_again()
+        autograd.backward(self._recorded[:count], weights, retain_graph=True, train_mode=is_train)
 
     def _predict_again(self) -> list[NDArray]:
         """Record the last forward pass, with the same arguments and the same random numbers."""
@@ -179,7 +212,7 @@ class Executor:
         allow_extra_params: bool = False,
     ) -> None:
         """Copy arrays into those of the same names: all of them or, on an error, none."""
-        _plan_copies([(self.arg_dict, arg_params), (self.aux_dict, aux_params or {})], allow_extra_params)()
+        plan_copies([(self.arg_dict, arg_params), (self.aux_dict, aux_params or {})], allow_extra_params)()
 
     def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **kwargs: Shape) -> Executor:
         """An executor for new shapes of some arguments. It shares each array whose shape stays.
@@ -197,84 +230,60 @@ class Executor:
                     raise MXNetError(f"the shape of {name} would change; give it too, or pass partial_shaping=True")
         return Executor(self._symbol, fresh[0], fresh[1], self._requests, fresh[2], _sibling=self)
 
+    def set_monitor_callback(self, callback: MonitorCallback | None, monitor_all: bool = False) -> None:
+        """Have `callback(name, array)` see each operator's outputs, and in `backward` the gradients of its inputs.
+
+        With `monitor_all` it sees the inputs too. None takes the callback away.
+        """
+        if callback is None:
+            self._watcher = None
+            return
+        if monitor_all not in self._watchers:
+            self._watchers[monitor_all] = _Watcher(self, callback, monitor_all)
+        self._watcher = self._watchers[monitor_all]
+        self._watcher.callback = callback
+
+    def get_optimized_symbol(self) -> SymbolBase:
+        """The graph as it was bound: the compiler's fusions are no symbols. `hybrid.explain` shows them."""
+        return self._symbol
+
     def debug_str(self) -> str:
         return self._symbol.debug_str()
 
 
-def _zeros(kind: TensorType, ctx: Context | None, is_numpy: bool) -> NDArray:
-    with modes.Setting("np_shape", True):
-        array: NDArray = creation.zeros(kind.shape, ctx, kind.dtype)
-    return array.as_np_ndarray() if is_numpy else array
+class _Watcher:
+    """A second executor on the same arrays, whose graph also gives out what a monitor's callback is to see."""
+
+    def __init__(self, executor: Executor, callback: MonitorCallback, monitor_all: bool) -> None:
+        self.callback, self._count = callback, len(executor.outputs)
+        symbol, model = executor._symbol, executor.outputs[0]
+        values = list(watching.watched(symbol._heads, monitor_all, with_variables=True))
+        self._names = [value.name for value in values]
+        solver = Solver()
+        solver.give({node: type_of(executor._views[node.name]) for node in variables(symbol._heads)})
+        solver.solve(symbol._heads)
+        heads, taps = watching.with_taps([*symbol._heads, *watching.as_outputs(values)], executor._requests, solver)
+        zeros, self._gradients = (
+            {tap.name: zeros_of(tap.type, model.context, model._is_numpy) for tap in taps} for _ in range(2)
+        )
+        requests = executor._requests | dict.fromkeys(zeros, "write")
+        arrays = executor._arguments | zeros, executor._grads | self._gradients
+        self._twin = Executor(symbol._beside(heads), *arrays, requests, executor._auxiliary)
+
+    def forward(self, training: bool) -> list[NDArray]:
+        results = self._twin._run(training)
+        self._report(zip(self._names, results[self._count :], strict=True))
+        return results[: self._count]
+
+    def backward(self, weights: Sequence[NDArray | None], is_train: bool) -> None:
+        self._twin._differentiate(self._count, weights, is_train)
+        self._report((name, gradient.copy()) for name, gradient in self._gradients.items())
+
+    def _report(self, values: Iterable[tuple[str, NDArray]]) -> None:
+        with autograd.pause():
+            for name, array in values:
+                self.callback(name, array._as_kind_of(self._twin.outputs[0]).detach())
 
 
 def _weight_names(symbol: SymbolBase) -> set[str]:
     return {entry.node.name for node in depth_first(symbol._heads) for entry in node.weights if entry.node.op is None}
-
-
-def _by_name(arrays: Arrays, names: Sequence[str], what: str, optional: bool = False) -> Named:
-    if not isinstance(arrays, Mapping):
-        if len(arrays) != len(names):
-            raise ValueError(
-                f"{what} must hold an array for each of ({printable(', '.join(names))}), but has {len(arrays)}"
-            )
-        arrays = dict(zip(names, arrays, strict=True))
-    for name in names:
-        if arrays.get(name) is None and not optional:
-            raise ValueError(f"{what} lacks an array for {printable(name)}")
-        if not isinstance(arrays.get(name), NDArray | None):
-            raise TypeError(f"{what}: {printable(name)} must be an NDArray, not {type(arrays[name]).__name__}")
-    return {name: arrays[name] for name in names if arrays.get(name) is not None}
-
-
-def _requests(given: Requests, names: Sequence[str]) -> dict[str, str]:
-    if isinstance(given, Mapping):
-        return {name: given.get(name, "null") for name in names}
-    return dict.fromkeys(names, given) if isinstance(given, str) else dict(zip(names, given, strict=True))
-
-
-def _plan_copies(pairs: Sequence[tuple[Named, Mapping[str, Any]]], allow_extra: bool) -> Callable[[], None]:
-    """Check every source against the target of its name, and return the function that copies them."""
-    copies = []
-    for targets, sources in pairs:
-        for name, source in sources.items():
-            if name in targets:
-                if np.shape(source) != targets[name].shape:
-                    raise MXNetError(f"{name} has the shape {targets[name].shape}, not {np.shape(source)}")
-                target = targets[name]
-                copies.append((target, source if isinstance(source, NDArray) else _converted(name, source, target)))
-            elif not allow_extra:
-                raise ValueError(f"the graph has no array named {name!r}")
-
-    def copy() -> None:
-        with autograd.pause():
-            for target, source in copies:
-                target[...] = source
-
-    return copy
-
-
-def _converted(name: str, source: Any, like: NDArray) -> Any:
-    """`source` as numbers that can be assigned, so that no copy fails after another has been made."""
-    values = exact_array(source, like._data.dtype)
-    if values.dtype.kind not in "biuf":
-        raise TypeError(f"cannot assign {source!r:.100} to {name}")
-    return values
-
-
-def allocate(
-    symbol: SymbolBase, ctx: Context | None, shapes: Mapping[str, Shape], dtypes: Mapping[str, Any], grad_req: Requests
-) -> tuple[Named, Named, Named]:
-    """Zeros for the arguments, for the gradients that are asked for, and for the auxiliary states."""
-    solver = symbol._solve((), shapes, {node: np.dtype(dtype) for node, dtype in symbol._match((), dtypes, ()).items()})
-    solver.close()
-
-    def zeros(node: SymbolNode) -> Any:
-        if (found := solver.type_of(NodeEntry(node))) is None:
-            raise MXNetError(f"cannot infer the shape of {node.name} from {dict(shapes)}; give it too")
-        return _zeros(found, ctx, symbol._is_numpy)
-
-    arguments, states = symbol._variables()
-    requests = _requests(grad_req, symbol.list_arguments())
-    wanted = [node for node in arguments if requests[node.name] != "null"]
-    args, grads, aux = ({node.name: zeros(node) for node in nodes} for nodes in (arguments, wanted, states))
-    return args, grads, aux

@@ -19,11 +19,12 @@ from hybrid._base.errors import MXNetError
 from hybrid._formats.files import PathLike
 from hybrid._graph import read
 from hybrid._graph.annotations import for_numpy_shape, for_variable, is_annotation, spelled
-from hybrid._graph.nodes import SymbolNode, flatten, unflatten
+from hybrid._graph.nodes import SymbolNode, flatten, unflatten, variables
 from hybrid._graph.spelling import output_name
 from hybrid._graph.symbol_base import SymbolBase, listed
 from hybrid._jit import compose, in_place, numbers, tracing
-from hybrid._jit.executor import Arrays, Executor, Requests, allocate
+from hybrid._jit.bound_arrays import Arrays, Requests, allocate, from_buffer, share
+from hybrid._jit.executor import Executor
 from hybrid._ops import Operator
 from hybrid._ops.getitem import encode_key
 from hybrid_ir import Shape
@@ -248,10 +249,13 @@ class Symbol(SymbolBase):
         group2ctx: Mapping[str, Context] | None = None,
         shared_exec: Executor | None = None,
     ) -> Executor:
-        """An executor on these arrays, each set a list in the graph's order or a dict. `shared_exec` is only a hint."""
+        """An executor on these arrays, each set a list in the graph's order or a dict.
+
+        It uses the compiled programs of `shared_exec`, if that has the same graph and weights.
+        """
         for context in (ctx, *(group2ctx or {}).values()):
             _resolve(context)
-        return Executor(self, args, args_grad, grad_req, aux_states)
+        return Executor(self, args, args_grad, grad_req, aux_states, _sibling=shared_exec)
 
     def simple_bind(
         self,
@@ -268,16 +272,26 @@ class Symbol(SymbolBase):
         """An executor on new arrays of zeros, whose shapes follow from those in `kwargs`.
 
         The arguments in `shared_arg_names`, their gradients and the auxiliary states are those of `shared_exec`.
-        `shared_buffer` is only a hint.
+        The other arguments and gradients use the memory in `shared_buffer`, a dict that gains what it lacks.
+        `group2ctx` gives the context of each variable that has a `ctx_group`.
         """
         for stype in (stype_dict or {}).values():
             _require_dense(stype)
         args, grads, states = allocate(self, ctx, kwargs, type_dict or {}, grad_req)
+        for node in variables(self._heads):
+            if context := (group2ctx or {}).get(node.annotations.get("__ctx_group__", "")):
+                for arrays in (x for x in (args, grads, states) if node.name in x):
+                    arrays[node.name] = arrays[node.name].as_in_context(context)
+        shared = shared_arg_names or ()
+        if shared_buffer is not None:
+            for arrays, prefix in (args, ""), (grads, "grad of "):
+                for name in (name for name in arrays if name not in shared):
+                    arrays[name] = from_buffer(arrays[name], shared_buffer, prefix + name)
         if shared_exec:
-            for own, theirs in (args, shared_exec.arg_dict), (grads, shared_exec.grad_dict):
-                own.update({name: x for name in shared_arg_names or () if (x := theirs.get(name)) is not None})
-            states.update(shared_exec.aux_dict)
-        return self.bind(ctx, args, grads, grad_req, states, group2ctx)
+            share(args, shared_exec.arg_dict, shared)
+            share(grads, shared_exec.grad_dict, shared)
+            share(states, shared_exec.aux_dict, list(states))
+        return self.bind(ctx, args, grads, grad_req, states, group2ctx, shared_exec)
 
     def eval(self, ctx: Context | None = None, **kwargs: NDArray) -> list[NDArray]:
         """The outputs, given an array for each variable."""
