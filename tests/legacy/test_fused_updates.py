@@ -23,8 +23,12 @@ def groups(states, master):
     return found
 
 
+def flat(groups):
+    return [array for group in groups for array in group]
+
+
 def assert_same(got, wanted):
-    for x, y in zip(sum(got, []), sum(wanted, []), strict=True):
+    for x, y in zip(flat(got), flat(wanted), strict=True):
         assert x.dtype == y.dtype
         np.testing.assert_allclose(x.asnumpy(), y.asnumpy(), rtol=1e-3 if x.dtype == np.float16 else 1e-5)
 
@@ -38,9 +42,9 @@ def test_sgd_of_several_is_that_of_each(name, preloaded):
         getattr(nd, name)(*group, lr=lr, wd=wd, out=group[0], **shared)
     shared |= {"num_weights": 2, "out": [group[0] for group in got]}
     if preloaded:
-        getattr(nd, f"preloaded_multi_{name}")(*sum(got, []), nd.array(RATES), nd.array(DECAYS), **shared)
+        getattr(nd, f"preloaded_multi_{name}")(*flat(got), nd.array(RATES), nd.array(DECAYS), **shared)
     else:
-        getattr(nd, f"multi_{name}")(*sum(got, []), lrs=RATES, wds=DECAYS, **shared)
+        getattr(nd, f"multi_{name}")(*flat(got), lrs=RATES, wds=DECAYS, **shared)
     assert_same(got, wanted)
 
 
@@ -115,8 +119,8 @@ def test_a_step_in_a_graph_is_the_eager_one():
     got, wanted = groups(0, False), groups(0, False)
     options = {"lrs": RATES, "wds": DECAYS, "num_weights": 2}
     graph = mx.sym.load_json(mx.sym.multi_sgd_update(*map(mx.sym.var, "abcd"), **options).tojson())
-    results = graph.eval(**dict(zip("abcd", sum(got, []), strict=True)))
-    assert_same([results], [nd.multi_sgd_update(*sum(wanted, []), **options)])
+    results = graph.eval(**dict(zip("abcd", flat(got), strict=True)))
+    assert_same([results], [nd.multi_sgd_update(*flat(wanted), **options)])
 
 
 def test_misfits_are_named_and_change_nothing():
