@@ -6,10 +6,11 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
+from hybrid import registry
 from hybrid._exec import rng
 from hybrid._formats.files import PathLike
 from hybrid.ndarray.ndarray import NDArray
@@ -130,27 +131,9 @@ class Initializer:
         )
 
 
-_Class = TypeVar("_Class", bound=type[Initializer])
-_registry: dict[str, type[Initializer]] = {}
-
-
-def register(klass: _Class, name: str | None = None) -> _Class:
-    """Let `create`, and any argument that takes an initializer, find a class by its lower-case name."""
-    if not issubclass(klass, Initializer):
-        raise TypeError(f"{klass.__name__} is not a subclass of Initializer")
-    _registry[(name or klass.__name__).lower()] = klass
-    return klass
-
-
-def alias(*aliases: str) -> Callable[[_Class], _Class]:
-    """A class decorator that registers further names."""
-
-    def decorate(klass: _Class) -> _Class:
-        for name in aliases:
-            register(klass, name)
-        return klass
-
-    return decorate
+register = registry.get_register_func(Initializer, "initializer")
+alias = registry.get_alias_func(Initializer, "initializer")
+_registry: dict[str, type[Initializer]] = registry._REGISTRY[Initializer]
 
 
 def create(initializer: Initializer | str, *args: Any, **kwargs: Any) -> Initializer:

@@ -1,5 +1,7 @@
 """Putting MXNet's names on our classes and modules."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 
@@ -9,3 +11,17 @@ def add(owner: Any, **names: Any) -> None:
         if name in vars(owner):
             raise RuntimeError(f"{owner.__name__} has a {name} of its own")
         setattr(owner, name, value)
+
+
+def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """A decorator that puts `function(ours, ...)` in the place of our method or function `name`."""
+    ours = getattr(owner, name)
+
+    def decorate(function: Callable[..., Any]) -> None:
+        @functools.wraps(ours)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return function(ours, *args, **kwargs)
+
+        setattr(owner, name, method)
+
+    return decorate

@@ -55,12 +55,24 @@ class Importer(MetaPathFinder, Loader):
                 sys.modules["mxnet" + name.removeprefix("hybrid")] = loaded
 
 
+def _enter(path: str, module: ModuleType) -> None:
+    sys.modules[f"mxnet.{path}"] = module
+    package, _, name = path.rpartition(".")
+    parent = importlib.import_module(f"hybrid.{HOMES.get(package, package)}") if package else hybrid
+    vars(parent).setdefault(name, module)
+
+
+def add_module(path: str, **names: Any) -> None:
+    """Make a module of these names, which only the alias has."""
+    module = importlib.util.module_from_spec(ModuleSpec(f"mxnet.{path}", None))
+    vars(module).update(names)
+    _enter(path, module)
+
+
 def install() -> None:
     sys.meta_path.insert(0, Importer())
     for path, home in HOMES.items():
-        module = sys.modules[f"mxnet.{path}"] = importlib.import_module(_ours(f"mxnet.{home}"))
-        parent, _, name = f"hybrid.{path}".rpartition(".")
-        vars(sys.modules[parent]).setdefault(name, module)
+        _enter(path, importlib.import_module(f"hybrid.{home}"))
 
 
 def _ours(name: str) -> str:

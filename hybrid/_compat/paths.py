@@ -1,12 +1,21 @@
 """MXNet's modules that are no files of ours, by their paths below `mxnet`."""
 
-# Each has its names in one of our modules, which takes its place.
+# Files of MXNet's packages whose names we keep in the package itself, which takes their place.
 _FILES = {
     "contrib.amp": "amp",
     "gluon.contrib.data": "sampler",
     "image": "detection det",
     "io": "io",
+    "numpy": "multiarray",
+    "numpy_extension": "utils",
     "optimizer": "optimizer",
 }
 
-HOMES = {f"{home}.{file}": home for home, files in _FILES.items() for file in files.split()}
+# For each path, the module that takes its place. A package comes before its files.
+HOMES = {f"{home}.{file}": home for home, files in _FILES.items() for file in files.split()} | {
+    "ndarray.numpy": "numpy",
+    "ndarray.numpy.linalg": "numpy.linalg",
+    "ndarray.numpy.random": "numpy.random",
+    "ndarray.numpy_extension": "numpy_extension",
+    "np_symbol": "symbol.numpy",
+}

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy
 
+from hybrid import registry
 from hybrid.ndarray.ndarray import NDArray
 from hybrid_ir import Array
 
 Names = Sequence[str] | None
-Subclass = TypeVar("Subclass", bound="type[EvalMetric]")
 
-_REGISTRY: dict[str, type[EvalMetric]] = {}
 # A Python float would take on the dtype of the first NumPy number added to it, which may be float16.
 _NO_TOTAL = numpy.float64(0)
 
@@ -114,24 +111,9 @@ class EvalMetric:
         self.global_num_inst += count
 
 
-def register(klass: Subclass, name: str | None = None) -> Subclass:
-    """A class decorator that lets `create` find a metric by its name, in any case."""
-    name = (name or klass.__name__).lower()
-    if _REGISTRY.get(name, klass) is not klass:
-        warnings.warn(f"{klass.__module__}.{klass.__name__} replaces the metric named {name!r}", stacklevel=2)
-    _REGISTRY[name] = klass
-    return klass
-
-
-def alias(*aliases: str) -> Callable[[Subclass], Subclass]:
-    """A class decorator that registers a metric under further names."""
-
-    def decorate(klass: Subclass) -> Subclass:
-        for name in aliases:
-            register(klass, name)
-        return klass
-
-    return decorate
+register = registry.get_register_func(EvalMetric, "metric")
+alias = registry.get_alias_func(EvalMetric, "metric")
+_create_named = registry.get_create_func(EvalMetric, "metric")
 
 
 def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
@@ -144,15 +126,7 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
         return CustomMetric(metric, *args, **kwargs)
     if isinstance(metric, list):
         return CompositeEvalMetric([create(child, *args, **kwargs) for child in metric])
-    if isinstance(metric, str) and metric.startswith(("[", "{")):
-        parsed = json.loads(metric)
-        metric = parsed if isinstance(parsed, dict) else {"metric": parsed[0], **parsed[1]}
-    if isinstance(metric, dict):
-        options = {**metric, **kwargs}
-        return create(options.pop("metric", None), *args, **options)
-    if not isinstance(metric, str) or metric.lower() not in _REGISTRY:
-        raise ValueError(f"no metric is named {metric!r}; there are {', '.join(sorted(_REGISTRY))}")
-    return _REGISTRY[metric.lower()](*args, **kwargs)
+    return _create_named(metric, *args, **kwargs)
 
 
 @register

@@ -62,9 +62,6 @@ def test_a_late_install_is_refused():
 def test_what_gluoncv_leans_on():
     assert not run("""
         import mxnet as mx
-        from mxnet.gluon.data.dataloader import _MultiWorkerIter
-        with pytest.raises(NotImplementedError, match="num_workers=0"):
-            _MultiWorkerIter(None)
         with pytest.raises(ValueError, match="weight cannot be moved"):
             mx.gluon.Parameter("weight", shape=(2,)).reset_ctx(mx.cpu())
         assert mx.img is mx.image and not mx.is_np_array()

@@ -165,10 +165,3 @@ class DataLoader:
             if self._batchify_fn is default_batchify_fn and (batch := read_batch(self._dataset, items)) is not None:
                 return batch
             return self._batchify_fn([self._dataset[index] for index in items])
-
-
-class _MultiWorkerIter:
-    """GluonCV subclasses this class of MXNet's when it is imported, but only one of its loaders uses it."""
-
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        raise NotImplementedError("a loader built on MXNet's private worker iterator needs num_workers=0 in hybrid")

@@ -1,0 +1,67 @@
+"""Modules of MXNet's that new code has no use for, and so exist only under the alias."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hybrid import autograd, ndarray
+from hybrid._compat.importer import MXNET_VERSION, add_module
+from hybrid.base import MXNetError
+
+
+class InternalError(MXNetError):
+    """A fault in MXNet's own code. Programs name it in order to catch it."""
+
+
+def _split_input_slice(batch_size: int, work_load_list: Sequence[float]) -> list[slice]:
+    """Each context's rows of a batch. The last takes what rounding has left."""
+    shares = [round(load * batch_size / sum(work_load_list)) for load in work_load_list[:-1]]
+    bounds = [0, *itertools.accumulate(shares), batch_size]
+    if any(start >= stop for start, stop in itertools.pairwise(bounds)):
+        raise ValueError(f"a batch of {batch_size} is too small to be shared as {list(work_load_list)}")
+    return list(itertools.starmap(slice, itertools.pairwise(bounds)))
+
+
+def set_is_training(is_train: bool) -> bool:
+    autograd.set_recording(is_train)
+    return autograd.set_training(is_train)
+
+
+def grad_and_loss(func: Callable[..., Any], argnum: int | Sequence[int] | None = None) -> Callable[..., Any]:
+    @functools.wraps(func)
+    def differentiated(*args: Any) -> Any:
+        positions = range(len(args)) if argnum is None else [argnum] if isinstance(argnum, int) else argnum
+        variables = [args[position] for position in positions]
+        gradients = [ndarray.zeros_like(variable) for variable in variables]
+        autograd.mark_variables(variables, gradients)
+        with autograd.record():
+            outputs = func(*args)
+        autograd.backward(outputs)
+        return gradients, outputs
+
+    return differentiated
+
+
+def grad(func: Callable[..., Any], argnum: int | Sequence[int] | None = None) -> Callable[..., Any]:
+    both = grad_and_loss(func, argnum)
+    return functools.wraps(func)(lambda *args: both(*args)[0])
+
+
+def install() -> None:
+    add_module("libinfo", __version__=MXNET_VERSION)
+    add_module("error", MXNetError=MXNetError, InternalError=InternalError)
+    add_module("executor_manager", _split_input_slice=_split_input_slice)
+    add_module(
+        "contrib.autograd",
+        set_is_training=set_is_training,
+        train_section=autograd.record,
+        test_section=autograd.pause,
+        mark_variables=autograd.mark_variables,
+        backward=lambda outputs, out_grads=None, retain_graph=False: autograd.backward(
+            outputs, out_grads, retain_graph
+        ),
+        compute_gradient=autograd.backward,
+        grad_and_loss=grad_and_loss,
+        grad=grad,
+    )
