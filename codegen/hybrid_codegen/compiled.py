@@ -1,6 +1,7 @@
 """Graphs as native code. The interfaces are those of `hybrid_ir.Interpreted` and `InterpretedJoint`."""
 
-from collections.abc import Collection, Sequence
+import copy
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,18 @@ from hybrid_ir import Array, DType, Graph, Joint, Tensor
 
 if TYPE_CHECKING:  # reports need the whole compiler, which a plan from the cache does not
     from hybrid_codegen.report import KernelProfile
+
+# Is told the nanoseconds of each step, after each run of a plan.
+Observer = Callable[[Sequence[int]], None]
+
+
+def _observed(call: hybrid_runtime.Call, observe: Observer) -> Any:
+    def run(*arguments: Any) -> list[Array]:
+        results, times = call.timed(*arguments)
+        observe(times)
+        return results
+
+    return run
 
 
 def _given(ports: Sequence[Port]) -> list[tuple[int, Amount]]:
@@ -39,7 +52,7 @@ class Compiled:
         self._loaded = Loaded(build(graph, weights, None, target, target), target)
         image = self._loaded.image
         self.arena_bytes = image.forward.arena_bytes
-        self._make_call = self._loaded.link(image.forward)
+        self._make_call: Callable[..., hybrid_runtime.Call] = self._loaded.link(image.forward)
         given = _given(image.inputs)
         self._inputs, self._weights = given[: len(given) - weights], given[len(given) - weights :]
         self._outputs = _wanted(image.outputs, graph.outputs)
@@ -55,6 +68,19 @@ class Compiled:
         if self._call:
             return self._call(inputs, sizes)
         return self.bind(inputs[-self.weights :])(inputs[: -self.weights], sizes)
+
+    def timed(self, observe: Observer) -> "Compiled":
+        """A twin with the same code, whose runs are observed."""
+        twin = copy.copy(self)
+        twin._make_call = lambda *slots: _observed(self._make_call(*slots), observe)
+        twin._call = self._call and _observed(self._call, observe)
+        return twin
+
+    def step_names(self) -> list[str]:
+        from hybrid_codegen import report
+        from hybrid_codegen.module import Module
+
+        return report.step_names(Module(self.graph, self._target, self.weights).forward)
 
     def explain(self, view: str) -> str:
         """The graph (`ir`), what fused with what (`fusion`), or the kernels as `llvm` or `asm`."""
@@ -78,6 +104,7 @@ class Compiled:
 class CompiledJoint:
     def __init__(self, joint: Joint) -> None:
         target, graph, self._presence = current_target().for_graphs(joint.graph), joint.graph, joint.presence
+        self._target = target
         loaded = Loaded(build(graph, 0, joint.outputs, target, target), target)
         image, fixed = loaded.image, loaded.fixed_slots([])
         given, wanted = _given(image.inputs), _wanted(image.outputs, graph.outputs)
@@ -93,6 +120,21 @@ class CompiledJoint:
         self._backward = loaded.link(image.backward)(
             [(image.saved_slot, image.saved_bytes), *read], wanted[joint.outputs :], fixed
         )
+
+    def timed(self, observe_forward: Observer, observe_backward: Observer) -> "CompiledJoint":
+        """A twin with the same code, whose runs are observed."""
+        twin = copy.copy(self)
+        twin._forward = _observed(self._forward, observe_forward)
+        twin._backward = _observed(self._backward, observe_backward)
+        return twin
+
+    def step_names(self, joint: Joint) -> tuple[list[str], list[str]]:
+        """Of the two passes, given what they were compiled from."""
+        from hybrid_codegen import report
+        from hybrid_codegen.module import Module
+
+        module = Module(joint.graph, self._target, 0, joint.outputs)
+        return report.step_names(module.forward), report.step_names(module.backward)
 
     def forward(self, inputs: Sequence[Array], sizes: Sequence[int] = ()) -> tuple[list[Array], Any]:
         outputs = self._forward(inputs, sizes)

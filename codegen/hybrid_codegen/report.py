@@ -65,6 +65,12 @@ def profile(assembly: Assembly, times: Sequence[StepTime], sizes: Sequence[int])
     ]
 
 
+def step_names(assembly: Assembly) -> list[str]:
+    """What each step does, and for which layers."""
+    summaries = ((name, ", ".join(filter(None, layers))) for name, layers, _ in map(_summary, assembly.units))
+    return [f"{name}: {layers}" if layers else name for name, layers in summaries]
+
+
 def _spelled(extent: int) -> str:
     return f"({extent})" if " " in str(extent) else str(extent)
 

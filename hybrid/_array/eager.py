@@ -79,7 +79,7 @@ def _for_these_data(kind: type[AnyArray], operator: Operator, inputs: Sequence[A
             found = ir.Interpreted(ir.Graph(tensors, [x.tensor for x in need.questions]))([x._data for x in inputs])
             answers |= {x.key: answer.ravel().tolist() for x, answer in zip(need.questions, found, strict=True)}
         else:
-            return Program(kind, graph, context.draws, compiled=False, name=operator.name)
+            return Program(kind, graph, context.draws, compiled=False, name=operator.name, is_operator=True)
 
 
 def output_shape(operator: Operator, data: NDArrayBase, attrs: Attrs) -> ir.Shape:
@@ -143,7 +143,9 @@ def _choose(
     graph, draws = _trace(form, attrs, shapes)
     if not (may_be_heavy and backends.Workload.of(graph).is_heavy()):
         state = operator.state_positions(attrs)
-        return Program(kind, graph, draws, compiled=backends.LIGHT, name=operator.name, state=state), ()
+        return Program(
+            kind, graph, draws, compiled=backends.LIGHT, name=operator.name, state=state, is_operator=True
+        ), ()
     if not has_versions:
         return _compiled(form, attrs, graph, draws), ()
     names = [f"input{position}" for position in range(len(shapes))]
@@ -207,7 +209,8 @@ def _compiled(form: _Form, attrs: Attrs, graph: ir.Graph, draws: int, varying: R
     backend = backends.COMPILED_FOR_ANY_SCALARS if has_scalars else backends.COMPILED
     packed = len(operator.weight_positions(attrs)) if operator.packs_weights else 0
     graph_at = (lambda values: _trace(form, attrs, varying.shapes_at(values))[0]) if varying else None
-    return Program(form.kind, graph, draws, packed, backend, operator.name, graph_at, operator.state_positions(attrs))
+    state = operator.state_positions(attrs)
+    return Program(form.kind, graph, draws, packed, backend, operator.name, graph_at, state, is_operator=True)
 
 
 def _is_scalar(operator: Operator, name: str, value: object) -> bool:

@@ -22,4 +22,4 @@ def _program(
     """It is never compiled, as the bounds of a slice tend to change with each call."""
     inputs = [ir.placeholder(*each) for each in types]
     (result,) = operator.apply(inputs, dict(items), OpContext(False))
-    return Program(kind, ir.Graph(inputs, [], {0: result}), compiled=False, name=operator.name)
+    return Program(kind, ir.Graph(inputs, [], {0: result}), compiled=False, name=operator.name, is_operator=True)

@@ -15,10 +15,10 @@ from hybrid._array.base import AnyArray, NDArrayBase, Port
 from hybrid._array.binding import Binding, Run
 from hybrid._array.rows import RowGradient
 from hybrid._array.storage import Kept, Storage
-from hybrid._base import modes
+from hybrid._base import modes, timeline
 from hybrid._base.context import current_context
 from hybrid._base.errors import MXNetError
-from hybrid._exec import backends, rng
+from hybrid._exec import backends, kernel_times, rng
 from hybrid._exec.versions import describe
 from hybrid_ir import Array, collector, forks
 
@@ -64,7 +64,10 @@ class Program(Generic[AnyArray]):
         name: str = "a hybridized block",
         graph_at: Callable[[Sequence[int]], ir.Graph] | None = None,
         state: Sequence[int] = (),
+        is_operator: bool = False,
     ) -> None:
+        self.is_operator = is_operator
+        self._timed: dict[Any, Any] = {}  # for the profiler: a twin of each executor
         self.kind, self.graph, self.draws, self.name, self._state = kind, graph, draws, name, state
         if isinstance(compiled, bool):
             compiled = backends.COMPILED if compiled else backends.INTERPRETED
@@ -83,7 +86,7 @@ class Program(Generic[AnyArray]):
 
         def static(sizes: tuple[int, ...]) -> Program[AnyArray]:
             assert graph_at
-            return Program(kind, graph_at(sizes), draws, weights, compiled, name, state=state)
+            return Program(kind, graph_at(sizes), draws, weights, compiled, name, state=state, is_operator=is_operator)
 
         self._static = functools.lru_cache(_STATIC_STAND_INS)(static) if self._varies else static
 
@@ -96,14 +99,17 @@ class Program(Generic[AnyArray]):
         """What runs the graph when nothing is recorded."""
         return (self._plain or self._build())[0]
 
-    def __call__(self, inputs: Sequence[AnyArray], sizes: Sequence[int] = ()) -> list[AnyArray]:
+    def __call__(self, inputs: Sequence[AnyArray], sizes: Sequence[int] = (), timed: bool = False) -> list[AnyArray]:
+        """`timed` says that the profiler has begun this call's span."""
+        if timeline.running and not timed:
+            return timeline.timed(self.name, self.is_operator, self, inputs, sizes, True)
         if sizes and not self._varies:
             sizes = ()
         if _modes.recording and self.graph.outputs:
             wanted = tuple([at for at, array in enumerate(inputs) if array._port[0].alive])
             if wanted:
-                return self._record(inputs, wanted, sizes)
-        if self._bare:
+                return self._record(inputs, wanted, sizes, timed)
+        if self._bare and not timed:
             # Plain loops, since each comprehension would add a tenth to a small call.
             values, outputs = [], []
             for array in inputs:
@@ -112,11 +118,13 @@ class Program(Generic[AnyArray]):
                 outputs.append(self.kind(result, inputs[0]._context))
             return outputs
         if not (plain := self._plain or self._attempt(Program._build, sizes)):
-            return self._static(tuple(sizes))(inputs)
+            return self._static(tuple(sizes))(inputs, (), timed)
         run, leading = plain
+        if timed:
+            run = self._timing(run, kernel_times.timed_plain)
         context = inputs[0]._context if inputs else current_context()
         if self._weights:
-            run, inputs = self._bound(inputs[-self._weights :]), inputs[: -self._weights]
+            run, inputs = self._bound(run, inputs[-self._weights :]), inputs[: -self._weights]
         if self.draws:
             leading = [*leading, rng.reserve(self.draws)]
         if self._updated:
@@ -136,7 +144,7 @@ class Program(Generic[AnyArray]):
 
         def call(inputs: Sequence[AnyArray], sizes: Sequence[int] = ()) -> list[AnyArray]:
             nonlocal binding
-            if _modes.recording or not inputs:
+            if _modes.recording or timeline.running or not inputs:
                 return self([*inputs, *weights], sizes)
             run = binding.run
             if run is None:
@@ -181,12 +189,23 @@ class Program(Generic[AnyArray]):
             self._bare = executor
         return self._plain
 
-    def _bound(self, weights: Sequence[NDArrayBase]) -> Run:
+    def _timing(self, executor: Any, make_twin: Callable[..., Any], *arguments: Any) -> Any:
+        """The executor, or for a compiled graph its twin that gives the profiler its kernels."""
+        if self.is_operator or self._backend is not backends.COMPILED or not timeline.with_graphs:
+            return executor
+        if executor not in self._timed:
+            self._timed[executor] = make_twin(executor, *arguments)
+        return self._timed[executor]
+
+    def _timing_joint(self, joint: Any, wanted: tuple[int, ...], by_rows: tuple[int, ...]) -> Any:
+        return self._timing(joint, kernel_times.timed_joint, functools.partial(self._differentiated, wanted, by_rows))
+
+    def _bound(self, executor: Any, weights: Sequence[NDArrayBase]) -> Run:
         home = weights[0]._storage
         last: Binding | None = home.binding
-        run = last.run if last and last.serves(self.executor, weights) else None
+        run = last.run if last and last.serves(executor, weights) else None
         if run is None:
-            home.binding, run = Binding.of(self.executor, weights)
+            home.binding, run = Binding.of(executor, weights)
         return run
 
     def _update(
@@ -227,18 +246,25 @@ class Program(Generic[AnyArray]):
         """The inputs whose gradients can be had as rows."""
         return sorted(self.graph.inputs.index(table) - self._keys for table in ir.lookups_of(self.graph))
 
-    def _build_joint(self, wanted: tuple[int, ...], by_rows: tuple[int, ...]) -> _Recordable:
+    def _differentiated(self, wanted: tuple[int, ...], by_rows: tuple[int, ...]) -> ir.Joint:
         keys = self._keys
-        both = ir.differentiate(self.graph, [at + keys for at in wanted], by_rows=[at + keys for at in by_rows])
+        return ir.differentiate(self.graph, [at + keys for at in wanted], by_rows=[at + keys for at in by_rows])
+
+    def _build_joint(self, wanted: tuple[int, ...], by_rows: tuple[int, ...]) -> _Recordable:
+        both = self._differentiated(wanted, by_rows)
         read = [at - self._keys for at in both.inputs_read() if at >= self._keys]
         self._joints[wanted, by_rows] = _Recordable(*self._backend.joint(both), read, by_rows)
         return self._joints[wanted, by_rows]
 
-    def _record(self, inputs: Sequence[AnyArray], wanted: tuple[int, ...], sizes: Sequence[int]) -> list[AnyArray]:
+    def _record(
+        self, inputs: Sequence[AnyArray], wanted: tuple[int, ...], sizes: Sequence[int], timed: bool
+    ) -> list[AnyArray]:
         key = wanted, tuple([at for at in self._tables if tape.wants_rows(inputs[at])]) if self._tables else ()
         if not (recordable := self._joints.get(key) or self._attempt(Program._build_joint, sizes, *key)):
-            return self._static(tuple(sizes))(inputs)
+            return self._static(tuple(sizes))(inputs, (), timed)
         joint, leading, read, _ = recordable
+        if timed:
+            joint = self._timing_joint(joint, *key)
         if self.draws:
             leading = [*leading, rng.reserve(self.draws)]
         kept = tape.keep(inputs, read)
@@ -257,7 +283,9 @@ class Program(Generic[AnyArray]):
             used = joint.inputs_read()
             graph = ir.Graph([*(inputs[at] for at in used), *inputs[joint.inputs :]], grads)
             graph_at = functools.partial(ir.specialize, graph) if self._varies else None
-            program = Program(self.kind, graph, 0, 0, self._backend, f"{self.name}'s gradient", graph_at)
+            program = Program(
+                self.kind, graph, 0, 0, self._backend, f"{self.name}'s gradient", graph_at, (), self.is_operator
+            )
             self._gradients[wanted] = _Gradient(program, used, joint.presence)
         return self._gradients[wanted]
 
@@ -289,7 +317,14 @@ class _ProgramEntry(tape.Entry):
                 results[at] = value
         inputs = [*self.leading, *self.inputs.values]
         into = into + [None] * len(self.by_rows)
-        grads: list[Any] = self.joint.backward(self.saved, inputs, results, seeds, into, self.sizes)
+        arguments, program = (self.saved, inputs, results, seeds, into, self.sizes), self.program
+        if timeline.running:
+            joint = program._timing_joint(self.joint, self.wanted, self.by_rows)
+            grads: list[Any] = timeline.timed(
+                f"_backward_{program.name}", program.is_operator, joint.backward, *arguments
+            )
+        else:
+            grads = self.joint.backward(*arguments)
         for table in reversed(self.by_rows):
             at, numbers = self.wanted.index(table), grads.pop()
             grads[at] = RowGradient(self.inputs.values[table].shape, [(numbers, grads[at])])
