@@ -33,6 +33,7 @@ from hybrid.io import _sources
 from hybrid.io._base import IndexedIter
 from hybrid.kvstore import _mpi
 from hybrid.metric import _regression
+from hybrid.module import Module, _group, _training
 from hybrid.optimizer._loss_scaler import LossScaler
 
 __all__: list[str] = []
@@ -45,6 +46,7 @@ _HELPERS: dict[str, Any] = {
     "Children": _block._Children,
     "Covariance": _regression._Covariance,
     "Estimate": estimate.Estimate,
+    "ExecutorGroup": _group.ExecutorGroup,
     "Fixed": Fixed,
     "Histories": Histories,
     "ImageSource": _sources.ImageSource,
@@ -59,6 +61,7 @@ _HELPERS: dict[str, Any] = {
     "ListedImage": _sources._Listed,
     "LossScaler": LossScaler,
     "ModeScope": modes.Scope,
+    "ModuleTraining": _training.Training,
     "NameScope": _block._NameScope,
     "OnFirst": dataset._OnFirst,
     "OnnxClosure": Closure,
@@ -70,6 +73,7 @@ _HELPERS: dict[str, Any] = {
     "Profile": introspect.Profile,
     "RecordedImage": _sources._Record,
     "Revision": Revision,
+    "Shares": _group.Shares,
     "Subset": dataset._Subset,
     "Transformed": dataset._Transformed,
     "TransformedStream": dataset._TransformedStream,
@@ -123,12 +127,21 @@ def _record_positions(old: _State) -> _State:
     return {"_indexed_positions": [old["idx"][key] for key in old["keys"]], "_repeated_keys": set()}
 
 
+def _executor_groups(old: _State) -> _State:
+    groups = {}
+    for key, executor in old.pop("_executors").items():
+        data, labels = (_group.bound_to(executor, old[names]) for names in ("data_names", "label_names"))
+        groups[key] = _group.ExecutorGroup([executor], data, labels, _group.Shares.of(data, [1]))
+    return {"_groups": groups, "_symbol": old.pop("symbol")}
+
+
 # By class: a field that the first release did not store, and how to get it and its companions from what it did store.
 _ADDED_FIELDS: dict[type, tuple[str, Callable[[_State], _State]]] = {
     COCODetection: ("_sizes", lambda old: {"_sizes": [None] * len(old["_files"]), "_upright": False}),
     IndexedIter: ("_begun", lambda old: {"_begun": None}),
     _sources.ImageSource: ("_samples", _image_samples),
     recordio.MXIndexedRecordIO: ("_indexed_positions", _record_positions),
+    Module: ("_groups", _executor_groups),
     Trainer: ("_histories", lambda old: {"_histories": Histories()}),
 }
 

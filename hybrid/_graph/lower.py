@@ -1,6 +1,7 @@
 """From a symbolic graph to IR, for given input types."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError, printable
@@ -12,6 +13,15 @@ from hybrid._ops import OpContext
 
 # For each input of a graph, the variables that stand for it, and its type.
 Inputs = Sequence[tuple[Sequence[SymbolNode], ir.TensorType]]
+
+
+class ForwardPass(NamedTuple):
+    """A graph, with what a `Program` needs to know of it."""
+
+    graph: ir.Graph
+    draws: int
+    graph_at: Callable[[Sequence[int]], ir.Graph] | None  # if it has named sizes
+    state: Sequence[int]
 
 
 class Lowering:

@@ -16,7 +16,7 @@ from hybrid._exec import rng
 from hybrid._exec.versions import Declared, Recipe, digest
 from hybrid._graph import watching
 from hybrid._graph.infer import Solver
-from hybrid._graph.lower import lower_graph, static_graph
+from hybrid._graph.lower import ForwardPass, lower_graph, static_graph
 from hybrid._graph.nodes import SymbolNode, depth_first, state_among, variables
 from hybrid._graph.symbol_base import SymbolBase
 from hybrid._jit.bound_arrays import Arrays, Requests, by_name, plan_copies, requests_by_name, zeros_of
@@ -34,9 +34,12 @@ MonitorCallback = Callable[[str, NDArray], object]
 class _BoundProgram(Specialization):
     """`program` takes the inputs and then the weights. `run` takes the inputs alone."""
 
-    def __init__(self, sizes: Sizes | None, program: Program[NDArray], weights: Sequence[NDArray]) -> None:
+    def __init__(self, sizes: Sizes | None, forward: ForwardPass, weights: Sequence[NDArray], name: str) -> None:
         super().__init__(sizes)
-        self.program, self.run = program, program.with_weights(weights)
+        graph, draws, graph_at, state = self.forward = forward
+        self.program = Program(NDArray, graph, draws, len(weights), name=name, graph_at=graph_at, state=state)
+        self.run = self.program.with_weights(weights)
+        self.steps: dict[tuple[str, ...], Any] = {}  # a module's training steps on its graph, by what they train
 
 
 class _Builder(Builder[_BoundProgram]):
@@ -61,9 +64,8 @@ class _Builder(Builder[_BoundProgram]):
         inputs = list(zip(groups.values(), [*types, *map(type_of, self._weights)], strict=True))
         graph, draws = lower_graph(self._heads, inputs, signature.training, sizes)
         graph_at = functools.partial(static_graph, self._heads, inputs, signature.training, sizes) if sizes else None
-        state = state_among(groups.values(), self._heads)
-        program = Program(NDArray, graph, draws, len(self._weights), name=self.label, graph_at=graph_at, state=state)
-        return _BoundProgram(sizes, program, self._weights)
+        forward = ForwardPass(graph, draws, graph_at, state_among(groups.values(), self._heads))
+        return _BoundProgram(sizes, forward, self._weights, self.label)
 
 
 class Executor:
@@ -155,12 +157,17 @@ class Executor:
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy `kwargs` into the arguments of those names, compute `outputs`, and return them."""
-        copy_arguments = plan_copies([(self.arg_dict, kwargs)], allow_extra=False)
+        self._take(kwargs)
+        watcher = self._watched_by = self._watcher
+        return self._give(watcher.forward(bool(is_train)) if watcher else self._run(bool(is_train)))
+
+    def _take(self, arguments: Mapping[str, Any]) -> None:
+        copy_arguments = plan_copies([(self.arg_dict, arguments)], allow_extra=False)
         # Only now, so that a refused call leaves the last pass whole, and before the writes, which would copy for it.
         self._recorded = self._unrecorded = None
         copy_arguments()
-        watcher = self._watched_by = self._watcher
-        results = watcher.forward(bool(is_train)) if watcher else self._run(bool(is_train))
+
+    def _give(self, results: Sequence[NDArray]) -> list[NDArray]:
         with autograd.pause():
             for output, result in zip(self.outputs, results, strict=True):
                 output[...] = result._as_kind_of(output)

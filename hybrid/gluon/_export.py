@@ -5,12 +5,11 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping
 
-from hybrid import model
 from hybrid._exec.versions import Axis
 from hybrid._graph import annotations, write
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first
 from hybrid._graph.origin import Origin
-from hybrid._jit import naming
+from hybrid._jit import model_files, naming
 from hybrid._jit.general import Record, generalize
 from hybrid._jit.recording import Recording
 from hybrid._jit.signature import CallSignature
@@ -71,4 +70,6 @@ def write_pair(graph: Symbol, text: str, arrays: Mapping[str, NDArray], stem: st
     arrays = {name: array for name, array in arrays.items() if name not in dropped}
     args = {name: array for name, array in arrays.items() if name not in states}
     auxiliary = {name: array for name, array in arrays.items() if name in states}
-    return model._write(stem, epoch, text, args, auxiliary, narrow_variables(graph._heads, [ROUNDED]) & args.keys())
+    return model_files.write(
+        stem, epoch, text, args, auxiliary, narrow_variables(graph._heads, [ROUNDED]) & args.keys()
+    )

@@ -1,7 +1,7 @@
 """A forward pass, its backward pass and the update of its weights as one program, for `TrainStep` and for `Module`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -9,19 +9,11 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._array.program import Program
+from hybrid._graph.lower import ForwardPass
 from hybrid._ops import OpContext
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid.optimizer._builtin import FusedUpdate, working_dtype
 from hybrid.optimizer._layout import Gradient, Layout
-
-
-class ForwardPass(NamedTuple):
-    """A graph, with what a `Program` needs to know of it."""
-
-    graph: ir.Graph
-    draws: int
-    graph_at: Callable[[Sequence[int]], ir.Graph] | None  # if it has named sizes
-    state: Sequence[int]
 
 
 class Goal(NamedTuple):

@@ -128,5 +128,3 @@ def test_a_module_predicts_from_a_checkpoint(tmp_path):
     assert_same(loaded.predict(x[:3]), wanted[:3])
     accuracy = (wanted.argmax(1) == labels).mean().asscalar()
     assert loaded.score(mx.io.NDArrayIter(x, labels, 5), "acc") == [("accuracy", pytest.approx(accuracy))]
-    with pytest.raises(mx.MXNetError, match="SymbolBlock"):
-        loaded.fit(batches)

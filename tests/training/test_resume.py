@@ -130,7 +130,7 @@ def test_a_module_that_feeds_the_run_resumes_its_versions(tmp_path):
     module, trainer = start()
     trainer.load_states(tmp_path / "states")
     module.predict(nd.ones((3, 2)))
-    assert [size.hint for size in module._executor._call(False).program.sizes.declared] == [30]
+    assert [size.hint for size in module._group.executors[0]._call(False).program.sizes.declared] == [30]
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_a_new_learning_rate_or_loss_scale_builds_nothing():
         step._trainer.set_learning_rate(rate)
         step.loss_scale *= 2
         step(*batch(0))
-    assert [len(plan._programs) for plan in step._cache.programs.values()] == [1]
+    assert [len(plan.step._programs) for plan in step._cache.programs.values()] == [1]
 
 
 def test_a_net_may_take_several_inputs_and_return_its_own_loss():

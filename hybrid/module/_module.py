@@ -1,0 +1,427 @@
+"""A symbol with its parameters."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hybrid import initializer as initializers
+from hybrid._base.context import Context, _resolve
+from hybrid._base.errors import printable
+from hybrid._formats.files import PathLike
+from hybrid._jit import model_files
+from hybrid._jit.bound_arrays import Named, allocate, requests_by_name
+from hybrid.base import MXNetError
+from hybrid.executor import Executor
+from hybrid.io import DataDesc
+from hybrid.module._base import DEFAULT_INITIALIZER, DEFAULT_SETTINGS, BaseModule, Params
+from hybrid.module._group import ExecutorGroup, Shares, batch_axis, bound_to, described, mean_over_contexts, with_shape
+from hybrid.module._training import Training
+from hybrid.symbol.symbol import Symbol
+from hybrid_ir import Shape
+
+# These hold the input and output arrays of recent shapes. The programs of all shapes are in the cache that they share.
+_KEPT_GROUPS = 4
+
+
+class Module(BaseModule):
+    """A symbol with its parameters: `fit` it, or `bind` it to input shapes, give it parameters, and run it.
+
+    Each of several contexts takes a share of the batch, in proportion to `work_load_list`. `group2ctxs` places parts
+    of the graph on contexts, which all mean the same cores and memory.
+    """
+
+    data_names: Sequence[str] = ()
+    label_names: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+    # Defaults, which older pickles lack.
+    _contexts: Sequence[Context] = (Context("cpu"),)
+    _loads: Sequence[float] = (1,)
+    _fixed: Sequence[str] = ()
+    _requests: Mapping[str, str] = {}
+    _compression: Any = None
+    _training: Training | None = None
+    _states_file: PathLike | None = None  # what the optimizer starts from
+    _monitor: Any = None
+    _stores_gradients = False  # even in `fit`, whose compiled step has no need to
+
+    def __init__(
+        self,
+        symbol: Symbol,
+        data_names: Sequence[str] | None = ("data",),
+        label_names: Sequence[str] | None = ("softmax_label",),
+        logger: Any = logging,
+        context: Any = None,
+        work_load_list: Sequence[float] | None = None,
+        fixed_param_names: Sequence[str] | None = None,
+        state_names: Sequence[str] | None = None,
+        group2ctxs: Any = None,
+        compression_params: Any = None,
+    ) -> None:
+        super().__init__(logger)
+        self._contexts = list(map(_resolve, context if isinstance(context, list | tuple) else [context]))
+        self._loads = [1] * len(self._contexts) if work_load_list is None else list(work_load_list)
+        if not self._contexts or len(self._loads) != len(self._contexts) or min(self._loads) <= 0:
+            raise ValueError(f"work_load_list needs a positive number for each of the contexts {self._contexts}")
+        for placement in group2ctxs if isinstance(group2ctxs, list | tuple) else [group2ctxs or {}]:
+            for places in placement.values():
+                list(map(_resolve, places if isinstance(places, list | tuple) else [places]))
+        arguments = symbol.list_arguments()
+        self._symbol, self.output_names = symbol, symbol.list_outputs()
+        self.data_names, self._state_names = list(data_names or ()), list(state_names or ())
+        self.label_names = [name for name in label_names or () if name in arguments]
+        self._fixed, self._compression = list(fixed_param_names or ()), compression_params
+        for name in self.data_names + self._state_names:
+            if name not in arguments:
+                raise ValueError(f"the graph has no input {name!r}; its arguments are {_listed(arguments)}")
+        if unknown := set(self._fixed) - {*arguments, *symbol.list_auxiliary_states()}:
+            self.logger.warning("fixed_param_names has %s, which the graph lacks", _listed(sorted(unknown)))
+        inputs = {*self.data_names, *self.label_names, *self._state_names}
+        self._param_names = [name for name in arguments if name not in inputs]
+        self._groups: dict[tuple[Shape, ...], ExecutorGroup] = {}  # the latest is last
+        self._loaded: tuple[Named, Named] = ({}, {})
+
+    @staticmethod
+    def load(prefix: PathLike, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Module:
+        """A module from a checkpoint. `kwargs` are those of the constructor. `init_optimizer` reads the states."""
+        symbol, args, states = model_files.load_checkpoint(prefix, epoch)
+        module = Module(symbol, **kwargs)
+        module._start_from(args, states)
+        if load_optimizer_states:
+            module._states_file = model_files.states_path(prefix, epoch)
+        return module
+
+    def _start_from(self, args: Named, states: Named) -> None:
+        self._loaded, self.params_initialized = (args, states), True
+
+    def save_checkpoint(
+        self, prefix: PathLike, epoch: int, save_optimizer_states: bool = False, remove_amp_cast: bool = True
+    ) -> None:
+        """Write `PREFIX-symbol.json`, `PREFIX-NNNN.params` and, if asked, `PREFIX-NNNN.states`."""
+        if save_optimizer_states:
+            self._require(optimizer=True)
+        model_files.save_checkpoint(prefix, epoch, self.symbol, *self.get_params(), remove_amp_cast)
+        if save_optimizer_states:
+            self.save_optimizer_states(path := model_files.states_path(prefix, epoch))
+            logging.info('Saved optimizer state to "%s"', path)
+
+    @property
+    def _group(self) -> ExecutorGroup:
+        self._require()
+        return next(reversed(self._groups.values()))
+
+    @property
+    def data_shapes(self) -> list[DataDesc]:
+        return list(self._group.data)
+
+    @property
+    def label_shapes(self) -> list[DataDesc] | None:
+        return list(self._group.labels) or bound_to(self._group.executors[0], self.label_names) or None
+
+    @property
+    def output_shapes(self) -> list[tuple[str, Shape]]:
+        return self._group.output_shapes()
+
+    def bind(
+        self,
+        data_shapes: Sequence[Any],
+        label_shapes: Sequence[Any] | None = None,
+        for_training: bool = True,
+        inputs_need_grad: bool = False,
+        force_rebind: bool = False,
+        shared_module: Module | None = None,
+        grad_req: Any = "write",
+    ) -> None:
+        """Allocate for inputs given as `(name, shape)` or `io.DataDesc`, in the order that batches have them.
+
+        It uses the very parameters of `shared_module`, and its optimizer. `grad_req` may be a list or a dict.
+        """
+        if self.binded and not force_rebind:
+            return
+        if inputs_need_grad and not for_training:
+            raise ValueError("inputs_need_grad needs for_training=True")
+        source = shared_module or (self if self.binded else None)
+        if source and len(source._contexts) != len(self._contexts):
+            raise MXNetError(f"shared_module is on {source._contexts}, but this module on {self._contexts}")
+        requests = self._requested(grad_req, inputs_need_grad) if for_training else {}
+        group = self._bind(data_shapes, label_shapes, requests, source)
+        if source is None and self.params_initialized:
+            self._fill(group, *self._loaded, allow_missing=False)
+        self._groups, self._loaded, self._requests = {group.key: group}, ({}, {}), requests
+        self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
+        if shared_module:
+            self.params_initialized |= shared_module.params_initialized
+            if shared_module.optimizer_initialized:
+                self.borrow_optimizer(shared_module)
+
+    def _requested(self, grad_req: Any, inputs_need_grad: bool) -> dict[str, str]:
+        wanted = [name for name in self._parameter_names if name not in self._fixed]
+        wanted += self.data_names if inputs_need_grad else []
+        if isinstance(grad_req, str):
+            return dict.fromkeys(wanted, grad_req)
+        given = grad_req if isinstance(grad_req, Mapping) else requests_by_name(grad_req, self.symbol.list_arguments())
+        return {**dict.fromkeys(wanted, "write"), **given}
+
+    def reshape(self, data_shapes: Sequence[Any], label_shapes: Sequence[Any] | None = None) -> None:
+        """Change the input shapes, and keep the parameters. `forward` does this by itself."""
+        group = self._bind(data_shapes, label_shapes, self._requests, self)
+        # Its inputs may come in another order, or have other dtypes.
+        alike = [x for x in self._groups.values() if x.key != group.key and _kinds(x.data) == _kinds(group.data)]
+        self._groups = {x.key: x for x in [*alike, group][-_KEPT_GROUPS:]}
+
+    def _bind(
+        self, data: Sequence[Any], labels: Sequence[Any] | None, requests: Mapping[str, str], source: Module | None
+    ) -> ExecutorGroup:
+        if sorted(item[0] for item in data) != sorted(self.data_names):
+            raise ValueError(f"the shapes are for {[item[0] for item in data]}, but data_names are {self.data_names}")
+        known = source._group.executors[0].arg_dict if source else self._loaded[0]
+        dtypes = {name: known[name].dtype for name in self.symbol.list_arguments() if name in known}
+        given = [*data, *(item for item in labels or () if item[0] in self.label_names)]
+        dtypes |= {item[0]: item.dtype for item in given if hasattr(item, "dtype")}
+        inputs = described(given)
+        shares, executors = Shares.of(inputs, self._loads), []
+        for at, context in enumerate(self._contexts):
+            shapes = {description.name: shares.shape(description, at) for description in inputs}
+            args, grads, states = allocate(self.symbol, context, shapes, dtypes, requests)
+            sibling = source._group.executors[at] if source else None
+            if sibling:
+                self._share(sibling, args, grads, states)
+            grads = {name: grad for name, grad in grads.items() if args[name]._data.dtype.kind == "f"}
+            executors.append(Executor(self.symbol, args, grads, requests, states, _sibling=sibling))
+            if self._monitor is not None:
+                self._monitor.install(executors[-1])
+        bound = executors[0].arg_dict
+        typed = [DataDesc(x.name, tuple(x.shape), bound[x.name].dtype, x.layout) for x in inputs[: len(data)]]
+        return ExecutorGroup(executors, typed, described(labels), shares)
+
+    def _share(self, source: Executor, args: Named, grads: Named, states: Named) -> None:
+        """Put the arrays of `source` in the place of new ones."""
+        for name in self._parameter_names:
+            if name in source.arg_dict:
+                if (shape := source.arg_dict[name].shape) != args[name].shape:
+                    raise MXNetError(
+                        f"{printable(name)} has the shape {shape}, but these inputs need {args[name].shape}"
+                    )
+                args[name] = source.arg_dict[name]
+                if name in grads and (grad := source.grad_dict[name]) is not None:
+                    grads[name] = grad
+        for name in self._state_names:
+            if name in source.arg_dict and source.arg_dict[name].shape == args[name].shape:
+                args[name] = source.arg_dict[name]
+        states |= {name: source.aux_dict[name] for name in states if name in source.aux_dict}
+
+    @property
+    def _parameter_names(self) -> list[str]:
+        """A label that `label_names` left out is no parameter, since no checkpoint holds it."""
+        return [name for name in self._param_names if not name.endswith("_label")]
+
+    def get_params(self) -> tuple[Named, Named]:
+        """Copies of the arguments and of the auxiliary states. Those of several contexts are averaged."""
+        if not self.binded and self.params_initialized:
+            return mean_over_contexts([self._loaded[0]]), mean_over_contexts([self._loaded[1]])
+        self._require(parameters=True)
+        executors, names = self._group.executors, self._parameter_names
+        args = mean_over_contexts([{name: executor.arg_dict[name] for name in names} for executor in executors])
+        return args, mean_over_contexts([executor.aux_dict for executor in executors])
+
+    def set_params(
+        self,
+        arg_params: Params,
+        aux_params: Params,
+        allow_missing: bool = False,
+        force_init: bool = True,
+        allow_extra: bool = False,
+    ) -> None:
+        """Copy in all of the arrays or, on an error, none.
+
+        A name that the graph lacks could be a misspelling only with `allow_missing`, and needs `allow_extra` then.
+        """
+        if force_init or not self.params_initialized:
+            args, states = arg_params or {}, aux_params or {}
+            if allow_missing and not allow_extra and (extra := self._extra(args, states)):
+                raise ValueError(f"the graph has no array named {_listed(extra)}; allow_extra=True leaves those out")
+            self._fill(self._group, args, states, allow_missing)
+            self.params_initialized = True
+
+    def init_params(
+        self,
+        initializer: Any = DEFAULT_INITIALIZER,
+        arg_params: Params = None,
+        aux_params: Params = None,
+        allow_missing: bool = False,
+        force_init: bool = False,
+        allow_extra: bool = False,
+    ) -> None:
+        """As `set_params`, with `initializer` for what is not given. Unless `allow_extra`, unused names are logged."""
+        if self.params_initialized and not force_init:
+            return
+        executor, annotations, filled = self._group.executors[0], self.symbol.attr_dict(), []
+        own = {name: executor.arg_dict[name] for name in self._parameter_names}, executor.aux_dict
+        for arrays, given in zip(own, (arg_params, aux_params), strict=True):
+            draws = given is None or (allow_missing and initializer is not None)
+            drawn = {name: x.zeros_like() for name, x in arrays.items() if draws and name not in (given or {})}
+            for name, array in drawn.items():
+                (initializer or DEFAULT_INITIALIZER)(initializers.InitDesc(name, annotations.get(name)), array)
+            filled.append({**drawn, **(given or {})})
+        self._fill(self._group, filled[0], filled[1], allow_missing)
+        self.params_initialized = True
+        if allow_missing and not allow_extra and (extra := self._extra(*filled)):
+            self.logger.warning("the graph has no use for %s", _listed(extra))
+
+    def _extra(self, args: Mapping[str, Any], states: Mapping[str, Any]) -> list[str]:
+        executor = self._group.executors[0]
+        return [*(x for x in args if x not in executor.arg_dict), *(x for x in states if x not in executor.aux_dict)]
+
+    def _fill(
+        self, group: ExecutorGroup, args: Mapping[str, Any], states: Mapping[str, Any], allow_missing: bool
+    ) -> None:
+        missing = (self._parameter_names - args.keys()) | (group.executors[0].aux_dict.keys() - states.keys())
+        if missing and not allow_missing:
+            raise MXNetError(f"there is no array for {_listed(sorted(missing))}")
+        own = {name: args[name] for name in (*self._param_names, *self._state_names) if name in args}
+        for executor in group.executors:
+            executor.copy_params_from(own, states, allow_extra_params=True)
+
+    def init_optimizer(
+        self,
+        kvstore: Any = "local",
+        optimizer: Any = "sgd",
+        optimizer_params: Any = DEFAULT_SETTINGS,
+        force_init: bool = False,
+    ) -> None:
+        """Choose what `update` applies. An optimizer given by name divides gradients by the batch size as bound.
+
+        `kvstore` sums the gradients of the contexts and, as "dist_sync", those of the ranks of an MPI job.
+        """
+        self._require(parameters=True)
+        if self.optimizer_initialized and not force_init:
+            return
+        if not isinstance(optimizer, str) and optimizer_params is not DEFAULT_SETTINGS and optimizer_params:
+            self.logger.warning("optimizer_params has no effect on an optimizer that is given as an object")
+        settings = dict(optimizer_params or {})
+        training = Training(self._group, self._param_names, kvstore, optimizer, settings, self._compression)
+        if self._states_file:
+            training.load_states(self._states_file)
+        self._training, self._states_file, self.optimizer_initialized = training, None, True
+
+    def borrow_optimizer(self, shared_module: Module) -> None:
+        """Use the optimizer of another module, with its states, for the parameters of the same names."""
+        self._training, self.optimizer_initialized = shared_module._trained, True
+
+    @property
+    def _trained(self) -> Training:
+        self._require(optimizer=True)
+        assert self._training
+        return self._training
+
+    def save_optimizer_states(self, fname: PathLike) -> None:
+        self._trained.save_states(fname)
+
+    def load_optimizer_states(self, fname: PathLike) -> None:
+        self._trained.load_states(fname)
+
+    def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
+        """Run on a batch of any size, or on a list with a batch for each context."""
+        group = self._group_for(data_batch)
+        for executor, arrays in zip(group.executors, group.inputs(data_batch), strict=True):
+            executor.forward(self.for_training if is_train is None else is_train, **arrays)
+
+    def _group_for(self, batch: Any) -> ExecutorGroup:
+        self._require(parameters=True)
+        group, parts = self._group, batch if isinstance(batch, list) else [batch]
+        if isinstance(batch, list) and len(batch) != len(self._contexts):
+            raise ValueError(
+                f"a list of batches needs one for each of {len(self._contexts)} contexts, not {len(batch)}"
+            )
+        if len(parts[0].data) != len(group.data):
+            raise ValueError(f"the batch has {len(parts[0].data)} arrays, but data_names are {self.data_names}")
+        key = _whole_shapes(group.data, [part.data for part in parts])
+        labels = [getattr(part, "label", None) or () for part in parts]
+        # Labels that were never bound are taken by the order of their names.
+        named = group.labels or [DataDesc(x, y.shape) for x, y in zip(self.label_names, labels[0], strict=False)]
+        shapes = _whole_shapes(named, labels)
+        kept = self._groups.get(key)
+        if kept and (not shapes or shapes == tuple(tuple(x.shape) for x in kept.labels[: len(shapes)])):
+            self._groups[key] = self._groups.pop(key)
+        else:
+            given = getattr(batch, "provide_label", None) if shapes and not group.labels else None
+            self.reshape(list(map(with_shape, group.data, key)), given or self._labels(named, shapes))
+        return self._group
+
+    def _labels(self, named: Sequence[DataDesc], shapes: Sequence[Shape]) -> list[DataDesc]:
+        """Each keeps the dtype that it is bound to."""
+        bound = self._group.executors[0].arg_dict
+        return [
+            DataDesc(x.name, shape, bound.get(x.name, x).dtype, x.layout)
+            for x, shape in zip(named, shapes, strict=False)
+        ]
+
+    def backward(self, out_grads: Any = None) -> None:
+        self._require(parameters=True)
+        if not self.for_training:
+            raise MXNetError("the module has no gradients; bind it with for_training=True")
+        self._group.backward(out_grads)
+
+    def update(self) -> None:
+        self._trained.update(self._group)
+
+    def _train_on(self, data_batch: Any) -> None:
+        if not self.for_training:
+            raise MXNetError("the module is bound for inference; give fit force_rebind=True")
+        if self._trains_as(Module) and not (self._stores_gradients or self.inputs_need_grad):
+            self._trained.step(self._group_for(data_batch), data_batch)
+        else:
+            super()._train_on(data_batch)
+
+    def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
+        return self._group.outputs(merge_multi_context)
+
+    def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
+        if not self.inputs_need_grad:
+            raise MXNetError("the module keeps no gradients of its data; bind it with inputs_need_grad=True")
+        return self._group.input_grads(self.data_names, merge_multi_context)
+
+    def get_states(self, merge_multi_context: bool = True) -> list[Any]:
+        """The arrays of `state_names`."""
+        return self._group.states(self._state_names, merge_multi_context)
+
+    def set_states(self, states: Sequence[Any] | None = None, value: float | None = None) -> None:
+        """Copy `states` into the arrays of `state_names`, or fill them with `value`. A state may be a list by context."""
+        if (states is None) == (value is None):
+            raise ValueError("set_states takes either states or a value")
+        group, targets = self._group, self._group.states(self._state_names, merges=False)
+        for copies, state in zip(targets, [value] * len(targets) if states is None else states, strict=True):
+            for at, target in enumerate(copies):
+                is_whole = states is not None and not isinstance(state, list)
+                target[:] = state[at] if isinstance(state, list) else group.shares.cut(state, 0 if is_whole else -1, at)
+
+    def update_metric(self, eval_metric: Any, labels: Sequence[Any], pre_sliced: bool = False) -> None:
+        self._group.update_metric(eval_metric, labels, pre_sliced, self.label_names)
+
+    def install_monitor(self, mon: Any) -> None:
+        self._require()
+        if mon is not self._monitor:
+            self._monitor = mon
+            for group in self._groups.values():
+                for executor in group.executors:
+                    mon.install(executor)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return printable(", ".join(names))
+
+
+def _kinds(inputs: Sequence[DataDesc]) -> list[tuple[Any, ...]]:
+    return [(description.name, description.dtype, description.layout) for description in inputs]
+
+
+def _whole_shapes(inputs: Sequence[DataDesc], parts: Sequence[Sequence[Any]]) -> tuple[Shape, ...]:
+    """The shapes that the arrays of these parts of a batch would have if they were joined."""
+    shapes = []
+    for description, *arrays in zip(inputs, *parts, strict=False):
+        shape = list(arrays[0].shape)
+        if len(arrays) > 1 and (axis := batch_axis(description)) >= 0:
+            shape[axis] = sum(array.shape[axis] for array in arrays)
+        shapes.append(tuple(shape))
+    return tuple(shapes)
