@@ -21,7 +21,7 @@ Advance = Callable[[Tensor, list[Tensor]], list[Tensor]]
 
 
 @dataclass(frozen=True)
-class _Stack:
+class Stack:
     mode: str
     size: int
     layers: int
@@ -54,7 +54,7 @@ def _inputs(attrs: Attrs) -> Sequence[str]:
 
 
 def _input_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
-    stack = _Stack(
+    stack = Stack(
         attrs["mode"], attrs["state_size"], attrs["num_layers"], 1 + attrs["bidirectional"], attrs["projection_size"]
     )
     _, batch, features = inputs[0] if inputs[0] and len(inputs[0]) == 3 else (0, 0, 0)
@@ -186,7 +186,7 @@ def rnn(
     formulas.require_rank("data", data, 3, 3)
     if mode != "lstm" and (projection_size, lstm_state_clip_min, lstm_state_clip_max) != (None,) * 3:
         raise ir.ShapeError(f"only an LSTM has a projection and clips its state, not {mode}")
-    stack = _Stack(mode, state_size, num_layers, 1 + bidirectional, projection_size)
+    stack = Stack(mode, state_size, num_layers, 1 + bidirectional, projection_size)
     states = [state] if state_cell is None else [state, state_cell]
     for given, (name, shape) in zip(states, stack.state_shapes(data.shape[1]).items(), strict=False):
         formulas.require_shape(name, given, shape)

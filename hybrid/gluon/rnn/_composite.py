@@ -79,7 +79,8 @@ class BidirectionalCell(_Group, HybridRecurrentCell):
         return "{}(forward={}, backward={})".format(type(self).__name__, *self._cells())
 
     def _unroll(self, run: Unrolling, inputs: Any, states: list[Any], merge: bool | None) -> Unrolled:
-        return run.bidirectional(self._shares(states), inputs, merge, self._output_prefix)
+        outputs, (left, right) = run.bidirectional(self._shares(states), inputs, merge, self._output_prefix)
+        return outputs, left + right
 
 
 class DropoutCell(HybridRecurrentCell):

@@ -106,6 +106,7 @@ class Unrolling:
         return inputs if members else self.masked(inputs, merge), states
 
     def bidirectional(self, members: Sequence[Share], inputs: Any, merge: bool | None, prefix: str) -> Unrolled:
+        """The states are a list for each of the two cells."""
         (left, left_states), (right, right_states) = members
         F, steps = frontend(inputs), self.steps(inputs)
         ahead, left_states = self.of(left, steps, left_states, merge)
@@ -115,7 +116,7 @@ class Unrolling:
         else:
             pairs = zip(self.steps(ahead), self._turned(self.steps(behind)), strict=True)
             outputs = [F.concat(*pair, dim=1, name=f"{prefix}t{time}") for time, pair in enumerate(pairs)]
-        return outputs, left_states + right_states
+        return outputs, [left_states, right_states]
 
     def _turned(self, sequence: Any) -> Any:
         F = frontend(sequence)
