@@ -1,5 +1,5 @@
-"""Layers and samplers that MXNet kept outside Gluon's core."""
+"""Layers, cells, samplers and the training loop that MXNet kept outside Gluon's core."""
 
-from hybrid.gluon.contrib import cnn, data, nn, rnn
+from hybrid.gluon.contrib import cnn, data, estimator, nn, rnn
 
-__all__ = ["cnn", "data", "nn", "rnn"]
+__all__ = ["cnn", "data", "estimator", "nn", "rnn"]
