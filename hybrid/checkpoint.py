@@ -11,11 +11,15 @@ from hybrid._exec import rng
 from hybrid._formats.files import PathLike
 from hybrid._jit import histories
 from hybrid._jit.revision import Revision
+from hybrid.gluon._copies import are_alike
 from hybrid.gluon._loading import plan_load
 from hybrid.gluon._narrowing import expanded
 from hybrid.gluon.block import Block
 from hybrid.gluon.parameter import Parameter
 from hybrid.gluon.trainer import Trainer
+from hybrid.kvstore._sums import copy_into
+from hybrid.ndarray.ndarray import NDArray
+from hybrid.optimizer._builtin import type_of
 
 __all__ = ["load", "save"]
 
@@ -33,11 +37,13 @@ def save(path: PathLike, net: Block | None = None, trainer: Trainer | None = Non
     if net is not None:
         for name, parameter in expanded(net._collect_params_with_prefix()).items():
             held.setdefault(parameter, name)
-        tree["net"] = {name: parameter.data() for parameter, name in held.items()}
+        tree["net"] = {name: parameter._merged() for parameter, name in held.items()}
     if trainer is not None:
         # A loss, for one, may have parameters of its own.
-        others = {name: x.data() for name, x in _by_position(trainer).items() if x not in held and x._data}
+        others = {name: x._merged() for name, x in _by_position(trainer).items() if x not in held and x._data}
         tree["trainer"] = {**trainer._snapshot(), "weights": others}
+    if copies := {name: x._data for name, x in _named(net, trainer).items() if x._data and not are_alike(x._data)}:
+        tree["copies"] = copies
     tree["versions"] = histories.snapshot(*_run(net, trainer))
     trees.write(path, tree)
 
@@ -60,6 +66,7 @@ def load(path: PathLike, net: Block | None = None, trainer: Trainer | None = Non
         weights = tree["trainer"].get("weights")
         wanted = {name: x for name, x in _by_position(trainer).items() if isinstance(weights, dict) and name in weights}
         commits.append(_plan_weights(wanted, weights, path))
+    commits.append(lambda: _restore_copies(_named(net, trainer), tree.get("copies")))
     commits.append(_plan_random(tree.get("random"), path))
     commits.append(histories.plan_restore(tree, *_run(net, trainer), path))
     for commit in commits:
@@ -88,6 +95,23 @@ def _places(block: Block, path: str = "net") -> dict[Revision, str]:
 
 def _by_position(trainer: Trainer) -> dict[str, Parameter]:
     return {str(position): parameter for position, parameter in enumerate(trainer._given)}
+
+
+def _named(net: Block | None, trainer: Trainer | None) -> dict[str, Parameter]:
+    """Each parameter once, by its structural name or else by its position in the trainer."""
+    named = {} if trainer is None else _by_position(trainer)
+    named |= {} if net is None else {f"net.{name}": x for name, x in net._collect_params_with_prefix().items()}
+    return {name: x for x, name in {x: name for name, x in named.items()}.items()}
+
+
+def _restore_copies(parameters: dict[str, Parameter], saved: Any) -> None:
+    """Copies that differed, such as BatchNorm's statistics, differ again on as many contexts. Others keep the mean."""
+    for name, parameter in parameters.items():
+        match saved.get(name) if isinstance(saved, dict) else None, parameter._data:
+            case list(arrays), list(copies) if len(arrays) == len(copies):
+                if all(isinstance(x, NDArray) and type_of(x) == type_of(copies[0]) for x in arrays):
+                    for target, array in zip(copies, arrays, strict=True):
+                        copy_into([target], array)
 
 
 def _plan_weights(parameters: dict[str, Parameter], arrays: Any, path: PathLike) -> Callable[[], None]:

@@ -31,7 +31,9 @@ class Context:
         return hash((self.device_typeid, self.device_id))
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Context) and vars(self) == vars(other))
+        if not isinstance(other, Context):
+            return False
+        return self.device_id == other.device_id and self.device_typeid == other.device_typeid
 
     def __repr__(self) -> str:
         return f"{self.device_type}({self.device_id})"

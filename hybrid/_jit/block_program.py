@@ -6,6 +6,7 @@ from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
 from hybrid._exec.versions import Recipe
 from hybrid._jit.cache import Builder, FlatCall, Specialization
+from hybrid._jit.copies import with_parameters
 from hybrid._jit.op_hook import OpHook
 from hybrid._jit.recording import Recording, Traced, Varying
 from hybrid._jit.signature import CallSignature
@@ -41,11 +42,10 @@ class BlockProgram(Specialization):
             self._traced = need.with_traceback(None)
         else:
             super().__init__(traced.sizes, traced.snapshots)
-            weights = [parameter.data() for parameter in traced.parameters]
             program = Program(
-                NDArray, traced.graph, traced.draws, len(weights), True, name, traced.graph_at, traced.state
+                NDArray, traced.graph, traced.draws, len(traced.parameters), True, name, traced.graph_at, traced.state
             )
-            run = program.with_weights(weights)
+            run = with_parameters(program, traced.parameters)
             self._traced = traced
             if hook:
                 graph = Graph(traced.graph.inputs, traced.graph.outputs[: len(recording.heads)], traced.graph.updates)

@@ -144,3 +144,10 @@ def holds(kind: type, value: Any) -> bool:
         if holds(kind, item):
             return True
     return False
+
+
+def first_array(value: Any) -> NDArray | None:
+    if isinstance(value, NDArray):
+        return value
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return next((found for found in map(first_array, items) if found is not None), None)

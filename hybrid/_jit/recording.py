@@ -108,7 +108,7 @@ class Recording:
     def types(self, signature: CallSignature) -> dict[SymbolNode, ir.TensorType]:
         """Of the inputs, and then of the parameters."""
         types = dict(zip(self.inputs, signature.types, strict=True))
-        return types | {node: type_of(parameter.data()) for node, parameter in self.parameters.items()}
+        return types | {node: type_of(parameter._copies()[0]) for node, parameter in self.parameters.items()}
 
     def infer_shapes(self, signature: CallSignature) -> list[Weight]:
         """Complete the shapes of the parameters met so far, even in a trace that failed. Returns those parameters."""

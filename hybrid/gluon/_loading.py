@@ -12,7 +12,8 @@ from hybrid._formats.files import PathLike
 from hybrid._precision.forms import Form
 from hybrid.base import MXNetError
 from hybrid.gluon import _narrowing
-from hybrid.gluon._parameter import Contexts, MismatchError, Parameter, one_context
+from hybrid.gluon._copies import Contexts, listed_contexts
+from hybrid.gluon._parameter import MismatchError, Parameter
 from hybrid.ndarray.ndarray import NDArray
 
 
@@ -52,7 +53,7 @@ def plan_load(
     if options.dtype_source not in ("current", "saved"):
         raise ValueError(f"dtype_source must be 'current' or 'saved', not {options.dtype_source!r}")
     if options.ctx is not None:
-        one_context(options.ctx)
+        listed_contexts(options.ctx)
     failure = f"cannot load {printable(os.fsdecode(source)) if source else 'the arrays'}"
     try:
         named_forms, arrays = _narrowing.forms_among(arrays, parameters)

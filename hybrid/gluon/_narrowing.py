@@ -49,7 +49,7 @@ def expanded(parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
 
 def to_save(parameters: Mapping[str, Parameter]) -> tuple[dict[str, NDArray], list[str]]:
     """The arrays of a file, and the names of those that it holds in bfloat16."""
-    arrays = {name: parameter.data() for name, parameter in expanded(parameters).items()}
+    arrays = {name: parameter._merged() for name, parameter in expanded(parameters).items()}
     narrow = {name: parameter for name, parameter in parameters.items() if parameter._precision != "float32"}
     arrays |= {part_name(name, MARKER): wrap(forms.marker(x._precision, x._axes)) for name, x in narrow.items()}
     return arrays, [name for name, parameter in narrow.items() if not parameter._parts]

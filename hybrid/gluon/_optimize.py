@@ -116,14 +116,21 @@ def _check_arguments(block: object, precision: object, calibration: object, max_
 
 
 def _borrowing_copy(block: AnyBlock) -> AnyBlock:
-    """A deep copy that has never been called, and has no gradients. Its arrays are still the original's, read-only."""
+    """A deep copy that has never been called, and has no gradients. Its arrays are still the original's, read-only.
+
+    Of several contexts it keeps the first.
+    """
     memo: dict[int, Any] = {id(x._cache): Cache() for x in block._descendants() if isinstance(x, HybridBlock)}
     for parameter in parameters_of(block):
         if parameter._data:
-            memo[id(parameter._data)] = [_read_only(parameter.data())]
+            memo[id(parameter._data)] = [_read_only(parameter._merged())]
         if parameter._grad:
             memo[id(parameter._grad)] = None
-    return copy.deepcopy(block, memo)
+    result = copy.deepcopy(block, memo)
+    for parameter in parameters_of(result):
+        if parameter._deferred_init:
+            parameter.reset_ctx(parameter.list_ctx()[0])
+    return result
 
 
 def _read_only(array: NDArray) -> NDArray:

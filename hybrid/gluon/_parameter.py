@@ -12,10 +12,7 @@ import numpy as np
 from hybrid import autograd, initializer, ndarray
 from hybrid._array.eager import invoke
 from hybrid._array.ndarray import _require_dense, in_mode
-from hybrid._array.rows import UsedRows, no_rows
 from hybrid._base import modes
-from hybrid._base.context import _resolve
-from hybrid._base.errors import printable
 from hybrid._graph import annotations
 from hybrid._graph.nodes import NodeEntry, SymbolNode
 from hybrid._jit import tracing
@@ -24,27 +21,19 @@ from hybrid._ops.narrow_weights import QUANTIZED, ROUNDED
 from hybrid._precision import forms
 from hybrid.base import MXNetError
 from hybrid.context import Context
+from hybrid.gluon._copies import Contexts as Contexts
+from hybrid.gluon._copies import Copies, listed_contexts, spread
+from hybrid.gluon._copies import DeferredInitializationError as DeferredInitializationError
+from hybrid.kvstore._sums import copy_into
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.symbol.symbol import Symbol
-from hybrid_ir import Array, Shape
+from hybrid_ir import Shape
 
-Contexts = Context | Sequence[Context] | None
 _modes = modes.current
-
-
-class DeferredInitializationError(MXNetError):
-    """The parameter waits for a forward pass to tell its shape."""
 
 
 class MismatchError(MXNetError, AssertionError):
     """Names, shapes or dtypes do not fit. MXNet's programs catch this as an AssertionError."""
-
-
-def one_context(ctx: Any) -> Context:
-    contexts = set(map(_resolve, ctx if isinstance(ctx, list | tuple) else [ctx]))
-    if len(contexts) != 1:
-        raise MXNetError(f"a parameter lives on one context, not on {ctx}; mx.cpu() already uses every core")
-    return contexts.pop()
 
 
 def merged_shape(old: Shape | None, new: Shape) -> Shape | None:
@@ -56,7 +45,7 @@ def merged_shape(old: Shape | None, new: Shape) -> Shape | None:
     return tuple(map(max, old, new))
 
 
-class Parameter:
+class Parameter(Copies):
     """An array that a block learns. An extent of 0 in `shape` is settled by the first forward pass or by a load.
 
     `grad_req` is 'write', 'add' or 'null'. `init` overrides the initializer given to `Block.initialize`.
@@ -98,10 +87,7 @@ class Parameter:
         self._dtype = dtype
         self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
         self._stype, self._grad_stype = stype, grad_stype
-        # Lists of one array, since programs written for MXNet read them.
-        self._data: list[NDArray] | None = None
-        self._grad: list[NDArray] | None = None
-        self._deferred_init: tuple[Any, ...] = ()
+        self._data, self._grad, self._deferred_init = None, None, ()
         self._variable: SymbolNode | None = None
         self._revision = Revision()
         self._precision_revision = Revision()  # which, unlike a new array, changes the graphs that read it
@@ -113,23 +99,16 @@ class Parameter:
         return f"{type(self).__name__} {self._label} (shape={self.shape}, dtype={self.dtype})"
 
     def __getstate__(self) -> dict[str, Any]:
-        rows = self._grad[0]._rows if self._grad else None
-        used = {"_used_rows": rows.numbers} if rows else {}
+        used = {"_used_rows": self._used_rows_of_copies()} if self._grad_stype == "row_sparse" else {}
         return {**vars(self), "_variable": None, "_narrow_value": None, "_on_initialized": None, **used}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_precision_revision": Revision(), **state})
-        self._track_rows(vars(self).pop("_used_rows", None))
-
-    def _track_rows(self, used: Array | None) -> None:
-        if self._grad and self._grad_stype == "row_sparse":
-            grad = self._grad[0]
-            grad._rows = UsedRows(grad._data, grad._storage, used)
-
-    @property
-    def _label(self) -> str:
-        """The name may have come from a file."""
-        return printable(str(self.name))
+        # Earlier releases had one context, and stored no lists.
+        used = vars(self).pop("_used_rows", None)
+        self._track_rows(used if isinstance(used, list) else [used])
+        if self._deferred_init and isinstance(context := self._deferred_init[1], Context):
+            self._defer_to([context])
 
     @property
     def grad_req(self) -> str:
@@ -141,7 +120,8 @@ class Parameter:
             raise ValueError(f"grad_req of {self._label} must be one of 'write', 'add', 'null', not {request!r}")
         if self._differentiable and request != self._grad_req:
             self._grad_req = request
-            self._attach_grad()
+            if self._data:
+                self._attach_grads(self._data)
 
     @property
     def dtype(self) -> Any:
@@ -174,7 +154,10 @@ class Parameter:
     def initialize(
         self, init: Any = None, ctx: Contexts = None, default_init: Any = None, force_reinit: bool = False
     ) -> None:
-        """Fill the array by `init`, else the parameter's own initializer, else `default_init`, else `Uniform()`."""
+        """Fill the array by `init`, else the parameter's own initializer, else `default_init`, else `Uniform()`.
+
+        If `ctx` is a list, each of its contexts gets a copy of the same values.
+        """
         if (self._data is not None or self._parts) and not force_reinit:
             warnings.warn(f"{self._label} is initialized already; pass force_reinit=True to do it again", stacklevel=2)
             return
@@ -188,9 +171,9 @@ class Parameter:
         default_init = initializer.Uniform() if default_init is None else default_init
         init = next(choice for choice in (init, self.init, default_init) if choice is not None)
         if self._has_shape:
-            self._draw(init, one_context(ctx), default_init)
+            self._draw(init, listed_contexts(ctx), default_init)
         else:
-            self._deferred_init = init, one_context(ctx), default_init
+            self._deferred_init = init, listed_contexts(ctx), default_init
 
     def _note_mode(self) -> None:
         if modes.current.np_array and not self._is_numpy and not self._data:
@@ -210,36 +193,28 @@ class Parameter:
                     )
                 self._draw(*self._deferred_init)
 
-    def _draw(self, init: Any, context: Context, default_init: Any) -> None:
+    def _defer_to(self, contexts: list[Context]) -> None:
+        init, _, default_init = self._deferred_init
+        self._deferred_init = init, contexts, default_init
+
+    def _draw(self, init: Any, contexts: Sequence[Context], default_init: Any) -> None:
         assert self._shape is not None
         with autograd.pause():
-            array = self._of_own_kind(ndarray.zeros(self._shape, context, self._dtype)._view(self._shape))
-            initializer.create(default_init)(initializer.InitDesc(self.name, {"__init__": init}), array)
-        self._adopt(array)
+            first = self._of_own_kind(ndarray.zeros(self._shape, contexts[0], self._dtype)._view(self._shape))
+            initializer.create(default_init)(initializer.InitDesc(self.name, {"__init__": init}), first)
+        self._adopt(first, *spread(first, contexts[1:]))
 
-    def _adopt(self, array: NDArray, notify: bool = True) -> None:
-        """Take `array`, which nothing else refers to, in place of the present one."""
-        array = self._of_own_kind(array)
-        if self._grad_req != "null":
-            array.attach_grad(self._grad_req)
-        self._is_scalar = not array.ndim
-        self._shape, self._grad = array.shape, None if array.grad is None else [array.grad]
-        self._track_rows(no_rows())
-        self._data, self._deferred_init = [array], ()
+    def _adopt(self, *arrays: NDArray, notify: bool = True) -> None:
+        """Take an array for each context, which nothing else refers to, in place of the present ones."""
+        copies = list(map(self._of_own_kind, arrays))
+        if self._data and len(self._data) != len(copies):
+            self._precision_revision.advance()  # a layer such as SyncBatchNorm must see that when it is traced
+        self._attach_grads(copies)
+        self._is_scalar, self._shape = not copies[0].ndim, copies[0].shape
+        self._data, self._deferred_init = copies, ()
         self._revision.advance()
         if notify and self._on_initialized:
             self._on_initialized(self)
-
-    def _attach_grad(self) -> None:
-        if self._data:
-            array = self._data[0]
-            if self._grad_req == "null":
-                array._drop_grad()
-                self._grad = None
-            else:
-                array.attach_grad(self._grad_req)
-                self._grad = [array._port[0].grad]
-                self._track_rows(no_rows())
 
     def _set_precision(
         self, precision: str, axes: tuple[int, int], parts: Mapping[str, "Parameter"], shape: Shape | None
@@ -283,18 +258,21 @@ class Parameter:
         self._require_array()
         self._check_loadable(data, cast_dtype)
         self._note_mode()
-        context = one_context(self.list_ctx() if ctx is None and (self._data or self._deferred_init) else ctx)
+        contexts = listed_contexts(self.list_ctx() if ctx is None and (self._data or self._deferred_init) else ctx)
         if dtype_source == "saved" and np.dtype(self._dtype) != data.dtype:
             self.cast(data.dtype)
         with autograd.pause():
             if self._data:
-                self.reset_ctx(context)
+                if set(contexts) != set(self.list_ctx()):
+                    self.reset_ctx(contexts)
                 self._data[0][:] = data
+                copy_into(self._data[1:], self._data[0])
             else:
-                self._adopt(ndarray.array(data._data, context, self._dtype)._view(data.shape))
+                first = ndarray.array(data._data, contexts[0], self._dtype)._view(data.shape)
+                self._adopt(first, *spread(first, contexts[1:]))
 
     def set_data(self, data: Any) -> None:
-        """Copy an array of the parameter's shape into it."""
+        """Copy an array of the parameter's shape into it, on every context."""
         if isinstance(data, Symbol):
             advice = "Return the new value, and call set_data after the block"
             raise tracing.untraceable(f"writing to the parameter {self._label}", advice)
@@ -305,83 +283,53 @@ class Parameter:
             )
         self._require_array()
         if not self._deferred_init:
-            self.data()
+            self._copies()
         self._load_init(data if isinstance(data, NDArray) else ndarray.array(data, dtype=self._dtype), cast_dtype=True)
 
     def data(self, ctx: Context | None = None) -> NDArray:
-        """The array itself: writing to it changes the parameter. Of a quantized one, a read-only float32 copy."""
+        """The array itself: writing to it changes the parameter. Of a quantized one, a read-only float32 copy.
+
+        On several contexts it is the copy on `ctx`, by default the current context.
+        """
         if _modes.in_traced_forward:
             return self.var()  # type: ignore[return-value]
-        if self._data:
-            if ctx is not None:
-                _resolve(ctx)
-            return self._data[0]
-        if self._parts:
-            return self._dequantized(ctx)
-        if self._deferred_init:
-            raise DeferredInitializationError(
-                f"the parameter {self._label} has no values yet: it is initialized by the first forward pass, which "
-                f"tells its shape (now {self._shape}). Call the block once, or give in_units or in_channels"
-            )
-        raise RuntimeError(
-            f"the parameter {self._label} has not been initialized; "
-            "call initialize() or load_parameters() on its block. "
-            "A block finds only the parameters from self.params.get, and the children that are attributes or "
-            "registered. After npx.set_np() it also finds a Parameter that is an attribute"
-        )
+        if ctx is None and (copies := self._data) and len(copies) == 1:
+            return copies[0]
+        return self._on(ctx, self._copies())
 
-    def _dequantized(self, ctx: Context | None) -> NDArray:
+    def list_data(self) -> list[NDArray]:
+        """The array on each context, in the order of `list_ctx`."""
+        return [self.data()] if _modes.in_traced_forward else list(self._copies())
+
+    def _copies(self) -> list[NDArray]:
+        return self._data or ([self._dequantized()] if self._parts else super()._copies())
+
+    def _dequantized(self) -> NDArray:
         attrs = forms.attributes(self._precision, self._axes, self._parts)
         with autograd.pause():
-            (array,) = invoke(NDArray, QUANTIZED, [part.data(ctx) for part in self._parts.values()], attrs)
+            (array,) = invoke(NDArray, QUANTIZED, [part._copies()[0] for part in self._parts.values()], attrs)
         array._data.flags.writeable = False
         return self._of_own_kind(array)  # type: ignore[no-any-return]
 
-    def grad(self, ctx: Context | None = None) -> NDArray:
-        """The array that `backward` fills."""
-        self.data(ctx)
-        if not self._grad:
-            raise RuntimeError(f"the parameter {self._label} has no gradient, since its grad_req is 'null'")
-        return self._grad[0]
-
-    def list_data(self) -> list[NDArray]:
-        return [self.data()]
-
-    def list_grad(self) -> list[NDArray]:
-        return [self.grad()]
-
-    def list_ctx(self) -> list[Context]:
-        return [self._deferred_init[1] if self._deferred_init else self.data().context]
-
-    def _reduce(self) -> NDArray:
-        return self.data().detach().copy()
-
     def reset_ctx(self, ctx: Contexts) -> None:
-        """Move to another CPU context."""
-        context = one_context(ctx)
+        """Move to a context, or to each of a list. Copies that differ give way to their mean."""
+        contexts = listed_contexts(ctx)
         if self._parts:
             for part in self._parts.values():
-                part.reset_ctx(context)
+                part.reset_ctx(contexts)
         elif self._deferred_init:
-            self._deferred_init = self._deferred_init[0], context, self._deferred_init[2]
+            self._defer_to(contexts)
         elif not self._data:
             raise ValueError(f"the parameter {self._label} cannot be moved, since it has not been initialized")
-        elif context != self.data().context:
-            self._adopt(self.data().detach().copyto(context), notify=False)
-
-    def zero_grad(self) -> None:
-        if self._grad and self._grad[0]._rows:
-            self._grad[0]._rows.clear()
-        elif self._grad:
-            with autograd.pause():
-                self._grad[0][:] = 0
+        elif contexts != self.list_ctx() or len(contexts) > 1:
+            self._adopt(*spread(self._merged(), contexts), notify=False)
 
     def cast(self, dtype: Any) -> None:
         """Convert the array to `dtype`. Its gradient starts again from zero."""
         annotations.dtype_code(dtype)
         self._require_castable(dtype)
         if self._data and self._data[0].dtype != np.dtype(dtype):
-            self._adopt(self._data[0].detach().astype(dtype), notify=False)
+            self._adopt(*(array.detach().astype(dtype) for array in self._data), notify=False)
         self._dtype = dtype
 
     def var(self) -> Symbol:

@@ -24,6 +24,7 @@ from hybrid._jit.recording import Recording, Traced, Varying
 from hybrid._jit.revision import clock
 from hybrid._jit.signature import CallSignature, Key, key_of
 from hybrid._ops.values import DependsOnData
+from hybrid.base import MXNetError
 from hybrid.gluon._step_arguments import loss_first, step_arguments
 from hybrid.gluon.block import Block, HybridBlock
 from hybrid.gluon.nn import Sequential
@@ -217,6 +218,11 @@ class TrainStep:
         trainer = self._trainer
         key, variant = key_of(pattern, arrays, True, True), (self._scaled, tuple(map(_grad_req, trainer._params)))
         if (call := self._cache.get(key, variant)) is None:
+            if trainer._has_copies():
+                raise MXNetError(
+                    "TrainStep takes parameters on one context, which uses every core already; "
+                    "call net.collect_params().reset_ctx(mx.cpu()) and give it the whole batch"
+                )
             if not (_is_traceable(self._net) and _is_traceable(self._loss)):
                 return self._run_loop(arguments, batch_size, "HybridBlocks only, so this Block runs")
             if (call := self._obtain(key, variant)) is None:
@@ -225,7 +231,7 @@ class TrainStep:
         arrays += plan.arrays
         if plan.scaled:
             arrays.append(self._scale)
-        if plan.fusable and not trainer._ranks and is_fusable(trainer._optimizer):
+        if plan.fusable and trainer._is_alone and is_fusable(trainer._optimizer):
             trainer._rescale(batch_size)
             update = trainer._updaters[0]._fused(plan.indices, plan.weights)
             max_norm = self.clip_global_norm

@@ -15,6 +15,7 @@ import numpy as np
 
 from hybrid import ndarray, symbol
 from hybrid._base import modes
+from hybrid._base.context import _scopes
 from hybrid._base.errors import printable
 from hybrid._base.publishing import publish
 from hybrid._exec.versions import Choice, Declared, Recipe, digest
@@ -333,6 +334,15 @@ class HybridBlock(Block):
         return Choice(recipe, program.traced, values, missed)
 
     def _forward_arrays(self, args: Sequence[Any]) -> Any:
+        # The first array's context chooses the parameters' copies, and is where new arrays go.
+        first = args[0] if args and isinstance(args[0], NDArray) else nesting.first_array(args)
+        if (
+            first is not None
+            and (context := first._context) is not (current := _scopes.stack[-1])
+            and context != current
+        ):
+            with context:
+                return self._forward_arrays(args)
         if self._traces_forward:
             if any(parameter._deferred_init for parameter in self._reg_params.values()):
                 self._settle(args)
@@ -479,7 +489,7 @@ class SymbolBlock(HybridBlock):
 
     def _graph_and_arrays(self) -> tuple[Symbol, dict[str, NDArray]]:
         """The graph itself says which weights are narrow."""
-        arrays = {name: parameter.data() for name, parameter in self.collect_params().items()}
+        arrays = {name: parameter._merged() for name, parameter in self.collect_params().items()}
         if not self._owns_narrow_weight():
             return self._graph, arrays
         return Symbol(_narrowing.with_narrow_weights(self._graph._heads, self.params._params)), arrays

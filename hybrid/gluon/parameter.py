@@ -136,7 +136,7 @@ class ParameterDict:
         for parameter in self.values():
             if not parameter.name.startswith(strip_prefix):
                 raise ValueError(f"cannot strip the prefix {strip_prefix!r}: {parameter._label} does not start with it")
-        ndarray.save(filename, {p.name.removeprefix(strip_prefix): p.data() for p in self.values()})
+        ndarray.save(filename, {p.name.removeprefix(strip_prefix): p._merged() for p in self.values()})
 
     def load(
         self,

@@ -80,16 +80,17 @@ class Ranks:
         with self._exchanging(grads):
             self._sum(grads, 1)
 
-    def sum_fresh_gradients(self, weights: Sequence[NDArray], grads: Sequence[NDArray], factor: float) -> None:
-        """A gradient that only some ranks computed counts as zero on the others, and is fresh on all afterwards."""
+    def sum_fresh_gradients(self, grads: Sequence[NDArray], fresh: Sequence[bool], factor: float) -> list[bool]:
+        """Sum and scale those that are `fresh` on some rank, and say which they are. Elsewhere they count as zero."""
         with self._exchanging(grads):
-            fresh = np.array([weight._fresh_grad for weight in weights], "int32")
-            self._world.Allreduce(self._mpi.IN_PLACE, fresh)
-            for weight, grad in compress(zip(weights, grads, strict=True), fresh):
-                if not weight._fresh_grad:
+            counts = np.array(fresh, "int32")
+            self._world.Allreduce(self._mpi.IN_PLACE, counts)
+            reached: list[bool] = (counts > 0).tolist()
+            for grad, is_fresh in compress(zip(grads, fresh, strict=True), reached):
+                if not is_fresh:
                     clear(grad)
-                    weight._fresh_grad = True
-            self._sum(list(compress(grads, fresh)), factor)
+            self._sum(list(compress(grads, reached)), factor)
+            return reached
 
     def _exchanging(self, grads: Sequence[NDArray]) -> AbstractContextManager[float]:
         return self._attendance.exchange("the gradients", sum(grad._data.nbytes for grad in grads))

@@ -2,8 +2,9 @@
 
 from typing import Any, ClassVar, Self
 
-from hybrid import ndarray
+from hybrid import autograd, ndarray
 from hybrid._numpy.kinds import on_classic_views
+from hybrid.base import MXNetError
 from hybrid.gluon.block import HybridBlock
 from hybrid.gluon.nn._arguments import Extents, Init, per_axis
 from hybrid.gluon.nn.basic_layers import BatchNorm, HybridSequential, Sequential, _Stack
@@ -59,7 +60,11 @@ class Identity(HybridBlock):
 
 
 class SyncBatchNorm(BatchNorm):
-    """Batch normalization over the devices of one process. There is one device, so it equals `BatchNorm`."""
+    """`BatchNorm` by the statistics of the whole batch, which one context holds.
+
+    Contexts run one after another and cannot share statistics, so training is refused on several of them if they are
+    GPUs or `num_devices` is above 1.
+    """
 
     def __init__(
         self,
@@ -82,6 +87,13 @@ class SyncBatchNorm(BatchNorm):
         self._kwargs |= {"ndev": num_devices or 1, "key": self.prefix}
 
     def _operator(self, F: Any) -> Any:
+        contexts = self.gamma.list_ctx() if self.gamma._data or self.gamma._deferred_init else []
+        should_share = len(contexts) > 1 and (self._kwargs["ndev"] > 1 or contexts[0].device_type == "gpu")
+        if should_share and not self._kwargs["use_global_stats"] and autograd.is_training():
+            raise MXNetError(
+                f"SyncBatchNorm cannot share statistics among {contexts}; "
+                "train on one context, which gives the same numbers"
+            )
         return F.contrib.SyncBatchNorm
 
 
