@@ -10,6 +10,7 @@ from typing import Any
 
 from hybrid import base, io, ndarray, recordio
 from hybrid._array.ndarray import _restore
+from hybrid._array.sparse.arrays import _restore_sparse
 from hybrid._base import modes
 from hybrid._exec import rng
 from hybrid._graph.subgraph import _restore_subgraph
@@ -83,6 +84,7 @@ _HELPERS: dict[str, Any] = {
     "join_ranks": _mpi.join,
     "random_generator": rng.generator,
     "restore_array": _restore,
+    "restore_sparse_array": _restore_sparse,
     "restore_subgraph": _restore_subgraph,
 }
 

@@ -27,7 +27,8 @@ class NDArrayBase(OperatorMethods):
     """NumPy's array, its context, its storage and its place on the tape."""
 
     _port = UNTRACKED
-    _rows: UsedRows | None = None  # if it stands for a row-sparse gradient
+    _is_sparse = False
+    _rows: UsedRows | None = None  # if `_data` is the table of a row-sparse array
 
     def __init__(self, data: Array, context: Context = _CPU, storage: Storage | None = None) -> None:
         self._data = data
@@ -55,6 +56,10 @@ class NDArrayBase(OperatorMethods):
         """A copy as a NumPy array."""
         data = self._data
         return data.copy() if data.nbytes < memory.LARGE else memory.copy(data)
+
+    def _table(self) -> Array:
+        """Its dense memory, for code that has a right to it even if the array is sparse."""
+        return self._data
 
     def _drop_grad(self) -> None:
         self._port = UNTRACKED

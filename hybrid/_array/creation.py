@@ -1,6 +1,7 @@
 """Making arrays, and the other functions that only `nd` has."""
 
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +9,13 @@ import numpy as np
 
 import hybrid_ir as ir
 from hybrid._array.indexing import assign, exact_array
-from hybrid._array.ndarray import NDArray, _require_dense
+from hybrid._array.ndarray import NDArray, checked_stype
+from hybrid._array.sparse.arrays import from_content
 from hybrid._base import modes
 from hybrid._base.context import Context, _resolve
 from hybrid._base.errors import MXNetError
 from hybrid._exec import memory
+from hybrid._formats.compressed import KINDS, Csr
 from hybrid._ops import attributes
 
 ShapeLike = int | Sequence[int]
@@ -40,13 +43,23 @@ def _shape(shape: Any) -> ir.Shape:
     return extents if modes.current.np_shape else extents or (1,)
 
 
+def is_scipys(source: object) -> bool:
+    """Whether it is a sparse matrix of SciPy, which is not imported to find out."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source)
+
+
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """A copy of an array or of nested lists. The dtype is by default that of an NDArray, and otherwise float32."""
+    """A copy of an array or of nested lists. The dtype is by default that of an NDArray, and otherwise float32.
+
+    A sparse array stays sparse, and a SciPy matrix becomes a CSR one of its dtype.
+    """
     context = _resolve(ctx)
     if isinstance(source_array, NDArray):
         classic: NDArray = source_array.as_nd_ndarray()
         converted = classic if dtype is None else classic.astype(dtype, copy=False)
         return converted.copyto(context)
+    if is_scipys(source_array):
+        return from_content(Csr.from_scipy(source_array, _dtype(dtype or source_array.dtype)), context)
     dtype = _dtype(dtype)
     source = exact_array(source_array, dtype)
     if source.dtype.kind == "c" or source_array is None:
@@ -59,15 +72,24 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
 def zeros(
     shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, **more: Any
 ) -> Any:
-    """An array of zeros, float32 by default."""
-    _require_dense(stype)
-    return full(shape, 0, ctx, dtype, **more)
+    """An array of zeros, float32 and dense by default."""
+    if stype is None or checked_stype(stype) == "default":
+        return full(shape, 0, ctx, dtype, **more)
+    return _sparse_zeros(stype, shape, ctx, dtype, **more)
+
+
+def _sparse_zeros(
+    stype: str, shape: ShapeLike, ctx: Context | None, dtype: Any, out: NDArray | None = None, name: str | None = None
+) -> NDArray:
+    dtype = out.dtype if out is not None and dtype is None else dtype
+    result = from_content(KINDS[stype].zeros(_shape(shape), _dtype(dtype)), _resolve(ctx))
+    return result if out is None else result.copyto(out)
 
 
 def empty(shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> NDArray:
     """An array to be filled later. Do not rely on its content."""
-    _require_dense(stype)
-    return full(shape, 0, ctx, dtype)
+    made: NDArray = zeros(shape, ctx, dtype, stype)
+    return made
 
 
 def ones(shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, **more: Any) -> NDArray:

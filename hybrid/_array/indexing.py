@@ -63,7 +63,7 @@ def write(target: NDArrayBase, key: Key, value: Any) -> None:
     if not target._data.ndim and not _is_advanced(key) and key == (slice(None), ...):
         key = (...,)  # `x[:] = value` is how programs fill any array
     is_array = isinstance(value, NDArrayBase)
-    values = value._data if is_array else exact_array(value, target._data.dtype)
+    values = value._data if is_array and not value._is_sparse else exact_array(value, target._data.dtype)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"cannot assign {value!r:.100} to an NDArray")
     if _is_advanced(key) and np.may_share_memory(values, target._data):

@@ -5,7 +5,7 @@ from typing import Any
 
 from hybrid._array import functions
 from hybrid._array.calls import Frontend
-from hybrid._ops import OPERATORS, Operator
+from hybrid._ops import OPERATORS, Operator, sparse
 
 _FUNCTIONS = {"": functions.general, "contrib": functions.contrib, "random": functions.random}
 
@@ -20,7 +20,8 @@ def _operators(family: str) -> dict[str, Operator]:
     if family in ("", "op", "_internal"):
         return {name: found for name, found in OPERATORS.items() if name.startswith("_") == (family == "_internal")}
     prefix = f"_{family}_"
-    return {name.removeprefix(prefix): found for name, found in OPERATORS.items() if name.startswith(prefix)}
+    shared = {name: OPERATORS[name] for name in sparse.SHARED} if family == "sparse" else {}
+    return shared | {name.removeprefix(prefix): found for name, found in OPERATORS.items() if name.startswith(prefix)}
 
 
 def populate(

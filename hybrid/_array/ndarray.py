@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from operator import is_
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from hybrid._array import dlpack, eager, indexing, patching, tape
 from hybrid._array.base import UNTRACKED, NDArrayBase
 from hybrid._array.calls import Frontend
 from hybrid._array.methods import BINARY, Binary
+from hybrid._array.rows import no_rows
 from hybrid._base import modes
 from hybrid._base.context import Context, _resolve
 from hybrid._base.errors import MXNetError
@@ -22,6 +23,8 @@ from hybrid._ops.getitem import normalize_key
 from hybrid_ir import Array, Shape
 
 _modes, _shortcuts = modes.current, eager.shortcuts
+# The subclasses of NDArray, by their storage types. They list themselves.
+SPARSE_KINDS: dict[str, Any] = {}
 
 
 def _in_place(name: str) -> Callable[[NDArray, Any], NDArray]:
@@ -43,7 +46,7 @@ class NDArray(NDArrayBase):
 
     @property
     def stype(self) -> str:
-        """Always 'default': arrays are dense."""
+        """The storage type, which is 'default' for a dense array."""
         return "default"
 
     @property
@@ -79,9 +82,11 @@ class NDArray(NDArrayBase):
         return int(self.asscalar())
 
     def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._data, self._context, *[type(self)] * self._is_numpy), self._attachment()
+
+    def _attachment(self) -> tuple[NDArrayBase, str, bool] | None:
         producer = self._port[0]
-        attached = (producer.grad, producer.request, producer.fresh) if isinstance(producer, tape.Leaf) else None
-        return _restore, (self._data, self._context, *[type(self)] * self._is_numpy), attached
+        return (producer.grad, producer.request, producer.fresh) if isinstance(producer, tape.Leaf) else None
 
     def __setstate__(self, attached: tuple[NDArray, str, bool]) -> None:
         self._port = (tape.Leaf(*attached[:2]), 0)
@@ -124,9 +129,11 @@ class NDArray(NDArrayBase):
         return self if not copy and np.dtype(dtype) == self._data.dtype else super().astype(dtype)
 
     def tostype(self, stype: str) -> NDArray:
-        """A copy. The only storage type is 'default'."""
-        _require_dense(stype)
-        return self.copy()
+        """A copy with the storage type 'default', 'row_sparse' or 'csr'."""
+        if checked_stype(stype) == self.stype:
+            return self.copy()
+        converted: NDArray = NDArray._frontend.call("cast_storage", self.as_nd_ndarray(), stype=stype)
+        return converted
 
     def copy(self) -> NDArray:
         """A copy, through which gradients flow."""
@@ -211,13 +218,10 @@ class NDArray(NDArrayBase):
     __itruediv__, __imod__ = _in_place("divide"), _in_place("modulo")
 
     def _binary(self, binary: Binary, other: Any, reflected: bool) -> Any:
-        if isinstance(other, NDArray):
-            if other._is_numpy:
-                self._frontend.require_own(other, "the other operand")
-        else:
+        if type(other) is not NDArray:
             dtype = self._data.dtype
             # With the number as an array, a new number needs no new trace.
-            if not OPERATORS[binary.arrays].serves_for_numbers or dtype.char not in "fd" or not _fits_float32(other):
+            if not _fits_float32(other) or not OPERATORS[binary.arrays].serves_for_numbers or dtype.char not in "fd":
                 return super()._binary(binary, other, reflected)
             other = NDArray(np.array([other] if self._data.ndim else other, dtype), self._context)
         inputs = (other, self) if reflected else (self, other)
@@ -235,7 +239,7 @@ class NDArray(NDArrayBase):
 
     def _adopt(self, result: NDArray, name: str) -> NDArray:
         """Take the content of `result`, and its place on the tape."""
-        target, source = self._data, result._data
+        target, source = self._data, result.asnumpy() if result._is_sparse else result._data
         if source.shape != target.shape or source.dtype != target.dtype:
             raise MXNetError(
                 f"{name}: cannot write a {source.dtype} result of shape {source.shape} "
@@ -263,9 +267,13 @@ class NDArray(NDArrayBase):
             self._port[0].fresh = bool(fresh)
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        """Give this array a gradient of zeros, for backward to 'write' or 'add' to, and cut it from its history."""
-        _require_dense(stype)
-        grad = self._beside(memory.untouched_zeros(self.shape, self._data.dtype))
+        """Give this array a gradient of zeros, for backward to 'write' or 'add' to, and cut it from its history.
+
+        With `stype='row_sparse'`, lookups and products with a CSR matrix give it only the rows that they used.
+        """
+        grad = self._beside(memory.untouched_zeros(self.shape, np.dtype(self.dtype)))
+        if checked_stype(stype) != "default":
+            grad = SPARSE_KINDS[stype or ""]._over(grad, no_rows())
         self._port = (tape.Leaf(grad, grad_req), 0)
 
     def detach(self) -> NDArray:
@@ -302,9 +310,15 @@ def _fits_float32(value: Any) -> bool:
     return isinstance(value, (float, int, np.float32)) and abs(float(value)) < 3e38
 
 
+def checked_stype(stype: str | None, name: str = "stype") -> str:
+    if stype not in (None, "default", *SPARSE_KINDS):
+        raise MXNetError(f"{name} must be 'default', 'row_sparse' or 'csr', not {stype!r}")
+    return stype or "default"
+
+
 def _require_dense(stype: str | None) -> None:
     if stype not in (None, "default"):
-        raise MXNetError(f"stype must be 'default', not {stype!r}: hybrid has no sparse arrays")
+        raise MXNetError(f"stype must be 'default', not {stype!r}")
 
 
 def _invoke(
@@ -321,11 +335,21 @@ def _invoke(
     context = _resolve(keywords.pop("ctx", None)) if not inputs or "ctx" in keywords else None
     if out is not None:
         return _invoke_into(out, definition, inputs, keywords)
-    results = eager.invoke(kind, definition, inputs, keywords, shortcut)
+    if _is_sparse_call(definition, inputs, keywords):
+        results = ArrayFrontend.invoke_sparse(definition, inputs, keywords, None)
+    else:
+        results = eager.invoke(kind, definition, inputs, keywords, shortcut)
     if context is not None:
         for result in results:
             result._context = context
     return results[0] if len(results) == 1 else results
+
+
+def _is_sparse_call(definition: Operator, inputs: list[NDArray], attrs: dict[str, Any]) -> bool:
+    for array in inputs:
+        if array._is_sparse:
+            return True
+    return bool(definition.result_storage) and attrs.get(definition.result_storage) in SPARSE_KINDS
 
 
 def _invoke_into(out: Any, definition: Operator, inputs: list[NDArray], attrs: dict[str, Any]) -> Any:
@@ -341,11 +365,15 @@ def _invoke_into(out: Any, definition: Operator, inputs: list[NDArray], attrs: d
     if is_in_place and not any(map(tape.is_recorded, inputs)):
         patching.patch(NDArray, definition, inputs, attrs)
         return out
-    results = eager.invoke(NDArray, definition, inputs, attrs)
+    if _is_sparse_call(definition, inputs, attrs):
+        results = ArrayFrontend.invoke_sparse(definition, inputs, attrs, targets[0] if targets else None)
+    else:
+        results = eager.invoke(NDArray, definition, inputs, attrs)
     if len(results) != len(targets):
         raise MXNetError(f"{definition.name} has {len(results)} output(s), but out has {len(targets)}")
     for target, result in zip(targets, results, strict=True):
-        target._adopt(result, definition.name)
+        if result is not target:
+            target._adopt(result, definition.name)
     return out
 
 
@@ -355,6 +383,9 @@ def _gives_one_array(operator: Operator, arguments: Sequence[Any]) -> bool:
 
 
 class ArrayFrontend(Frontend):
+    # Given the operator, its inputs, its attributes and `out`. The sparse forms, which need NDArray, set it.
+    invoke_sparse: ClassVar[Callable[[Operator, list[NDArray], dict[str, Any], Any], list[NDArray]]]
+
     def __init__(self, kind: type[NDArray], classic: Frontend | None = None) -> None:
         super().__init__(kind, functools.partial(_invoke, kind), classic)
 

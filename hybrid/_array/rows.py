@@ -89,7 +89,7 @@ class RowGradient:
 
 
 class UsedRows:
-    """The rows of a dense gradient that a row-sparse one would hold. All others are zero, and so may these be."""
+    """The rows of a dense table that its row-sparse array stores. All others are zero, and so may these be."""
 
     def __init__(self, table: Array, storage: Storage, numbers: Array | None = None) -> None:
         """Without `numbers`, they are the rows that are not zero."""
@@ -114,6 +114,14 @@ class UsedRows:
 
     def assign(self, numbers: Array, values: Array) -> None:
         self.receive(RowGradient(self._table.shape, [(numbers, values)]), adds=False)
+
+    def overwrite(self, numbers: Array, values: Array) -> None:
+        """Write these rows, and leave the others."""
+        before, was_current = self._numbers, self._is_current
+        with self._storage:
+            self._table[numbers] = values
+        if was_current:
+            self._note(before if len(before) == len(self._table) else union(before, numbers))
 
     def clear(self) -> None:
         self.assign(no_rows(), self._table[:0].copy())

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from hybrid._array.ndarray import NDArray
+from hybrid._array.sparse.arrays import BaseSparseNDArray, from_content
 from hybrid._base import modes
 from hybrid._base.errors import MXNetError, printable
 from hybrid._formats import array_files
+from hybrid._formats.compressed import Compressed
 from hybrid._formats.files import PathLike
 from hybrid._formats.safetensors import WIDER, Contents
 from hybrid_ir import Array, bfloat16
@@ -30,23 +32,24 @@ def save_named(
 ) -> None:
     """With `np_shape`, the file is for NumPy-shape mode even if that is off."""
     arrays = {name: _unwrap(array) for name, array in data.items()}
-    _write(path, arrays | {name: arrays[name].astype(bfloat16()) for name in in_bfloat16}, np_shape)
+    _write(path, arrays | {name: data[name].asnumpy().astype(bfloat16()) for name in in_bfloat16}, np_shape)
 
 
-def _write(path: PathLike, arrays: list[Array] | dict[str, Array], np_shape: bool = False) -> None:
+def _write(path: PathLike, arrays: list[Any] | dict[str, Any], np_shape: bool = False) -> None:
     # Only that mode's records can hold an array without axes.
-    has_scalar = not all(x.ndim for x in (arrays.values() if isinstance(arrays, dict) else arrays))
+    has_scalar = not all(x.shape for x in (arrays.values() if isinstance(arrays, dict) else arrays))
     array_files.write(path, arrays, np_shape or has_scalar or modes.current.np_shape)
 
 
-def _unwrap(array: object) -> Array:
+def _unwrap(array: object) -> Array | Compressed:
     if not isinstance(array, NDArray):
         raise TypeError(f"save takes an NDArray, or a list or dict of them, not {type(array).__name__}")
-    return array._data
+    return array._content if isinstance(array, BaseSparseNDArray) else array._data
 
 
-def load(path: PathLike, wrap: Wrap) -> Any:
-    return wrap_all(array_files.read(path), printable(os.fsdecode(path)), wrap)
+def load(path: PathLike, wrap: Wrap, sparse: bool = False) -> Any:
+    """Unless `sparse`, all arrays are made dense."""
+    return wrap_all(array_files.read(path, sparse), printable(os.fsdecode(path)), wrap)
 
 
 def as_stored(array: Array) -> NDArray:
@@ -55,7 +58,9 @@ def as_stored(array: Array) -> NDArray:
 
 
 def wrap_all(contents: Contents, source: str, wrap: Wrap) -> list[NDArray] | dict[str, NDArray]:
-    def adopt(name: str | int, array: Array) -> NDArray:
+    def adopt(name: str | int, array: Array | Compressed) -> NDArray:
+        if isinstance(array, Compressed):
+            return from_content(array)
         if not contents.widens:
             return wrap(array)
         if array.dtype == np.uint64 and array.max(initial=0) > np.iinfo(np.int64).max:

@@ -28,6 +28,7 @@ class Leaf(Producer):
             raise ValueError(f"grad_req must be one of 'write', 'add', 'null', not {request!r}")
         self.grad, self.request, self.alive = grad, request, request != "null"
         grad._storage.holds_gradient = True
+        grad._table()
 
 
 class Entry(Producer):
@@ -168,7 +169,7 @@ def _seeds(heads: Sequence[NDArrayBase], head_grads: Sequence[NDArrayBase | None
     seeds = []
     for head, seed in zip(heads, head_grads, strict=True):
         if seed is None:
-            seed = head._beside(np.ones_like(head._data))
+            seed = head._beside(np.ones(head.shape, head.dtype))
         elif not isinstance(seed, NDArrayBase):
             raise TypeError(f"a head gradient must be an NDArray or None, not {type(seed).__name__}")
         elif seed.shape != head.shape:

@@ -24,14 +24,17 @@ def zeros(shape: Shape, dtype: DType) -> Array:
     return array
 
 
-def untouched_zeros(shape: Shape, dtype: DType) -> Array:
-    """For what may never be used, as a gradient in inference: a large one takes memory only when it is written."""
+def untouched_zeros(shape: Shape, dtype: DType, huge_pages: bool = True) -> Array:
+    """For what may never be used, as a gradient in inference: a large one takes memory only when it is written.
+
+    Without `huge_pages`, a few scattered rows take little.
+    """
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes < _OWN_PAGES:
         return zeros(shape, dtype)
     pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):  # a system may have no huge pages
-        pages.madvise(mmap.MADV_HUGEPAGE)
+        pages.madvise(mmap.MADV_HUGEPAGE if huge_pages else mmap.MADV_NOHUGEPAGE)
     return np.ndarray(shape, dtype, pages)
 
 

@@ -11,15 +11,17 @@ import numpy as np
 
 from hybrid._base.errors import MXNetError
 from hybrid._formats import dtype_codes
+from hybrid._formats.compressed import Compressed, Csr, RowSparse
 from hybrid._formats.files import PathLike, atomic_write, identify
 from hybrid_ir import Array, Shape
 
-Arrays = list[Array] | dict[str, Array]
+# Some are `Compressed` where sparse arrays were asked for.
+Arrays = list[Any] | dict[str, Any]
 
 MAX_ARRAYS = 1_000_000
 MAX_RANK = 32
 MAX_NAME_BYTES = 65_536
-# Sparse arrays load as dense ones, whose size the length of the file does not bound.
+# What the sparse arrays of a file may grow by for a reader that needs dense ones, since its length does not bound that.
 MAX_EXPANDED_BYTES = 1 << 30
 
 MAGIC = 0x112
@@ -34,17 +36,17 @@ def starts_like(start: bytes) -> bool:
     return start.startswith(struct.pack("<Q", MAGIC))
 
 
-def parse(file: io.BufferedIOBase, name: str) -> Arrays:
-    """The arrays of a file that errors will call `name`, by name if it has names."""
-    return _Reader(file, name).arrays()
+def parse(file: io.BufferedIOBase, name: str, sparse: bool = False) -> Arrays:
+    """The arrays of a file that errors will call `name`, by name if it has names. Unless `sparse`, all are dense."""
+    return _Reader(file, name, sparse).arrays()
 
 
-def write(path: PathLike, arrays: Sequence[Array] | Mapping[str, Array], np_shape: bool = False) -> None:
+def write(path: PathLike, arrays: Sequence[Any] | Mapping[str, Any], np_shape: bool = False) -> None:
     with atomic_write(path) as file:
         dump(file, arrays, np_shape)
 
 
-def dump(file: BinaryIO, arrays: Sequence[Array] | Mapping[str, Array], np_shape: bool = False) -> None:
+def dump(file: BinaryIO, arrays: Sequence[Any] | Mapping[str, Any], np_shape: bool = False) -> None:
     """Write the bytes that MXNet would, in or outside NumPy-shape mode. What `parse` would refuse is refused here."""
     version = _V3 if np_shape else _V2
     named = arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays)
@@ -53,13 +55,32 @@ def dump(file: BinaryIO, arrays: Sequence[Array] | Mapping[str, Array], np_shape
         raise MXNetError(f"cannot save {len(arrays)} arrays in one file; the limit is {MAX_ARRAYS}")
     file.write(struct.pack("<3Q", MAGIC, 0, len(arrays)))
     for name, array in named:
-        if (code := _CODES.get(array.dtype.name)) is None or array.ndim > MAX_RANK:
-            raise MXNetError(f"a .params file cannot hold {name!r}, with dtype {array.dtype} and {array.ndim} axes")
+        if (code := _CODES.get(array.dtype.name)) is None or len(array.shape) > MAX_RANK:
+            raise MXNetError(f"a .params file cannot hold {name!r}, which is {array.dtype} of shape {array.shape}")
+        if isinstance(array, Compressed):
+            _dump_sparse(file, array.canonical, code)
+            continue
         array = np.asarray(array if np_shape else np.atleast_1d(array), array.dtype.newbyteorder("<"), order="C")
         file.write(struct.pack(f"<Iii{array.ndim}q3i", version, _DENSE, array.ndim, *array.shape, _CPU, 0, code))
         file.write(array.reshape(-1).view(np.uint8).data)
     file.write(struct.pack("<Q", len(names)))
     file.writelines(struct.pack("<Q", len(name)) + name for name in names)
+
+
+def _dump_sparse(file: BinaryIO, array: Compressed, code: int) -> None:
+    """MXNet has sparse arrays in version 2 only."""
+
+    def packed(shape: Shape) -> bytes:
+        return struct.pack(f"<i{len(shape)}q", len(shape), *shape)
+
+    storage, indices = (
+        (_CSR, [array.indptr, array.indices]) if isinstance(array, Csr) else (_ROW_SPARSE, [array.indices])
+    )
+    file.write(struct.pack("<Ii", _V2, storage) + packed(array.values.shape) + packed(array.shape))
+    file.write(struct.pack("<3i", _CPU, 0, code))
+    file.writelines(struct.pack("<i", _CODES["int64"]) + packed(index.shape) for index in indices)
+    for part in array.values, *indices:
+        file.write(np.asarray(part, part.dtype.newbyteorder("<"), order="C").reshape(-1).view(np.uint8).data)
 
 
 def _encode_name(name: object) -> bytes:
@@ -77,8 +98,8 @@ class MissingFileError(MXNetError, FileNotFoundError):
 class _Reader:
     """Checks every size against what is left of the file before it allocates."""
 
-    def __init__(self, file: io.BufferedIOBase, name: str) -> None:
-        self.file, self.name = file, name
+    def __init__(self, file: io.BufferedIOBase, name: str, sparse: bool) -> None:
+        self.file, self.name, self.sparse = file, name, sparse
         self.left = file.seek(0, os.SEEK_END)
         file.seek(0)
         self.expanded = 0
@@ -127,7 +148,7 @@ class _Reader:
             return arrays
         if named != count:
             raise self.refusal(f"it has {count} arrays but {named} names")
-        by_name: dict[str, Array] = {}
+        by_name: dict[str, Any] = {}
         for array in arrays:
             length = self.limited(self.numbers("Q")[0], MAX_NAME_BYTES, "bytes for one name")
             try:
@@ -138,13 +159,13 @@ class _Reader:
                 raise self.refusal(f"two arrays are named {name!r:.200}")
         return by_name
 
-    def shape(self, rank: int | None = None, extent: str = "q") -> Shape | None:
+    def shape(self, rank: int | None = None, extent: str = "q", most: int = 2**48) -> Shape | None:
         """None for a shape that is marked unknown."""
         rank = self.numbers("i")[0] if rank is None else rank
         if rank == -1:
             return None
         shape = self.numbers(f"{self.limited(rank, MAX_RANK, 'axes')}{extent}")
-        if min(shape, default=0) < -1 or math.prod(max(length, 1) for length in shape) > 2**48:
+        if min(shape, default=0) < -1 or math.prod(max(length, 1) for length in shape) > most:
             raise self.refusal(f"{self.place} claims the impossible shape {shape}")
         return None if -1 in shape else shape
 
@@ -153,13 +174,14 @@ class _Reader:
             raise self.refusal(f"a part of {self.place} has an unknown shape")
         return shape
 
-    def array(self) -> Array:
+    def array(self) -> Array | Compressed:
         (version,) = self.numbers("I")
         storage = self.numbers("i")[0] if version in (_V2, _V3) else _DENSE
         if storage not in (_DENSE, _ROW_SPARSE, _CSR):
             raise self.refusal(f"{self.place} has the unknown storage type {storage}")
         stored_shape = None if storage == _DENSE else self.known_shape()
-        shape = self.shape() if version in (_V1, _V2, _V3) else self.shape(version, "I")
+        most = 2**48 if storage == _DENSE else 2**63 - 1
+        shape = self.shape(most=most) if version in (_V1, _V2, _V3) else self.shape(version, "I")
         if shape is None and version != _V3:
             raise self.refusal(f"{self.place} has a negative rank or extent")
         if shape is None or (not shape and version != _V3):
@@ -168,7 +190,8 @@ class _Reader:
         if stored_shape is None:
             return self.values(code, shape).reshape(shape)
         layouts = [(self.numbers("i")[0], self.known_shape()) for _ in range(2 if storage == _CSR else 1)]
-        return self.expand(shape, self.values(code, stored_shape), [self.values(*layout) for layout in layouts])
+        found = self.compressed(shape, self.values(code, stored_shape), [self.values(*layout) for layout in layouts])
+        return found if self.sparse else self.expand(found)
 
     def values(self, code: int, shape: Shape) -> Array:
         if code not in _ENCODINGS:
@@ -179,24 +202,28 @@ class _Reader:
         self.fill(array.reshape(-1).view(np.uint8))
         return encoding.values(array)
 
-    def expand(self, shape: Shape, values: Array, indices: list[Array]) -> Array:
-        """A dense array from a row-sparse one, which has one index array, or from CSR, which has two."""
-        self.expanded += math.prod(shape) * values.itemsize
-        self.limited(self.expanded, MAX_EXPANDED_BYTES, "bytes, with earlier sparse arrays, when made dense")
+    def compressed(self, shape: Shape, values: Array, indices: list[Array]) -> Compressed:
+        """A row-sparse array has one index array, and a CSR matrix two."""
         damaged = self.refusal(f"the indices of the sparse {self.place} are damaged")
-        if not values.size:
-            return np.zeros(shape, values.dtype)
-        if any(index.ndim != 1 or index.dtype.kind != "i" or index.min(initial=0) < 0 for index in indices):
+        if any(index.dtype.kind != "i" for index in indices):
             raise damaged
-        if len(indices) == 2:
-            offsets, lengths = indices[0], np.diff(indices[0])
-            if not lengths.size or offsets[0] or offsets[-1] != len(values) or lengths.min() < 0:
-                raise damaged
-            indices[0] = np.repeat(np.arange(len(lengths)), lengths)
-        if len(shape) < len(indices) or values.shape[1:] != shape[len(indices) :]:
-            raise damaged
-        if any(len(index) != len(values) or index.max() >= shape[axis] for axis, index in enumerate(indices)):
-            raise damaged
-        dense = np.zeros(shape, values.dtype)
-        dense[tuple(indices)] = values
-        return dense
+        *indptr, numbers = (index.astype("int64", copy=False) for index in indices)
+        if indptr and not values.size and shape:
+            # The file need not hold the offsets, which are zeros.
+            self.grow(8 * max(shape[0] + 1 - indptr[0].size, 0), "bytes for offsets, with earlier sparse arrays")
+            indptr = [np.zeros(shape[0] + 1, "int64")]
+        try:
+            if not values.size:
+                values, numbers = np.empty((0, *shape[1 + len(indptr) :]), values.dtype), np.empty(0, "int64")
+            return (Csr(shape, values, numbers, indptr[0]) if indptr else RowSparse(shape, values, numbers)).canonical
+        except (MXNetError, ValueError):
+            raise damaged from None
+
+    def grow(self, nbytes: int, what: str) -> None:
+        self.expanded += nbytes
+        self.limited(self.expanded, MAX_EXPANDED_BYTES, what)
+
+    def expand(self, array: Compressed) -> Array:
+        growth = (math.prod(array.shape) - array.values.size) * array.dtype.itemsize
+        self.grow(growth, "more bytes, with earlier sparse arrays, when made dense")
+        return array.dense()

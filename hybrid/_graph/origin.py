@@ -1,7 +1,6 @@
 """Where in the user's program an operator was called, for error messages."""
 
 import linecache
-import os
 import sys
 import threading
 import traceback
@@ -9,8 +8,9 @@ from types import FrameType
 from typing import NamedTuple
 
 from hybrid._base.errors import printable
+from hybrid._base.stack import PACKAGE
+from hybrid._base.stack import user_stacklevel as user_stacklevel
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = {"hybrid_ir", "numpy", *sys.stdlib_module_names}
 Line = tuple[str, int]
 
@@ -36,7 +36,7 @@ applying = _Applying()
 
 def _is_users(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return not frame.f_code.co_filename.startswith(_PACKAGE) and package not in _LIBRARIES
+    return not frame.f_code.co_filename.startswith(PACKAGE) and package not in _LIBRARIES
 
 
 def user_line(until: FrameType | None = None) -> Line | None:
@@ -47,12 +47,6 @@ def user_line(until: FrameType | None = None) -> Line | None:
             return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None
-
-
-def user_stacklevel() -> int:
-    """The `stacklevel` with which the caller's warning names the innermost running line outside this package."""
-    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return next((level for level, file in enumerate(files, 1) if not file.startswith(_PACKAGE)), 1)
 
 
 def locate(error: Exception, origin: Origin) -> None:

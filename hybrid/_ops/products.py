@@ -10,6 +10,7 @@ from hybrid._ops import formulas, scalars, weight_uses
 from hybrid._ops.attributes import Count
 from hybrid._ops.registry import Attrs, operator
 from hybrid._ops.shape_rules import Found, Known
+from hybrid._ops.sparse import StorageType
 from hybrid_ir import Tensor
 
 Dense = Literal["default"] | None
@@ -26,9 +27,15 @@ def _dot_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
 @operator(
     input_shapes=_dot_shapes,
     weight_uses=lambda attrs: weight_uses.of_product("lhs", "rhs", attrs["transpose_a"], attrs["transpose_b"]),
+    result_storage="forward_stype",
 )
 def dot(
-    lhs: Tensor, rhs: Tensor, *, transpose_a: bool = False, transpose_b: bool = False, forward_stype: Dense = None
+    lhs: Tensor,
+    rhs: Tensor,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    forward_stype: StorageType | None = None,
 ) -> Tensor:
     """Sum products over the last axis of `lhs` and the first of `rhs`. A transpose takes the axis at the other end."""
     left = formulas.rows(lhs, 1).mT if transpose_a else formulas.rows(lhs, -1)

@@ -119,6 +119,8 @@ class Operator:
     weights: Sequence[str] = ()
     # Inputs that the operator updates itself: weights, or else state that the caller owns, such as a cache.
     auxiliary: Sequence[str] = ()
+    # Inputs in whose place it uses ones.
+    taken_as_ones: Callable[[Attrs], Sequence[str]] | None = None
     # Inputs of which only the shape and the dtype are read.
     shape_only: Sequence[str] = ()
     # For a loop or a branch: for each body, the input that feeds each of its variables.
@@ -166,6 +168,8 @@ class Operator:
     packs_weights: bool = False
     # Whether it replaces a part of its first input, and so writes only that part if the input is also `out`.
     patches: bool = False
+    # The attribute that may ask for a sparse result, even of dense inputs.
+    result_storage: str = ""
     # Whether it takes one image or a batch. Single images come in all sizes, so they are not worth compiling for.
     takes_images: bool = False
     # Whether its numbers tend to change from call to call, floats or not, so that one program should serve them all.

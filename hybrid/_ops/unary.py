@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import hybrid_ir as ir
 from hybrid._ops import formulas, integers, scalars, special
@@ -109,12 +109,6 @@ def cast(data: Tensor, *, dtype: DType) -> Tensor:
     if data.dtype.kind == "f" and dtype.kind in "iu":
         return ir.with_gradient(data.astype(dtype), lambda g, y, x: [g.astype(x.dtype)], data)
     return data.astype(dtype)
-
-
-@operator(input_shapes=all_alike)
-def cast_storage(data: Tensor, *, stype: Literal["default"]) -> Tensor:
-    """A copy. All arrays are dense."""
-    return data
 
 
 @operator("_identity_with_attr_like_rhs", input_shapes=first_like_result)

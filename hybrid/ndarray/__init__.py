@@ -22,7 +22,7 @@ from hybrid._array.dlpack import to_dlpack_for_read, to_dlpack_for_write
 from hybrid._array.namespace import populate
 from hybrid._base.publishing import publish
 from hybrid.ndarray import _internal as _internal
-from hybrid.ndarray import contrib, image, linalg, op, random
+from hybrid.ndarray import contrib, image, linalg, op, random, sparse
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.ndarray.utils import load, load_frombuffer, save
 
@@ -49,6 +49,7 @@ __all__ = [
     "op",
     "random",
     "save",
+    "sparse",
     "to_dlpack_for_read",
     "to_dlpack_for_write",
     "waitall",

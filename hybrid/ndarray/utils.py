@@ -13,12 +13,12 @@ __all__ = ["load", "load_frombuffer", "save"]
 
 def load(fname: PathLike) -> Any:
     """The arrays of a `.params` or `.safetensors` file on `cpu(0)`: a dict if they were saved with names, or a list."""
-    return saving.load(fname, wrap)
+    return saving.load(fname, wrap, sparse=True)
 
 
 def load_frombuffer(buf: bytes) -> Any:
     """As `load`, from the content of a file."""
-    return saving.wrap_all(array_files.parse(buf, "the buffer"), "the buffer", wrap)
+    return saving.wrap_all(array_files.parse(buf, "the buffer", sparse=True), "the buffer", wrap)
 
 
 def save(fname: PathLike, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:

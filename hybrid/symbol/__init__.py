@@ -6,7 +6,7 @@ from hybrid._base.publishing import publish
 from hybrid._jit.symbol import frontend as _frontend
 from hybrid.ndarray import moveaxis, waitall
 from hybrid.symbol import _internal as _internal
-from hybrid.symbol import contrib, image, linalg, numpy, numpy_extension, op, random
+from hybrid.symbol import contrib, image, linalg, numpy, numpy_extension, op, random, sparse
 from hybrid.symbol._like_arrays import arange, concatenate, empty, eye, full, histogram, linspace, ones, zeros
 from hybrid.symbol.symbol import Group, Symbol, Variable, load, load_json, var
 
@@ -30,6 +30,7 @@ __all__ = [
     "ones",
     "op",
     "random",
+    "sparse",
     "var",
     "waitall",
     "zeros",

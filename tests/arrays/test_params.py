@@ -57,9 +57,10 @@ def test_every_kind_of_record(record, expected):
     assert_array_equal(array.asnumpy(), np.array(expected, "float32"), strict=True)
 
 
-def test_sparse_arrays_load_as_dense_ones():
+def test_arrays_load_with_their_storage_types():
     loaded = nd.load_frombuffer(STORAGE_TYPES)
     for name in "default", "row_sparse", "csr":
+        assert loaded[name].stype == name
         assert_array_equal(loaded[name], [[0, 1, 0], [0, 0, 0], [2, 0, 3]])
 
 

@@ -148,7 +148,7 @@ def test_a_recurrent_layer_stops_at_each_sequences_length(hybridized):
         (lambda F, x: F.sum(x, axes=0), "no argument 'axes'; it takes data, axis, keepdims"),
         (lambda F, x: F.Activation(x, "rleu"), "one of 'relu', 'sigmoid'"),
         (lambda F, x: F.Dropout(x, 1.5), "from 0 to 1"),
-        (lambda F, x: F.cast_storage(x, "csr"), "one of 'default'"),
+        (lambda F, x: F.cast_storage(x, "coo"), "one of 'default'"),
         (lambda F, x: F.ones_like(F.zeros_like(x, dtype=x.dtype), dtype="int8"), "ones_like.* must be the input's"),
         (lambda F, x: F.dot(x, x), r"dot on \(2, 3\) and \(2, 3\)"),
         (lambda F, x: F._internal._slice_assign(x, x, (0,), (1,)), r"rhs must have the shape \(1, 3\)"),
