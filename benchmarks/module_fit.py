@@ -30,7 +30,7 @@ def small_lenet() -> nn.HybridSequential:
 
 
 def epochs(net: nn.HybridSequential, data: mx.io.DataIter) -> dict[str, Callable[[], object]]:
-    """`fit` also fetches each batch and counts its accuracy. TrainStep gets batches that are ready, and counts nothing."""
+    """`fit` also fetches each batch and counts its accuracy. TrainStep's batches are ready, and it counts nothing."""
     module = mx.mod.Module(mx.sym.SoftmaxOutput(net(mx.sym.var("data")), name="softmax"))
     net.initialize(mx.init.Xavier())
     trainer = mx.gluon.Trainer(net.collect_params(), "sgd", SETTINGS)

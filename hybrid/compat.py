@@ -2,7 +2,18 @@
 
 import sys
 
-from hybrid._compat import blocks, data, exports, helpers, importer, old_modules, old_numpy, old_python, training
+from hybrid._compat import (
+    blocks,
+    data,
+    exports,
+    helpers,
+    importer,
+    modules,
+    old_modules,
+    old_numpy,
+    old_python,
+    training,
+)
 
 __all__ = ["install"]
 
@@ -17,5 +28,5 @@ def install() -> None:
         return
     if sys.modules.get("mxnet") is not None:
         raise RuntimeError("mxnet is already imported; call hybrid.compat.install() before anything imports it")
-    for part in importer, old_python, old_numpy, old_modules, helpers, blocks, training, data, exports:
+    for part in importer, old_python, old_numpy, old_modules, helpers, blocks, training, modules, data, exports:
         part.install()

@@ -35,6 +35,7 @@ _PATHS |= {"np": "numpy", "mx": "mxnet", "opt": "hybrid.optimizer"}
 _STARRED = {
     "attribute": "threading warnings defaultdict string_types",
     "autograd": "traceback string_types NDArray Symbol",
+    "callback": "logging math time save_checkpoint",
     "context": "threading warnings",
     "contrib.io": "DataDesc DataIter nd",
     "contrib.quantization": "logging os shutil warnings np ndarray cpu Context NDArray Symbol Module DataBatch "

@@ -6,6 +6,7 @@ _FILES = {
     "gluon.contrib.data": "sampler",
     "image": "detection det",
     "io": "io",
+    "module": "base_module bucketing_module module python_module sequential_module",
     "numpy": "multiarray",
     "numpy_extension": "utils",
     "optimizer": "optimizer",

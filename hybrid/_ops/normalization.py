@@ -78,6 +78,7 @@ _batch_norm_operator = functools.partial(
     outputs=_with_statistics,
     weights=[*_AFFINE, *_STATISTICS],
     auxiliary=_STATISTICS,
+    taken_as_ones=lambda attrs: ["gamma"] if attrs["fix_gamma"] else [],
     input_shapes=per_channel(*_AFFINE, *_STATISTICS),
     float32_weights=True,
     output_names=["output", "mean", "var"],

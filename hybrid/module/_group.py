@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hybrid import ndarray
+from hybrid._graph.nodes import SymbolNode, depth_first
 from hybrid.base import MXNetError
 from hybrid.executor import Executor
 from hybrid.io import DataDesc
@@ -22,14 +23,17 @@ def bound_to(executor: Executor, names: Iterable[str]) -> list[DataDesc]:
     return [DataDesc(name, executor.arg_dict[name].shape, executor.arg_dict[name].dtype) for name in names]
 
 
-def with_shape(description: DataDesc, shape: Shape) -> DataDesc:
-    return DataDesc(description.name, shape, description.dtype, description.layout)
-
-
 def batch_axis(description: DataDesc) -> int:
     """-1 for an input that every context gets whole."""
     axis = DataDesc.get_batch_axis(description.layout)
     return axis if axis < len(description.shape) else -1
+
+
+def _taken_as_ones(node: SymbolNode) -> list[str]:
+    if not (node.op and node.op.taken_as_ones):
+        return []
+    inputs = dict(zip(node.op.input_names(node.attrs), node.inputs, strict=False))
+    return [inputs[name].node.name for name in node.op.taken_as_ones(node.op.defaults | node.attrs)]
 
 
 class Shares(NamedTuple):
@@ -69,6 +73,8 @@ class ExecutorGroup:
         self._output_names = symbol.list_outputs()
         layouts = (head.node.annotations.get("__layout__") for head in symbol._heads)
         self._output_axes = list(map(DataDesc.get_batch_axis, layouts))
+        ones = {name for node in depth_first(symbol._heads) for name in _taken_as_ones(node)}
+        self._ones = [x.arg_dict[name] for x in executors for name in ones & x._requests.keys()]
 
     @property
     def key(self) -> tuple[Shape, ...]:
@@ -86,12 +92,23 @@ class ExecutorGroup:
         arguments = self.executors[0].arg_dict
         return [*zip(self.data, batch.data, strict=True), *(pair for pair in labels if pair[0].name in arguments)]
 
+    def forward(self, batch: Any, training: bool) -> None:
+        if training:
+            self.write_ones()
+        for executor, arrays in zip(self.executors, self.inputs(batch), strict=True):
+            executor.forward(training, **arrays)
+
+    def write_ones(self) -> None:
+        """Make true what the graph assumes of a weight that is trained, as MXNet does, so that checkpoints agree."""
+        for array in self._ones:
+            array[...] = 1
+
     def backward(self, out_grads: Any) -> None:
         if isinstance(out_grads, NDArray):
             out_grads = [out_grads]
         for at, executor in enumerate(self.executors):
-            shares = [self.shares.cut(grad, axis, at) for grad, axis in zip(out_grads or (), self._output_axes)]  # noqa: B905
-            executor.backward(shares or None)
+            axes = itertools.chain(self._output_axes, itertools.repeat(-1))  # the executor refuses too many
+            executor.backward([self.shares.cut(grad, next(axes), at) for grad in out_grads or ()])
 
     def outputs(self, merges: bool) -> list[Any]:
         return _gathered([executor.outputs for executor in self.executors], self._output_axes, merges)

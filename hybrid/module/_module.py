@@ -11,12 +11,12 @@ from hybrid._base.context import Context, _resolve
 from hybrid._base.errors import printable
 from hybrid._formats.files import PathLike
 from hybrid._jit import model_files
-from hybrid._jit.bound_arrays import Named, allocate, requests_by_name
+from hybrid._jit.bound_arrays import Named, requests_by_name
 from hybrid.base import MXNetError
-from hybrid.executor import Executor
 from hybrid.io import DataDesc
 from hybrid.module._base import DEFAULT_INITIALIZER, DEFAULT_SETTINGS, BaseModule, Params
-from hybrid.module._group import ExecutorGroup, Shares, batch_axis, bound_to, described, mean_over_contexts, with_shape
+from hybrid.module._binding import Binder, reshaped
+from hybrid.module._group import ExecutorGroup, bound_to, mean_over_contexts
 from hybrid.module._training import Training
 from hybrid.symbol.symbol import Symbol
 from hybrid_ir import Shape
@@ -40,6 +40,7 @@ class Module(BaseModule):
     _loads: Sequence[float] = (1,)
     _fixed: Sequence[str] = ()
     _requests: Mapping[str, str] = {}
+    _labels: Sequence[DataDesc] = ()  # as last bound
     _compression: Any = None
     _training: Training | None = None
     _states_file: PathLike | None = None  # what the optimizer starts from
@@ -173,43 +174,14 @@ class Module(BaseModule):
     def _bind(
         self, data: Sequence[Any], labels: Sequence[Any] | None, requests: Mapping[str, str], source: Module | None
     ) -> ExecutorGroup:
-        if sorted(item[0] for item in data) != sorted(self.data_names):
-            raise ValueError(f"the shapes are for {[item[0] for item in data]}, but data_names are {self.data_names}")
-        known = source._group.executors[0].arg_dict if source else self._loaded[0]
-        dtypes = {name: known[name].dtype for name in self.symbol.list_arguments() if name in known}
-        given = [*data, *(item for item in labels or () if item[0] in self.label_names)]
-        dtypes |= {item[0]: item.dtype for item in given if hasattr(item, "dtype")}
-        inputs = described(given)
-        shares, executors = Shares.of(inputs, self._loads), []
-        for at, context in enumerate(self._contexts):
-            shapes = {description.name: shares.shape(description, at) for description in inputs}
-            args, grads, states = allocate(self.symbol, context, shapes, dtypes, requests)
-            sibling = source._group.executors[at] if source else None
-            if sibling:
-                self._share(sibling, args, grads, states)
-            grads = {name: grad for name, grad in grads.items() if args[name]._data.dtype.kind == "f"}
-            executors.append(Executor(self.symbol, args, grads, requests, states, _sibling=sibling))
-            if self._monitor is not None:
-                self._monitor.install(executors[-1])
-        bound = executors[0].arg_dict
-        typed = [DataDesc(x.name, tuple(x.shape), bound[x.name].dtype, x.layout) for x in inputs[: len(data)]]
-        return ExecutorGroup(executors, typed, described(labels), shares)
-
-    def _share(self, source: Executor, args: Named, grads: Named, states: Named) -> None:
-        """Put the arrays of `source` in the place of new ones."""
-        for name in self._parameter_names:
-            if name in source.arg_dict:
-                if (shape := source.arg_dict[name].shape) != args[name].shape:
-                    raise MXNetError(
-                        f"{printable(name)} has the shape {shape}, but these inputs need {args[name].shape}"
-                    )
-                args[name] = source.arg_dict[name]
-                if name in grads and (grad := source.grad_dict[name]) is not None:
-                    grads[name] = grad
-        for name in self._state_names:
-            if name in source.arg_dict and source.arg_dict[name].shape == args[name].shape:
-                args[name] = source.arg_dict[name]
-        states |= {name: source.aux_dict[name] for name in states if name in source.aux_dict}
+        names = self.data_names, self.label_names, self._state_names, self._parameter_names
+        binder = Binder(self.symbol, *names, self._contexts, self._loads)
+        group = binder.bind(data, labels, requests, source._group if source else None, self._loaded[0])
+        self._labels = group.labels or self._labels
+        if self._monitor is not None:
+            for executor in group.executors:
+                self._monitor.install(executor)
+        return group
 
     @property
     def _parameter_names(self) -> list[str]:
@@ -323,9 +295,7 @@ class Module(BaseModule):
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         """Run on a batch of any size, or on a list with a batch for each context."""
-        group = self._group_for(data_batch)
-        for executor, arrays in zip(group.executors, group.inputs(data_batch), strict=True):
-            executor.forward(self.for_training if is_train is None else is_train, **arrays)
+        self._group_for(data_batch).forward(data_batch, self.for_training if is_train is None else is_train)
 
     def _group_for(self, batch: Any) -> ExecutorGroup:
         self._require(parameters=True)
@@ -336,26 +306,16 @@ class Module(BaseModule):
             )
         if len(parts[0].data) != len(group.data):
             raise ValueError(f"the batch has {len(parts[0].data)} arrays, but data_names are {self.data_names}")
-        key = _whole_shapes(group.data, [part.data for part in parts])
-        labels = [getattr(part, "label", None) or () for part in parts]
-        # Labels that were never bound are taken by the order of their names.
-        named = group.labels or [DataDesc(x, y.shape) for x, y in zip(self.label_names, labels[0], strict=False)]
-        shapes = _whole_shapes(named, labels)
-        kept = self._groups.get(key)
-        if kept and (not shapes or shapes == tuple(tuple(x.shape) for x in kept.labels[: len(shapes)])):
+        # Labels that were never bound are taken in the order of their names.
+        known = self._labels or bound_to(group.executors[0], self.label_names)
+        data = reshaped(group.data, [part.data for part in parts])
+        labels = reshaped(known, [getattr(part, "label", None) or () for part in parts])
+        kept = self._groups.get(key := tuple(description.shape for description in data))
+        if kept and labels == kept.labels[: len(labels)]:
             self._groups[key] = self._groups.pop(key)
         else:
-            given = getattr(batch, "provide_label", None) if shapes and not group.labels else None
-            self.reshape(list(map(with_shape, group.data, key)), given or self._labels(named, shapes))
+            self.reshape(data, labels)
         return self._group
-
-    def _labels(self, named: Sequence[DataDesc], shapes: Sequence[Shape]) -> list[DataDesc]:
-        """Each keeps the dtype that it is bound to."""
-        bound = self._group.executors[0].arg_dict
-        return [
-            DataDesc(x.name, shape, bound.get(x.name, x).dtype, x.layout)
-            for x, shape in zip(named, shapes, strict=False)
-        ]
 
     def backward(self, out_grads: Any = None) -> None:
         self._require(parameters=True)
@@ -387,7 +347,7 @@ class Module(BaseModule):
         return self._group.states(self._state_names, merge_multi_context)
 
     def set_states(self, states: Sequence[Any] | None = None, value: float | None = None) -> None:
-        """Copy `states` into the arrays of `state_names`, or fill them with `value`. A state may be a list by context."""
+        """Copy `states` into the arrays of `state_names`, or fill them with `value`. Each may be a list by context."""
         if (states is None) == (value is None):
             raise ValueError("set_states takes either states or a value")
         group, targets = self._group, self._group.states(self._state_names, merges=False)
@@ -414,14 +374,3 @@ def _listed(names: Sequence[str]) -> str:
 
 def _kinds(inputs: Sequence[DataDesc]) -> list[tuple[Any, ...]]:
     return [(description.name, description.dtype, description.layout) for description in inputs]
-
-
-def _whole_shapes(inputs: Sequence[DataDesc], parts: Sequence[Sequence[Any]]) -> tuple[Shape, ...]:
-    """The shapes that the arrays of these parts of a batch would have if they were joined."""
-    shapes = []
-    for description, *arrays in zip(inputs, *parts, strict=False):
-        shape = list(arrays[0].shape)
-        if len(arrays) > 1 and (axis := batch_axis(description)) >= 0:
-            shape[axis] = sum(array.shape[axis] for array in arrays)
-        shapes.append(tuple(shape))
-    return tuple(shapes)

@@ -67,6 +67,7 @@ class Training:
                 stacklevel=3,
             )
         self.store, self.updater = store, Updater(optimizer)
+        self.skipped_gradients = False  # whether a step has been taken that stored none
         self._indices = _numbered(names, copies, optimizer.idx2name)
         self._shapes = {index: first.arg_dict[name].shape for name in names for index in self._indices[name]}
         for name in names if store else ():
@@ -128,16 +129,17 @@ class Training:
 
     def step(self, group: ExecutorGroup, batch: Any) -> None:
         """Train on a batch: in one compiled plan, unless the gradients are needed in between."""
-        first, inputs = group.executors[0], group.inputs(batch)
+        first = group.executors[0]
         names = self._trained(first)
         fuses = names and self._is_alone(group.executors) and is_fusable(self.updater.optimizer)
         if not fuses or first._watcher or "add" in first._requests.values():
-            for executor, arrays in zip(group.executors, inputs, strict=True):
-                executor.forward(True, **arrays)
-                executor.backward()
+            group.forward(batch, training=True)
+            group.backward(None)
             self.update(group)
             return
-        first._take(inputs[0])
+        group.write_ones()
+        first._take(group.inputs(batch)[0])
+        self.skipped_gradients = True
         call, weights = first._call(training=True), [first._views[name] for name in names]
         if (step := call.program.steps.get(key := tuple(names))) is None:
             forward, order = call.program.forward, [*first._input_names, *first._weight_names]

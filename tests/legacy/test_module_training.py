@@ -201,3 +201,19 @@ def test_a_monitor_sees_each_step_and_changes_nothing():
     assert_params(fitted(mx.mod.Module(classifier()), monitor=monitor), descended(EPOCH * 2))
     assert len(seen) == 6
     assert_same(seen[0], probabilities(X[:4]))
+
+
+def test_a_fixed_gamma_is_saved_as_the_ones_that_were_used():
+    module = mx.mod.Module(sym.SoftmaxOutput(sym.BatchNorm(scores(), name="norm"), name="softmax"))
+    given = {**start(), "norm_gamma": nd.full(3, 5)}
+    found = fitted(module, arg_params=given, allow_missing=True, optimizer_params={"learning_rate": 0.1})
+    assert_same(found["norm_gamma"], np.ones(3))
+
+
+def test_labels_keep_their_order_after_a_batch_without_any():
+    module = mx.mod.Module(sym.var("data") + sym.var("a") - sym.var("b"), label_names=["b", "a"])
+    module.bind([("data", (1,))], [("a", (1,)), ("b", (1,))], for_training=False)
+    module.init_params()
+    module.forward(mx.io.DataBatch([nd.zeros(2)]))
+    module.forward(mx.io.DataBatch([nd.zeros(2)], [nd.ones(2), nd.zeros(2)]))
+    assert_same(module.get_outputs()[0], [1, 1])
