@@ -47,13 +47,8 @@ def _follows_data(self: Parameter, value: Any) -> None:
 
 def _check_and_get(self: Parameter, arr_list: list[NDArray] | None, ctx: Any) -> Any:
     """Of `_data` or `_grad`, the array on `ctx`, or all of them if that is the class `list`."""
-    if ctx is list:
-        weights = Parameter.list_data(self)
-        return weights if arr_list is None else arr_list
-    weight = Parameter.data(self, ctx)
-    if arr_list is None or arr_list is self._data:
-        return weight
-    return next(array for array in arr_list if array.context == weight.context)
+    arrays = arr_list or self._copies()  # which says why there are none
+    return arrays if ctx is list else self._on(ctx, arrays)
 
 
 def _init_kvstore(self: Trainer) -> None:

@@ -20,4 +20,11 @@ def with_parameters(program: Program[NDArray], parameters: Collection[Weight]) -
     def call(inputs: Sequence[NDArray], sizes: Sequence[int]) -> list[NDArray]:
         return on(inputs[0]._context if inputs else current_context())(inputs, sizes)
 
+    def call_asking(inputs: Sequence[NDArray], sizes: Sequence[int] = ()) -> list[NDArray]:
+        context = inputs[0]._context if inputs else current_context()
+        weights = [x.data(context) if x._computes_data else x._on(context, x._copies()) for x in parameters]
+        return program([*inputs, *weights], sizes)
+
+    if any(parameter._computes_data for parameter in parameters):
+        return call_asking
     return call if any(len(parameter._copies()) > 1 for parameter in parameters) else on(None)

@@ -62,6 +62,7 @@ class Parameter(Copies):
     # Whether its shape of `()` is that of a 0-d array, and not unknown.
     _is_scalar = False
     _is_listed = True  # in a ParameterDict. Older pickles lack the field
+    _is_traced_by_data = False  # so that what an override of `data` computes is part of the graph
 
     def __init__(
         self,
@@ -292,10 +293,16 @@ class Parameter(Copies):
         On several contexts it is the copy on `ctx`, by default the current context.
         """
         if _modes.in_traced_forward:
+            self._is_traced_by_data = True
             return self.var()  # type: ignore[return-value]
         if ctx is None and (copies := self._data) and len(copies) == 1:
             return copies[0]
         return self._on(ctx, self._copies())
+
+    @property
+    def _computes_data(self) -> bool:
+        """Whether a program must ask `data` at each call, since a subclass computes it, as for weight dropout."""
+        return type(self).data is not Parameter.data and not self._is_traced_by_data
 
     def list_data(self) -> list[NDArray]:
         """The array on each context, in the order of `list_ctx`."""

@@ -70,13 +70,13 @@ class _Plan(Specialization):
     def __init__(self, traced: Traced, trainer: Trainer, scaled: bool, gives_gradients: bool) -> None:
         super().__init__(traced.sizes, traced.snapshots)
         self.traced, self.scaled = traced, scaled
-        self.arrays = [parameter.data() for parameter in traced.parameters]
+        self.arrays = [parameter._copies()[0] for parameter in traced.parameters]
         places = {parameter: at for at, parameter in enumerate(traced.parameters, -len(traced.parameters))}
         wanted = [parameter for parameter in trainer._params if parameter.grad_req != "null"]
         self.unused = [parameter for parameter in wanted if parameter not in places]
         self.trained = [parameter for parameter in wanted if parameter in places]
         self.indices = tuple(trainer._indices[parameter] for parameter in self.trained)
-        self.weights = [parameter.data() for parameter in self.trained]
+        self.weights = [parameter._copies()[0] for parameter in self.trained]
         self.fusable = bool(self.trained) and "add" not in map(_grad_req, wanted)
         adds = [parameter.grad_req == "add" for parameter in self.trained]
         sparse = [parameter.grad()._rows is not None for parameter in self.trained]
@@ -225,6 +225,8 @@ class TrainStep:
                 )
             if not (_is_traceable(self._net) and _is_traceable(self._loss)):
                 return self._run_loop(arguments, batch_size, "HybridBlocks only, so this Block runs")
+            if any(parameter._computes_data for parameter in trainer._params):
+                return self._run_loop(arguments, batch_size, "no Parameter that overrides data, so this step runs")
             if (call := self._obtain(key, variant)) is None:
                 return self._run_loop(arguments, batch_size, "no step whose shapes depend on data, so this one runs")
         plan = call.program
@@ -274,7 +276,7 @@ class TrainStep:
                 rescale(parameter.grad(), self.loss_scale)
         loss.backward(loss._beside(np.ones_like(loss._data)) * self.loss_scale)
         for parameter in trained:
-            if parameter.grad_req == "add" or parameter.data()._fresh_grad:
+            if parameter.grad_req == "add" or parameter._copies()[0]._fresh_grad:
                 rescale(parameter.grad(), 1 / self.loss_scale)
         return self._finish(results, batch_size)
 
@@ -282,7 +284,7 @@ class TrainStep:
         """End a step whose gradients are in the parameters."""
         self._trainer.allreduce_grads()
         wanted = self._trainer._params if self._gives_gradients else []
-        reached = [parameter for parameter in wanted if parameter._grad and parameter.data()._fresh_grad]
+        reached = [parameter for parameter in wanted if parameter._grad and parameter._copies()[0]._fresh_grad]
         grads = [parameter.grad().copy() for parameter in reached]
         self._trainer._update(batch_size, self._ignore_stale, self.clip_global_norm)
         return self._result(results, reached, grads)
