@@ -35,6 +35,7 @@ class _Recordable(NamedTuple):
     leading: Sequence[Array]  # what it takes before the inputs
     read: list[int]  # the inputs that the gradients depend on
     by_rows: tuple[int, ...]  # those whose gradients are rows
+    losses: Sequence[int]  # the outputs that depend on a loss layer
 
 
 class _Gradient(NamedTuple):
@@ -253,7 +254,10 @@ class Program(Generic[AnyArray]):
     def _build_joint(self, wanted: tuple[int, ...], by_rows: tuple[int, ...]) -> _Recordable:
         both = self._differentiated(wanted, by_rows)
         read = [at - self._keys for at in both.inputs_read() if at >= self._keys]
-        self._joints[wanted, by_rows] = _Recordable(*self._backend.joint(both), read, by_rows)
+        nodes = self.graph.nodes
+        after_loss = ir.dependents(nodes, (result for loss in ir.losses_among(nodes) for result in loss.results))
+        losses = [at for at, output in enumerate(self.graph.outputs) if output in after_loss]
+        self._joints[wanted, by_rows] = _Recordable(*self._backend.joint(both), read, by_rows, losses)
         return self._joints[wanted, by_rows]
 
     def _record(
@@ -262,7 +266,7 @@ class Program(Generic[AnyArray]):
         key = wanted, tuple([at for at in self._tables if tape.wants_rows(inputs[at])]) if self._tables else ()
         if not (recordable := self._joints.get(key) or self._attempt(Program._build_joint, sizes, *key)):
             return self._static(tuple(sizes))(inputs, (), timed)
-        joint, leading, read, _ = recordable
+        joint, leading, read, _, _ = recordable
         if timed:
             joint = self._timing_joint(joint, *key)
         if self.draws:
@@ -308,6 +312,10 @@ class _ProgramEntry(tape.Entry):
         self.leading, self.ports, self.inputs, self.saved, self.sizes = leading, ports, inputs, saved, sizes
         needed = [outputs[at] for at in self.joint.needed_outputs]
         self.results = tape.keep(needed) if needed else None
+        if recordable.losses:
+            self.losses = {
+                at: ir.TensorType(outputs[at]._data.shape, outputs[at]._data.dtype) for at in recordable.losses
+            }
         super().__init__(program.name, [ports[at] for at in wanted], outputs)
 
     def backward(self, seeds: list[Array | None], into: list[Array | None]) -> Sequence[Any]:

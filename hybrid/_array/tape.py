@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from hybrid._array.storage import Kept
 from hybrid._base import modes
 from hybrid._base.context import Context
 from hybrid._base.errors import MXNetError
-from hybrid_ir import Array
+from hybrid_ir import Array, TensorType
 
 _serials = itertools.count()
 
@@ -33,6 +34,9 @@ class Leaf(Producer):
 
 class Entry(Producer):
     """One recorded call. None is the gradient of what the loss does not use, since zeros times infinities give NaN."""
+
+    # By slot, the outputs that come from a loss layer, which gives a gradient even where none flows back to it.
+    losses: Mapping[int, TensorType] = MappingProxyType({})
 
     def __init__(self, name: str, sources: list[Port], outputs: Sequence[NDArrayBase]) -> None:
         self.name, self.sources = name, sources
@@ -213,11 +217,15 @@ def _walk(
     totals = _Totals()
     tracked = [at for at, head in enumerate(heads) if head._port[0].alive]
     totals.add([heads[at]._port for at in tracked], [head_seeds[at] for at in tracked])
-    found = {}
+    found, losses = {}, _needed_losses(entries)
     for entry in entries:
         seeds, is_used = [], False
         for slot in range(entry.outputs):
-            seeds.append(seed := totals.take((entry, slot)))
+            seed = totals.take((entry, slot))
+            if seed is None and (entry, slot) in losses:
+                zeros = np.zeros(*entry.losses[slot])
+                seed = entry.kind(zeros, entry.context) if into is None else zeros
+            seeds.append(seed)
             if seed is not None:
                 is_used = True
                 if (entry, slot) in kept:
@@ -230,6 +238,12 @@ def _walk(
         if not retain:
             entry.release()
     return found | {port: totals.take(port) for port in list(totals.sums)}
+
+
+def _needed_losses(entries: Sequence[Entry]) -> Collection[Port]:
+    """The outputs of loss layers that later calls read. Those that are heads have gradients anyway."""
+    losses = {(entry, slot) for entry in entries for slot in entry.losses}
+    return losses and losses.intersection(port for entry in entries for port in entry.sources)
 
 
 def _sum(total: Any, grad: Any) -> Any:

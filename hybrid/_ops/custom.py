@@ -128,7 +128,8 @@ def custom(*inputs: Tensor, op_type: str, context: OpContext, **arguments: str) 
     host = _Host({"op_type": op_type, **arguments}, given, context.training)
     count = len(host.arguments)
     types = (ir.TensorType((), np.dtype("int64")), *host.outputs, *given[count:])
-    _, *results = ir.Callback(host.forward, types, host.gradient).apply(*map(context.current, inputs))
+    is_loss = not getattr(host.described, "need_top_grad_", True)
+    _, *results = ir.Callback(host.forward, types, host.gradient, is_loss).apply(*map(context.current, inputs))
     for state, value in zip(inputs[count:], results[len(host.outputs) :], strict=True):
         context.update(state, value)
     return results[: len(host.outputs)]

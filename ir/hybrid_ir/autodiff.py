@@ -3,8 +3,10 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from hybrid_ir.flows import Condition, Flow, Flows, add_flows, either
-from hybrid_ir.graph import ancestors
+from hybrid_ir.graph import ancestors, dependents
+from hybrid_ir.primitives.custom import losses_among
 from hybrid_ir.primitives.elementwise import Select
+from hybrid_ir.primitives.sources import zeros_like
 from hybrid_ir.primitives.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from hybrid_ir.tensor import Gradients, Node, Primitive, Tensor
 
@@ -49,11 +51,20 @@ def pull_back(outputs: Sequence[Tensor], seeds: Flows, inputs: Sequence[Tensor],
                 grad.node.label = grad.node.label or label
 
     accumulate(outputs, seeds, "")
+    for loss in losses_among(nodes):
+        accumulate(loss.results, _zeros_where_needed(loss, nodes, outputs, seeds), "")
     for node in reversed(nodes):
         flows = [total(result) for result in node.results]
         if any(flows):
             accumulate(node.operands, _through(node, flows, active, final), node.label and f"{node.label} gradient")
     return [total(tensor) for tensor in inputs]
+
+
+def _zeros_where_needed(node: Node, nodes: Iterable[Node], outputs: Sequence[Tensor], seeds: Flows) -> Flows:
+    """For each result of `node`, a gradient of zeros that exists when that of any output that depends on it does."""
+    dependent = dependents(nodes, node.results)
+    conditions = [seed.when for output, seed in zip(outputs, seeds, strict=True) if seed and output in dependent]
+    return [Flow(zeros_like(x), either(conditions), True) if conditions else None for x in node.results]
 
 
 def influenced(nodes: Iterable[Node], inputs: Iterable[Tensor]) -> set[Tensor]:

@@ -1,6 +1,6 @@
 """Escape hatches: a gradient given by hand, and a call back into Python."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ class WithGradient(Primitive):
     """The first operand, unchanged. Its gradient goes to the other operands, through `rule`."""
 
     rule: Rule | None
+    is_loss: bool = False  # see `losses_among`
 
     def infer(self, value: TensorType, *operands: TensorType) -> TensorType:
         return value
@@ -27,12 +28,12 @@ class WithGradient(Primitive):
         return None, *(self.rule(grad, result, *operands) if self.rule else ())
 
 
-def with_gradient(value: Tensor, rule: Rule, *operands: Tensor) -> Tensor:
+def with_gradient(value: Tensor, rule: Rule, *operands: Tensor, is_loss: bool = False) -> Tensor:
     """`value`, whose gradient is `rule(grad, value, *operands)`: one entry per operand, None for none.
 
     The rule runs later, on a copy of the graph, so every tensor that it uses must be among `operands`.
     """
-    return WithGradient(rule)(value, *operands)
+    return WithGradient(rule, is_loss)(value, *operands)
 
 
 def stop_gradient(value: Tensor) -> Tensor:
@@ -47,6 +48,7 @@ class Callback(Primitive):
     types: tuple[TensorType, ...]
     # (gradient of each result or None, results, operands) -> gradient of each operand
     rule: Callable[[Gradients, Sequence[Tensor], Sequence[Tensor]], Gradients] | None = None
+    is_loss: bool = False
 
     @property
     def repeatable(self) -> bool:
@@ -70,3 +72,9 @@ class Callback(Primitive):
 
     def apply(self, *operands: Tensor) -> tuple[Tensor, ...]:
         return Node(self, operands).results
+
+
+def losses_among(nodes: Iterable[Node]) -> list[Node]:
+    """Those that make a gradient of their own. It flows whenever an output that depends on them has a gradient, even if
+    none of that gets back to them."""
+    return [node for node in nodes if isinstance(node.primitive, WithGradient | Callback) and node.primitive.is_loss]
