@@ -1,5 +1,5 @@
-"""Counting tokens and numbering them."""
+"""Counting tokens, numbering them, and their vectors."""
 
-from hybrid.contrib.text import utils, vocab
+from hybrid.contrib.text import embedding, utils, vocab
 
-__all__ = ["utils", "vocab"]
+__all__ = ["embedding", "utils", "vocab"]
