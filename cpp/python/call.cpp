@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 #include <optional>
 #include <tuple>
@@ -48,10 +49,12 @@ struct LinkedPlan {
     for (const py::object& function : functions) callbacks.push_back(as_callback(function));
   }
 
-  void run(runtime::Frame frame) const {
+  template <class AfterStep>
+  void run(runtime::Frame frame, AfterStep after_step) const {
     for (size_t step = 0; step < plan.steps(); ++step) {
       if (step == first_committed) frame.watch = nullptr;
       plan.run_step(step, frame);
+      after_step();
     }
   }
 
@@ -150,7 +153,24 @@ class Call {
   }
 
   py::list operator()(py::handle inputs, py::handle sizes, py::handle arena, py::handle into) const {
-    return with_frame(inputs, sizes, arena, into, false, [&](const runtime::Frame& frame) { linked_->run(frame); });
+    return with_frame(inputs, sizes, arena, into, false, [&](const runtime::Frame& frame) { linked_->run(frame, [] {}); });
+  }
+
+  // An ordinary call that also gives the nanoseconds of each step.
+  std::pair<py::list, std::vector<int64_t>> timed(py::handle inputs, py::handle sizes, py::handle arena,
+                                                  py::handle into) const {
+    using Clock = std::chrono::steady_clock;
+    std::vector<int64_t> times;
+    times.reserve(linked_->plan.steps());
+    py::list results = with_frame(inputs, sizes, arena, into, false, [&](const runtime::Frame& frame) {
+      Clock::time_point last = Clock::now();
+      linked_->run(frame, [&] {
+        const Clock::time_point now = Clock::now();
+        times.push_back(std::chrono::nanoseconds(now - last).count());
+        last = now;
+      });
+    });
+    return {std::move(results), std::move(times)};
   }
 
   std::vector<StepTime> profile(py::handle inputs, int repeats, bool alone, py::handle sizes) const {
@@ -260,6 +280,7 @@ void bind_calls(py::module_& module) {
                     const std::vector<std::tuple<int64_t, std::vector<Amount>, py::object>>&,
                     const std::vector<std::pair<int64_t, py::object>>&>(),
            "plan"_a.none(false), "arena_bytes"_a, "inputs"_a, "outputs"_a, "bound"_a)
+      .def("timed", &Call::timed, "inputs"_a, "sizes"_a = py::tuple(), "arena"_a = py::none(), "into"_a = py::none())
       .def("profile", &Call::profile, "inputs"_a, "repeats"_a, "alone"_a = false, "sizes"_a = py::tuple());
   py::class_<SharedWork>(module, "SharedWork")
       .def_readonly("tasks", &SharedWork::tasks)

@@ -51,6 +51,15 @@ class Call:
         Sizes that the plan cannot take raise ValueError before anything runs. A plan of fixed shapes ignores them.
         """
 
+    def timed(
+        self,
+        inputs: Sequence[NDArray[Any] | None],
+        sizes: Sequence[int] = (),
+        arena: NDArray[Any] | None = None,
+        into: Sequence[NDArray[Any] | None] | None = None,
+    ) -> tuple[list[NDArray[Any]], list[int]]:
+        """An ordinary call that also gives the nanoseconds of each top-level step."""
+
     def profile(
         self, inputs: Sequence[NDArray[Any] | None], repeats: int, alone: bool = False, sizes: Sequence[int] = ()
     ) -> list[StepTime]:
