@@ -101,6 +101,7 @@ class Frontend:
         function.__doc__ = _documentation(operator, self.kind.__name__)
         function.__signature__ = _signature(operator, self.kind.__name__)  # type: ignore[attr-defined]
         function.__annotations__ = {}
+        function._operator = operator  # type: ignore[attr-defined]
         return function
 
 
