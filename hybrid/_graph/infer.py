@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError, printable
 from hybrid._graph import formulas
-from hybrid._graph.annotations import EXACT_SHAPE, declared_dtype, declared_shape
+from hybrid._graph.annotations import BROADCASTS, EXACT_SHAPE, declared_dtype, declared_shape
 from hybrid._graph.dtypes import input_dtype, output_dtypes, propagate
 from hybrid._graph.mixed_precision import weights_to_round
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, variables
@@ -48,6 +48,16 @@ def _is_known(extent: int) -> bool:
     return not ir.same(extent, 0)
 
 
+def _last(shape: Shape, rank: int, filler: int) -> Shape:
+    """The extents that broadcasting lines up with those of an array of this rank."""
+    return ((filler,) * rank + shape)[len(shape) :]
+
+
+def _without_ones(shape: Shape) -> Shape:
+    """An extent of 1 says nothing of those that it is broadcast with."""
+    return tuple(0 if ir.same(extent, 1) else extent for extent in shape)
+
+
 def open_shape(node: SymbolNode) -> bool:
     """Whether the node is a source such as `zeros((0, 4))`, whose 0 stands for what its consumer needs."""
     return node.op is not None and not node.inputs and node.op.leaves_shape_open(node.attrs)
@@ -64,9 +74,12 @@ class Solver:
     """Runs inference to a fixed point. It can be given more of a graph later, and visits only what has changed.
 
     `shapes` has 0 for an unknown extent, except for the entries in `complete`, where 0 means empty.
+    A `cautious` one finds what MXNet's partial inference does: it assumes nothing about the operands of `broadcast_add`
+    and its kin, nor about the weights of a layer whose data are unknown.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, cautious: bool = False) -> None:
+        self._cautious = cautious
         self.shapes: dict[NodeEntry, Shape] = {}
         self.dtypes: dict[NodeEntry, DType] = {}
         self.complete: set[NodeEntry] = set()
@@ -75,6 +88,7 @@ class Solver:
         self._missing: dict[SymbolNode, int] = {}  # how many of a node's inputs are incomplete; -1 once it has run
         self._ready: list[SymbolNode] = []
         self._stalled: list[tuple[int, SymbolNode]] = []
+        self._doubtful: list[tuple[int, SymbolNode]] = []  # those that may broadcast, to be guessed at last
         self._queued: set[SymbolNode] = set()
         self._known: dict[NodeEntry, ir.Tensor] = {}  # those whose elements follow from constants and shapes
 
@@ -91,9 +105,11 @@ class Solver:
         for node in as_created(heads, self._missing):
             self._add(node)
         # Nothing is guessed while something can be computed, and early nodes guess first.
-        while self._ready or self._stalled:
+        while self._ready or self._stalled or self._doubtful:
             if self._ready:
                 self._forward(self._ready.pop())
+            elif not self._stalled:
+                self._assume_no_broadcast(heapq.heappop(self._doubtful)[1], even_of_ones=True)
             else:
                 node = heapq.heappop(self._stalled)[1]
                 self._queued.remove(node)
@@ -210,7 +226,7 @@ class Solver:
         inputs = [self.shapes.get(entry) for entry in node.inputs]
         outputs = [self.shapes.get(entry) for entry in node.outputs]
         if node.op.same_shape_twin:
-            self._assume_no_broadcast(node)
+            self._through_broadcast(node)
         elif node.op.input_shapes:
             try:
                 found = node.op.input_shapes({**node.op.defaults, **node.attrs}, inputs, outputs)
@@ -218,19 +234,38 @@ class Solver:
                 shapes = " and ".join(str(shape) for shape in inputs if shape)
                 raise _located(MXNetError(f"{node.op.name} cannot take inputs of shape {shapes}"), node) from None
             positions = {name: at for at, name in enumerate(node.op.input_names(node.attrs))}
+            waiting = node.op.weight_positions(node.attrs) if self._cautious and inputs[0] is None else ()
             for key, shape in found.items():
-                if isinstance(at := positions.get(key, key), int) and at < len(inputs):
+                if isinstance(at := positions.get(key, key), int) and at < len(inputs) and at not in waiting:
                     self._refine(node.inputs[at], shape)
         if self._missing[node] > 0 and not node.op.reads_values and all(entry in self.shapes for entry in node.inputs):
             self._probe(node)
 
-    def _assume_no_broadcast(self, node: SymbolNode) -> None:
+    def _through_broadcast(self, node: SymbolNode) -> None:
+        """An operand has the result's extent where the other has 1. Python's arithmetic never broadcasts in MXNet."""
+        if all(entry in self.shapes for entry in node.inputs):
+            rank = max(len(self.shapes[entry]) for entry in node.inputs)
+            for entry in node.inputs:
+                self._refine(NodeEntry(node), _without_ones(_last(self.shapes[entry], rank, 0)))
+        result = self.shapes.get(NodeEntry(node), ())
+        for entry, other in (node.inputs, node.inputs[::-1]) if result else ():
+            if entry in self.shapes and other in self.shapes:
+                rank = len(self.shapes[entry])
+                pairs = zip(_last(result, rank, 0), _last(self.shapes[other], rank, 1), strict=True)
+                self._refine(entry, tuple(extent if ir.same(theirs, 1) else 0 for extent, theirs in pairs))
+        is_arithmetic = BROADCASTS in node.annotations
+        if is_arithmetic:
+            self._assume_no_broadcast(node, even_of_ones=False)
+        if is_arithmetic or not self._cautious:
+            heapq.heappush(self._doubtful, (node.serial, node))
+
+    def _assume_no_broadcast(self, node: SymbolNode, even_of_ones: bool) -> None:
         """With nothing else to go on, the unknown extents of an operand are those of the other, or of the result."""
         for known in (*node.inputs, NodeEntry(node)):
             for entry in node.inputs:
                 shape = self.shapes.get(known, ())
-                rank = len(self.shapes.get(entry, shape))
-                self._refine(entry, ((0,) * rank + shape)[len(shape) :])
+                shape = shape if even_of_ones else _without_ones(shape)
+                self._refine(entry, _last(shape, len(self.shapes.get(entry, shape)), 0))
 
     def _probe(self, node: SymbolNode) -> None:
         """Try two values for the unknown extents. What stays is known, and what follows them equals them."""
@@ -269,17 +304,21 @@ def solved(
     shapes: Mapping[SymbolNode, Shape],
     dtypes: Mapping[SymbolNode, DType],
     exact: Container[SymbolNode] = (),
+    cautious: bool = False,
 ) -> Solver:
     """One pass, in which a variable without a dtype takes it from the first operator that reads it."""
-    solver = _seeded(shapes, dtypes, exact)
+    solver = _seeded(shapes, dtypes, exact, cautious)
     solver.solve(heads)
     return solver
 
 
 def _seeded(
-    shapes: Mapping[SymbolNode, Shape], dtypes: Mapping[SymbolNode, DType], exact: Container[SymbolNode] = ()
+    shapes: Mapping[SymbolNode, Shape],
+    dtypes: Mapping[SymbolNode, DType],
+    exact: Container[SymbolNode] = (),
+    cautious: bool = False,
 ) -> Solver:
-    solver = Solver()
+    solver = Solver(cautious)
     solver.dtypes.update({NodeEntry(node): dtype for node, dtype in dtypes.items()})
     for node, shape in shapes.items():
         (solver._finish if node in exact else solver._refine)(NodeEntry(node), shape)
@@ -291,21 +330,21 @@ def infer(
     shapes: Mapping[SymbolNode, Shape],
     dtypes: Mapping[SymbolNode, DType] | None = None,
     exact: Container[SymbolNode] = (),
+    cautious: bool = False,
 ) -> Solver:
     """Solve a graph from what is known of its variables, with the dtypes of `infer_dtypes`.
 
     0 is an unknown extent, and `()` an unknown shape, except for the variables in `exact`.
     """
     dtypes = dtypes or {}
-    first = _seeded(shapes, dtypes, exact)
+    first = _seeded(shapes, dtypes, exact, cautious)
     with contextlib.suppress(MXNetError):  # a clash that the right dtypes do not cure is raised below
         first.solve(heads)
         if all(dtype == FLOAT32 for dtype in first.dtypes.values()):
             return first
     found = propagate(heads, _declared(heads) | dict(dtypes), first.shapes)
-    return solved(
-        heads, shapes, {node: found[NodeEntry(node)] for node in variables(heads) if NodeEntry(node) in found}, exact
-    )
+    settled = {node: found[NodeEntry(node)] for node in variables(heads) if NodeEntry(node) in found}
+    return solved(heads, shapes, settled, exact, cautious)
 
 
 def infer_dtypes(

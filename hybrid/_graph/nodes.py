@@ -11,13 +11,15 @@ from hybrid._ops import OPERATORS, Attrs, Operator
 from hybrid_ir import TensorType
 
 _serials = itertools.count()
+Spellings = Mapping[tuple[str, str], str]
 
 
 class SymbolNode:
     """An operator with checked attributes, or a variable if `op` is None. Serial numbers rise with time."""
 
     __slots__ = (
-        "annotations", "attrs", "formulas", "inputs", "like", "name", "op", "origin", "owner", "serial", "width"
+        "annotations", "attrs", "formulas", "inputs", "like", "name", "op", "origin", "owner", "serial", "spellings",
+        "width",
     )  # fmt: skip
 
     def __init__(
@@ -43,6 +45,8 @@ class SymbolNode:
         self.like: tuple[NodeEntry, int] | None = None
         # If any attribute followed from a size that varies: all of them, in terms of the sizes.
         self.formulas: Attrs | None = None
+        # Texts of attributes as they were given, by the attribute and the text of its checked value.
+        self.spellings: Spellings | None = None
 
     @property
     def outputs(self) -> list[NodeEntry]:
@@ -52,6 +56,13 @@ class SymbolNode:
     def weights(self) -> list[NodeEntry]:
         """The inputs that its operator takes as a layer's parameters."""
         return [self.inputs[at] for at in self.op.weight_positions(self.attrs)] if self.op else []
+
+    @property
+    def taken_as_ones(self) -> list[NodeEntry]:
+        if not (self.op and self.op.taken_as_ones):
+            return []
+        attrs = self.op.with_defaults(self.attrs)
+        return [self.inputs[self.op.input_names(attrs).index(name)] for name in self.op.taken_as_ones(attrs)]
 
     @property
     def state_positions(self) -> list[int]:
@@ -68,7 +79,7 @@ class SymbolNode:
 
     def copy(self, inputs: Iterable[NodeEntry]) -> SymbolNode:
         copy = SymbolNode(self.op, self.name, inputs, self.attrs, self.annotations, self.origin)
-        copy.formulas = self.formulas
+        copy.formulas, copy.spellings = self.formulas, self.spellings
         return copy
 
 
@@ -170,7 +181,7 @@ class Body:
         self.varying_types: dict[SymbolNode, TensorType] = {}
 
 
-Record = tuple[Operator | str | None, str, list[tuple[int, int]], dict[str, Any], dict[str, str]]
+Record = tuple[Operator | str | None, str, list[tuple[int, int]], dict[str, Any], dict[str, str], Spellings | None]
 Flat = tuple[list[Record], list[tuple[int, int]]]
 
 
@@ -182,7 +193,14 @@ def flatten(heads: Sequence[NodeEntry]) -> Flat:
         return [(places[node], position) for node, position in entries]
 
     records: list[Record] = [
-        (node.op.pickled if node.op else None, node.name, numbered(node.inputs), dict(node.attrs), node.annotations)
+        (
+            node.op.pickled if node.op else None,
+            node.name,
+            numbered(node.inputs),
+            dict(node.attrs),
+            node.annotations,
+            node.spellings,
+        )
         for node in places
     ]
     return records, numbered(heads)
@@ -190,7 +208,8 @@ def flatten(heads: Sequence[NodeEntry]) -> Flat:
 
 def unflatten(flat: Flat) -> list[NodeEntry]:
     nodes: list[SymbolNode] = []
-    for kind, name, inputs, attrs, notes in flat[0]:
+    for kind, name, inputs, attrs, notes, *spellings in flat[0]:
         entries = [NodeEntry(nodes[place], position) for place, position in inputs]
         nodes.append(SymbolNode(OPERATORS[kind] if isinstance(kind, str) else kind, name, entries, attrs, notes))
+        nodes[-1].spellings = spellings[0] if spellings else None  # older pickles have none
     return [NodeEntry(nodes[place], position) for place, position in flat[1]]

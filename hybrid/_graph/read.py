@@ -9,7 +9,7 @@ from hybrid._base.errors import MXNetError, printable
 from hybrid._formats.files import PathLike, parse_json
 from hybrid._graph import annotations, numpy_shapes, stand_ins
 from hybrid._graph.nodes import NodeEntry, SymbolNode
-from hybrid._graph.spelling import implied_variable
+from hybrid._graph.spelling import implied_variable, spellings
 from hybrid._graph.subgraph import Subgraph
 from hybrid._ops import OPERATORS, Operator
 
@@ -196,4 +196,6 @@ class _Reader:
             if self.version < 904 and source.op is None:
                 for key, value in implied_variable(op, name, argument, {}).node.annotations.items():
                     source.annotations.setdefault(key, value)
-        return SymbolNode(op, name, inputs, attrs, notes)
+        node = SymbolNode(op, name, inputs, attrs, notes)
+        node.spellings = spellings(given, attrs)
+        return node

@@ -169,12 +169,16 @@ class SymbolBase(OperatorMethods):
         return first, second, third
 
     def _solve(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], dtypes: Mapping[SymbolNode, DType] | None = None
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        dtypes: Mapping[SymbolNode, DType] | None = None,
+        cautious: bool = False,
     ) -> infer.Solver:
         given = self._match(args, kwargs, self._variables()[0])
         shapes = {node: checked_shape(x, node.name) for node, x in given.items()}
         exact = [node for node, x in given.items() if EXACT_SHAPE in for_numpy_shape(x, node.name)]
-        return infer.infer(self._heads, shapes, dtypes, exact if modes.current.np_shape else ())
+        return infer.infer(self._heads, shapes, dtypes, exact if modes.current.np_shape else (), cautious)
 
     def _dtypes(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[NodeEntry, Any]:
         given = {node: np.dtype(dtype) for node, dtype in self._match(args, kwargs, self._variables()[0]).items()}
@@ -191,7 +195,7 @@ class SymbolBase(OperatorMethods):
 
     def infer_shape_partial(self, *args: Shape | None, **kwargs: Shape | None) -> Inferred:
         """As `infer_shape`, with `()` for an unknown shape and 0 for an extent: in NumPy-shape mode, None and -1."""
-        solver = self._solve(args, kwargs)
+        solver = self._solve(args, kwargs, cautious=True)
         if not modes.current.np_shape:
             return self._report(solver.shapes, (), None, "shapes")
         shapes = {

@@ -38,6 +38,8 @@ def attribute_texts(node: SymbolNode) -> dict[str, str]:
         for key, value in node.attrs.items()
         if key != "subgraphs" and not (value is None and key in defaults and defaults[key] is None)
     }
+    if node.spellings:
+        texts = {key: node.spellings.get((key, text), text) for key, text in texts.items()}
     return texts | node.annotations
 
 

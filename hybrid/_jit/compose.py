@@ -7,7 +7,7 @@ import hybrid_ir as ir
 from hybrid._array import calls
 from hybrid._base import attribute, names
 from hybrid._base.errors import MXNetError
-from hybrid._graph import annotations, formulas, spelling
+from hybrid._graph import annotations, formulas, spelling, write
 from hybrid._graph.nodes import SymbolNode
 from hybrid._graph.origin import locate
 from hybrid._graph.symbol_base import SymbolBase
@@ -56,7 +56,21 @@ def new_node(
             in_place.note_update(state)
     if tracing.current.trace:
         tracing.current.trace.nodes.append(node)
+    else:
+        _annotate(node, given, aligned)
     return node
+
+
+def _annotate(node: SymbolNode, given: Attrs, inputs: Sequence[SymbolBase | None]) -> None:
+    """What `attr_dict` shows in MXNet. Initializers go by it, for a variable that the caller made too."""
+    assert node.op
+    node.spellings = spelling.spellings(given, node.attrs)
+    for argument, symbol, (source, _) in zip(node.op.input_names(node.attrs), inputs, node.inputs, strict=False):
+        if symbol is None:
+            texts = write.attribute_texts(node)
+            source.annotations |= {key: texts[key] for key in node.attrs if key in texts}
+        elif source.op is None and argument in node.op.initializers:
+            source.annotations.setdefault("__init__", node.op.initializers[argument])
 
 
 def _checked(operator: Operator, given: Attrs) -> tuple[Attrs, Attrs | None]:

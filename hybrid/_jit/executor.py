@@ -191,6 +191,11 @@ class Executor:
         if isinstance(out_grads, Mapping):
             out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
         given = [out_grads] if isinstance(out_grads, NDArray) else list(out_grads or ())
+        heads = self._symbol._heads
+        last = {head: at for at, head in enumerate(heads[: len(given)])}
+        # As in MXNet, a value that is several of the outputs takes only the last gradient that is given for it.
+        for at in (at for at, head in enumerate(heads[: len(given)]) if at != last[head]):
+            given[at] = zeros_of(type_of(self.outputs[at]), self.outputs[at].context, self.outputs[at]._is_numpy)
         # The last outputs need none if they ignore it, as losses do.
         weights = [*given, *[None] * (len(self.outputs) - len(given))]
         if self._watched_by:

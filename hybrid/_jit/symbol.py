@@ -20,7 +20,7 @@ from hybrid._formats.files import PathLike
 from hybrid._graph import read
 from hybrid._graph.annotations import for_numpy_shape, for_variable, is_annotation, spelled
 from hybrid._graph.nodes import SymbolNode, flatten, unflatten, variables
-from hybrid._graph.spelling import output_name
+from hybrid._graph.spelling import answers_to, output_name
 from hybrid._graph.symbol_base import SymbolBase, listed
 from hybrid._jit import compose, in_place, numbers, tracing
 from hybrid._jit.bound_arrays import Arrays, Requests, allocate, from_buffer, share
@@ -114,6 +114,7 @@ class Symbol(SymbolBase):
         """An output by position or by name, or a group by slice. In `hybrid_forward`, arrays index as eagerly."""
         if isinstance(key, str):
             found = [head for head in self._heads if output_name(head) == key]
+            found = found or [head for head in self._heads if answers_to(head, key)]
             if len(found) != 1:
                 raise ValueError(f"{len(found)} outputs are named {key!r}; there are {listed(self.list_outputs())}")
             return self._beside(found)

@@ -9,7 +9,7 @@ from hybrid._ops import formulas, rewrites
 from hybrid._ops.attributes import Hint, Ints, Range
 from hybrid._ops.formulas import widened
 from hybrid._ops.registry import Attrs, Make, OpContext, operator
-from hybrid._ops.shape_rules import Found, Known, all_alike, first_like_result
+from hybrid._ops.shape_rules import Found, Known, all_alike, merged, without_axis
 from hybrid_ir import DType, Tensor
 
 SELU_SCALE, SELU_SLOPE = 1.0507009873554805, 1.6732632423543772
@@ -105,7 +105,12 @@ def _softmax_inputs(attrs: Attrs) -> Sequence[str]:
     return ["data", "length"] if attrs["use_length"] else ["data"]
 
 
-@operator(used_inputs=_softmax_inputs, input_shapes=first_like_result)
+def _softmax_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    data = merged([inputs[0], outputs[0]])
+    return {"data": data, "length": without_axis(data, attrs["axis"])} if data else {}
+
+
+@operator(used_inputs=_softmax_inputs, input_shapes=_softmax_shapes)
 def softmax(
     data: Tensor,
     length: Tensor | None = None,

@@ -8,10 +8,11 @@ from hybrid._ops import formulas, weight_uses
 from hybrid._ops.attributes import Count, Hint, Ints
 from hybrid._ops.products import with_bias
 from hybrid._ops.registry import Attrs, ShapeRule, operator
-from hybrid._ops.shape_rules import Found, Known
+from hybrid._ops.shape_rules import Found, Known, is_known
 from hybrid_ir import Shape, Tensor, Window
 
 Layout = Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None
+_USUAL_WINDOW = {"stride": 1, "dilate": 1, "pad": 0}
 
 
 def channel_axis(layout: str | None, data: Tensor) -> int:
@@ -35,10 +36,22 @@ def _weight_shape(attrs: Attrs, channels: int, transposed: bool) -> Shape:
     return (first, *attrs["kernel"], second) if channels_last else (first, second, *attrs["kernel"])
 
 
+def _data_shape(attrs: Attrs, result: Shape) -> Shape:
+    """What a convolution's result tells of its data. With a stride, several extents give the same."""
+    first = 1 if (attrs["layout"] or "").endswith("C") else 2
+    shape = [result[0], *[0] * (len(result) - 1)]
+    for at, size in enumerate(attrs["kernel"]):
+        stride, dilate, pad = (attrs[key][at] if attrs[key] else usual for key, usual in _USUAL_WINDOW.items())
+        if stride == 1 and is_known(result[first + at]):
+            shape[first + at] = result[first + at] + dilate * (size - 1) - 2 * pad
+    return tuple(shape)
+
+
 def _parameter_shapes(transposed: bool) -> ShapeRule:
     def rule(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
         channels = inputs[0][(attrs["layout"] or "NC").index("C")] if inputs[0] else 0
-        return {"weight": _weight_shape(attrs, channels, transposed), "bias": (attrs["num_filter"],)}
+        found = {"weight": _weight_shape(attrs, channels, transposed), "bias": (attrs["num_filter"],)}
+        return found if transposed or not outputs[0] else {**found, "data": _data_shape(attrs, outputs[0])}
 
     return rule
 

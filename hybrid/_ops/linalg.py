@@ -34,9 +34,9 @@ def _with_two_outputs(function: Definition) -> Definition:
     return _linalg(function, 2)
 
 
-def _also_in_numpy(twin: str, outputs: int = 1) -> Callable[[Definition], Definition]:
+def _also_in_numpy(twin: str, outputs: int = 1, **facts: Any) -> Callable[[Definition], Definition]:
     """MXNet writes the function of `np.linalg` under this operator's name."""
-    return lambda function: _linalg(function, outputs, numpy_twin=twin)
+    return lambda function: _linalg(function, outputs, numpy_twin=twin, **facts)
 
 
 def _turned(matrix: Tensor, transpose: bool) -> Tensor:
@@ -117,7 +117,7 @@ def inverse(A: Tensor) -> Tensor:
     return factorizations.inverse(A)
 
 
-@_also_in_numpy("_npi_det")
+@_also_in_numpy("_npi_det", numbers_single_output=True)
 def det(A: Tensor) -> Tensor:
     """The determinant. Its gradient at a singular matrix is 0."""
 

@@ -9,7 +9,8 @@ from hybrid._ops.attributes import Count, Hint
 from hybrid._ops.creation import FLOAT32, Extent, Extents
 from hybrid._ops.formulas import as_index
 from hybrid._ops.getitem import checked_index
-from hybrid._ops.registry import operator
+from hybrid._ops.registry import Attrs, operator
+from hybrid._ops.shape_rules import Found, Known, first_like_result, without_axis
 from hybrid_ir import DType, Shape, Tensor
 
 
@@ -26,7 +27,11 @@ def take(a: Tensor, indices: Tensor, *, axis: int = 0, mode: Literal["clip", "wr
     return ir.take(a, within.astype(formulas.position_dtype(extent)), axis)
 
 
-@operator(aliases=["choose_element_0index"])
+def _pick_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    return {"index": without_axis(inputs[0], attrs["axis"])} if inputs[0] else {}
+
+
+@operator(aliases=["choose_element_0index"], input_shapes=_pick_shapes)
 def pick(
     data: Tensor,
     index: Tensor,
@@ -129,7 +134,7 @@ def scatter_nd(data: Tensor, indices: Tensor, *, shape: Extents) -> Tensor:
     return scatter_set_nd(ir.full(shape, 0, data.dtype), data, indices, shape=shape)
 
 
-@operator("_scatter_set_nd", takes_extents=["shape"], patches=True)
+@operator("_scatter_set_nd", input_shapes=first_like_result, takes_extents=["shape"], patches=True)
 def scatter_set_nd(lhs: Tensor, rhs: Tensor, indices: Tensor, *, shape: Extents) -> Tensor:
     """As `scatter_nd` of `rhs`, but onto `lhs`, which has the given `shape`."""
     formulas.require_shape("lhs", lhs, shape)

@@ -141,7 +141,7 @@ def make_scaled_loss(
     return ir.with_gradient(data, gradient, data)
 
 
-@operator(input_shapes=all_alike)
+@operator(input_shapes=all_alike, output_names=["loss"])
 def make_loss(data: Tensor) -> Tensor:
     """A copy whose gradient is 1."""
     return make_scaled_loss(data)
@@ -159,7 +159,12 @@ def _log_sum(*terms: Tensor) -> Tensor:
     return top + ir.log(sum((ir.exp(term - top) for term in terms[1:]), ir.exp(terms[0] - top)))
 
 
-@operator("CTCLoss", aliases=["ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss"], used_inputs=_ctc_inputs)
+@operator(
+    "CTCLoss",
+    aliases=["ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss"],
+    used_inputs=_ctc_inputs,
+    numbers_single_output=True,
+)
 def ctc_loss(
     data: Tensor,
     label: Tensor,

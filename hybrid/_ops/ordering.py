@@ -17,7 +17,7 @@ def _order(data: Tensor, axis: int | None, ascending: bool, k: int = 0) -> tuple
     return data, axis, ir.ArgSort(not ascending, k if k > 0 else None)(data.moveaxis(axis, -1)).moveaxis(-1, axis)
 
 
-@operator()
+@operator(numbers_single_output=True)
 def sort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
     """The elements in order along `axis`. None flattens the array."""
     data, axis, order = _order(data, axis, is_ascend)
@@ -31,7 +31,11 @@ def argsort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtyp
     return order.astype(integers.index_dtype(FLOAT32, data.shape[axis] - 1, named=dtype))
 
 
-@operator(outputs=lambda attrs: 2 if attrs["ret_typ"] == "both" else 1, takes_extents=["k"])
+@operator(
+    outputs=lambda attrs: 2 if attrs["ret_typ"] == "both" else 1,
+    takes_extents=["k"],
+    numbers_single_output=lambda attrs: attrs["ret_typ"] == "value",
+)
 def topk(
     data: Tensor,
     *,

@@ -7,6 +7,7 @@ import hybrid_ir as ir
 from hybrid._ops import boxes, formulas, integers
 from hybrid._ops.attributes import Count, Floats, Range
 from hybrid._ops.registry import Attrs, operator
+from hybrid._ops.shape_rules import Found, Known
 from hybrid_ir import Tensor
 
 Positive = Annotated[Floats, Range(1e-6, 1e6)]
@@ -25,8 +26,14 @@ def _outputs(attrs: Attrs) -> int:
     return 2 if attrs["output_score"] else 1
 
 
-@operator("_contrib_Proposal", outputs=_outputs, output_names=["output", "score"])
-@operator("_contrib_MultiProposal", outputs=_outputs, output_names=["output", "score"])
+def _input_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    """Each anchor has two scores and four offsets."""
+    scores = inputs[0]
+    return {"bbox_pred": (scores[0], 2 * scores[1], *scores[2:]), "im_info": (scores[0], 3)} if scores else {}
+
+
+@operator("_contrib_Proposal", outputs=_outputs, input_shapes=_input_shapes, output_names=["output", "score"])
+@operator("_contrib_MultiProposal", outputs=_outputs, input_shapes=_input_shapes, output_names=["output", "score"])
 def proposals(
     cls_prob: Tensor,
     bbox_pred: Tensor,

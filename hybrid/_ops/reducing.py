@@ -10,6 +10,7 @@ import hybrid_ir as ir
 from hybrid._ops import formulas, integers
 from hybrid._ops.attributes import Count, Floats, Ints
 from hybrid._ops.registry import Attrs, operator
+from hybrid._ops.shape_rules import Found, Known, first_like_result
 from hybrid_ir import DType, Tensor
 
 Reduction = Callable[[Tensor, Ints], Tensor]
@@ -110,7 +111,11 @@ def moments(data: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -
     return [_shaped(x, axes, keepdims).astype(data.dtype) for x in (mean, (centred**2).mean(axes, True))]
 
 
-@operator("_np_cumsum", aliases=["cumsum"])
+def _cumsum_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    return {} if attrs["axis"] is None else first_like_result(attrs, inputs, outputs)
+
+
+@operator("_np_cumsum", aliases=["cumsum"], input_shapes=_cumsum_shapes)
 def cumsum(a: Tensor, *, axis: int | None = None, dtype: DType | None = None) -> Tensor:
     """Running totals along `axis`, or along the flattened array."""
     a = a.astype(dtype or ("int64" if a.dtype.kind == "b" else a.dtype))

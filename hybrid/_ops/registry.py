@@ -186,7 +186,8 @@ class Operator:
     node_stem: str = ""
     # By default "output", numbered if there are several. An empty one gives the output the name of its node.
     output_names: Sequence[str] = ()
-    numbers_single_output: bool = False
+    # Whether its only output is "output0", as where MXNet has a second one that it hides.
+    numbers_single_output: bool | Callable[[Attrs], bool] = False
     # The `__init__` annotation of the variable that is made for an input which a call leaves out.
     initializers: Mapping[str, str] = field(default_factory=dict)
 

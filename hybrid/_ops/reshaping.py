@@ -7,7 +7,7 @@ import hybrid_ir as ir
 from hybrid._ops import any_shape, formulas, scalars
 from hybrid._ops.attributes import Count, Ints
 from hybrid._ops.registry import Attrs, operator
-from hybrid._ops.shape_rules import Found, Known, is_known
+from hybrid._ops.shape_rules import Found, Known, all_alike, is_known
 from hybrid_ir import Shape, Tensor
 
 
@@ -50,8 +50,17 @@ def same_size(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {0: tuple(extent if is_known(extent) else missing for extent in data)}
 
 
+def _before_reshape(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    is_spelled_out = all(ir.at_least(code, 1) for code in attrs["shape"])
+    return same_size(attrs, inputs, [outputs[0] or (attrs["shape"] if is_spelled_out else None)])
+
+
 @operator(
-    "Reshape", aliases=["reshape"], input_shapes=same_size, takes_extents=["shape"], for_any_shape=any_shape.reshape
+    "Reshape",
+    aliases=["reshape"],
+    input_shapes=_before_reshape,
+    takes_extents=["shape"],
+    for_any_shape=any_shape.reshape,
 )
 def reshape(
     data: Tensor, *, shape: Ints = (), reverse: bool = False, target_shape: Ints = (), keep_highest: bool = False
@@ -163,7 +172,7 @@ def swapaxes(data: Tensor, *, dim1: int = 0, dim2: int = 0) -> Tensor:
     return data.transpose(_swapped(range(data.ndim), dim1, dim2))
 
 
-@operator(aliases=["flip"], node_stem="flip")
+@operator(aliases=["flip"], node_stem="flip", input_shapes=all_alike)
 def reverse(data: Tensor, *, axis: Ints) -> Tensor:
     """Reverse the order of the elements along each `axis`."""
     flipped = ir.normalize_axes(axis, data.ndim)

@@ -12,7 +12,7 @@ from hybrid._ops import any_shape, formulas, integers
 from hybrid._ops.attributes import Range
 from hybrid._ops.creation import FLOAT32, Extents
 from hybrid._ops.registry import OpContext, operator
-from hybrid._ops.shape_rules import all_alike
+from hybrid._ops.shape_rules import all_alike, inputs_alike
 from hybrid_ir import DType, Shape, Tensor
 
 # (key, shape, *parameters that broadcast to the shape) -> samples
@@ -144,7 +144,9 @@ def _distribution(
     declare(like, ["data"], numbers, f"{summary}, in the shape of `data`.")
     operator(f"_random_{name}_like", shape_only=["data"], numbers_vary=True, takes_extents=list(numbers))(like)
     declare(from_arrays, arrays, result, f"{summary}: `shape` of them for each element of the parameters.")
-    operator(f"_sample_{name}", aliases=[f"sample_{name}"], takes_extents=["shape"])(from_arrays)
+    operator(f"_sample_{name}", aliases=[f"sample_{name}"], input_shapes=inputs_alike, takes_extents=["shape"])(
+        from_arrays
+    )
 
 
 _distribution("uniform", "Samples from [low, high)", uniform, {"low": (float, 0), "high": (float, 1)})

@@ -35,6 +35,17 @@ def first_like_result(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
     return {0: outputs[0] or ()}
 
 
+def inputs_alike(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    """All inputs have one shape, which the result need not have."""
+    return dict.fromkeys(range(len(inputs)), merged(inputs))
+
+
+def without_axis(shape: Shape, axis: int) -> Shape:
+    """A classic array keeps one axis."""
+    axis = ir.normalize_axis(axis, len(shape))
+    return shape[:axis] + shape[axis + 1 :] or (1,)
+
+
 def per_channel(*names: str) -> ShapeRule:
     """The inputs `names` have one element for each position along the `axis` of the first, by default axis 1."""
 

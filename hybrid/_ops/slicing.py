@@ -8,7 +8,7 @@ import hybrid_ir as ir
 from hybrid._ops import any_shape, formulas
 from hybrid._ops.attributes import Count, Ints, Range
 from hybrid._ops.registry import Attrs, operator
-from hybrid._ops.shape_rules import Found, Known, first_like_result, is_known, merged
+from hybrid._ops.shape_rules import Found, Known, first_like_result, is_known, merged, without_axis
 from hybrid_ir import Tensor
 
 Bounds = tuple[int | None, ...]
@@ -137,7 +137,12 @@ def rnn_param_concat(*data: Tensor, num_args: Count, dim: int = 1) -> Tensor:
     return concat(*data, num_args=num_args, dim=dim)
 
 
-@operator()
+def _stack_shapes(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
+    part = without_axis(outputs[0], attrs["axis"]) if outputs[0] and len(outputs[0]) > 1 else None
+    return dict.fromkeys(range(len(inputs)), merged([*inputs, part]))
+
+
+@operator(input_shapes=_stack_shapes)
 def stack(*data: Tensor, axis: int = 0, num_args: Count) -> Tensor:
     """Join arrays of one shape along a new axis."""
     require_count(data, num_args)

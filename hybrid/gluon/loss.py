@@ -362,7 +362,7 @@ class CosineEmbeddingLoss(Loss):
         lengths = F.maximum(F.norm(input1, axis=-1) * F.norm(input2, axis=-1), _TINY)
         cosine = F.reshape(F.sum(input1 * input2, axis=-1) / lengths, (-1, 1))
         label = F.reshape(_in_dtype_of(label, cosine), (-1, 1))
-        loss = (label == 1) * (1 - cosine) + (label == -1) * F.relu(cosine - self._margin)
+        loss = (1 - cosine) * (label == 1) + (label == -1) * F.relu(cosine - self._margin)
         return _weighted(F, loss, self._weight, sample_weight)
 
 

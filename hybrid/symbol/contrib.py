@@ -52,9 +52,10 @@ class _Inputs:
             self.symbols.append(symbol)
         return self._outer[symbol._entry]
 
-    def invoke(self, operator: str, name: str, **attrs: Any) -> list[Symbol]:
+    def invoke(self, operator: str, **attrs: Any) -> list[Symbol]:
+        """As in MXNet, the node is named after the operator. The caller's `name` is for the variables of its bodies."""
         attrs |= {"subgraphs": tuple(self.bodies), "num_args": len(self.symbols) + len(self.bodies)}
-        return [Symbol([entry]) for entry in new_node(OPERATORS[operator], self.symbols, attrs, name).outputs]
+        return [Symbol([entry]) for entry in new_node(OPERATORS[operator], self.symbols, attrs).outputs]
 
 
 def _formals(stem: str, symbols: Sequence[Symbol], rows: bool = False) -> list[Symbol]:
@@ -78,7 +79,6 @@ def foreach(
     places, edge = [feeding.index(at) for at in range(len(feeding))], len(rows) + len(states)
     found = inputs.invoke(
         "_foreach",
-        name,
         num_outputs=len(results),
         num_out_data=len(results) - len(states),
         in_data_locs=places[: len(rows)],
@@ -114,7 +114,6 @@ def while_loop(
     func_places = inputs.add_body(_heads(results, states, len(states)), states)
     found = inputs.invoke(
         "_while_loop",
-        name,
         num_outputs=len(results),
         num_out_data=len(results) - len(states),
         max_iterations=limit,
@@ -143,7 +142,6 @@ def cond(pred: Symbol, then_func: Callable[[], Any], else_func: Callable[[], Any
         raise ValueError(f"one branch gives {counts[0]} outputs, and the other {counts[1]}")
     found = inputs.invoke(
         "_cond",
-        names._current().get(None, name),
         num_outputs=counts[0],
         cond_input_locs=cond_places,
         then_input_locs=then_places,

@@ -105,12 +105,15 @@ class _PixelShuffle(HybridBlock):
         self._factors = per_axis("factor", factor, self._rank)
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        # One spatial axis at a time, last first, since MXNet runs the exported graph with at most six axes.
-        for axis, factor in reversed(list(enumerate(self._factors))):
-            x = F.reshape(x, (0, -4, -1, factor, -2))
-            spatial = list(range(3, 3 + self._rank))
-            spatial.insert(axis + 1, 2)
-            x = F.reshape(F.transpose(x, (0, 1, *spatial)), (0,) * (2 + axis) + (-3, -2))
+        # MXNet runs the exported graph with at most six axes, so a volume goes one spatial axis at a time, last first.
+        every = range(self._rank)
+        for axes in [every] if self._rank < 3 else [range(axis, axis + 1) for axis in reversed(every)]:
+            for axis in reversed(axes):
+                x = F.reshape(x, (0, -4, -1, self._factors[axis], -2))
+            spatial = [2 + len(axes) + axis for axis in every]
+            for place, axis in enumerate(axes):
+                spatial.insert(axis + place + 1, 2 + place)
+            x = F.reshape(F.transpose(x, (0, 1, *spatial)), (0,) * (2 + axes[0]) + (-3,) * len(axes) + (-2,))
         return x
 
     def __repr__(self) -> str:

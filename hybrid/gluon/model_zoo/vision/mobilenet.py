@@ -64,7 +64,7 @@ class LinearBottleneck(nn.HybridBlock):
             self.out = chain(*layers, prefix=None)
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return self.out(x) + x if self.use_shortcut else self.out(x)
+        return F.elemwise_add(self.out(x), x) if self.use_shortcut else self.out(x)
 
 
 class MobileNet(Classifier):
