@@ -2,6 +2,8 @@
 
 import sys
 
+from hybrid._base.context import _stand_in_for_gpus
+from hybrid._base.sampling import at_least
 from hybrid._compat import (
     blocks,
     data,
@@ -18,15 +20,21 @@ from hybrid._compat import (
 __all__ = ["install"]
 
 
-def install() -> None:
+def install(*, gpu_as_cpu: bool | int = False) -> None:
     """Make `mxnet` and its submodules import as hybrid's own, in this process and in its DataLoader workers.
 
     It also restores the private names of MXNet's that libraries use, and what NumPy has dropped since MXNet's day.
-    Call it before anything imports `mxnet`. A second call does nothing.
+    Call it before anything imports `mxnet`. A second call can only add `gpu_as_cpu`.
+
+    With `gpu_as_cpu=True`, `gpu(0)` to `gpu(7)` are contexts on the CPU, and `num_gpus()` is 1. With a number there
+    are exactly so many.
     """
-    if any(isinstance(finder, importer.Importer) for finder in sys.meta_path):
-        return
-    if sys.modules.get("mxnet") is not None:
+    is_installed = any(isinstance(finder, importer.Importer) for finder in sys.meta_path)
+    if not is_installed and sys.modules.get("mxnet") is not None:
         raise RuntimeError("mxnet is already imported; call hybrid.compat.install() before anything imports it")
+    if at_least(0, "gpu_as_cpu", gpu_as_cpu):
+        _stand_in_for_gpus(gpu_as_cpu)
+    if is_installed:
+        return
     for part in importer, old_python, old_numpy, old_modules, helpers, blocks, training, modules, data, exports:
         part.install()

@@ -15,7 +15,7 @@ from hybrid._array.calls import Frontend
 from hybrid._array.methods import BINARY, Binary
 from hybrid._array.rows import no_rows
 from hybrid._base import modes
-from hybrid._base.context import Context, _resolve
+from hybrid._base.context import Context, _is_missing, _resolve, cpu
 from hybrid._base.errors import MXNetError
 from hybrid._exec import memory
 from hybrid._ops import OPERATORS, Operator
@@ -302,6 +302,8 @@ def like_source(array: NDArray, source: object) -> NDArray:
 
 
 def _restore(data: Array, context: Context, kind: type[NDArray] = NDArray) -> NDArray:
+    if _is_missing(context):  # it was pickled under `gpu_as_cpu`
+        context = cpu(context.device_id)
     # Pickle's out-of-band buffers may be read-only, or still be the memory of the original.
     return kind(data if data.flags.owndata else data.copy(), context)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
+import os
 import threading
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from hybrid._base.errors import MXNetError
 
@@ -60,6 +61,24 @@ class _Scopes(threading.local):
 _scopes = _Scopes()
 
 
+class _Gpus(NamedTuple):
+    """The GPUs that the CPU stands in for."""
+
+    counted: int  # by `num_gpus`
+    usable: int
+
+
+_gpus = _Gpus(0, 0)
+# A script that takes all the GPUs that there are runs fastest on one. A script that names them may name those of a
+# large machine, and one that tries each in turn must come to an end.
+_ANY_MACHINE = _Gpus(counted=1, usable=8)
+
+
+def _stand_in_for_gpus(count: bool | int) -> None:
+    global _gpus
+    _gpus = _ANY_MACHINE if count is True else _Gpus(count, count)
+
+
 def cpu(device_id: int = 0) -> Context:
     """The CPU. Every `device_id` stands for the same cores and the same memory."""
     return Context("cpu", device_id)
@@ -71,18 +90,20 @@ def cpu_pinned(device_id: int = 0) -> Context:
 
 
 def gpu(device_id: int = 0) -> Context:
-    """The name of a GPU. Placing data there raises MXNetError."""
+    """The name of a GPU. Placing data there raises MXNetError, unless `gpu_as_cpu` lets the CPU stand in for it."""
     return Context("gpu", device_id)
 
 
 def num_gpus() -> int:
-    """Always 0."""
-    return 0
+    """0, unless `gpu_as_cpu` lets the CPU stand in for some."""
+    return _gpus.counted
 
 
 def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
-    """Always raises MXNetError, as there is no GPU."""
-    raise _no_gpu(gpu(device_id))
+    """The free and the total bytes of a GPU. Under `gpu_as_cpu` they are the machine's, and otherwise it raises."""
+    _resolve(gpu(device_id))
+    page = os.sysconf("SC_PAGE_SIZE")
+    return page * os.sysconf("SC_AVPHYS_PAGES"), page * os.sysconf("SC_PHYS_PAGES")
 
 
 def current_context() -> Context:
@@ -91,7 +112,19 @@ def current_context() -> Context:
 
 
 def _no_gpu(context: Context) -> MXNetError:
-    return MXNetError(f"cannot use {context}: hybrid is a CPU framework; use mx.cpu()")
+    if _gpus.usable:
+        return MXNetError(
+            f"cannot use {context}: the CPU stands in for GPUs up to {gpu(_gpus.usable - 1)}; "
+            "for more, give --num-gpus N or gpu_as_cpu=N"
+        )
+    return MXNetError(
+        f"cannot use {context}: hybrid is a CPU framework; use mx.cpu(), or let the CPU stand in for GPUs with "
+        "`hybrid-tools run --gpu-as-cpu` or hybrid.compat.install(gpu_as_cpu=True)"
+    )
+
+
+def _is_missing(context: Context) -> bool:
+    return context.device_type == "gpu" and not 0 <= context.device_id < _gpus.usable
 
 
 def _resolve(context: Context | None) -> Context:
@@ -99,6 +132,6 @@ def _resolve(context: Context | None) -> Context:
     context = _scopes.stack[-1] if context is None else context
     if not isinstance(context, Context):
         raise TypeError(f"ctx must be a Context such as mx.cpu(), not {context!r}")
-    if context.device_type == "gpu":
+    if context is not _CPU and _is_missing(context):
         raise _no_gpu(context)
     return context

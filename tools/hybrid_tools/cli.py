@@ -46,6 +46,12 @@ def _add_precision(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--exclude", action="append", metavar="NAME", help="a weight or a node to leave in float32")
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
 def _add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -137,6 +143,8 @@ def _parser() -> argparse.ArgumentParser:
         parser.add_argument(f"--{option}", dest="wanted", action="append_const", const=option, help=text)
 
     parser = command("run", "", "run a script with `import mxnet` giving hybrid")
+    parser.add_argument("--gpu-as-cpu", action="store_true", help="let the CPU stand in for mx.gpu(i)")
+    parser.add_argument("--num-gpus", type=_count, metavar="N", help="the same, on a machine of exactly N GPUs")
     parser.add_argument("script", type=Path)
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     return root
@@ -158,7 +166,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not arguments.script.exists():
             parser.exit(FAILED, f"hybrid-tools: there is no script {printable(str(arguments.script))}\n")
         # The script's errors are its own to show, and argparse would drop a `--` from its arguments.
-        run_script(words[2 if words[1] == "--" else 1 :])
+        start = list(map(Path, words)).index(arguments.script, 1)
+        run_script(words[start:], arguments.num_gpus or arguments.gpu_as_cpu)
         return 0
     module, function = arguments.handler.split(":")
     try:

@@ -7,8 +7,8 @@ import sys
 from hybrid import compat
 
 
-def run_script(argv: list[str]) -> None:
-    compat.install()
+def run_script(argv: list[str], gpu_as_cpu: bool | int) -> None:
+    compat.install(gpu_as_cpu=gpu_as_cpu)
     sys.argv = argv
     sys.path.insert(0, os.path.dirname(os.path.realpath(argv[0])))
     runpy.run_path(argv[0], run_name="__main__")
