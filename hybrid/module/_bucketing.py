@@ -61,10 +61,7 @@ class BucketingModule(BaseModule):
     def _curr_module(self) -> Module:
         return self._buckets[self._curr_bucket_key]
 
-    @property
-    def symbol(self) -> Any:  # type: ignore[misc]
-        return self._curr_module.symbol
-
+    symbol = property(lambda self: self._curr_module.symbol)
     data_names = property(lambda self: self._curr_module.data_names)
     output_names = property(lambda self: self._curr_module.output_names)
     data_shapes = property(lambda self: self._curr_module.data_shapes)

@@ -21,6 +21,7 @@ from hybrid.module._base import DEFAULT_INITIALIZER, BaseModule, Params, notify
 from hybrid.module._bucketing import BucketingModule
 from hybrid.module._module import Module
 from hybrid.ndarray.ndarray import NDArray
+from hybrid.symbol.symbol import Symbol
 
 _LOG_VALIDATION = LogValidationMetricsCallback()
 
@@ -68,7 +69,8 @@ class FeedForward:
         begin_epoch: int = 0,
         **kwargs: Any,
     ) -> None:
-        self.symbol, self.sym_gen = (symbol, None) if hasattr(symbol, "list_arguments") else (None, symbol)
+        self.sym_gen: Any = None if isinstance(symbol, Symbol) else symbol
+        self.symbol: Any = None if self.sym_gen else symbol
         self.ctx, self.num_epoch, self.epoch_size, self.begin_epoch = ctx, num_epoch, epoch_size, begin_epoch
         self.optimizer, self.initializer, self.kwargs = optimizer, initializer, kwargs
         self.numpy_batch_size, self.allow_extra_params = numpy_batch_size, allow_extra_params
@@ -123,7 +125,8 @@ class FeedForward:
             raise ValueError("fit needs the model's num_epoch, the number of the epoch before which it stops")
         data, logger, eval_metric = self._batches(X, y, shuffles=True), logger or logging, metric.create(eval_metric)
         if isinstance(eval_data, tuple | list):
-            eval_data = self._batches(*map(np.asarray, eval_data), shuffles=False)  # type: ignore[call-arg]
+            samples, labels = map(np.asarray, eval_data)
+            eval_data = self._batches(samples, labels, shuffles=False)
         module = self._bound(data, True, logger=logger, context=self.ctx, work_load_list=work_load_list)
         self.symbol = module.symbol
         if monitor is not None:

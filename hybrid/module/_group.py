@@ -33,7 +33,7 @@ def _taken_as_ones(node: SymbolNode) -> list[str]:
     if not (node.op and node.op.taken_as_ones):
         return []
     inputs = dict(zip(node.op.input_names(node.attrs), node.inputs, strict=False))
-    return [inputs[name].node.name for name in node.op.taken_as_ones(node.op.defaults | node.attrs)]
+    return [inputs[name].node.name for name in node.op.taken_as_ones({**node.op.defaults, **node.attrs})]
 
 
 class Shares(NamedTuple):

@@ -3,6 +3,9 @@
 import copy
 import logging
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -217,3 +220,19 @@ def test_labels_keep_their_order_after_a_batch_without_any():
     module.forward(mx.io.DataBatch([nd.zeros(2)]))
     module.forward(mx.io.DataBatch([nd.zeros(2)], [nd.ones(2), nd.zeros(2)]))
     assert_same(module.get_outputs()[0], [1, 1])
+
+
+ON_TWO_RANKS = """
+from module_helpers import *
+store = mx.kv.create("dist_sync")
+own = np.arange(12).reshape(3, 2, 2)[:, store.rank].ravel()
+given = {name: array + store.rank for name, array in start().items()}
+found = fitted(mx.mod.Module(classifier()), mx.io.NDArrayIter(X[own], Y[own], 2), kvstore=store, arg_params=given)
+assert_params(found, descended(EPOCH * 2))
+"""
+
+
+def test_two_ranks_train_as_one_on_the_joined_batches():
+    command = [Path(sys.executable).with_name("mpiexec"), "-n", "2", sys.executable, "-c", ON_TWO_RANKS]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stderr
