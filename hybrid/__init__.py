@@ -42,6 +42,7 @@ with _collector.paused():
         symbol,
         test_utils,
         util,
+        visualization,
     )
     from hybrid import image as img
     from hybrid import initializer as init
@@ -53,6 +54,7 @@ with _collector.paused():
     from hybrid import numpy_extension as npx
     from hybrid import random as rnd
     from hybrid import symbol as sym
+    from hybrid import visualization as viz
     from hybrid._base.publishing import publish as _publish
     from hybrid._inspect.introspect import explain, profile
     from hybrid._inspect.verify import verify
@@ -141,5 +143,7 @@ __all__ = [
     "use_np_shape",
     "util",
     "verify",
+    "visualization",
+    "viz",
 ]
 _publish(globals())
