@@ -143,7 +143,7 @@ class BaseRNNCell:
             raise ValueError(f"{name} has the shape {packed.shape}, which does not hold {len(self._gate_names)} gates")
         return [packed[start : start + rows].copy() for start in range(0, packed.shape[0], rows)]
 
-    def _join(self, parts: Arrays) -> NDArray:
+    def _join(self, parts: Arrays) -> Any:
         return ndarray.concatenate(list(parts.values()))
 
 

@@ -117,7 +117,7 @@ class FusedRNNCell(BaseRNNCell):
         spans = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
         return [packed[start:stop].reshape(shape).copy() for (start, stop), shape in zip(spans, shapes, strict=True)]
 
-    def _join(self, parts: Arrays) -> NDArray:
+    def _join(self, parts: Arrays) -> Any:
         first = next(iter(parts.values()))
         for name, shape in self._part_shapes(first.shape[-1]).items():
             if parts[name].shape != shape:

@@ -78,7 +78,7 @@ class Estimator:
         if initializer is not None and not waiting:
             warnings.warn("initializer is not used, as the net is initialized; see force_reinit", stacklevel=3)
         for parameter in waiting:
-            parameter.initialize(None, self.context, **({} if initializer is None else {"default_init": initializer}))
+            parameter.initialize(ctx=self.context, default_init=initializer)
 
     def _name_metrics(self) -> None:
         # A metric that served both would lose its training score to each validation.
