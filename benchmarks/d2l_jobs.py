@@ -270,6 +270,16 @@ def recommender_ranking(folder):
 
 
 @job
+def several_devices(folder):
+    net, devices = nn.Sequential(), [npx.cpu(0), npx.cpu(1)]
+    net.add(nn.Conv2D(4, 3), d2l.Residual(4), nn.GlobalAvgPool2D(), nn.Dense(2))
+    net.initialize(ctx=devices)
+    batches = d2l.load_array(pictures(40, 10), 8)
+    d2l.train_ch13(net, batches, batches, gluon.loss.SoftmaxCELoss(), trainer_of(net), 1, devices)
+    return [copy for parameter in net.collect_params().values() for copy in parameter.list_data()]
+
+
+@job
 def click_through(folder):
     with open(f"{folder}/clicks", "w") as file:
         file.writelines(f"{row % 2}\t{row % 2}\t0\t{row}\n" for row in range(40))

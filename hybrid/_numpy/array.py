@@ -86,10 +86,12 @@ class ndarray(NumpyMethods, NDArray, metaclass=_ArrayType):  # type: ignore[misc
         dtype = self._data.dtype
         suffix = "" if dtype in ("float32", "bool") else f", dtype={dtype}"
         suffix = f", shape={self.shape}{suffix}" if not self.size and self.ndim > 1 else suffix
+        if self._context.device_type == "gpu":
+            suffix += f", ctx={self._context}"
         return f"array({np.array2string(self._data, separator=', ', prefix='array(', suffix=',')}{suffix})"
 
     def __str__(self) -> str:
-        return str(self._data)
+        return f"{self._data!s} @{self._context}" if self._context.device_type == "gpu" else str(self._data)
 
     def __format__(self, spec: str) -> str:
         return format(self._data, spec)
