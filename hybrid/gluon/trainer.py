@@ -175,7 +175,6 @@ class Trainer:
         ticks, found = self._looked_for_copies
         if ticks != clock.ticks:
             ticks, found = clock.ticks, any(len(parameter._data or ()) > 1 for parameter in self._params)
-            self._check_contexts()
             self._looked_for_copies = ticks, found
         return found
 
@@ -187,6 +186,8 @@ class Trainer:
     def _prepare(self) -> dict[int, Parameter]:
         """The parameters that have gradients, by index. The first step gives all their copies the same weights."""
         trained = {index: self._params[index] for index in self._trained()[0]}
+        if self._has_copies():
+            self._check_contexts()
         if self._ranks and not self._has_stepped:
             # Weights that one rank alone set since they were shared would otherwise differ for ever.
             self._has_stepped = True
