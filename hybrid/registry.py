@@ -10,12 +10,19 @@ __all__ = ["get_alias_func", "get_create_func", "get_register_func", "get_regist
 
 _Base = TypeVar("_Base")
 _Class = TypeVar("_Class", bound=type)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 # For each base class, its subclasses by lower-case name.
 _REGISTRY: defaultdict[type, dict[str, Any]] = defaultdict(dict)
 
 
 class _Register(Protocol):
     def __call__(self, klass: _Class, name: str | None = None) -> _Class: ...
+
+
+def _beside(base_class: type, function: _Function) -> _Function:
+    """Name `function` as a member of the module that has `base_class`, where it is usually kept. Pickle looks there."""
+    function.__module__, function.__qualname__ = base_class.__module__, function.__name__
+    return function
 
 
 def get_registry(base_class: type[_Base]) -> dict[str, type[_Base]]:
@@ -37,7 +44,7 @@ def get_register_func(base_class: type, nickname: str) -> _Register:
         table[name] = klass
         return klass
 
-    return register
+    return _beside(base_class, register)
 
 
 def get_alias_func(base_class: type, nickname: str) -> Callable[..., Callable[[_Class], _Class]]:
@@ -54,7 +61,7 @@ def get_alias_func(base_class: type, nickname: str) -> Callable[..., Callable[[_
 
         return decorate
 
-    return alias
+    return _beside(base_class, alias)
 
 
 def get_create_func(base_class: type[_Base], nickname: str) -> Callable[..., _Base]:
@@ -80,4 +87,4 @@ def get_create_func(base_class: type[_Base], nickname: str) -> Callable[..., _Ba
                 return table[name.lower()](*rest, **kwargs)  # type: ignore[no-any-return]
         raise ValueError(f"no {nickname} is named {name!r}; there are {', '.join(sorted(table))}")
 
-    return create
+    return _beside(base_class, create)
