@@ -11,7 +11,7 @@ from typing import NoReturn
 from hybrid._base.errors import printable
 from hybrid.base import MXNetError
 
-FAILED = 2  # 1 is how `diff`, `verify` and `bench` say that they found a difference
+FAILED = 2  # 1 is how `check`, `diff`, `verify` and `bench` say that they found something
 
 _TARGET_HELP = (
     "native, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64-linux-gnu; with faster instructions for a lower precision, "
@@ -141,6 +141,12 @@ def _parser() -> argparse.ArgumentParser:
         "source-dir": "the folder for add_subdirectory in a cross build",
     }.items():
         parser.add_argument(f"--{option}", dest="wanted", action="append_const", const=option, help=text)
+
+    text = "list what a program or a graph needs of MXNet that hybrid lacks; the status is 1 if there is any"
+    parser = command("check", "checking:check", text)
+    text = "a script, a notebook, a -symbol.json or a folder of them; nothing is run"
+    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help=text)
+    _add_json(parser)
 
     parser = command("run", "", "run a script with `import mxnet` giving hybrid")
     parser.add_argument("--gpu-as-cpu", action="store_true", help="let the CPU stand in for mx.gpu(i)")
