@@ -12,12 +12,12 @@ from hybrid._formats.files import PathLike
 from hybrid._jit import histories
 from hybrid._jit.revision import Revision, clock
 from hybrid.gluon import _data_parallel
+from hybrid.gluon._saved_states import check_states, matched
 from hybrid.gluon.parameter import Parameter, ParameterDict
 from hybrid.kvstore import KVStore, KVStoreBase, _as_store
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.optimizer import Optimizer, Updater, create
 from hybrid.optimizer._base import Index
-from hybrid.optimizer._builtin import could_be_state
 from hybrid.optimizer._clipping import checked_limit
 from hybrid.optimizer._loss_scaler import LossScaler
 from hybrid.optimizer._snapshot import plan_restore, snapshot
@@ -78,7 +78,7 @@ class Trainer:
         if others := [value for value in given if not isinstance(value, Parameter)]:
             raise ValueError(f"params must hold only Parameters, but has a {type(others[0]).__name__}")
         store = _as_store(kvstore)
-        self._ranks = store._ranks if store else None
+        self._ranks = None if store is None else store._ranks
         self._users_store = None if type(store) is KVStore else store
         self._sums_contexts, self._averages_ranks = store is not None, isinstance(kvstore, str)
         self._params = list(dict.fromkeys(ordered))
@@ -272,16 +272,11 @@ class Trainer:
                 if strangers := [index for index in states if index not in range(len(self._params))]:
                     raise trees.refusal(path, f"the trainer has no parameter {strangers[0]!r}")
                 try:
-                    for index, state in states.items():
-                        self._check_state(state, self._params[index])
+                    check_states(self._optimizer, states, dict(enumerate(self._params)))
                 except ValueError as error:
                     raise trees.refusal(path, error) from None
         self._updaters[0]._restore(tree, path)
         self._take_states(self._updaters[0].states)
-
-    def _check_state(self, state: Any, parameter: Parameter) -> None:
-        if not could_be_state(self._optimizer, state, parameter.shape if parameter._has_shape else None):
-            raise ValueError(f"its optimizer state does not fit {parameter.name}")
 
     def _take_states(self, states: dict[Index, Any]) -> None:
         del self._updaters[1:]  # the other contexts start again from the first one's
@@ -305,11 +300,8 @@ class Trainer:
         indices = tuple([index for index, parameter in enumerate(params) if parameter._grad_req != "null"])
         # The methods raise the right error for a parameter that has no array.
         weights = [weight for index in indices for weight in params[index]._data or params[index].list_data()]
-        return (
-            indices,
-            weights,
-            [grad for index in indices for grad in params[index]._grad or params[index].list_grad()],
-        )
+        grads = [grad for index in indices for grad in params[index]._grad or params[index].list_grad()]
+        return indices, weights, grads
 
     def _snapshot(self) -> dict[str, Any]:
         return {
@@ -324,16 +316,15 @@ class Trainer:
             match saved:
                 case {"optimizer": settings, "parameters": list(parameters), "states": dict(states)}:
                     restore = plan_restore(self._optimizer, settings)
-                    indices = self._match(parameters)
-                    for index, ours in indices.items():
-                        self._check_state(states.get(index), self._params[ours])
+                    owners = matched(parameters, self._given)
+                    check_states(self._optimizer, states, owners)
                 case _:
                     raise ValueError("it holds no trainer")
         except ValueError as error:
             raise trees.refusal(path, error) from None
 
         def renumbered(table: Mapping[Index, Any]) -> dict[Index, Any]:
-            return {indices[index]: value for index, value in table.items() if index in indices}
+            return {self._indices[owners[index]]: value for index, value in table.items() if index in owners}
 
         def commit() -> None:
             restore()
@@ -341,18 +332,3 @@ class Trainer:
             self._take_states(renumbered(states))
 
         return commit
-
-    def _match(self, saved: list[Any]) -> dict[Index, int]:
-        """Our index for each index in a file."""
-        if len(saved) != len(self._given):
-            raise ValueError(f"it is for {len(saved)} parameters, but the trainer has {len(self._given)}")
-        indices: dict[Index, int] = {}
-        for entry, parameter in zip(saved, self._given, strict=True):
-            match entry:
-                case [int(index), str(name), shape] if index not in indices:
-                    if shape is not None and parameter._has_shape and shape != parameter.shape:
-                        raise ValueError(f"its {name} has the shape {shape}, but {parameter.name} {parameter.shape}")
-                    indices[index] = self._indices[parameter]
-                case _:
-                    raise ValueError("its list of parameters is damaged")
-        return indices
