@@ -318,11 +318,6 @@ def checked_stype(stype: str | None, name: str = "stype") -> str:
     return stype or "default"
 
 
-def _require_dense(stype: str | None) -> None:
-    if stype not in (None, "default"):
-        raise MXNetError(f"stype must be 'default', not {stype!r}")
-
-
 def _invoke(
     kind: type[NDArray],
     definition: Operator,

@@ -9,6 +9,7 @@ from hybrid._graph.annotations import check_fixed_shape, check_matched_axes
 from hybrid._graph.formulas import Substitution
 from hybrid._graph.infer import Solver, apply, open_shape
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, state_variables
+from hybrid._graph.sparse import SparseValues
 from hybrid._ops import OpContext
 
 # For each input of a graph, the variables that stand for it, and its type.
@@ -38,6 +39,7 @@ class Lowering:
             self._solver.solve(heads)
         self._state = set(state_variables(self.nodes))
         self._unlabelled = 0
+        self.sparse = SparseValues()
 
     def read(self, entry: NodeEntry) -> ir.Tensor:
         """State is read as an array would be, after the writes so far."""
@@ -55,7 +57,8 @@ class Lowering:
             self.values[entry.node][entry.position] if at in written else self.read(entry)
             for at, entry in enumerate(node.inputs)
         ]
-        results = self.values[node] = apply(node, operands, self._context, self._solver.shapes.get(NodeEntry(node)))
+        results = apply(node, operands, self._context, self._solver.shapes.get(NodeEntry(node)))
+        results = self.values[node] = self.sparse.lowered(node, operands, results, self.read)
         for made in ir.ancestors(results, set(operands), since=self._unlabelled):
             made.label = made.label or node.name
             self._unlabelled = made.serial + 1
@@ -66,7 +69,9 @@ def lower(heads: Sequence[NodeEntry], inputs: Mapping[SymbolNode, ir.Tensor], co
     lowering = Lowering(heads, inputs, context)
     for node in lowering.nodes:
         lowering.add(node)
-    return list(map(lowering.read, heads))
+    outputs = list(map(lowering.read, heads))
+    lowering.sparse.announce("the result of a graph", outputs)
+    return outputs
 
 
 def _require_variables(node: SymbolNode, positions: Sequence[int]) -> None:

@@ -63,7 +63,7 @@ def explain(net: Callable[..., Any], /, *inputs: Any, view: View = "fusion", **k
     For a hybridized block it is the version that this call would run, and the first two views start with its named
     sizes and its guards. If shapes depend on data, it is each stage in turn.
     """
-    return explain_call(net, *as_arguments(net, inputs, keywords), view)
+    return explain_call(net, *as_arguments(net, inputs, keywords, keeps_sparse=True), view)
 
 
 def explain_call(
@@ -92,7 +92,7 @@ def profile(
         given = [array._data for array in program.inputs]
         return profile_inference(program.inference, given, repeats, threads, program.values)
 
-    profiles = inspect_passes(net, *as_arguments(net, inputs, keywords), False, timed)
+    profiles = inspect_passes(net, *as_arguments(net, inputs, keywords, keeps_sparse=True), False, timed)
     return profiles[0] if len(profiles) == 1 else _joined(profiles)
 
 

@@ -1,10 +1,13 @@
 """One version of a hybridized block."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
 from hybrid._exec.versions import Recipe
+from hybrid._graph.nodes import NodeEntry
+from hybrid._graph.storage import storage_types
 from hybrid._jit.cache import Builder, FlatCall, Specialization
 from hybrid._jit.copies import with_parameters
 from hybrid._jit.op_hook import OpHook
@@ -50,7 +53,7 @@ class BlockProgram(Specialization):
             if hook:
                 graph = Graph(traced.graph.inputs, traced.graph.outputs[: len(recording.heads)], traced.graph.updates)
                 self._traced = replace(traced, graph=graph, heads=recording.heads)
-        self.run: FlatCall = hook.report(recording, run) if hook else run
+        self.run: FlatCall = _with_storage_types(hook.report(recording, run) if hook else run, recording.heads)
 
     @property
     def traced(self) -> Traced:
@@ -58,3 +61,17 @@ class BlockProgram(Specialization):
         if isinstance(self._traced, DependsOnData):
             raise self._traced.with_traceback(None)
         return self._traced
+
+
+def _with_storage_types(run: FlatCall, heads: Sequence[NodeEntry]) -> FlatCall:
+    """A program gives dense arrays, even where the operators would give sparse ones."""
+    found = storage_types(heads)
+    stypes = [found[head.node] for head in heads]
+    if set(stypes) <= {"default"}:
+        return run
+
+    def converting(arrays: Sequence[NDArray], sizes: Sequence[int]) -> list[NDArray]:
+        pairs = zip(run(arrays, sizes), stypes, strict=True)
+        return [result if stype == "default" else result.tostype(stype) for result, stype in pairs]
+
+    return converting

@@ -11,8 +11,11 @@ from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
 from hybrid._base.context import Context
 from hybrid._base.errors import MXNetError, printable
+from hybrid._base.fallback import announce_fallback
 from hybrid._graph.nodes import NodeEntry, SymbolNode
+from hybrid._graph.storage import row_sparse_gradients, storage_types
 from hybrid._graph.symbol_base import SymbolBase
+from hybrid._jit.nesting import GRADIENT_OF_INPUT
 from hybrid_ir import Shape, TensorType
 
 Arrays = Sequence[NDArray] | Mapping[str, NDArray]
@@ -20,9 +23,11 @@ Requests = str | Sequence[str] | Mapping[str, str]
 Named = dict[str, NDArray]
 
 
-def zeros_of(kind: TensorType, ctx: Context | None, is_numpy: bool) -> NDArray:
+def zeros_of(kind: TensorType, ctx: Context | None, is_numpy: bool, stype: str = "default") -> NDArray:
     with modes.Setting("np_shape", True):
-        array: NDArray = creation.zeros(kind.shape, ctx, kind.dtype)
+        array: NDArray = creation.zeros(kind.shape, ctx, kind.dtype, "default" if is_numpy else stype)
+    if array.stype == "row_sparse":
+        array._table()
     return array.as_np_ndarray() if is_numpy else array
 
 
@@ -70,28 +75,43 @@ def plan_copies(pairs: Sequence[tuple[Named, Mapping[str, Any]]], allow_extra: b
 
 def _converted(name: str, source: Any, like: NDArray) -> Any:
     """`source` as numbers that can be assigned, so that no copy fails after another has been made."""
-    values = exact_array(source, like._data.dtype)
+    if creation.is_scipys(source):
+        return creation.array(source, dtype=like.dtype)
+    values = exact_array(source, np.dtype(like.dtype))
     if values.dtype.kind not in "biuf":
         raise TypeError(f"cannot assign {source!r:.100} to {name}")
     return values
 
 
 def allocate(
-    symbol: SymbolBase, ctx: Context | None, shapes: Mapping[str, Shape], dtypes: Mapping[str, Any], grad_req: Requests
+    symbol: SymbolBase,
+    ctx: Context | None,
+    shapes: Mapping[str, Shape],
+    dtypes: Mapping[str, Any],
+    grad_req: Requests,
+    stypes: Mapping[str, str] | None = None,
 ) -> tuple[Named, Named, Named]:
-    """Zeros for the arguments, for the gradients that are asked for, and for the auxiliary states."""
+    """Zeros for the arguments, for the gradients that are asked for, and for the auxiliary states.
+
+    `stypes` override the storage types that variables declare.
+    """
     solver = symbol._solve((), shapes, {node: np.dtype(dtype) for node, dtype in symbol._match((), dtypes, ()).items()})
     solver.close()
 
-    def zeros(node: SymbolNode) -> Any:
+    def zeros(node: SymbolNode, stype: str) -> Any:
         if (found := solver.type_of(NodeEntry(node))) is None:
             raise MXNetError(f"cannot infer the shape of {node.name} from {dict(shapes)}; give it too")
-        return zeros_of(found, ctx, symbol._is_numpy)
+        return zeros_of(found, ctx, symbol._is_numpy, stype)
 
     arguments, states = symbol._variables()
     requests = requests_by_name(grad_req, symbol.list_arguments())
     wanted = [node for node in arguments if requests[node.name] != "null"]
-    args, grads, aux = ({node.name: zeros(node) for node in nodes} for nodes in (arguments, wanted, states))
+    stored = storage_types(symbol._heads, stypes)
+    args, aux = ({node.name: zeros(node, stored[node]) for node in nodes} for nodes in (arguments, states))
+    for array in (args[node.name] for node in wanted if stored[node] == "csr"):
+        announce_fallback(GRADIENT_OF_INPUT, "csr", array.shape, array.dtype)
+    by_rows = row_sparse_gradients(stored)
+    grads = {node.name: zeros(node, "row_sparse" if node.name in by_rows else "default") for node in wanted}
     return args, grads, aux
 
 
@@ -107,6 +127,8 @@ def share(own: Named, theirs: Mapping[str, NDArray | None], names: Sequence[str]
 
 def from_buffer(array: NDArray, buffer: Named, key: str) -> NDArray:
     """The start of what `buffer` holds under `key`, in the shape of `array`. If that is too small, `array` joins it."""
+    if array._is_sparse:
+        return array
     kept = buffer.get(key)
     if kept is None or kept.size < array.size or kept.dtype != array.dtype or not array.size:
         buffer[key] = array

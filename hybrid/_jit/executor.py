@@ -17,14 +17,16 @@ from hybrid._exec.versions import Declared, Recipe, digest
 from hybrid._graph import watching
 from hybrid._graph.infer import Solver
 from hybrid._graph.lower import ForwardPass, lower_graph, static_graph
-from hybrid._graph.nodes import SymbolNode, depth_first, state_among, variables
+from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild, state_among, variables
+from hybrid._graph.storage import storage_types
 from hybrid._graph.symbol_base import SymbolBase
+from hybrid._jit import nesting
 from hybrid._jit.bound_arrays import Arrays, Requests, by_name, plan_copies, requests_by_name, zeros_of
 from hybrid._jit.bound_arrays import Named as Named
 from hybrid._jit.bound_arrays import allocate as allocate
 from hybrid._jit.cache import Builder, Cache, Call, Specialization
 from hybrid._jit.histories import Identity
-from hybrid._jit.signature import CallSignature, type_of
+from hybrid._jit.signature import CallSignature, key_of, type_of
 from hybrid._jit.tracing import Varying
 from hybrid_ir import Shape, Sizes, replace_extents
 
@@ -57,15 +59,30 @@ class _Builder(Builder[_BoundProgram]):
         return self._input_names, {}
 
     def build(self, signature: CallSignature, recipe: Recipe) -> _BoundProgram:
+        heads = _unpacking(self._heads, dict(zip(self._input_names, signature.pattern, strict=True)))
         groups: dict[str, list[SymbolNode]] = {name: [] for name in (*self._input_names, *self._weight_names)}
-        for node in variables(self._heads):
+        for node in variables(heads):
             groups[node.name].append(node)
         sizes, types = Varying.of(recipe, signature.types) or (None, signature.types)
         inputs = list(zip(groups.values(), [*types, *map(type_of, self._weights)], strict=True))
-        graph, draws = lower_graph(self._heads, inputs, signature.training, sizes)
-        graph_at = functools.partial(static_graph, self._heads, inputs, signature.training, sizes) if sizes else None
-        forward = ForwardPass(graph, draws, graph_at, state_among(groups.values(), self._heads))
+        graph, draws = lower_graph(heads, inputs, signature.training, sizes)
+        graph_at = functools.partial(static_graph, heads, inputs, signature.training, sizes) if sizes else None
+        forward = ForwardPass(graph, draws, graph_at, state_among(groups.values(), heads))
         return _BoundProgram(sizes, forward, self._weights, self.label)
+
+
+def _unpacking(heads: Sequence[NodeEntry], patterns: Mapping[str, nesting.Pattern]) -> Sequence[NodeEntry]:
+    """The graph that takes its CSR inputs packed."""
+    packed = {name: pattern for name, pattern in patterns.items() if isinstance(pattern, nesting.Packed)}
+
+    def replace(node: SymbolNode, inputs: list[NodeEntry]) -> Sequence[NodeEntry]:
+        if node.op:
+            return node.copy(inputs).outputs
+        if node.name not in packed:
+            return node.outputs
+        return packed[node.name].unpacked(NodeEntry(SymbolNode(None, node.name)))
+
+    return rebuild(heads, replace) if packed else heads
 
 
 class Executor:
@@ -101,11 +118,11 @@ class Executor:
         weights = _weight_names(symbol)
         self._input_names = [name for name in self._views if name not in weights]
         self._weight_names = [name for name in self._views if name in weights]
-        self._inputs = [self._views[name] for name in self._input_names]
-        self._arrays = [*self._inputs, *(self._views[name] for name in self._weight_names)]
+        for array in (array for array in bound.values() if array.stype == "row_sparse"):
+            array._table()  # programs read and write it in place
+        self._has_matrices = any(self._views[name].stype == "csr" for name in self._input_names)
+        self._gather_inputs()
         self._bound_weights = [arrays.get(name) for name in self._weight_names for arrays in (bound, grads)]
-        signature = CallSignature.of(self._inputs)
-        self._keys = {training: signature.in_mode(training).key for training in (False, True)}
         self._cache: Cache[_BoundProgram] = _sibling._cache if _sibling and self._can_share(_sibling) else Cache()
         self._recorded: list[NDArray] | None = None
         # For a forward pass that was not recorded: what it read, and the random state before it.
@@ -117,7 +134,11 @@ class Executor:
         types = replace_extents(tuple(output.type for output in graph.outputs), lambda x: x.at(call.sizes))
         is_numpy = symbol._is_numpy or any(array._is_numpy for array in bound.values())
         context = self._arrays[0].context if self._arrays else None
-        self.outputs = [zeros_of(kind, context, is_numpy) for kind in types]
+        stypes = storage_types(symbol._heads, {name: array.stype for name, array in bound.items()})
+        self.outputs = [
+            zeros_of(kind, context, is_numpy, stypes[head.node])
+            for kind, head in zip(types, symbol._heads, strict=True)
+        ]
         # By `monitor_all`; the one that the next `forward` will use; and the one that the last did.
         self._watchers: dict[bool, _Watcher] = {}
         self._watcher: _Watcher | None = None
@@ -151,6 +172,13 @@ class Executor:
             return False
         return all(map(operator.is_, self._bound_weights, other._bound_weights))
 
+    def _gather_inputs(self) -> None:
+        """The arrays that programs take. That of a CSR matrix is packed from its present entries."""
+        self._inputs: list[NDArray] = []
+        pattern = nesting.flatten([self._views[name] for name in self._input_names], self._inputs)
+        self._arrays = [*self._inputs, *(self._views[name] for name in self._weight_names)]
+        self._keys = {training: key_of(pattern, self._inputs, training, training) for training in (False, True)}
+
     def _call(self, training: bool) -> Call[_BoundProgram]:
         key = self._keys[training]
         return self._cache.get(key) or self._cache.obtain(key, _Builder(self))
@@ -166,6 +194,8 @@ class Executor:
         # Only now, so that a refused call leaves the last pass whole, and before the writes, which would copy for it.
         self._recorded = self._unrecorded = None
         copy_arguments()
+        if self._has_matrices:
+            self._gather_inputs()
 
     def _give(self, results: Sequence[NDArray]) -> list[NDArray]:
         with autograd.pause():
@@ -232,7 +262,8 @@ class Executor:
         Unless `partial_shaping`, other arguments may not change shape. `allow_up_sizing` is only a hint.
         """
         dtypes = {name: array.dtype for name, array in self._views.items()}
-        fresh = allocate(self._symbol, None, kwargs, dtypes, self._requests)
+        stypes = {name: array.stype for name, array in self._views.items()}
+        fresh = allocate(self._symbol, None, kwargs, dtypes, self._requests, stypes)
         present: list[Mapping[str, NDArray | None]] = [self.arg_dict, self.grad_dict, self.aux_dict]
         for new, old in zip(fresh, present, strict=True):
             for name, array in new.items():
@@ -283,6 +314,7 @@ class _Watcher:
         self._twin = Executor(symbol._beside(heads), *arrays, requests, executor._auxiliary)
 
     def forward(self, training: bool) -> list[NDArray]:
+        self._twin._take({})
         results = self._twin._run(training)
         self._report(zip(self._names, results[self._count :], strict=True))
         return results[: self._count]

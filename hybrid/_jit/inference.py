@@ -7,6 +7,7 @@ import numpy as np
 
 from hybrid._array.creation import array
 from hybrid._array.ndarray import NDArray, in_mode
+from hybrid._array.sparse.arrays import BaseSparseNDArray
 from hybrid._exec.versions import Axis, Choice
 from hybrid._jit import naming, nesting
 from hybrid._jit.arguments import Arguments
@@ -87,15 +88,21 @@ def trace_block(net: Callable[..., Any], inputs: Any, dynamic: Any = None) -> tu
 
 
 def as_arguments(
-    net: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    net: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], keeps_sparse: bool = False
 ) -> tuple[Arguments, list[NDArray]]:
     """The bound arguments of a call, with NDArrays in place of NumPy's, and all the arrays among them."""
     arguments = formals_of(net).bind(*nesting.map_values(_as_ndarray, (args, dict(kwargs))))
+    if not keeps_sparse:
+        arguments = nesting.map_values(_as_dense, arguments)
     arrays: list[NDArray] = []
     if not nesting.holds(NDArray, arguments):
         raise TypeError(f"the example inputs must hold an NDArray or a NumPy array, not only {arguments!r:.100}")
     nesting.flatten(arguments, arrays)
     return arguments, arrays
+
+
+def _as_dense(value: Any) -> Any:
+    return value._densified("an example input") if isinstance(value, BaseSparseNDArray) else value
 
 
 def _as_ndarray(value: Any) -> Any:

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybrid._array.ndarray import NDArray
+from hybrid._array.sparse.arrays import BaseSparseNDArray, CSRNDArray
 from hybrid._base.context import Context
+from hybrid._graph.nodes import NodeEntry, SymbolNode
 from hybrid._graph.symbol_base import SymbolBase
 from hybrid._jit import numbers, tracing
+from hybrid._ops import packed_csr
 
 
 class Fixed(NamedTuple):
@@ -17,6 +20,17 @@ class Fixed(NamedTuple):
 
     value: Any
     text: str
+
+
+class Packed(NamedTuple):
+    """A CSR matrix, whose leaf is the dense array that `packed_csr` makes of its entries."""
+
+    width: int
+    dtype: str
+
+    def unpacked(self, leaf: NodeEntry) -> list[NodeEntry]:
+        attrs = {"width": self.width, "dtype": np.dtype(self.dtype)}
+        return SymbolNode(packed_csr.UNPACK, leaf.node.name, [leaf], attrs).outputs
 
 
 class Keywords(dict[str, Any]):
@@ -45,8 +59,9 @@ class Keyed(NamedTuple):
 
 # The pattern of an array of `mx.np`.
 NUMPY = "np"
-# None for a classic array, NUMPY, Fixed for a plain value, Keyed, and a tuple of patterns for any other list or tuple.
+# None for a classic array, NUMPY, Packed, Fixed for a plain value, Keyed, and a tuple of patterns for another list.
 Pattern = Any
+GRADIENT_OF_INPUT = "the gradient of an input"
 # Only its own code knows how to make another kind of dict again.
 _DICTS = (dict, OrderedDict, Keywords)
 _PLAIN = (type(None), bool, int, float, str, np.generic, np.dtype, type, Context)
@@ -59,6 +74,8 @@ def flatten(value: Any, leaves: list[Any]) -> Pattern:
         return None
     if isinstance(value, SymbolBase) and len(value._heads) != 1:
         value = [value._beside([head]) for head in value._heads]
+    if isinstance(value, BaseSparseNDArray):
+        return _flatten_sparse(value, leaves)
     if isinstance(value, NDArray | SymbolBase):
         leaves.append(value)
         return NUMPY if value._is_numpy else None
@@ -79,8 +96,33 @@ def flatten(value: Any, leaves: list[Any]) -> Pattern:
     )
 
 
+def _flatten_sparse(array: BaseSparseNDArray, leaves: list[Any]) -> Pattern:
+    if not isinstance(array, CSRNDArray):
+        leaves.append(array._densified("a compiled graph"))
+    elif array._port[0].alive:
+        leaves.append(array._densified(GRADIENT_OF_INPUT))
+    elif not packed_csr.can_pack(matrix := array._matrix):
+        leaves.append(array._densified("a compiled graph"))
+    else:
+        leaves.append(array._beside(packed_csr.pack(matrix)))
+        return Packed(array.shape[1], matrix.dtype.name)
+    return None
+
+
 def is_leaf(pattern: Pattern) -> bool:
-    return pattern is None or pattern == NUMPY
+    return pattern is None or pattern == NUMPY or type(pattern) is Packed
+
+
+def leaves_of(pattern: Pattern) -> list[Pattern]:
+    return [pattern] if is_leaf(pattern) else [leaf for part in parts_of(pattern) for leaf in leaves_of(part)]
+
+
+def without_packing(pattern: Pattern) -> Pattern:
+    """With dense arrays in place of CSR ones."""
+    if is_leaf(pattern) or isinstance(pattern, Fixed):
+        return None if type(pattern) is Packed else pattern
+    parts = tuple(map(without_packing, parts_of(pattern)))
+    return pattern._replace(parts=parts) if isinstance(pattern, Keyed) else parts
 
 
 def is_plain(value: Any) -> bool:
@@ -107,6 +149,9 @@ def unflatten(pattern: Pattern, leaves: Iterator[Any]) -> Any:
         return next(leaves).as_np_ndarray()
     if isinstance(pattern, Fixed):
         return pattern.value
+    if isinstance(pattern, Packed):
+        leaf = next(leaves)
+        return leaf._beside(pattern.unpacked(leaf._entry))
     if not isinstance(pattern, Keyed):
         return [unflatten(part, leaves) for part in pattern]
     items = [unflatten(part, leaves) for part in pattern.parts]

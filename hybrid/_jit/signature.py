@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
 from hybrid._exec.versions import Shapes
@@ -50,6 +52,14 @@ class CallSignature(NamedTuple):
     def with_shapes(self, shapes: Shapes) -> CallSignature:
         return self._replace(types=tuple(map(TensorType, shapes, (dtype for _, dtype in self.types))))
 
+    def as_dense(self) -> CallSignature:
+        """With dense arrays in place of CSR ones, as files describe them."""
+        types = [
+            TensorType((given.shape[0], leaf.width), np.dtype(leaf.dtype)) if type(leaf) is nesting.Packed else given
+            for leaf, given in zip(nesting.leaves_of(self.pattern), self.types, strict=True)
+        ]
+        return self._replace(pattern=nesting.without_packing(self.pattern), types=tuple(types))
+
     def in_mode(self, training: bool) -> CallSignature:
         """The same arguments in a recorded training pass, or in plain inference."""
         return self._replace(training=training, recording=training)
@@ -75,4 +85,4 @@ def _brief(pattern: nesting.Pattern) -> nesting.Pattern:
 
 
 def type_of(array: NDArray) -> TensorType:
-    return TensorType(array._data.shape, array._data.dtype)
+    return TensorType(array.shape, np.dtype(array.dtype))

@@ -12,7 +12,7 @@ import numpy as np
 
 from hybrid._array import calls, eager
 from hybrid._array.methods import BINARY, Binary, OperatorMethods
-from hybrid._array.ndarray import NDArray, _require_dense
+from hybrid._array.ndarray import NDArray, checked_stype
 from hybrid._base import attribute, modes
 from hybrid._base.context import Context, _resolve, current_context
 from hybrid._base.errors import MXNetError
@@ -21,6 +21,7 @@ from hybrid._graph import read
 from hybrid._graph.annotations import for_numpy_shape, for_variable, is_annotation, spelled
 from hybrid._graph.nodes import SymbolNode, flatten, unflatten, variables
 from hybrid._graph.spelling import answers_to, output_name
+from hybrid._graph.storage import for_storage_type, storage_types
 from hybrid._graph.symbol_base import SymbolBase, listed
 from hybrid._jit import compose, in_place, numbers, tracing
 from hybrid._jit.bound_arrays import Arrays, Requests, allocate, from_buffer, share
@@ -83,7 +84,7 @@ class Symbol(SymbolBase):
     def stype(self) -> str:
         if not tracing.means_arrays():
             raise AttributeError("a symbol has no storage type")
-        return "default"
+        return storage_types([self._entry])[self._entry.node]
 
     @property
     def _is_array(self) -> bool:
@@ -199,9 +200,10 @@ class Symbol(SymbolBase):
         return self.as_in_context(other).copy()
 
     def tostype(self, stype: str) -> Any:
-        """A copy. The only storage type is 'default'."""
-        _require_dense(stype)
-        return self.copy()
+        """A copy with the storage type 'default', 'row_sparse' or 'csr'."""
+        if checked_stype(stype) == storage_types([self._entry])[self._entry.node]:
+            return self.copy()
+        return frontend.call("cast_storage", self.as_nd_ndarray(), stype=stype)
 
     def detach(self) -> Any:
         """The same value, through which no gradient flows."""
@@ -276,9 +278,10 @@ class Symbol(SymbolBase):
         The other arguments and gradients use the memory in `shared_buffer`, a dict that gains what it lacks.
         `group2ctx` gives the context of each variable that has a `ctx_group`.
         """
-        for stype in (stype_dict or {}).values():
-            _require_dense(stype)
-        args, grads, states = allocate(self, ctx, kwargs, type_dict or {}, grad_req)
+        stypes = {name: checked_stype(stype, f"the stype of {name}") for name, stype in (stype_dict or {}).items()}
+        if unknown := stypes.keys() - set(self.list_inputs()):
+            raise MXNetError(f"stype_dict names {min(unknown)!r}, which is no variable of the graph")
+        args, grads, states = allocate(self, ctx, kwargs, type_dict or {}, grad_req, stypes)
         for node in variables(self._heads):
             if context := (group2ctx or {}).get(node.annotations.get("__ctx_group__", "")):
                 for arrays in (x for x in (args, grads, states) if node.name in x):
@@ -331,8 +334,9 @@ def var(
     for key in kwargs:
         if not is_annotation(key):
             raise ValueError(f"var has no argument {key!r}; the name of an annotation looks like __{key}__")
-    _require_dense(stype)
     notes = for_variable(name, shape, dtype, lr_mult, wd_mult, init)
+    if stype is not None:
+        notes |= for_storage_type(checked_stype(stype))
     if modes.current.np_shape:
         notes |= for_numpy_shape(shape, name)
     return Symbol(SymbolNode(None, name, annotations=spelled(attribute._current().get(attr) | kwargs) | notes).outputs)

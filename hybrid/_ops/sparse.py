@@ -28,6 +28,11 @@ log log10 log2 mean norm rsqrt sgd_mom_update sgd_update sigmoid slice stop_grad
 
 # The functions of one element that act on the stored values alone, if `keeps_zeros`.
 POINTWISE = (*_KEEP_ZEROS.split(), *_MAY_KEEP_ZEROS.split())
+# Beside a dense input that is as large as their result, these make a sparse one dense without a warning.
+BESIDE_DENSE = (
+    "where", "LinearRegressionOutput", "LogisticRegressionOutput", "MAERegressionOutput", "add_n",
+    "elemwise_add", "elemwise_sub", "elemwise_mul", "broadcast_add", "broadcast_sub", "broadcast_mul",
+)  # fmt: skip
 # The operators that `nd.sparse` and `sym.sparse` list beside their own.
 SHARED = (*_KEEP_ZEROS.split(), *_OTHERS.split())
 

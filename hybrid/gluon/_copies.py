@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from hybrid._array.rows import UsedRows, no_rows
+from hybrid._array.sparse.arrays import RowSparseNDArray
+from hybrid._array.sparse.forms import retained
 from hybrid._base.context import _resolve
 from hybrid._base.errors import printable
 from hybrid.base import MXNetError
@@ -44,6 +46,7 @@ class Copies:
     name: str
     _shape: Shape | None
     _grad_req: str
+    _stype: str
     _grad_stype: str
     # An array for each context. Programs written for MXNet read these lists.
     _data: list[NDArray] | None
@@ -68,6 +71,25 @@ class Copies:
     def grad(self, ctx: Context | None = None) -> NDArray:
         """The array that `backward` fills. `ctx` is as in `data`."""
         return self._on(ctx, self.list_grad())
+
+    def row_sparse_data(self, row_id: NDArray) -> NDArray:
+        """Of a row-sparse parameter, a copy on the context of `row_id` that stores those rows. Gradients flow back."""
+        return self._rows_of(row_id, [self._on(getattr(row_id, "context", None), self._copies())])[0]
+
+    def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
+        """`row_sparse_data` on each context, in the order of `list_ctx`."""
+        return self._rows_of(row_id, self._copies())
+
+    def _rows_of(self, row_id: NDArray, copies: Sequence[NDArray]) -> list[NDArray]:
+        if self._stype != "row_sparse":
+            raise RuntimeError(f"the parameter {self._label} has the stype {self._stype!r}; call data() instead")
+        if not isinstance(row_id, NDArray):
+            raise TypeError(f"row_id must be an NDArray, not {type(row_id).__name__}")
+        parts: list[NDArray] = [RowSparseNDArray(retained(x, row_id.asnumpy()), x._context) for x in copies]
+        for part, array in zip(parts, copies, strict=True):
+            part._table()  # as a hybridized block reads it
+            part._port = array._port
+        return parts
 
     def zero_grad(self) -> None:
         for grad in self._grad or ():
@@ -121,14 +143,18 @@ class Copies:
             if self._grad_req == "null":
                 array._drop_grad()
             else:
-                array.attach_grad(self._grad_req)
+                array.attach_grad(self._grad_req, "default")
         self._grad = None if self._grad_req == "null" else [array._port[0].grad for array in copies]
-        self._track_rows([no_rows()] * len(copies))
+        self._track_rows(copies, [no_rows()] * len(copies))
 
-    def _track_rows(self, used: Sequence[Array | None]) -> None:
-        if self._grad and self._grad_stype == "row_sparse":
-            for grad, numbers in zip(self._grad, used, strict=True):
+    def _track_rows(self, copies: Sequence[NDArray], used: Sequence[Array | None]) -> None:
+        if not self._grad or self._grad_stype != "row_sparse":
+            return
+        for at, (array, grad, numbers) in enumerate(zip(copies, self._grad, used, strict=True)):
+            if grad._is_numpy:  # which has no sparse kind
                 grad._rows = UsedRows(grad._data, grad._storage, numbers)
+            elif not grad._is_sparse:
+                self._grad[at] = array._port[0].grad = RowSparseNDArray._over(grad, numbers)
 
     def _used_rows_of_copies(self) -> list[Array | None]:
         return [grad._rows.numbers if grad._rows else None for grad in self._grad or ()]

@@ -11,10 +11,11 @@ import numpy as np
 
 from hybrid import autograd, initializer, ndarray
 from hybrid._array.eager import invoke
-from hybrid._array.ndarray import _require_dense, in_mode
+from hybrid._array.ndarray import SPARSE_KINDS, checked_stype, in_mode
 from hybrid._base import modes
 from hybrid._graph import annotations
 from hybrid._graph.nodes import NodeEntry, SymbolNode
+from hybrid._graph.storage import for_storage_type
 from hybrid._jit import tracing
 from hybrid._jit.revision import Revision, clock
 from hybrid._ops.narrow_weights import QUANTIZED, ROUNDED
@@ -49,7 +50,7 @@ class Parameter(Copies):
     """An array that a block learns. An extent of 0 in `shape` is settled by the first forward pass or by a load.
 
     `grad_req` is 'write', 'add' or 'null'. `init` overrides the initializer given to `Block.initialize`.
-    With `grad_stype='row_sparse'`, lazy optimizers update only the rows that were used. `grad()` is dense all the same.
+    With `grad_stype='row_sparse'`, lazy optimizers update only the rows that were used.
     """
 
     # What `hybrid.optimize` made of it. In bfloat16 it keeps its float32 array. A quantized one has only `_parts`.
@@ -78,7 +79,7 @@ class Parameter(Copies):
         stype: str = "default",
         grad_stype: str = "default",
     ) -> None:
-        _require_dense(stype)
+        stype = checked_stype(stype)
         if grad_stype not in ("default", "row_sparse"):
             raise MXNetError(f"grad_stype must be 'default' or 'row_sparse', not {grad_stype!r}")
         self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
@@ -107,7 +108,7 @@ class Parameter(Copies):
         vars(self).update({"_precision_revision": Revision(), **state})
         # Earlier releases had one context, and stored no lists.
         used = vars(self).pop("_used_rows", None)
-        self._track_rows(used if isinstance(used, list) else [used])
+        self._track_rows(self._data or (), used if isinstance(used, list) else [used])
         if self._deferred_init and isinstance(context := self._deferred_init[1], Context):
             self._defer_to([context])
 
@@ -208,6 +209,9 @@ class Parameter(Copies):
     def _adopt(self, *arrays: NDArray, notify: bool = True) -> None:
         """Take an array for each context, which nothing else refers to, in place of the present ones."""
         copies = list(map(self._of_own_kind, arrays))
+        if self._stype != "default" and not self._is_numpy:
+            kind = SPARSE_KINDS[self._stype]
+            copies = [kind._over(x._beside(x._table(), x._storage), np.arange(len(x))) for x in copies]
         if self._data and len(self._data) != len(copies):
             self._precision_revision.advance()  # a layer such as SyncBatchNorm must see that when it is traced
         self._attach_grads(copies)
@@ -269,7 +273,9 @@ class Parameter(Copies):
                 self._data[0][:] = data
                 copy_into(self._data[1:], self._data[0])
             else:
-                first = ndarray.array(data._data, contexts[0], self._dtype)._view(data.shape)
+                first = ndarray.array(
+                    np.asarray(data) if data._is_sparse else data._data, contexts[0], self._dtype
+                )._view(data.shape)
                 self._adopt(first, *spread(first, contexts[1:]))
 
     def set_data(self, data: Any) -> None:
@@ -364,6 +370,8 @@ class Parameter(Copies):
         node.annotations = annotations.for_variable(
             self.name, self._shape, self.dtype, self.lr_mult, self.wd_mult, None
         )
+        if self._stype != "default":
+            node.annotations |= for_storage_type(self._stype)
         if self._is_scalar:
             node.annotations[annotations.EXACT_SHAPE] = "1"
         # An initializer that holds arrays or other objects has no short spelling, and loading needs none.

@@ -250,7 +250,7 @@ class HybridBlock(Block):
             signature = self._cache.latest()
             if signature is None:
                 raise RuntimeError("there is no graph to export yet: call hybridize(), and then the block on an input")
-            signature = signature.in_mode(training=False)
+            signature = signature.in_mode(training=False).as_dense()
             formals = self._own_formals()
             names = formals.input_names(signature.pattern, self._cache.latest_has_keywords())
 

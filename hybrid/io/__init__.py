@@ -4,6 +4,7 @@ from hybrid._base.publishing import publish
 from hybrid.io._arrays import MNISTIter, NDArrayIter
 from hybrid.io._base import DataBatch, DataDesc, DataIter, PrefetchingIter, ResizeIter
 from hybrid.io._csv import CSVIter
+from hybrid.io._libsvm import LibSVMIter
 from hybrid.io._records import ImageRecordIter
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "DataDesc",
     "DataIter",
     "ImageRecordIter",
+    "LibSVMIter",
     "MNISTIter",
     "NDArrayIter",
     "PrefetchingIter",

@@ -23,8 +23,12 @@ def _named(arrays: Any, name: str) -> _Named:
     return [(key, arrays[key] if isinstance(arrays[key], NDArray) else nd.array(arrays[key])) for key in sorted(arrays)]
 
 
+def _samples(array: NDArray, indices: Array) -> NDArray:
+    return array[indices] if array.stype == "csr" else wrap(array._data[indices])._as_kind_of(array)
+
+
 class NDArrayIter(IndexedIter):
-    """Batches of an array, or of a list or dict of them. NumPy's arrays become classic float32 ones.
+    """Batches of an array, or of a list or dict of them. NumPy's arrays become classic float32 ones, and SciPy's CSR.
 
     `last_batch_handle` says whether to 'pad' a short last batch with the first samples, 'discard' it, or 'roll_over'
     its samples into the next epoch, whose first batch counts them in `pad`.
@@ -59,7 +63,7 @@ class NDArrayIter(IndexedIter):
         return [DataDesc(name, (self.batch_size, *array.shape[1:]), array.dtype, layout) for name, array in arrays]
 
     def _read(self, indices: Array, pad: int) -> DataBatch:
-        data, label = ([wrap(x._data[indices])._as_kind_of(x) for _, x in arrays] for arrays in (self.data, self.label))
+        data, label = ([_samples(x, indices) for _, x in arrays] for arrays in (self.data, self.label))
         return DataBatch(data, label, pad or (self._rolled if self._cursor == self.batch_size else 0))
 
 

@@ -21,7 +21,16 @@ from hybrid_ir import Array, DType, Shape
 _LINES_AT_ONCE = 1024
 
 
-class CSVIter(NDArrayIter):
+class FileIter(NDArrayIter):
+    """Its batches say which samples of the file they hold."""
+
+    def _read(self, indices: Array, pad: int) -> DataBatch:
+        batch = super()._read(indices, pad)
+        batch.index = indices.astype(np.uint64)
+        return batch
+
+
+class CSVIter(FileIter):
     """Batches of CSV files of numbers, a sample a line. A path may be a folder, or several joined by semicolons.
 
     Without `label_csv` the labels are 0. Labels of one value have the shape (batch,). The last batch is padded with
@@ -58,11 +67,6 @@ class CSVIter(NDArrayIter):
         arrays = nd.array(data, dtype=dtype), nd.array(label, dtype=dtype)
         super().__init__(*arrays, batch_size, data_name=data_name, label_name=label_name)
         self._round_batch = round_batch
-
-    def _read(self, indices: Array, pad: int) -> DataBatch:
-        batch = super()._read(indices, pad)
-        batch.index = indices.astype(np.uint64)
-        return batch
 
 
 def _shape(value: Any, name: str) -> Shape:
@@ -112,9 +116,13 @@ def _parse(lines: list[str], shape: Shape, dtype: DType) -> Array:
     values = np.loadtxt(lines, wide, comments=None, delimiter=",", ndmin=2)
     if values.shape[1] != math.prod(shape):
         raise ValueError(f"it has {values.shape[1]} values, and the shape {shape or (1,)} needs {math.prod(shape)}")
+    return narrowed(values, dtype).reshape(-1, *shape)
+
+
+def narrowed(values: Array, dtype: DType) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
-        narrowed = values.astype(dtype)
-    changed = np.isinf(narrowed) & np.isfinite(values) if dtype.kind == "f" else narrowed != values
+        result = values.astype(dtype)
+    changed = np.isinf(result) & np.isfinite(values) if dtype.kind == "f" else result != values
     if changed.any():
         raise ValueError(f"{dtype} cannot hold {values[changed][0]!s}")
-    return narrowed.reshape(-1, *shape)
+    return result

@@ -1,10 +1,14 @@
 """The built-in key-value store, in one process or over the ranks of an MPI job."""
 
+import itertools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from hybrid._array.sparse.arrays import RowSparseNDArray
+from hybrid._array.sparse.forms import retained
 from hybrid._base import modes
 from hybrid._formats.files import PathLike
 from hybrid.base import MXNetError
@@ -39,8 +43,17 @@ def _paired(key: Any, value: Any, argument: str) -> list[tuple[_Key, NDArray]]:
     return [(key if isinstance(key, str) else int(key), array) for array in arrays]
 
 
+def _flattened(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in _flattened(item)] if isinstance(value, list | tuple) else [value]
+
+
 def _copy_of(array: NDArray) -> NDArray:
-    return like_gradient(array, array.asnumpy())
+    if not array._is_sparse:
+        return like_gradient(array, array.asnumpy())
+    copy = array.detach().copy()
+    if copy.stype == "row_sparse":
+        copy._table()  # sums and updates go by its rows
+    return copy
 
 
 class KVStore(KVStoreBase):
@@ -108,9 +121,35 @@ class KVStore(KVStoreBase):
                     self._updater(name, total, self._values[name])
 
     def pull(self, key: _Keys, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
-        """Copy the value of each key to its arrays in `out`."""
+        """Copy the value of each key to its arrays in `out`. With `ignore_sparse`, sparse ones are left alone."""
         for name, array in self._checked(key, out, "out"):
-            copy_into([array], self._values[name])
+            if ignore_sparse and array._is_sparse:
+                message = f"pull skips the sparse out of the key {name!r}; use row_sparse_pull or ignore_sparse=False"
+                warnings.warn(message, stacklevel=2)
+            else:
+                copy_into([array], self._values[name])
+
+    def row_sparse_pull(self, key: _Keys, out: Any = None, priority: int = 0, row_ids: Any = None) -> None:
+        """Make each row-sparse array in `out` hold the rows `row_ids` of its key's value, and no others.
+
+        `row_ids` is one array for all of them, or has one for each. Its numbers may repeat, in any order.
+        """
+        targets = self._checked(key, out, "out")
+        ids = _flattened(row_ids)
+        if not all(isinstance(numbers, NDArray) for numbers in ids):
+            raise TypeError(f"row_ids must be an NDArray or a list of them, not {row_ids!r:.100}")
+        if len(ids) not in (1, len(targets)):
+            raise ValueError(f"out has {len(targets)} arrays, but row_ids {len(ids)}")
+        copies = []
+        for (name, array), numbers in zip(targets, itertools.cycle(ids)):
+            if not isinstance(array, RowSparseNDArray):
+                raise MXNetError(f"out must be row-sparse for the key {name!r}, not {array.stype!r}; use pull")
+            # A module's store holds the very weight that it trains, which must keep its other rows.
+            if array._storage is not (value := self._values[name])._storage:
+                copies.append((array, RowSparseNDArray(retained(value, numbers.asnumpy()))))
+        with modes.Scope(False, None):
+            for array, rows in copies:
+                rows.copyto(array)
 
     def pushpull(self, key: _Keys, value: Any, out: Any = None, priority: int = 0) -> None:
         """`push`, and then `pull` into `out` or else into `value`."""
@@ -122,7 +161,7 @@ class KVStore(KVStoreBase):
     def broadcast(self, key: _Keys, value: Any, out: Any, priority: int = 0) -> None:
         """`init`, and then `pull`."""
         self.init(key, value)
-        self.pull(key, out)
+        self.pull(key, out, ignore_sparse=False)
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
         """Let `optimizer` update the stored values by what is pushed. Under MPI, each rank runs its own."""

@@ -186,6 +186,12 @@ class Ftrl(BuiltIn):
         self.lr = learning_rate
         self.beta = beta
 
+    def _laziness(self) -> Laziness:
+        return Laziness.ROWS
+
+    def _takes_rows(self, weight: NDArray) -> bool:
+        return weight.stype == "row_sparse"  # as in MXNet
+
     def _values(self, index: Index, count: int) -> Values:
         return {"lamda1": self.lamda1, "beta": self.beta}
 

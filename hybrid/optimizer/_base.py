@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from hybrid._array.rows import UsedRows
+from hybrid._array.sparse.arrays import RowSparseNDArray
 from hybrid.ndarray.ndarray import NDArray
 from hybrid_ir import Array
 
@@ -19,6 +20,8 @@ Subclass = TypeVar("Subclass", bound="type[Optimizer]")
 def like_gradient(grad: NDArray, values: Array) -> NDArray:
     """`values`, which are zero where `grad` is, as a gradient that uses the same rows."""
     result = grad._beside(values)
+    if grad._rows and grad._is_sparse:
+        return RowSparseNDArray._over(result, grad._rows.numbers)
     if grad._rows:
         result._rows = UsedRows(values, result._storage, grad._rows.numbers)
     return result
@@ -129,7 +132,7 @@ class Optimizer:
         """`update`, for a state from `create_state_multi_precision`."""
         if self._has_master(weight):
             master = state[self._master_position]
-            wide = like_gradient(grad, grad._data.astype("float32"))
+            wide = like_gradient(grad, grad._table().astype("float32"))
             self.update(index, master, wide, state[1 - self._master_position])
             weight[:] = master.astype(weight.dtype)
         else:

@@ -22,7 +22,7 @@ _multipliers_of = operator.attrgetter("lr_mult", "wd_mult")
 
 
 def type_of(array: NDArray) -> TensorType:
-    return TensorType(array._data.shape, array._data.dtype)
+    return TensorType(array.shape, array._table().dtype)
 
 
 def working_dtype(dtype: DType) -> DType:
@@ -42,6 +42,10 @@ class BuiltIn(Optimizer):
 
     def _laziness(self) -> Laziness:
         return Laziness.NONE
+
+    def _takes_rows(self, weight: NDArray) -> bool:
+        """Whether `_laziness` holds for this weight."""
+        return True
 
     def _values(self, index: Index, count: int) -> Values:
         """The rule's own scalars for the `count`th update of a parameter."""
@@ -77,6 +81,8 @@ class BuiltIn(Optimizer):
                 raise MXNetError(f"parameter {name} has the shape {target.shape}, but its gradient {source.shape}")
         self._update_count(index)
         grad = [array.astype(w.dtype, copy=False) for array, w in zip(grad, weight, strict=True)]
+        for array in grad:
+            array._table()  # of which the update reads the stored rows alone
         update = FusedUpdate(self, index, weight, state, [array._rows is not None for array in grad], masters=False)
         update.run(update.refresh(), grad)
 
@@ -125,10 +131,11 @@ class FusedUpdate:
             arrays = _leaves(state[::-1] if master and not optimizer._master_position else state)
             if len(arrays) < optimizer._states + master or any(x.shape[:1] != weight.shape[:1] for x in arrays):
                 raise MXNetError(f"the state of parameter {index} does not fit {type(optimizer).__name__}")
+            is_sparse = is_sparse and optimizer._takes_rows(weight)
             self._slots.append(Slot(type_of(weight), tuple(map(type_of, arrays)), master, is_sparse, 0))
             self._state_arrays += arrays
         self._fewest_states = min(len(slot.states) - slot.master for slot in self._slots)
-        self._has_sparse = any(sparse)
+        self._has_sparse = any(slot.sparse for slot in self._slots)
         self._grouping: object = None
         self._clip_settings, self._norm = wrap(np.zeros(2)), wrap(np.zeros(1))
         self._program: tuple[Layout, Program[NDArray]] | None = None
@@ -180,7 +187,11 @@ class FusedUpdate:
     def run(self, layout: Layout, grads: Sequence[NDArray]) -> None:
         if self._program is None or self._program[0] is not layout:
             self._program = layout, compile_update(layout)
-        rows = [] if layout.laziness is Laziness.NONE else [wrap(grad._rows.numbers) for grad in grads if grad._rows]
+        rows = []
+        if layout.laziness is not Laziness.NONE:
+            rows = [
+                wrap(x._rows.numbers) for x, slot in zip(grads, layout.slots, strict=True) if slot.sparse and x._rows
+            ]
         self._program[1]([*grads, *self.weights, *self.arrays, *rows], list(map(len, rows)))
 
     def _regroup(self, kinds: Sequence[Hashable], counts: Sequence[int]) -> None:

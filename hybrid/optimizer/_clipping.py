@@ -9,8 +9,9 @@ from numbers import Real
 import numpy as np
 
 import hybrid_ir as ir
+from hybrid._array.sparse.arrays import BaseSparseNDArray
 from hybrid.ndarray.ndarray import NDArray
-from hybrid_ir import Tensor
+from hybrid_ir import Array, Tensor
 
 # PyTorch's, so that clipped steps have its numbers.
 _EPSILON = 1e-6
@@ -24,9 +25,15 @@ def checked_limit(max_norm: float | None) -> float | None:
     return float(max_norm)
 
 
+def _stored_values(array: NDArray) -> Array:
+    if isinstance(array, BaseSparseNDArray):
+        return array._content.values
+    return array._rows.values() if array._rows else array._data
+
+
 def global_norm(arrays: Iterable[NDArray]) -> float:
     # In float64, since gradients that need clipping are the ones whose squares overflow.
-    flat = ((array._rows.values() if array._rows else array._data).reshape(-1) for array in arrays)
+    flat = (_stored_values(array).reshape(-1) for array in arrays)
     return math.sqrt(sum(np.einsum("i,i", values, values, dtype=np.float64) for values in flat))
 
 

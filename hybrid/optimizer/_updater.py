@@ -76,7 +76,7 @@ class Updater:
 
     def _classic(self, array: NDArray) -> NDArray:
         """A user's optimizer is written for classic arrays, which have at least one axis."""
-        if array._data.ndim or is_fusable(self.optimizer):
+        if array.ndim or is_fusable(self.optimizer):
             return cast(NDArray, array.as_nd_ndarray())
         return NDArray(array._data.reshape(1), array._context, array._storage)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hybrid._array.ndarray import _require_dense
+from hybrid._array.ndarray import checked_stype
 from hybrid._jit.symbol import frontend
 from hybrid.symbol.symbol import Symbol
 
@@ -11,8 +11,9 @@ ShapeLike = int | Sequence[int]
 
 
 def _source(kind: str, dtype: Any, **keywords: Any) -> Any:
-    _require_dense(keywords.pop("stype", None))
-    return frontend.call(kind, dtype="float32" if dtype is None else dtype, **keywords)
+    stype = checked_stype(keywords.pop("stype", None))
+    source = frontend.call(kind, dtype="float32" if dtype is None else dtype, **keywords)
+    return source if stype == "default" else frontend.call("cast_storage", source, stype=stype)
 
 
 def zeros(shape: ShapeLike, dtype: Any = None, **kwargs: Any) -> Any:

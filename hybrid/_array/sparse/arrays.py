@@ -261,7 +261,7 @@ class CSRNDArray(BaseSparseNDArray):
             case [slice()] | [slice(), slice()]:
                 part, key = self._matrix.sliced(*entries), tuple(entries)
             case [int() | np.ndarray() as rows] if np.ndim(rows) <= 1:
-                key = np.atleast_1d(np.arange(len(self))[rows] if np.ndim(rows) else range(len(self))[rows])
+                key = _row_numbers(np.atleast_1d(rows), len(self))
                 part = self._matrix.take(key)
             case _:
                 return self._densified("indexing")[key]
@@ -306,6 +306,14 @@ SPARSE_KINDS.update(csr=CSRNDArray, row_sparse=RowSparseNDArray)
 
 def _is_everything(key: Any) -> bool:
     return isinstance(key, slice) and key == slice(None)
+
+
+def _row_numbers(rows: Array, height: int) -> Array:
+    if rows.dtype == bool:
+        return np.arange(height)[rows]
+    if len(outside := rows[(rows < -height) | (rows >= height)]):
+        raise IndexError(f"index {outside[0]} is out of bounds for axis 0 with size {height}")
+    return rows.astype("int64") % max(height, 1)
 
 
 def from_content(content: Compressed, context: Context = _CPU) -> BaseSparseNDArray:

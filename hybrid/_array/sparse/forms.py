@@ -9,7 +9,7 @@ from hybrid._array import tape
 from hybrid._array.ndarray import NDArray
 from hybrid._array.rows import union
 from hybrid._array.sparse.arrays import BaseSparseNDArray, CSRNDArray, RowSparseNDArray, from_content
-from hybrid._array.sparse.call import SparseCall, content_of, form, on_dense_copies
+from hybrid._array.sparse.call import SparseCall, content_of, form
 from hybrid._base.errors import MXNetError
 from hybrid._formats.compressed import KINDS, Compressed, Csr, RowSparse
 from hybrid._ops import reducing, sparse
@@ -72,19 +72,10 @@ def _are_alike(call: SparseCall) -> bool:
     return len({(array.stype, array.shape) for array in call.inputs}) == 1
 
 
-@form("where", "LinearRegressionOutput", "LogisticRegressionOutput", "MAERegressionOutput")
-def _beside_dense(call: SparseCall) -> NDArray | None:
-    """Next to a dense input of the same size, a dense copy is nothing to warn of."""
-    largest = max(array.size for array in call.inputs)
-    if any(not array._is_sparse and array.size == largest for array in call.inputs):
-        return on_dense_copies(call.operator, call.inputs, call.attrs, None)[0]
-    return None
-
-
 @form("elemwise_add", "elemwise_sub", "broadcast_add", "broadcast_sub", "add_n")
 def _added(call: SparseCall) -> NDArray | None:
     if not _are_alike(call):
-        return _beside_dense(call)
+        return None
     return _on_union(call)
 
 
@@ -114,7 +105,7 @@ def _broadcast_multiplied(call: SparseCall) -> NDArray | None:
 def _scaled(call: SparseCall) -> NDArray | None:
     left, right = call.inputs
     stays_sparse = isinstance(left, CSRNDArray) or (left._is_sparse and call.out is left)
-    return _by_dense(call, 0) if stays_sparse and not right._is_sparse else _beside_dense(call)
+    return _by_dense(call, 0) if stays_sparse and not right._is_sparse else None
 
 
 @form("_scatter_elemwise_div")

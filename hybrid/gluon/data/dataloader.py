@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hybrid._array.sparse.arrays import CSRNDArray
 from hybrid._base.sampling import at_least
 from hybrid._exec import rng
 from hybrid.gluon.data._batching import adopt, read_batch
@@ -18,7 +19,10 @@ __all__ = ["DataLoader", "default_batchify_fn", "default_mp_batchify_fn"]
 
 
 def default_batchify_fn(data: Sequence[Any]) -> Any:
-    """Stack samples into an NDArray of their dtype. Tuples give a list with one for each field, and dicts a dict."""
+    """Stack samples into an NDArray of their dtype. Tuples give a list with one for each field, and dicts a dict.
+
+    The rows of CSR matrices give a CSR matrix.
+    """
     first = data[0]
     if isinstance(first, tuple):
         if len({len(sample) for sample in data}) > 1:
@@ -26,6 +30,8 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
         return [default_batchify_fn(field) for field in zip(*data, strict=True)]
     if isinstance(first, Mapping):
         return {key: default_batchify_fn([sample[key] for sample in data]) for key in first}
+    if isinstance(first, CSRNDArray) and all(sample.stype == "csr" and len(sample) == 1 for sample in data):
+        return NDArray._frontend.call("Concat", *data, dim=0)
     values = [sample._data if isinstance(sample, NDArray) else sample for sample in data]
     try:
         return adopt(np.array(values), first)

@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -156,6 +156,8 @@ class Embedding(HybridBlock):
     With `sparse_grad`, a lazy optimizer such as SGD or Adam updates only the rows that a batch uses.
     """
 
+    _weight_options: ClassVar[dict[str, str]] = {}
+
     def __init__(
         self,
         input_dim: int,
@@ -180,6 +182,7 @@ class Embedding(HybridBlock):
             dtype=dtype,
             allow_deferred_init=True,
             **sparse,
+            **self._weight_options,
         )
 
     def cast(self, dtype: Any) -> None:

@@ -1,4 +1,4 @@
-"""Parallel branches, pixel shuffles and SyncBatchNorm."""
+"""Parallel branches, pixel shuffles, SparseEmbedding and SyncBatchNorm."""
 
 from typing import Any, ClassVar, Self
 
@@ -7,7 +7,7 @@ from hybrid._numpy.kinds import on_classic_views
 from hybrid.base import MXNetError
 from hybrid.gluon.block import HybridBlock
 from hybrid.gluon.nn._arguments import Extents, Init, per_axis
-from hybrid.gluon.nn.basic_layers import BatchNorm, HybridSequential, Sequential, _Stack
+from hybrid.gluon.nn.basic_layers import BatchNorm, Embedding, HybridSequential, Sequential, _Stack
 from hybrid.gluon.parameter import ParameterDict
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "PixelShuffle1D",
     "PixelShuffle2D",
     "PixelShuffle3D",
+    "SparseEmbedding",
     "SyncBatchNorm",
 ]
 
@@ -48,6 +49,17 @@ class HybridConcurrent(_Branches, HybridSequential):
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return self._join(F, x)
+
+
+class SparseEmbedding(Embedding):
+    """`nn.Embedding` with a row-sparse gradient and a row-sparse weight, which is saved as one."""
+
+    _weight_options: ClassVar[dict[str, str]] = {"stype": "row_sparse"}
+
+    def __init__(
+        self, input_dim: int, output_dim: int, dtype: Any = "float32", weight_initializer: Init = None, **kwargs: Any
+    ) -> None:
+        super().__init__(input_dim, output_dim, dtype, weight_initializer, sparse_grad=True, **kwargs)
 
 
 class Identity(HybridBlock):
