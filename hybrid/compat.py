@@ -6,6 +6,7 @@ from hybrid._base.context import _stand_in_for_gpus
 from hybrid._base.sampling import at_least
 from hybrid._compat import (
     blocks,
+    cells,
     data,
     exports,
     helpers,
@@ -13,11 +14,29 @@ from hybrid._compat import (
     modules,
     old_modules,
     old_numpy,
+    old_pickles,
     old_python,
+    operators,
     training,
 )
 
 __all__ = ["install"]
+
+_PARTS = (
+    importer,
+    old_python,
+    old_numpy,
+    old_modules,
+    old_pickles,
+    helpers,
+    operators,
+    blocks,
+    cells,
+    training,
+    modules,
+    data,
+    exports,
+)
 
 
 def install(*, gpu_as_cpu: bool | int = False) -> None:
@@ -36,5 +55,5 @@ def install(*, gpu_as_cpu: bool | int = False) -> None:
         _stand_in_for_gpus(gpu_as_cpu)
     if is_installed:
         return
-    for part in importer, old_python, old_numpy, old_modules, helpers, blocks, training, modules, data, exports:
+    for part in _PARTS:
         part.install()

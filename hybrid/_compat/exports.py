@@ -13,14 +13,14 @@ _SOURCES = {
     "numbers": "Number",
     "hybrid": "AttrScope Context MXNetError autograd base context cpu current_context image init initializer io metric "
     "nd ndarray recordio registry sym symbol",
-    "hybrid.base": "integer_types mx_real_t numeric_types string_types",
+    "hybrid.base": "_as_list integer_types mx_real_t numeric_types string_types",
     "hybrid.gluon": "Block HybridBlock",
     "hybrid.gluon.nn": "HybridSequential Sequential",
     "hybrid.gluon.parameter": "tensor_types",
     "hybrid.gluon.utils": "_indent check_sha1 download",
     "hybrid.initializer": "Uniform",
     "hybrid.io": "DataBatch DataDesc DataIter",
-    "hybrid.model": "load_checkpoint save_checkpoint",
+    "hybrid.model": "BatchEndParam load_checkpoint save_checkpoint",
     "hybrid.module": "Module",
     "hybrid.ndarray": "NDArray array empty zeros",
     "hybrid.optimizer": "get_updater",
@@ -53,18 +53,25 @@ _STARRED = {
     "metric": "math OrderedDict numpy ndarray registry numeric_types string_types",
     "model": "logging os time warnings namedtuple np io nd sym opt metric cpu Context DataDesc Uniform get_updater "
     "mx_real_t",
+    "monitor": "logging re sqrt ndarray NDArray",
     "name": "threading warnings",
     "operator": "collections traceback warnings context symbol NDArray",
     "random": "Context integer_types",
     "recordio": "numbers struct namedtuple np",
+    "rnn": "bisect functools random warnings np init ndarray symbol DataBatch DataDesc DataIter load_checkpoint "
+    "save_checkpoint numeric_types string_types",
+    "rnn.io": "bisect random np ndarray DataBatch DataDesc DataIter",
+    "rnn.rnn_cell": "functools warnings init ndarray symbol numeric_types string_types",
     "test_utils": "bz2 errno gzip json logging numbers os platform struct sys time traceback zipfile contextmanager "
     "OrderedDict np npt=numpy.testing rnd=numpy.random ss=scipy.stats requests mx array Context current_context "
     "Symbol Features getenv setenv use_np",
     "util": "functools inspect threading",
+    "visualization": "copy json re warnings Symbol",
 }
 # Modules that have one, so that these must be asked for by name.
 _NAMED = {
     "gluon.block": "OrderedDict initializer mx_real_t is_np_array",
+    "gluon.contrib.nn.basic_layers": "nd Block",
     "gluon.data.dataloader": "pickle multiprocessing nd context is_np_array is_np_shape",
     "gluon.data.dataset": "ndarray",
     "gluon.data.vision.datasets": "nd image base download check_sha1",
@@ -74,9 +81,10 @@ _NAMED = {
     "gluon.nn.basic_layers": "nd sym _indent",
     "gluon.nn.conv_layers": "symbol numeric_types",
     "gluon.parameter": "autograd context symbol cpu MXNetError mx_real_t _indent",
-    "gluon.rnn.rnn_cell": "symbol numeric_types string_types tensor_types _indent",
+    "gluon.rnn.rnn_cell": "_as_list symbol numeric_types string_types tensor_types _indent",
     "gluon.trainer": "opt",
     "gluon.utils": "ndarray is_np_array is_np_shape",
+    "module": "BatchEndParam _as_list load_checkpoint metric DataBatch DataDesc DataIter Uniform",
     "ndarray.utils": "array empty zeros",
 }
 # Files in which MXNet defines what their package exports.

@@ -41,6 +41,15 @@ def parse(file: io.BufferedIOBase, name: str, sparse: bool = False) -> Arrays:
     return _Reader(file, name, sparse).arrays()
 
 
+def parse_record(record: bytes, name: str, np_shape: bool) -> Array | Compressed:
+    """One array without a file's header, as MXNet's pickles hold it. With `np_shape`, a rank of 0 has one value."""
+    if np_shape and record.startswith(struct.pack("<I", _V2)):
+        record = struct.pack("<I", _V3) + record[4:]
+    reader = _Reader(io.BytesIO(record), name, sparse=True)
+    reader.place = "its record"
+    return reader.array()
+
+
 def write(path: PathLike, arrays: Sequence[Any] | Mapping[str, Any], np_shape: bool = False) -> None:
     with atomic_write(path) as file:
         dump(file, arrays, np_shape)

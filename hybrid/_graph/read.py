@@ -182,8 +182,7 @@ class _Reader:
             given.pop("ctx", None)  # where MXNet made the array
         if op.variadic and "num_args" not in op.kinds:
             given.pop("num_args", None)
-        if op.has_no_attributes_in_mxnet or not (op.kinds or op.variadic or op.takes_any_attribute):
-            # MXNet writes whatever keyword such an operator was given, and never looks at it.
+        if op.overlooks_keywords:
             given = {key: value for key, value in given.items() if key in op.kinds}
         attrs = op.check(given)
         names = op.input_names(attrs)

@@ -199,7 +199,7 @@ class Operator:
     outputs_in_file: int | None = None
     # Whether MXNet needs `num_args` in a file, although a call may leave it out here.
     writes_num_args: bool = False
-    # Whether it has attributes here only. MXNet writes whatever keyword it was given, and never looks at it.
+    # Whether it has attributes here only.
     has_no_attributes_in_mxnet: bool = False
     # Given the attributes' texts and the version of MXNet that wrote them, the texts that mean the same today.
     upgrade: Callable[[Attrs, int], dict[str, Any]] | None = None
@@ -238,6 +238,11 @@ class Operator:
     @forks.cached_property
     def takes_any_attribute(self) -> bool:
         return any(p.kind is p.VAR_KEYWORD for p in self._parameters)
+
+    @property
+    def overlooks_keywords(self) -> bool:
+        """Whether MXNet takes any keyword for it, and writes it to files, but never looks at it."""
+        return self.has_no_attributes_in_mxnet or not (self.kinds or self.variadic or self.takes_any_attribute)
 
     @forks.cached_property
     def takes_context(self) -> bool:
