@@ -5,7 +5,18 @@ from collections.abc import Mapping
 from typing import Self
 
 
-class AttrScope:
+class _HasCurrent(type):
+    @property
+    def current(cls) -> "AttrScope":
+        """The one in force in this thread."""
+        return _current()
+
+    @current.setter
+    def current(cls, scope: "AttrScope") -> None:
+        _scopes.stack[-1] = scope
+
+
+class AttrScope(metaclass=_HasCurrent):
     """`with AttrScope(lr_mult="0.1"):` annotates the symbols made inside. Inner scopes add to outer ones."""
 
     def __init__(self, **kwargs: str) -> None:

@@ -5,7 +5,18 @@ from collections import Counter
 from typing import Self
 
 
-class NameManager:
+class _HasCurrent(type):
+    @property
+    def current(cls) -> "NameManager":
+        """The one in force in this thread."""
+        return _current()
+
+    @current.setter
+    def current(cls, manager: "NameManager") -> None:
+        _managers.stack[-1] = manager
+
+
+class NameManager(metaclass=_HasCurrent):
     """Numbers unnamed things by kind: `relu0`, `relu1`. A `with` block makes it the current one of its thread."""
 
     def __init__(self) -> None:

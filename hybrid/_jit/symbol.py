@@ -242,6 +242,21 @@ class Symbol(SymbolBase):
             raise MXNetError(f"there is no backend {backend!r}; hybrid has its own compiler")
         return self._beside(self._heads)
 
+    def optimize_for(
+        self,
+        backend: str,
+        args: Arrays | None = None,
+        aux: Arrays | None = None,
+        ctx: Context | None = None,
+        shape_dict: Mapping[str, Shape] | None = None,
+        type_dict: Mapping[str, Any] | None = None,
+        stype_dict: Mapping[str, str] | None = None,
+        skip_infer: bool = False,
+        **kwargs: Any,
+    ) -> Symbol:
+        """As `get_backend_symbol`. The other arguments are hints for MXNet's fusions."""
+        return self.get_backend_symbol(backend)
+
     def bind(
         self,
         ctx: Context | None,
@@ -277,9 +292,12 @@ class Symbol(SymbolBase):
         The arguments in `shared_arg_names`, their gradients and the auxiliary states are those of `shared_exec`.
         The other arguments and gradients use the memory in `shared_buffer`, a dict that gains what it lacks.
         `group2ctx` gives the context of each variable that has a `ctx_group`.
+        As in MXNet, `kwargs` may name inputs that the graph lacks, such as the label of a head that was cut off.
         """
+        names = set(self.list_inputs())
+        kwargs = {name: shape for name, shape in kwargs.items() if name in names}
         stypes = {name: checked_stype(stype, f"the stype of {name}") for name, stype in (stype_dict or {}).items()}
-        if unknown := stypes.keys() - set(self.list_inputs()):
+        if unknown := stypes.keys() - names:
             raise MXNetError(f"stype_dict names {min(unknown)!r}, which is no variable of the graph")
         args, grads, states = allocate(self, ctx, kwargs, type_dict or {}, grad_req, stypes)
         for node in variables(self._heads):
