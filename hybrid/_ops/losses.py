@@ -79,7 +79,7 @@ def softmax_output(
         error = error * grad if out_grad else error
         return ir.where(counted, error, 0) if use_ignore else error, None
 
-    result = ir.with_gradient(ir.softmax(widened(scores), 1), gradient, widened(scores), label)
+    result = ir.with_gradient(ir.softmax(widened(scores), 1), gradient, widened(scores), label, is_loss=not out_grad)
     return result.reshape(data.shape).astype(data.dtype)
 
 
@@ -96,7 +96,7 @@ def svm_output(
         shortfall = ir.maximum(margin - side * data, 0)
         return -side * (ir.sign(shortfall) if use_linear else 2 * shortfall) * regularization_coefficient, None
 
-    return ir.with_gradient(data, gradient, data, _fitted(label, (data.shape[0], 1)))
+    return ir.with_gradient(data, gradient, data, _fitted(label, (data.shape[0], 1)), is_loss=True)
 
 
 def _target_shape(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
@@ -111,7 +111,7 @@ def _regression(name: str, summary: str, link: Callable[[Tensor], Tensor], slope
             count = ir.larger(math.prod(data.shape[1:]), 1)
             return formulas.in_floats(lambda x: x * scalars.ratio(grad_scale, count, x.dtype), error), None
 
-        return ir.with_gradient(link(data), gradient, data, _fitted(label, data.shape))
+        return ir.with_gradient(link(data), gradient, data, _fitted(label, data.shape), is_loss=True)
 
     definition.__doc__ = summary
     operator(name, input_shapes=_target_shape)(definition)
@@ -138,7 +138,7 @@ def make_scaled_loss(
         divisor: ir.Operand = {"null": 1, "batch": data.shape[0]}.get(normalization, valid)
         return [ir.full(data.shape, grad_scale, data.dtype) / divisor]
 
-    return ir.with_gradient(data, gradient, data)
+    return ir.with_gradient(data, gradient, data, is_loss=True)
 
 
 @operator(input_shapes=all_alike, output_names=["loss"])
@@ -243,4 +243,4 @@ def identity_with_sparseness_penalty(
     def gradient(grad: Tensor, result: Tensor, data: Tensor, average: Tensor) -> ir.Gradients:
         return grad + penalty * ((1 - sparseness_target) / (1 - average) - sparseness_target / average), None
 
-    return ir.with_gradient(data, gradient, data, ir.stop_gradient(average))
+    return ir.with_gradient(data, gradient, data, ir.stop_gradient(average), is_loss=True)
