@@ -11,7 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from hybrid._graph.origin import user_stacklevel
+
 _fromstring: Callable[..., Any] = np.fromstring
+_RAGGED = "making an array of objects from sequences of different lengths; say dtype=object"
 
 
 def fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "", **keywords: Any) -> Any:
@@ -59,12 +62,32 @@ def _lenient(make: Callable[..., Any]) -> Callable[..., Any]:
             if not (is_ragged or keywords.get("copy") is False) or not _is_old_code(sys._getframe(1).f_globals):
                 raise
         if is_ragged:
-            message = "making an array of objects from sequences of different lengths; say dtype=object"
-            warnings.warn(message, np.exceptions.VisibleDeprecationWarning, stacklevel=2)
+            warnings.warn(_RAGGED, np.exceptions.VisibleDeprecationWarning, stacklevel=2)
             keywords["dtype"] = object
         return make(*args, **keywords | {"copy": keywords.get("copy", make.__name__ == "array") or None})
 
     return lenient
+
+
+def _saving_ragged(save: Callable[..., None]) -> Callable[..., None]:
+    """For old code, ragged lists are saved as arrays of objects. They are converted before anything is written."""
+
+    @functools.wraps(save)
+    def saving(*args: Any, **keywords: Any) -> None:
+        scope = sys._getframe(1).f_globals
+
+        def converted(value: Any) -> Any:
+            try:
+                return np.asanyarray(value) if isinstance(value, list | tuple) else value
+            except ValueError as error:
+                if "inhomogeneous" not in str(error) or not _is_old_code(scope):
+                    raise
+            warnings.warn(_RAGGED, np.exceptions.VisibleDeprecationWarning, stacklevel=user_stacklevel())
+            return np.asanyarray(value, object)
+
+        save(*map(converted, args), **{name: converted(value) for name, value in keywords.items()})
+
+    return saving
 
 
 _SCALAR_TYPES = {
@@ -129,6 +152,7 @@ def install() -> None:
         for name in names.split():
             vars(np).setdefault(name, value)
     vars(np).update(fromstring=fromstring, array=_lenient(np.array), asarray=_lenient(np.asarray))
+    vars(np).update({name: _saving_ragged(vars(np)[name]) for name in ("save", "savez", "savez_compressed")})
     for name in _LIB_FILES.split():
         vars(np.lib)[name] = sys.modules[f"numpy.lib.{name}"] = np
     vars(np.lib).setdefault("pad", np.pad)
