@@ -65,10 +65,15 @@ class Unrolling:
         return self.in_form(masked, _merges(merge, sequence))
 
     def of(self, cell: Any, inputs: Any, states: list[Any], merge: bool | None) -> Unrolled:
-        """Hand the sequence to another cell."""
-        options = {"merge_outputs": merge, "valid_length": self.valid_length}
-        outputs, states = with_given_kind(cell.unroll, self.length, inputs, states, self.layout, **options)
-        return outputs, list(states)
+        """Hand the sequence to another cell. An `unroll` of the user's can count on lists of steps."""
+        if cell.unroll.__module__.startswith("hybrid."):
+            length, layout, asked = self.length, self.layout, merge
+        else:
+            inputs = self.steps(inputs)
+            length, layout, asked = len(inputs), "TNC", False
+        options = {"merge_outputs": asked, "valid_length": self.valid_length}
+        outputs, states = with_given_kind(cell.unroll, length, inputs, states, layout, **options)
+        return self.in_form(outputs, merge), list(states)
 
     def stepwise(self, cell: Any, inputs: Any, states: list[Any], merge: bool | None) -> Unrolled:
         steps, outputs = self.steps(inputs), []
