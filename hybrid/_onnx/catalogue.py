@@ -105,9 +105,7 @@ class OnnxOperator(Operator):
 
 def _keeps_codes(tensor: Tensor) -> bool:
     """A small dequantized weight must not become a constant, which a product would take for floats."""
-    while isinstance(tensor.node.primitive, ir.Reshape | ir.Slice | ir.Transpose):
-        (tensor,) = tensor.node.operands
-    return is_mark(tensor.node)
+    return is_mark(tensor.under(ir.Reshape, ir.Slice, ir.Transpose).node)
 
 
 @functools.cache

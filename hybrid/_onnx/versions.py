@@ -4,8 +4,8 @@ from typing import Any
 
 from hybrid._onnx.package import require_onnx
 
-OLDEST, NEWEST = 9, 29
-# From here to OLDEST, operators only gained types and lost attributes, which are refused by name.
+NEWEST = 29
+# From here to opset 9, operators only gained types and lost attributes, which are refused by name.
 _OLDEST_ALIKE = 7
 
 
@@ -23,7 +23,7 @@ def schema_of(name: str, opset: int) -> Any:
 
 
 def means_the_same(name: str, opset: int) -> bool:
-    """Whether an operator in this opset is one of the versions from OLDEST to NEWEST."""
+    """Whether an operator in this opset is one of the versions from opset 9 to NEWEST."""
     if _OLDEST_ALIKE <= opset <= NEWEST:
         return True
     schema = schema_of(name, opset)

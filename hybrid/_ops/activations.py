@@ -39,7 +39,7 @@ def gelu(x: Tensor) -> Tensor:
     return 0.5 * x * (1 + ir.elementwise("erf", x * math.sqrt(0.5)))
 
 
-def elu(x: Tensor, slope: float) -> Tensor:
+def elu(x: Tensor, slope: Tensor | float) -> Tensor:
     return ir.where(x > 0, x, slope * ir.elementwise("expm1", ir.minimum(x, 0)))
 
 

@@ -69,12 +69,8 @@ def _unpacked(flat: Tensor, shapes: Sequence[Shape]) -> list[Tensor]:
     parts: Sequence[Tensor] = flat.node.operands
     if not isinstance(flat.node.primitive, ir.Concat) or [part.size for part in parts] != sizes:
         parts = [flat[start:stop] for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
-    return [_unflattened(part).reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
-
-
-def _unflattened(part: Tensor) -> Tensor:
-    """The matrix itself, since the scales of a quantized one cannot follow it into a vector."""
-    return part.node.operands[0] if isinstance(part.node.primitive, ir.Reshape) else part
+    # From the matrix itself, since the scales of a quantized one cannot follow it into a vector.
+    return [part.before(ir.Reshape).reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def split_gates(values: Tensor, count: int) -> list[Tensor]:

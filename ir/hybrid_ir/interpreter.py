@@ -16,7 +16,6 @@ from hybrid_ir.primitives.sources import Constant, placeholder
 from hybrid_ir.primitives.views import Reshape
 from hybrid_ir.simplify import simplify
 from hybrid_ir.specialize import specialize
-from hybrid_ir.tensor import Tensor
 from hybrid_ir.types import Array, Shape
 
 
@@ -34,8 +33,8 @@ class Interpreted:
         self._writes: list[tuple[int, Callable[..., None], int]] = []
         results = list(graph.outputs)
         for position, value in graph.updates.items():
-            scatter = _unreshaped(value).node
-            if isinstance(scatter.primitive, Scatter) and _unreshaped(scatter.operands[0]) is graph.inputs[position]:
+            scatter = value.before(Reshape).node
+            if isinstance(scatter.primitive, Scatter) and scatter.operands[0].before(Reshape) is graph.inputs[position]:
                 self._writes.append((position, partial(_scatter, scatter.primitive, scatter.results[0].shape), 2))
                 results += scatter.operands[1:]
             else:
@@ -86,10 +85,6 @@ class Interpreted:
     def bind(self, weights: Sequence[Array], stamps: object = None) -> Callable[..., list[Array]]:
         """A function of the other inputs and the sizes. Bind again after any change to the weights' content."""
         return lambda inputs, sizes=(): self([*inputs, *weights], sizes)
-
-
-def _unreshaped(tensor: Tensor) -> Tensor:
-    return tensor.node.operands[0] if isinstance(tensor.node.primitive, Reshape) else tensor
 
 
 def _scatter(primitive: Scatter, shape: Shape, target: Array, index: Array, updates: Array) -> None:

@@ -33,8 +33,7 @@ def _rewrite(
     if isinstance(primitive, WithGradient):
         return operands[0]
     if isinstance(primitive, Reshape):
-        source = operands[0]
-        source = source.node.operands[0] if isinstance(source.node.primitive, Reshape) else source
+        source = operands[0].before(Reshape)
         if (unjoined := _unjoined(source)) is not None and unjoined.shape == primitive.shape:
             return unjoined
         return source if source.shape == primitive.shape else (primitive, (source,))
@@ -43,7 +42,7 @@ def _rewrite(
         source = operands[0].node.operands[0]
         return source if list(axes) == sorted(axes) else (Transpose(axes), (source,))
     if isinstance(primitive, Elementwise | Select):
-        bare = tuple(x.node.operands[0] if isinstance(x.node.primitive, Broadcast) else x for x in operands)
+        bare = tuple(x.before(Broadcast) for x in operands)
         if broadcast_shapes(*(operand.shape for operand in bare)) == results[0].shape:
             operands = bare
         if primitive in (Elementwise("mul"), Elementwise("div")) and _is_one(operands[1]):

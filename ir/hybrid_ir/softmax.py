@@ -69,8 +69,7 @@ def _reduced_axes(op: str, total: Tensor, data: Tensor) -> tuple[int, ...]:
     if isinstance(total.node.primitive, Broadcast):
         total = total.node.operands[0]
     shape = total.shape
-    while isinstance(total.node.primitive, Reshape):
-        total = total.node.operands[0]
+    total = total.under(Reshape)
     primitive = total.node.primitive
     matches = isinstance(primitive, Reduce) and primitive.op == op and total.node.operands[0] is data
     return primitive.axes if matches and isinstance(primitive, Reduce) and total.shape == shape else ()

@@ -128,6 +128,17 @@ class Tensor:
     def size(self) -> int:
         return self.type.size
 
+    def under(self, *kinds: type[Primitive]) -> Tensor:
+        """What this was made from by primitives of these kinds alone."""
+        tensor = self
+        while isinstance(tensor.node.primitive, kinds):
+            tensor = tensor.node.operands[0]
+        return tensor
+
+    def before(self, kind: type[Primitive]) -> Tensor:
+        """As `under`, but back through one primitive at most."""
+        return self.node.operands[0] if isinstance(self.node.primitive, kind) else self
+
     def __repr__(self) -> str:
         return f"<Tensor {self.type}>"
 

@@ -72,15 +72,12 @@ def _steps(body: Graph) -> Sequence[tuple[ir.Node, int]]:
 def keeps_numbers(body: Graph) -> bool:
     """Whether it changes nothing, or only NaN."""
     (result,) = body.outputs
-    while isinstance(result.node.primitive, ir.Reshape):
-        (result,) = result.node.operands
+    result = result.under(ir.Reshape)
     if isinstance(result.node.primitive, ir.Select):
         test, _, result = result.node.operands
         if test.node.primitive != ir.Elementwise("ne") or test.node.operands != (result, result):
             return False
-    while isinstance(result.node.primitive, ir.Reshape):
-        (result,) = result.node.operands
-    return result is body.inputs[0]
+    return result.under(ir.Reshape) is body.inputs[0]
 
 
 def can_mask(body: Graph) -> bool:

@@ -45,8 +45,7 @@ _ON_BOOLEANS = {"and": "min", "or": "max", "xor": "ne", "add": "max"}
 
 def number_in(tensor: Tensor) -> Any:
     """The one number that a constant or a broadcast of it holds, or else None."""
-    while isinstance(tensor.node.primitive, ir.Broadcast | ir.Reshape):
-        (tensor,) = tensor.node.operands
+    tensor = tensor.under(ir.Broadcast, ir.Reshape)
     source = tensor.node.primitive
     return source.evaluate().item() if isinstance(source, ir.Constant) and tensor.size == 1 else None
 

@@ -47,16 +47,12 @@ def _match(pattern: Pattern, tensor: Tensor, found: dict[str, Tensor] | None = N
     return None
 
 
-def _unreshaped(tensor: Tensor) -> Tensor:
-    return tensor.node.operands[0] if isinstance(tensor.node.primitive, ir.Reshape) else tensor
-
-
 def _as_vector(tensor: Tensor, shape: ir.Shape, axis: int) -> Tensor | None:
     """`tensor` as a vector, if it has one element for each position along that axis of `shape`."""
     aligned = (1,) * (len(shape) - tensor.ndim) + tensor.shape
     if not ir.same(aligned, ir.with_extent((1,) * len(shape), axis, shape[axis])):
         return None
-    return _unreshaped(tensor).reshape((shape[axis],))
+    return tensor.before(ir.Reshape).reshape((shape[axis],))
 
 
 def activation(w: Speller, tensor: Tensor) -> Spelling | None:
@@ -116,7 +112,7 @@ def _symmetric(data: Tensor, window: Window, fill: float) -> tuple[Tensor, ir.Sh
 
 
 def pooling(w: Speller, tensor: Tensor) -> Spelling | None:
-    reduced = _unreshaped(tensor)
+    reduced = tensor.before(ir.Reshape)
     if isinstance(primitive := reduced.node.primitive, ir.Reduce) and primitive.op in ("max", "add"):
         windows, axes, kind = reduced.node.operands[0], primitive.axes, "max" if primitive.op == "max" else "sum"
     elif found := _as_mean(reduced):
@@ -163,7 +159,7 @@ def with_bias(w: Speller, tensor: Tensor) -> Spelling | None:
     if tensor.node.primitive != ir.Elementwise("add") or tensor.dtype not in _MULTIPLIED:
         return None
     for product, other in tensor.node.operands, tensor.node.operands[::-1]:
-        other = other.node.operands[0] if isinstance(other.node.primitive, ir.Broadcast) else other
+        other = other.before(ir.Broadcast)
         if not tensor.shape or not ir.same(product.shape, tensor.shape):
             continue
         if isinstance(product.node.primitive, ir.Conv) and not ir.precision_of(product.node):
@@ -193,13 +189,13 @@ def product(w: Speller, tensor: Tensor) -> Spelling | Tensor | None:
 
 def _dense(w: Speller, tensor: Tensor, *bias: Tensor) -> Spelling | None:
     """A product of rows and a matrix, with the reshapes that made rows of the leading axes."""
-    rows = _unreshaped(tensor)
+    rows = tensor.before(ir.Reshape)
     if rows.node.primitive != ir.MatMul() or rows.ndim != 2 or tensor.dtype not in _MULTIPLIED:
         return None
     data, matrix = rows.node.operands
     if is_empty(matrix):
         return None
-    data = data if tensor is rows else _unreshaped(data)
+    data = data if tensor is rows else data.before(ir.Reshape)
     units, depth = matrix.shape[::-1]
     if (
         ir.varies(units)

@@ -122,14 +122,8 @@ def worth_witnessing(graph: Graph) -> list[Tensor]:
         if _decides(node):
             found.update(dict.fromkeys(node.operands))
         elif isinstance(node.primitive, _PRODUCTS):
-            found.update(dict.fromkeys(map(_under_views, node.operands)))
+            found.update(dict.fromkeys(x.under(*_VIEWS) for x in node.operands))
     return [x for x in found if x.dtype.kind == "f" and x.node.operands]
-
-
-def _under_views(tensor: Tensor) -> Tensor:
-    while isinstance(tensor.node.primitive, _VIEWS):
-        (tensor,) = tensor.node.operands
-    return tensor
 
 
 @np.errstate(all="ignore")

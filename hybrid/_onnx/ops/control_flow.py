@@ -37,8 +37,7 @@ def if_else(condition: Tensor, *, then_branch: Any, else_branch: Any, context: O
 
 
 def _switches_models(condition: Tensor, branch: BoundBody, context: OpContext) -> bool:
-    while isinstance(condition.node.primitive, ir.Reshape):
-        condition = condition.node.operands[0]
+    condition = condition.under(ir.Reshape)
     weights = {x for x in branch.captured if isinstance(x.node.primitive, ir.Input) and x.ndim > 1}
     is_flag = isinstance(condition.node.primitive, ir.Input) and not context.values.path
     return is_flag and len(weights) > _MAX_SWITCHED_WEIGHTS

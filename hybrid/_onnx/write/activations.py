@@ -3,10 +3,11 @@
 import math
 
 import hybrid_ir as ir
-from hybrid._onnx.write.calls import call, number, under
+from hybrid._onnx.write.calls import call, number
 from hybrid._onnx.write.matching import Formula, Surroundings, idiom, match
 from hybrid._onnx.write.windows import LAYER_DTYPES
 from hybrid._ops import formulas
+from hybrid._ops.activations import elu, gelu
 from hybrid_ir import Tensor
 from hybrid_ir.softmax import as_softmax
 
@@ -21,16 +22,8 @@ _PLAIN: dict[str, tuple[Formula, tuple[str, ...]]] = {
 }
 
 
-def _gelu(x: Tensor) -> Tensor:
-    return 0.5 * x * (1 + ir.elementwise("erf", x * math.sqrt(0.5)))
-
-
 def _leaky(x: Tensor, slope: Tensor) -> Tensor:
     return ir.where(x > 0, x, x * slope)
-
-
-def _elu(x: Tensor, slope: Tensor) -> Tensor:
-    return ir.where(x > 0, x, slope * ir.elementwise("expm1", ir.minimum(x, 0)))
 
 
 def _clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
@@ -59,19 +52,19 @@ def _plain(result: Tensor, surroundings: Surroundings) -> Tensor | None:
 
 @idiom
 def _with_slope(result: Tensor, surroundings: Surroundings) -> Tensor | None:
-    for op, formula in ("LeakyRelu", _leaky), ("Elu", _elu):
+    for op, formula in ("LeakyRelu", _leaky), ("Elu", elu):
         if (found := match(formula, result)) and result.dtype in LAYER_DTYPES:
             x, slope = found.arguments
             if (alpha := number(slope)) is not None:
                 return call(op, x, alpha=alpha)
             if op == "LeakyRelu":
-                return call("PRelu", x, under(slope, ir.Broadcast))
+                return call("PRelu", x, slope.under(ir.Broadcast))
     return None
 
 
 @idiom
 def _gaussian(result: Tensor, surroundings: Surroundings) -> Tensor | None:
-    if not (found := match(_gelu, result)) or result.dtype not in LAYER_DTYPES:
+    if not (found := match(gelu, result)) or result.dtype not in LAYER_DTYPES:
         return None
     (x,) = found.arguments
     # The second is the spelling that runtimes fuse.

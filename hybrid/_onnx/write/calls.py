@@ -106,13 +106,6 @@ def number(tensor: Tensor) -> Any:
     return found.item() if (found := known(tensor)) is not None and found.size == 1 else None
 
 
-def under(tensor: Tensor, *kinds: type[ir.Primitive]) -> Tensor:
-    """What `tensor` was made from by primitives of these kinds alone."""
-    while isinstance(tensor.node.primitive, kinds):
-        tensor = tensor.node.operands[0]
-    return tensor
-
-
 def common(x: Tensor) -> Tensor:
     """In a dtype for which runtimes have all their kernels. A cast back restores it, and sums wrap as they would."""
     if x.dtype.kind == "f":

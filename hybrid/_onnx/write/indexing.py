@@ -1,12 +1,12 @@
 """The rules for primitives whose accesses depend on data."""
 
 import hybrid_ir as ir
-from hybrid._onnx.write.calls import INT64, call, integers, number, spell, summable, under
+from hybrid._onnx.write.calls import INT64, call, integers, number, spell, summable
 from hybrid_ir import Tensor
 
 
 def _is_in_range(index: Tensor, extent: int) -> bool:
-    source = under(index, ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice).node
+    source = index.under(ir.Reshape, ir.Transpose, ir.Broadcast, ir.Slice).node
     return isinstance(source.primitive, ir.ArgSort) and ir.at_least(extent, source.operands[0].shape[-1])
 
 
@@ -59,7 +59,7 @@ def _suppress(primitive: ir.Suppress, result: Tensor, boxes: Tensor, classes: Te
     has_area = (boxes[..., 2:3] > boxes[..., :1]) & (boxes[..., 3:] > boxes[..., 1:2])
     # It wants a row of scores for each class. Below, 1 stands for extents that depend on the data.
     takes_part = valid.expand_dims(1)
-    if number(under(classes, ir.Broadcast)) is None:
+    if number(classes.under(ir.Broadcast)) is None:
         classes = classes.astype(INT64)
         distinct = call("Unsqueeze", call("Unique", classes, shape=(1,)), shape=(1, 1), axes=(1,))
         takes_part = takes_part & ir.equal(classes.expand_dims(1), distinct)

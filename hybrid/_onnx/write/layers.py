@@ -3,7 +3,7 @@
 import math
 
 import hybrid_ir as ir
-from hybrid._onnx.write.calls import call, call_all, number, under
+from hybrid._onnx.write.calls import call, call_all, number
 from hybrid._onnx.write.indexing import clipped, picks_slices
 from hybrid._onnx.write.matching import Surroundings, as_vector, idiom, is_count, match, operands_of
 from hybrid._onnx.write.windows import LAYER_DTYPES, convolution, transposed_convolution
@@ -65,7 +65,7 @@ def _dense_on_last_axis(result: Tensor, surroundings: Surroundings) -> Tensor | 
     if not (parts := _dense_parts(matrix, surroundings)):
         return None
     rows, weight, *bias = parts
-    data = under(rows, ir.Reshape)
+    data = rows.under(ir.Reshape)
     if ir.same(result.shape[-1:], matrix.shape[-1:]):
         data = data.reshape(result.shape[:-1] + rows.shape[-1:])
     if data.ndim <= 2 or not ir.same(data.shape[-1], rows.shape[-1]):
@@ -85,7 +85,7 @@ def _lookup(result: Tensor, surroundings: Surroundings) -> Tensor | None:
     (data, index), axis = taken.node.operands, gather.axis
     if not picks_slices(index, axis):
         return None
-    index = under(index, ir.Reshape)
+    index = index.under(ir.Reshape)
     shape = data.shape[:axis] + index.shape + data.shape[axis + 1 :]
     return call("Gather", data, clipped(index, data.shape[axis]), shape=shape, axis=axis).reshape(result.shape)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._onnx.write.calls import call, known, under
+from hybrid._onnx.write.calls import call, known
 from hybrid._onnx.write.matching import Surroundings, idiom, is_count, operands_of
 from hybrid._onnx.write.windows import LAYER_DTYPES, geometry, padded
 from hybrid_ir import Tensor
@@ -51,7 +51,7 @@ def _pool(op: str, data: Tensor, unfold: ir.Unfold, **attributes: int) -> Tensor
 def _whole_images(total: Tensor) -> Tensor | None:
     """The images, if the reduction `total` has one element for each of their channels."""
     reduction, (data,) = total.node.primitive, total.node.operands
-    images = under(data, ir.Reshape)
+    images = data.under(ir.Reshape)
     if not isinstance(reduction, ir.Reduce) or data.dtype not in LAYER_DTYPES or not 2 < images.ndim <= 2 + _MAX_RANK:
         return None
     is_whole = ir.same(images.shape[:2], data.shape[:2]) and reduction.axes == _long_axes(data, 2)
@@ -90,7 +90,7 @@ def _counts_data_alone(counts: Tensor, data: Tensor, unfold: ir.Unfold) -> bool:
 def _mean(result: Tensor, surroundings: Surroundings) -> Tensor | None:
     if not (quotient := operands_of("div", result)) or result.dtype.kind != "f":
         return None
-    total, counts = under(quotient[0], ir.Reshape), quotient[1]
+    total, counts = quotient[0].under(ir.Reshape), quotient[1]
     reduction = total.node.primitive
     if not isinstance(reduction, ir.Reduce) or reduction.op != "add" or not ir.same(quotient[0].shape, result.shape):
         return None

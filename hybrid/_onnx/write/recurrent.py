@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import hybrid_ir as ir
-from hybrid._onnx.write.calls import INT64, Omitted, call, call_all, under
+from hybrid._onnx.write.calls import INT64, Omitted, call, call_all
 from hybrid._onnx.write.matching import Surroundings, idiom, operands_of
 from hybrid._onnx.write.windows import LAYER_DTYPES
 from hybrid._ops import OPERATORS, OpContext
@@ -50,7 +50,7 @@ def _is_prefix(running: Tensor) -> bool:
     """Whether it holds for the first so many steps of each sequence."""
     if not (sides := operands_of("lt", running)) or sides[1].ndim != 3 or not ir.same(sides[1].shape[0], 1):
         return False
-    steps = under(sides[0], ir.Reshape).node.primitive
+    steps = sides[0].under(ir.Reshape).node.primitive
     if isinstance(steps, ir.Constant):
         return steps.evaluate().ravel().tolist() == list(range(steps.type.size)) and ir.same(sides[0].shape[1], 1)
     return isinstance(steps, ir.Iota) and ir.same(sides[0].shape[1], 1)
@@ -74,7 +74,7 @@ def _recurrent_layer(result: Tensor, surroundings: Surroundings) -> Sequence[Ten
     if len(shared) != 2 or not sequences or ir.varies(size) or ir.same(steps * batch * size, 0):
         return None
     fed, *running = sequences
-    terms = operands_of("add", under(fed, ir.Reshape))
+    terms = operands_of("add", fed.under(ir.Reshape))
     if not terms or not isinstance(terms[0].node.primitive, ir.MatMul) or not all(map(_is_prefix, running)):
         return None
     rows, i2h = terms[0].node.operands

@@ -13,7 +13,6 @@ from hybrid._onnx.write.calls import (
     integers,
     is_nan,
     spell,
-    under,
 )
 from hybrid._ops import formulas
 from hybrid_ir import Tensor, TensorType
@@ -25,7 +24,7 @@ _BEYOND_FLOAT32 = 1e300
 
 def _is_small(integer: Tensor) -> bool:
     """Whether a sum of its elements is exact in float64."""
-    source = under(integer, ir.Reshape).node
+    source = integer.under(ir.Reshape).node
     is_count = isinstance(source.primitive, ir.Cast) and source.operands[0].dtype.kind == "b"
     return is_count or integer.dtype.itemsize <= 2
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import hybrid_ir as ir
-from hybrid._onnx.write.calls import INT64, call, common, integers, spell, under
+from hybrid._onnx.write.calls import INT64, call, common, integers, spell
 from hybrid_ir import Shape, Tensor
 
 _TO_THE_END, _TO_THE_START = int(ir.highest(INT64)), int(ir.lowest(INT64))
@@ -36,7 +36,7 @@ def _added_axes(short: Shape, long: Shape) -> tuple[int, ...]:
 
 @spell.register
 def _reshape(primitive: ir.Reshape, result: Tensor, data: Tensor) -> Tensor:
-    data, shape = under(data, ir.Reshape), result.shape
+    data, shape = data.under(ir.Reshape), result.shape
     if ir.same(data.shape, shape):
         return data
     if axes := _added_axes(data.shape, shape):

@@ -161,6 +161,5 @@ def dequantize(codes: Tensor, scale: Tensor, zero_point: Tensor | None = None) -
 
 def holds_everywhere(tensor: Tensor, byte: int) -> bool:
     """Whether each of its bytes is known to be this one."""
-    while isinstance(tensor.node.primitive, Reshape | Broadcast | Transpose):
-        (tensor,) = tensor.node.operands
-    return isinstance(tensor.node.primitive, Constant) and set(tensor.node.primitive.content) == {byte}
+    source = tensor.under(Reshape, Broadcast, Transpose).node.primitive
+    return isinstance(source, Constant) and set(source.content) == {byte}
