@@ -4,6 +4,9 @@ import logging
 import math
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from hybrid._array.ndarray import NDArray
 from hybrid._base.errors import printable
@@ -17,8 +20,9 @@ _Statistic = NDArray | Sequence[NDArray]
 
 def _root_mean_square(array: NDArray) -> NDArray:
     values = array.as_nd_ndarray()
-    size: NDArray = (values if values.dtype in ("float32", "float64") else values.astype("float32")).norm()
-    return size / math.sqrt(max(array.size, 1))
+    floats = values if np.dtype(values.dtype) in (np.float32, np.float64) else values.astype("float32")
+    result: NDArray = floats.norm() / math.sqrt(max(array.size, 1))
+    return result
 
 
 class Monitor:
@@ -89,7 +93,7 @@ class Monitor:
 
 
 def _as_text(name: str, statistic: _Statistic) -> str:
-    arrays = statistic if isinstance(statistic, list | tuple) else [statistic]
+    arrays: Sequence[Any] = statistic if isinstance(statistic, list | tuple) else [statistic]
     if not all(isinstance(array, NDArray) for array in arrays):
         raise TypeError(f"stat_func must give an NDArray or a list of them, but gave {statistic!r:.100} for {name!r}")
     return "".join(f"{array.asnumpy()[0] if array.shape == (1,) else array.asnumpy()!s}\t" for array in arrays)
