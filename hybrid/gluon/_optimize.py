@@ -157,7 +157,7 @@ def _widen(block: Block, precision: str) -> None:
     for parameter in parameters_of(block):
         if parameter._parts and precision != "float32":
             raise MXNetError(f"{parameter._label} is {parameter._precision} already; optimize the float32 block")
-        values = parameter.data().copy() if parameter._parts else None
+        values = parameter._reduce() if parameter._parts else None
         _narrowing.install({parameter: Form("float32")})
         if values is not None:
             parameter._adopt(values, notify=False)

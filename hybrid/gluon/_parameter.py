@@ -315,14 +315,16 @@ class Parameter(Copies):
         return [self.data()] if _modes.in_traced_forward else list(self._copies())
 
     def _copies(self) -> list[NDArray]:
-        return self._data or ([self._dequantized()] if self._parts else super()._copies())
+        return self._data or (self._dequantized() if self._parts else super()._copies())
 
-    def _dequantized(self) -> NDArray:
+    def _dequantized(self) -> list[NDArray]:
+        """One read-only array, under the label of each context that the parts are on."""
         attrs = forms.attributes(self._precision, self._axes, self._parts)
         with autograd.pause():
             (array,) = invoke(NDArray, QUANTIZED, [part._copies()[0] for part in self._parts.values()], attrs)
         array._data.flags.writeable = False
-        return self._of_own_kind(array)  # type: ignore[no-any-return]
+        contexts = next(iter(self._parts.values())).list_ctx()
+        return [self._of_own_kind(NDArray(array._data, context, array._storage)) for context in contexts]
 
     def reset_ctx(self, ctx: Contexts) -> None:
         """Move to a context, or to each of a list. Copies that differ give way to their mean."""

@@ -225,6 +225,13 @@ def test_a_model_for_inference_holds_the_mean(tmp_path):
     assert values([mx.onnx.load(tmp_path / "net.onnx")(x), mx.optimize(net, "float32")(x)]) == [[4], [4]]
 
 
+def test_a_quantized_weight_has_contexts_too(compiles):
+    net = mx.optimize(dense(), "int8")
+    net.collect_params().reset_ctx(TWO)
+    assert net.weight.list_ctx() == TWO and net.weight.data(TWO[1]).context == TWO[1]
+    assert_close(values(mx.optimize(net, "float32").weight.list_data()), [[1, 1]])
+
+
 def test_what_several_contexts_cannot_do_is_refused():
     with pytest.raises(AssertionError, match="same contexts"):
         gluon.Trainer([ones(), ones("bias", mx.cpu())], "sgd")
