@@ -21,15 +21,16 @@ SECTIONS = {
     "Products": ["products", "matmul", "narrow_weights"],
     "Activations and norms": ["activations", "normalization", "rectified_norm"],
     "Convolution and pooling": ["convolution", "deformable", "correlation", "pooling"],
-    "Losses": ["losses"],
+    "Losses": ["losses", "hawkes"],
     "Sequences": ["recurrent", "sequences", "attention", "rotary"],
     "Control flow and Python": ["control_flow", "custom"],
     "Resampling and regions": ["resampling", "regions"],
     "Detection": ["boxes", "multibox", "proposals"],
     "Images": ["images"],
-    "Linear algebra": ["linalg"],
-    "Random numbers": ["sampling", "densities"],
-    "Optimizer updates": ["updates"],
+    "Linear algebra": ["linalg", "fourier"],
+    "Random numbers": ["sampling", "densities", "zipfian_sampling"],
+    "Optimizer updates": ["updates", "fused_updates"],
+    "Sparse arrays": ["sparse", "packed_csr"],
 }
 HEAD = """\
 # Operators

@@ -104,7 +104,7 @@ def check_gluon_hybridize_consistency(
         if test_grad:
             output.backward()
         results.append((output, *(x.grad for x in inputs if test_grad)))
-    compare_ndarray_tuple(*results, rtol=rtol, atol=atol)
+    compare_ndarray_tuple(results[0], results[1], rtol, atol)
     if numpy_func:
         assert_almost_equal(results[0][0], numpy_func(*map(as_numpy, data_l)), rtol, atol)
 
@@ -131,7 +131,7 @@ def compare_optimizer(
             states.append(optimizer.create_state_multi_precision(index, arrays[0]))
             optimizer.update_multi_precision(index, *arrays, states[-1])
         if compare_states:
-            compare_ndarray_tuple(*states, rtol=rtol, atol=atol)
+            compare_ndarray_tuple(states[0], states[1], rtol, atol)
         assert_almost_equal(dense[0], weight, rtol, atol)
 
 

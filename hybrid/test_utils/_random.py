@@ -126,4 +126,5 @@ def _doubling(rows: int, columns: int, density: float) -> Array:
     if spare < rows:
         raise ValueError(f"a power law needs two elements a row, which a density of {density} does not give")
     wanted = np.minimum(2 ** np.minimum(np.arange(1, rows + 1), 62), columns) - 1
-    return 1 + np.diff(np.minimum(np.cumsum(wanted), spare), prepend=0)
+    extra: Array = np.diff(np.minimum(np.cumsum(wanted), spare), prepend=0)
+    return extra + 1

@@ -35,7 +35,7 @@ def _node_refusal(node: dict[str, Any], version: Any) -> str | None:
     if node.get("subgraphs") and node["op"] in OPERATORS:
         return None  # the nodes inside have their own turn
     variables = [{"op": "null", "name": f"input{at}", "inputs": []} for at in range(len(node["inputs"]))]
-    alone = {key: node[key] for key in ("op", "param", "attr", "attrs") if key in node}
+    alone: dict[str, Any] = {key: node[key] for key in ("op", "param", "attr", "attrs") if key in node}
     alone |= {"name": "alone", "inputs": [[at, 0] for at in range(len(variables))]}
     graph = {"nodes": [*variables, alone], "arg_nodes": [], "heads": [[len(variables), 0]], "attrs": version}
     try:

@@ -52,8 +52,10 @@ def only(value: Value) -> Values:
 
 
 def find_module(path: str) -> Ours | None:
+    """`path` starts with one of the roots, under both of which the alias has the same modules."""
     try:
-        return _named(path, importlib.import_module(path))
+        _, dot, rest = path.partition(".")
+        return _named(path, importlib.import_module(f"mxnet{dot}{rest}"))
     except ImportError:
         return None
 
@@ -64,7 +66,11 @@ def array_modules() -> Values:
 
 
 def _named(path: str, value: Any) -> Ours:
-    return Ours("numpy" if value is np else path, value)
+    """A module that another happens to export goes by its own, shorter path."""
+    if isinstance(value, ModuleType) and (value is np or value.__name__.count(".") < path.count(".")):
+        is_aliased = path.startswith("mxnet")
+        path = value.__name__.replace("hybrid", "mxnet", 1) if is_aliased else value.__name__
+    return Ours(path, value)
 
 
 def _is_foreign(value: Any) -> bool:
@@ -84,7 +90,7 @@ def member(owner: Ours | Instance, name: str) -> Values | None:
         value = getattr(owner.value, name)
         return UNKNOWN if _is_foreign(value) else only(_named(path, value))
     found = find_module(path) if isinstance(owner.value, ModuleType) else None
-    return found and only(found)
+    return only(found) if found else None
 
 
 def _of_instance(owner: Instance, name: str, path: str) -> Values | None:
@@ -94,8 +100,14 @@ def _of_instance(owner: Instance, name: str, path: str) -> Values | None:
             return only(Ours(path, method)) if is_method else UNKNOWN
     # A subclass gets public attributes in too many ways to be sure of one.
     is_sure = not name.startswith("__") and (name.startswith("_") or not owner.is_of_subclass)
-    may_have = any(hasattr(kind, "__getattr__") or name in _names_in(kind) for kind in owner.classes)
+    may_have = any(_may_have(kind, name) for kind in owner.classes)
     return None if is_sure and not may_have else UNKNOWN
+
+
+def _may_have(kind: type, name: str) -> bool:
+    names = _names_in(kind)
+    makes_up_names = hasattr(kind, "__getattr__") or ("setattr" in names and not name.startswith("_"))
+    return makes_up_names or name in names
 
 
 @functools.cache
