@@ -619,3 +619,19 @@ case(
     whole(2, 4, high=3),
     fixed([4, 2]),
 )
+
+case("F.sparse.retain(a, b)", "a * np.array([[1], [0], [1], [0]])", (4, 3), fixed([2, 0, 2]))
+case(
+    "F._internal._square_sum(a, axis=1), F.contrib.getnnz(b, axis=0)",
+    "(a * a).sum(1), np.array([1, 0])",
+    (3, 4),
+    fixed([[2, 0]]),
+)
+case(
+    "F._internal._scatter_plus_scalar(a, 2), F._internal._scatter_minus_scalar(a, 2), "
+    "F._internal._scatter_elemwise_div(a, b)",
+    "a + 2, a - 2, a / b",
+    (2, 3),
+    positive(2, 3),
+)
+case("F.contrib.SparseEmbedding(a, b, 4, 2)", "b[a.astype(int)]", whole(3, high=4), (4, 2))

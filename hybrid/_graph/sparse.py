@@ -30,7 +30,8 @@ class _Step:
 
 _Form = Callable[[_Step], Entries | Tensor | None]
 _FORMS: dict[Operator | None, _Form] = {}
-_POINTWISE = {OPERATORS[name] for name in sparse.POINTWISE}
+# The gradient of `make_loss` is the same for every element, used or not.
+_POINTWISE = {OPERATORS[name] for name in sparse.POINTWISE if name != "make_loss"}
 _BESIDE_DENSE = {OPERATORS[name] for name in sparse.BESIDE_DENSE}
 _SUMS = {OPERATORS[name] for name in ("sum", "_square_sum")}
 

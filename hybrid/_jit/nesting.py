@@ -74,9 +74,9 @@ def flatten(value: Any, leaves: list[Any]) -> Pattern:
         return None
     if isinstance(value, SymbolBase) and len(value._heads) != 1:
         value = [value._beside([head]) for head in value._heads]
-    if isinstance(value, BaseSparseNDArray):
-        return _flatten_sparse(value, leaves)
     if isinstance(value, NDArray | SymbolBase):
+        if isinstance(value, BaseSparseNDArray):
+            return _flatten_sparse(value, leaves)
         leaves.append(value)
         return NUMPY if value._is_numpy else None
     if isinstance(value, list | tuple):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 import hybrid_ir as ir
-from hybrid._ops import formulas, lookups, reducing, update_rules, updates, weight_uses
+from hybrid._ops import formulas, lookups, reducing, weight_uses
 from hybrid._ops.attributes import Count, Hint, Ints
 from hybrid._ops.creation import FLOAT32
 from hybrid._ops.registry import Attrs, OpContext, Operator, operator
@@ -120,21 +120,3 @@ def sparse_embedding(
 ) -> Tensor:
     """`Embedding` with `sparse_grad=True`."""
     return lookups.embedding(data, weight, input_dim=input_dim, output_dim=output_dim, sparse_grad=True)
-
-
-@updates.update_operator("_sparse_adagrad_update")
-def adagrad_update(
-    weight: Tensor,
-    grad: Tensor,
-    history: Tensor,
-    *,
-    lr: float,
-    epsilon: float = 1e-7,
-    wd: float = 0,
-    rescale_grad: float = 1,
-    clip_gradient: float = -1,
-    context: OpContext,
-) -> Tensor:
-    """A step of AdaGrad, whose sums of squares are in `history`."""
-    values = {"lr": lr, "wd": wd, "rescale": rescale_grad, "clip": clip_gradient, "epsilon": epsilon}
-    return updates.step(update_rules.adagrad, context, [weight, grad, history], **values)

@@ -417,3 +417,21 @@ def lamb_update_phase2(
     scalars = _scalars(context, dtype, {"lr": lr, "lower_bound": lower_bound, "upper_bound": upper_bound})
     inputs = weight, g, r1.reshape(()), r2.reshape(())
     return rules.lamb_move(scalars, *(x.astype(dtype) for x in inputs)).astype(weight.dtype)
+
+
+@update_operator("_sparse_adagrad_update")
+def adagrad_update(
+    weight: Tensor,
+    grad: Tensor,
+    history: Tensor,
+    *,
+    lr: float,
+    epsilon: float = 1e-7,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    context: OpContext,
+) -> Tensor:
+    """A step of AdaGrad, whose sums of squares are in `history`."""
+    values = {"lr": lr, "wd": wd, "rescale": rescale_grad, "clip": clip_gradient, "epsilon": epsilon}
+    return step(rules.adagrad, context, [weight, grad, history], **values)

@@ -111,7 +111,7 @@ x.squeeze(0)
 x.expand_dims(3)
 x.transpose(1, 0)
 x.astype('complex64')
-x.tostype('csr')
+x.tostype('coo')
 x.copyto(mx.gpu())
 x + i
 x + [1, 2, 3]

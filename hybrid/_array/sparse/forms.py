@@ -60,6 +60,11 @@ def _shape_array(call: SparseCall) -> NDArray:
     return call.gives(np.array(call.inputs[0].shape, "int64"))
 
 
+@form("size_array")
+def _size_array(call: SparseCall) -> NDArray:
+    return call.gives(np.array([call.inputs[0].size], "int64"))
+
+
 def _on_union(call: SparseCall) -> NDArray:
     """For inputs of one storage type and shape."""
     contents = list(map(content_of, call.inputs))

@@ -107,6 +107,8 @@ def _by_scipy(call: SparseCall) -> NDArray:
 def _dot(call: SparseCall) -> NDArray | None:
     (lhs, rhs), stype = call.inputs, call.attrs["forward_stype"]
     flips_lhs, flips_rhs = call.attrs["transpose_a"], call.attrs["transpose_b"]
+    if isinstance(lhs, RowSparseNDArray) and lhs.ndim == 2 and not (lhs._has_table or tape.is_recorded(lhs)):
+        lhs, stype = converted(lhs, "csr"), stype or (None if isinstance(rhs, CSRNDArray) else "default")
     if isinstance(lhs, CSRNDArray) and not isinstance(rhs, CSRNDArray) and not tape.is_recorded(lhs):
         if not flips_rhs:
             result = _matrix_times(call, lhs, rhs, flips_lhs)
