@@ -7,6 +7,7 @@ from hybrid._graph.infer import Solver
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, rebuild
 from hybrid._graph.spelling import output_name
 from hybrid._ops import OPERATORS
+from hybrid._ops.packed_csr import UNPACK
 from hybrid_ir import TensorType
 
 
@@ -26,7 +27,7 @@ class Tap(NamedTuple):
 def watched(heads: Sequence[NodeEntry], with_inputs: bool, with_variables: bool = False) -> Iterator[Watched]:
     """The outputs of each operator, after its inputs. A variable among those may come under its own name first."""
     for node in as_created(heads):
-        if node.op is None:
+        if node.op is None or node.op is UNPACK:
             continue
         names = node.op.input_names(node.attrs)
         for at, entry in enumerate(node.inputs if with_inputs else ()):

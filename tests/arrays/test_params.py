@@ -83,7 +83,6 @@ def test_a_file_cut_at_any_length_is_refused():
         (file_of(struct.pack("<Iii2q", V2, 0, 2, -3, 4) + PAIR), "impossible"),
         (file_of(struct.pack("<I", 0), names=struct.pack("<2Q", 1, 2**30)), "limit"),
         (file_of(struct.pack("<I", 0), names=struct.pack("<Q", 2)), "2 names"),
-        (file_of(struct.pack("<Iiiqiq3iiiq", V2, 1, 1, 0, 1, 2**40, 1, 0, 0, 6, 1, 0)), "made dense"),
     ],
 )
 def test_a_bad_file_is_named_for_what_it_is_and_costs_no_memory(tmp_path, content, words):
@@ -95,6 +94,12 @@ def test_a_bad_file_is_named_for_what_it_is_and_costs_no_memory(tmp_path, conten
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_huge_sparse_array_is_refused_by_readers_that_make_it_dense(tmp_path):
+    nd.save(tmp_path / "huge.params", nd.sparse.zeros("row_sparse", 2**40))
+    with pytest.raises(mx.MXNetError, match=r"huge\.params: .*made dense"):
+        mx.npx.load(tmp_path / "huge.params")
 
 
 def test_a_missing_file_is_both_kinds_of_error(tmp_path):

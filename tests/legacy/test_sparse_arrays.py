@@ -49,8 +49,11 @@ def test_parts_of_a_matrix_stay_csr(code):
 
 
 @pytest.mark.parametrize("stype", STYPES)
-@pytest.mark.parametrize(("code", "user"), [("x.exp()", "exp"), ("x + 1", "_plus_scalar"), ("x.clip(1, 2)", "clip"),
-                                            ("x.T", "transpose"), ("x.reshape(-1)", "use"), ("x[:, 1]", "use|index")])  # fmt: skip
+@pytest.mark.parametrize(
+    ("code", "user"),
+    [("x.exp()", "exp"), ("x + 1", "_plus_scalar"), ("x.clip(1, 2)", "clip"), ("x.T", "transpose"),
+     ("x.reshape(-1)", "use"), ("x[:, 1]", "use|index")],
+)  # fmt: skip
 def test_what_has_no_sparse_form_warns_and_gives_the_dense_values(stype, code, user):
     with pytest.warns(UserWarning, match=f"({user}).* becomes dense"):
         check(code, stype, "default")

@@ -47,8 +47,10 @@ def test_lazy_update_can_be_switched_off():
     close(nd.sgd_update(nd.ones((6, 2)), gradient(), lr=1, wd=1, lazy_update=False), -gradient().asnumpy())
 
 
-@pytest.mark.parametrize(("name", "stype", "is_lazy"), [("adam", "default", True), ("sgd", "row_sparse", True),
-                                                        ("ftrl", "row_sparse", True), ("ftrl", "default", False)])  # fmt: skip
+@pytest.mark.parametrize(
+    ("name", "stype", "is_lazy"),
+    [("adam", "default", True), ("sgd", "row_sparse", True), ("ftrl", "row_sparse", True), ("ftrl", "default", False)],
+)
 def test_an_updater_takes_sparse_gradients_and_weights(name, stype, is_lazy):
     lazy, dense = normal(6, 2).tostype(stype), normal(6, 2)
     for weight, grad in (lazy, gradient()), (dense, gradient().tostype("default")):

@@ -134,6 +134,8 @@ def transformers():
     trainer = gluon.Trainer(table.collect_params(), "adamw", {"learning_rate": 0.1}, clip_global_norm=0.1)
     step = gluon.TrainStep(table, ignoring, trainer, clip_global_norm=0.2)
     yield "clipped sparse step", *used(step, lambda step: [step(nd.array([3, 1]), nd.array([0, -1])) for _ in range(2)])
+    matrices = [nd.eye(3, k=1).tostype(stype) for stype in ("csr", "row_sparse")]
+    yield "sparse arrays", matrices, lambda arrays: [(x.stype, x.data, x.indices) for x in arrays]
     weights = gluon.weights
     rules = [weights.Rename("w", "weight"), weights.Transpose("weight"), weights.Ignore("other")]
 
