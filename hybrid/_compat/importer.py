@@ -39,7 +39,10 @@ class Importer(MetaPathFinder, Loader):
         if name.partition(".")[0] != "mxnet":
             return None
         if importlib.util.find_spec(_ours(name)) is None:
-            # With `name=` set, `from mxnet import np` would swap this message for a vaguer one.
+            package, _, last = name.rpartition(".")
+            if hasattr(sys.modules[package], last):
+                return None  # `pydoc.locate` tries each attribute as a module, and expects Python's own error
+            # With `name=` set, `from mxnet import x` would swap this message for a vaguer one.
             raise ModuleNotFoundError(_lacking(name))
         return ModuleSpec(name, self, is_package=True)
 
@@ -57,9 +60,8 @@ class Importer(MetaPathFinder, Loader):
 
 def _enter(path: str, module: ModuleType) -> None:
     sys.modules[f"mxnet.{path}"] = module
-    package, _, name = path.rpartition(".")
-    parent = importlib.import_module(f"hybrid.{HOMES.get(package, package)}") if package else hybrid
-    vars(parent).setdefault(name, module)
+    package, _, name = _ours(f"mxnet.{path}").rpartition(".")
+    vars(importlib.import_module(package)).setdefault(name, module)
 
 
 def add_module(path: str, **names: Any) -> None:
@@ -76,4 +78,5 @@ def install() -> None:
 
 
 def _ours(name: str) -> str:
-    return "hybrid" + name.removeprefix("mxnet")
+    package, _, last = name.removeprefix("mxnet").removeprefix(".").rpartition(".")
+    return ".".join(filter(None, ["hybrid", HOMES.get(package, package), last]))
