@@ -58,13 +58,6 @@ class SymbolNode:
         return [self.inputs[at] for at in self.op.weight_positions(self.attrs)] if self.op else []
 
     @property
-    def taken_as_ones(self) -> list[NodeEntry]:
-        if not (self.op and self.op.taken_as_ones):
-            return []
-        attrs = self.op.with_defaults(self.attrs)
-        return [self.inputs[self.op.input_names(attrs).index(name)] for name in self.op.taken_as_ones(attrs)]
-
-    @property
     def state_positions(self) -> list[int]:
         """The inputs that it updates in place, itself or in a body, and that are no weights."""
         if not (self.op and self.op.body_inputs):

@@ -14,6 +14,7 @@ from hybrid import autograd
 from hybrid._array.rows import RowGradient
 from hybrid._base import modes
 from hybrid._exec.versions import Declared, Recipe, axis_name
+from hybrid._graph.lower import ForwardPass
 from hybrid._jit import nesting
 from hybrid._jit.arguments import call_with, split
 from hybrid._jit.cache import Builder, Cache, Call, Specialization
@@ -32,7 +33,7 @@ from hybrid.gluon.trainer import Trainer, _stale_gradient
 from hybrid.ndarray.ndarray import NDArray, wrap
 from hybrid.optimizer._builtin import is_fusable
 from hybrid.optimizer._clipping import checked_limit, rescale
-from hybrid.optimizer._step import CompiledStep, ForwardPass, Goal
+from hybrid.optimizer._step import CompiledStep, Goal
 
 _grad_req = attrgetter("_grad_req")
 
