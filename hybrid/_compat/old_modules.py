@@ -1,13 +1,13 @@
 """Modules of MXNet's that new code has no use for, and so exist only under the alias."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from hybrid import autograd, ndarray
 from hybrid._compat.importer import MXNET_VERSION, add_module
 from hybrid.base import MXNetError
+from hybrid.module._group import Shares
 
 
 class InternalError(MXNetError):
@@ -15,12 +15,7 @@ class InternalError(MXNetError):
 
 
 def _split_input_slice(batch_size: int, work_load_list: Sequence[float]) -> list[slice]:
-    """Each context's rows of a batch. The last takes what rounding has left."""
-    shares = [round(load * batch_size / sum(work_load_list)) for load in work_load_list[:-1]]
-    bounds = [0, *itertools.accumulate(shares), batch_size]
-    if any(start >= stop for start, stop in itertools.pairwise(bounds)):
-        raise ValueError(f"a batch of {batch_size} is too small to be shared as {list(work_load_list)}")
-    return list(itertools.starmap(slice, itertools.pairwise(bounds)))
+    return Shares.of_size(batch_size, work_load_list).parts
 
 
 def set_is_training(is_train: bool) -> bool:

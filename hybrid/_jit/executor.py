@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from hybrid._array.ndarray import NDArray
 from hybrid._array.program import Program
 from hybrid._array.storage import Kept
 from hybrid._base.errors import MXNetError
+from hybrid._base.stack import user_stacklevel
 from hybrid._exec import rng
 from hybrid._exec.versions import Declared, Recipe, digest
 from hybrid._graph import watching
@@ -221,17 +223,26 @@ class Executor:
         if isinstance(out_grads, Mapping):
             out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
         given = [out_grads] if isinstance(out_grads, NDArray) else list(out_grads or ())
-        heads = self._symbol._heads
-        last = {head: at for at, head in enumerate(heads[: len(given)])}
-        # As in MXNet, a value that is several of the outputs takes only the last gradient that is given for it.
-        for at in (at for at, head in enumerate(heads[: len(given)]) if at != last[head]):
-            given[at] = zeros_of(type_of(self.outputs[at]), self.outputs[at].context, self.outputs[at]._is_numpy)
+        self._drop_repeats(given)
         # The last outputs need none if they ignore it, as losses do.
         weights = [*given, *[None] * (len(self.outputs) - len(given))]
         if self._watched_by:
             self._watched_by.backward(weights, is_train)
         else:
             self._differentiate(len(self.outputs), weights, is_train)
+
+    def _drop_repeats(self, given: list[NDArray]) -> None:
+        """As in MXNet, a value that is several of the outputs takes only the last gradient that is given for it."""
+        heads = self._symbol._heads[: len(given)]
+        last = {head: at for at, head in enumerate(heads)}
+        for at, head in enumerate(heads):
+            if at != last[head]:
+                warnings.warn(
+                    f"the outputs {at} and {last[head]} are one value, so as in MXNet only the later one's gradient "
+                    "counts; to have both summed, make one of them a sym.identity",
+                    stacklevel=user_stacklevel(),
+                )
+                given[at] = zeros_of(type_of(self.outputs[at]), self.outputs[at].context, self.outputs[at]._is_numpy)
 
     def _differentiate(self, count: int, weights: Sequence[NDArray | None], is_train: bool) -> None:
         """The backward pass from the first `count` outputs."""

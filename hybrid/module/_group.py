@@ -50,10 +50,15 @@ class Shares(NamedTuple):
             return cls(size, [slice(0, size)])
         if len(set(sizes.values())) != 1:
             raise MXNetError(f"several contexts need inputs of one batch size, but the sizes are {sizes}")
+        return cls.of_size(size, loads)
+
+    @classmethod
+    def of_size(cls, size: int, loads: Sequence[float]) -> Shares:
+        """The last context takes what rounding has left."""
         ends = [min(end, size) for end in itertools.accumulate(round(load * size / sum(loads)) for load in loads)]
         parts = list(map(slice, [0, *ends[:-1]], [*ends[:-1], size]))
         if any(part.start >= part.stop for part in parts):
-            raise MXNetError(f"a batch of {size} is too small to give each of {len(loads)} contexts its share")
+            raise ValueError(f"a batch of {size} is too small to give each of {len(loads)} contexts its share")
         return cls(size, parts)
 
     def shape(self, description: DataDesc, at: int) -> Shape:

@@ -171,7 +171,7 @@ def test_each_step_out_of_order_says_what_is_missing():
     with pytest.raises(mx.MXNetError, match="force_rebind"):
         fitted(module)
     assert_params(fitted(module, force_rebind=True, force_init=True), descended(EPOCH * 2))
-    with pytest.raises(mx.MXNetError, match="too small"):
+    with pytest.raises(ValueError, match="too small"):
         ready(mx.mod.Module(classifier(), context=TWO), size=1)
 
 
