@@ -15,12 +15,17 @@ MAX_FALLBACK_BYTES = 1 << 30
 
 
 def announce_fallback(
-    user: str, stype: str, shape: Sequence[int], dtype: DTypeLike, advice: str = "call tostype('default') first"
+    user: str,
+    stype: str,
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    advice: str = "call tostype('default') first",
+    is_limited: bool = True,
 ) -> None:
     """`user`, such as an operator, is about to make a sparse array dense."""
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
     problem = f"{user} has no sparse form here, so a {stype} array of shape {tuple(shape)}"
-    if nbytes > MAX_FALLBACK_BYTES:
+    if is_limited and nbytes > MAX_FALLBACK_BYTES:
         raise MXNetError(
             f"{problem} would become dense. That takes {nbytes / 2**30:,.1f} GiB, and the limit is "
             f"{MAX_FALLBACK_BYTES >> 30} GiB; {advice} if you mean it"

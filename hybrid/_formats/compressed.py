@@ -190,7 +190,8 @@ class Csr(Compressed):
 
     @property
     def keys(self) -> Array:
-        return self.index[0] * self.shape[1] + self.indices
+        keys: Array = self.index[0] * self.shape[1] + self.indices
+        return keys
 
     def fault(self, full: bool = True) -> str | None:
         if self.indptr.shape != (self.shape[0] + 1,):

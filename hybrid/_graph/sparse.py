@@ -58,7 +58,7 @@ class SparseValues:
             return results
         assert node.op
         step = _Step(
-            node, node.op.defaults | node.attrs, operands, [*map(self._entries.get, operands)], results[0], read
+            node, {**node.op.defaults, **node.attrs}, operands, [*map(self._entries.get, operands)], results[0], read
         )
         match _FORMS[node.op](step) if node.op in _FORMS else None:
             case Entries() as found:

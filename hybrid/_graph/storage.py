@@ -55,7 +55,7 @@ def _of_result(node: SymbolNode, operator: Operator, inputs: Sequence[str]) -> s
         return "csr"
     if set(inputs) <= {"default"}:
         return "default"
-    first, attrs = inputs[0], operator.defaults | node.attrs
+    first, attrs = inputs[0], {**operator.defaults, **node.attrs}
     if operator is _DOT:
         flips_lhs, flips_rhs = attrs["transpose_a"], attrs["transpose_b"]
         if first == "csr" != inputs[1] and flips_lhs and not flips_rhs:

@@ -26,8 +26,6 @@ Named = dict[str, NDArray]
 def zeros_of(kind: TensorType, ctx: Context | None, is_numpy: bool, stype: str = "default") -> NDArray:
     with modes.Setting("np_shape", True):
         array: NDArray = creation.zeros(kind.shape, ctx, kind.dtype, "default" if is_numpy else stype)
-    if array.stype == "row_sparse":
-        array._table()
     return array.as_np_ndarray() if is_numpy else array
 
 
@@ -101,7 +99,10 @@ def allocate(
     def zeros(node: SymbolNode, stype: str) -> Any:
         if (found := solver.type_of(NodeEntry(node))) is None:
             raise MXNetError(f"cannot infer the shape of {node.name} from {dict(shapes)}; give it too")
-        return zeros_of(found, ctx, symbol._is_numpy, stype)
+        array = zeros_of(found, ctx, symbol._is_numpy, stype)
+        if stype == "row_sparse":
+            array._table()
+        return array
 
     arguments, states = symbol._variables()
     requests = requests_by_name(grad_req, symbol.list_arguments())

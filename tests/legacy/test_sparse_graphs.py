@@ -107,6 +107,13 @@ def test_an_executor_takes_csr_batches_and_gives_row_sparse_gradients():
     assert not executor.forward()[0].asnumpy().any()
 
 
+def test_a_row_sparse_output_holds_the_rows_of_the_last_batch_alone():
+    executor = sym.dot(sym.var("x"), sym.var("d"), True).bind(mx.cpu(), {"x": csr(1, 3), "d": nd.ones((1, 2))})
+    for column in 2, 0:
+        (output,) = executor.forward(x=nd.sparse.csr_matrix(([1], [column], [0, 1]), (1, 3)))
+        assert output.indices.asnumpy().tolist() == [column]
+
+
 def test_a_csr_input_that_wants_a_gradient_becomes_dense():
     with pytest.warns(UserWarning, match="the gradient of an input"):
         grad = with_gradient(hybridized(lambda F, x: x.sin().sum()), csr(5, 4))[1]

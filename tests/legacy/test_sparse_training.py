@@ -72,6 +72,14 @@ def test_a_row_sparse_gradient_still_serves_as_a_dense_array():
         assert other.data.asnumpy()[:, 0].tolist() == [1, 3, 6]
 
 
+def test_what_is_computed_from_a_gradient_is_never_too_large_to_become_dense(monkeypatch):
+    monkeypatch.setattr("hybrid._base.fallback.MAX_FALLBACK_BYTES", 0)
+    weight = nd.ones((6, 2))
+    weight.attach_grad(stype="row_sparse")
+    with pytest.warns(UserWarning, match="exp"):
+        assert (weight.grad.copy() * 2).exp().sum().asscalar() == 12
+
+
 def test_a_row_sparse_parameter_learns_through_its_rows_and_is_saved_so(tmp_path):
     layer = gluon.contrib.nn.SparseEmbedding(6, 2)
     layer.initialize(mx.init.One())

@@ -186,13 +186,15 @@ def _matrix_of(call: SparseCall) -> Csr | None:
 def _slice(call: SparseCall) -> NDArray | None:
     begin, end, step = (call.attrs[name] for name in ("begin", "end", "step"))
     matrix = _matrix_of(call)
-    return matrix and call.gives(matrix.sliced(*map(slice, begin, end, step or (None, None))))
+    return call.gives(matrix.sliced(*map(slice, begin, end, step or (None, None)))) if matrix else None
 
 
 @form("slice_axis")
 def _slice_axis(call: SparseCall) -> NDArray | None:
     matrix, span = _matrix_of(call), slice(call.attrs["begin"], call.attrs["end"])
-    return matrix and call.gives(matrix.sliced(columns=span) if call.attrs["axis"] % 2 else matrix.sliced(span))
+    if matrix is None:
+        return None
+    return call.gives(matrix.sliced(columns=span) if call.attrs["axis"] % 2 else matrix.sliced(span))
 
 
 @form("Concat")

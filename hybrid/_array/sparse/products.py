@@ -135,7 +135,7 @@ def _fully_connected(call: SparseCall) -> NDArray | None:
     if not isinstance(data, CSRNDArray):
         return None
     product: NDArray = _call("dot", data, weight, transpose_b=True, forward_stype="default")
-    return product + bias[0].reshape(-1) if bias else product  # type: ignore[no-any-return]
+    return product + bias[0].reshape(-1) if bias else product
 
 
 @form("Embedding", "_contrib_SparseEmbedding")
