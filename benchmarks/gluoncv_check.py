@@ -5,10 +5,10 @@
 
 Both interpreters also need SciPy, matplotlib, Pillow, PyYAML, tqdm and OpenCV. Nothing is downloaded. A model runs on
 random weights that MXNet saved: eagerly, hybridized, and from MXNet's exported files. A `train_` case takes steps of
-SGD on GluonCV's own transforms and losses, and compares each step's loss. The exit status is 1 if a result differs.
+SGD on GluonCV's own transforms and losses, and compares each step's loss. A `load_` case compares an epoch of
+batches from worker processes. The exit status is 1 if a result differs.
 """
 
-import importlib
 import random
 import sys
 from collections.abc import Callable
@@ -18,18 +18,13 @@ from typing import Any
 
 import numpy as np
 from beside_mxnet import Arrays, Case, Inference, largest_error, main, randomize
+from gluoncv_loaders import CLASSES, LOADERS, gluoncv
 
 SIDE = 128
 IMAGE = 1, 3, SIDE, SIDE
-CLASSES = ["disc", "square"]
 STEPS = 3
 TIE = 1e-5  # scores that differ by less than this share of the best may come in either order
 DETECTIONS, LEAST_DISTINCT = 100, 10
-
-
-def gluoncv(module: str) -> Any:
-    """Only the two halves import it, each with its own `mxnet`."""
-    return importlib.import_module(f"gluoncv.{module}")
 
 
 def model(name: str, **options: Any) -> Callable[[], Any]:
@@ -145,6 +140,7 @@ CASES: dict[str, Case] = {
     "cifar_resnet": Inference(model("cifar_resnet20_v2"), (1, 3, 32, 32)),
     "train_ssd": Training(model("ssd_300_mobilenet0.25_custom", **TRAINED), ssd_loss, learning_rate=1e-3),
     "train_yolo3": Training(model("yolo3_mobilenet0.25_custom", **TRAINED), yolo_loss, learning_rate=1e-5),
+    **LOADERS,
 }
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ def gluoncv(module: str) -> Any:
     return importlib.import_module(f"gluoncv.{module}")
 
 
-def photographs(mx: Any) -> Any:
+def uneven_dataset(mx: Any) -> Any:
     """Noise of several sizes, with one to three boxes: left, top, right, bottom, class and difficulty."""
     numbers = np.random.RandomState(0)
     images = [mx.nd.array(numbers.randint(0, 256, (120 + 8 * k, 160, 3)), dtype="uint8") for k in range(6)]
@@ -57,7 +57,7 @@ def stacks(stacked: int, padded: int = 0) -> Any:
 
 
 def loader(mx: Any, transform: Callable[..., Any], batchify: Any) -> Any:
-    return mx.gluon.data.DataLoader(photographs(mx).transform(Seeded(transform)), batchify_fn=batchify, **LOADING)
+    return mx.gluon.data.DataLoader(uneven_dataset(mx).transform(Seeded(transform)), batchify_fn=batchify, **LOADING)
 
 
 def ssd(mx: Any) -> Any:
@@ -71,13 +71,13 @@ def yolo3(mx: Any) -> Any:
     transforms = [Seeded(presets.YOLO3DefaultTrainTransform(side, side, net)) for side in (64, 96)]
     seed(1)
     return gluoncv("data.dataloader").RandomTransformDataLoader(
-        transforms, photographs(mx), batchify_fn=stacks(6, padded=1), pin_memory=True, **LOADING
+        transforms, uneven_dataset(mx), batchify_fn=stacks(6, padded=1), pin_memory=True, **LOADING
     )
 
 
 def detection(mx: Any) -> Any:
     transform = Seeded(gluoncv("data.transforms.presets.ssd").SSDDefaultValTransform(SIDE, SIDE))
-    return gluoncv("data").DetectionDataLoader(photographs(mx).transform(transform), **LOADING)
+    return gluoncv("data").DetectionDataLoader(uneven_dataset(mx).transform(transform), **LOADING)
 
 
 def faster_rcnn(mx: Any, name: str = "faster_rcnn_resnet50_v1b_voc", multi_stage: bool = False) -> Any:
@@ -140,8 +140,8 @@ class Loading:
         return {"eager": largest_error(ours, theirs) if are_alike else np.inf}
 
 
-CASES: dict[str, Case] = {
+LOADERS: dict[str, Case] = {
     f"load_{make.__name__}": Loading(make)
     for make in (ssd, yolo3, detection, faster_rcnn, rcnn_validation, center_net, segmentation)
 }
-CASES["load_faster_rcnn_fpn"] = Loading(lambda mx: faster_rcnn(mx, "faster_rcnn_fpn_resnet50_v1b_coco", True))
+LOADERS["load_faster_rcnn_fpn"] = Loading(lambda mx: faster_rcnn(mx, "faster_rcnn_fpn_resnet50_v1b_coco", True))

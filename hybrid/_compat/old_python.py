@@ -12,5 +12,5 @@ def install() -> None:
     for name in _SUBMODULES.split():
         pkgutil.resolve_name(name)
     # Python 3.14 starts workers afresh, without the alias. `set_start_method` would forbid the program its own choice.
-    default: Any = multiprocessing.context._default_context  # type: ignore[attr-defined]
+    default: Any = multiprocessing.context._default_context
     default._default_context = multiprocessing.get_context("fork")
