@@ -22,7 +22,8 @@ _POINTWISE = _named(*sparse.POINTWISE)
 _LIKE_FIRST = _named("BlockGrad", "zeros_like", "_sparse_retain", "_scatter_plus_scalar", "_scatter_minus_scalar")
 _ADDING = _named("elemwise_add", "elemwise_sub", "broadcast_add", "broadcast_sub", "add_n")
 _MULTIPLYING = _named("elemwise_mul", "broadcast_mul")
-_DOT, _SQUARE_SUM, _RETAIN = (OPERATORS[name] for name in ("dot", "_square_sum", "_sparse_retain"))
+_DIVIDE, _DOT = OPERATORS["broadcast_div"], OPERATORS["dot"]
+_SQUARE_SUM, _RETAIN = (OPERATORS[name] for name in ("_square_sum", "_sparse_retain"))
 _EMBEDDING, _SPARSE_EMBEDDING = OPERATORS["Embedding"], OPERATORS["_contrib_SparseEmbedding"]
 
 
@@ -66,6 +67,7 @@ def _of_result(node: SymbolNode, operator: Operator, inputs: Sequence[str]) -> s
         or (operator in _POINTWISE and sparse.keeps_zeros(operator, attrs, FLOAT32))
         or (operator in _ADDING and len(set(inputs)) == 1)
         or (operator in _MULTIPLYING and inputs[1] in (first, "default"))
+        or (operator is _DIVIDE and list(inputs) == ["csr", "default"])
         or (operator is _SQUARE_SUM and first == "row_sparse" and attrs["keepdims"] and attrs["axis"] == (1,))
     )
     return first if keeps else "default"

@@ -115,7 +115,8 @@ def test_head_gradients_go_as_in_mxnet():
     y = 2 * x
     executor = sym.Group([y, y, sym.MakeLoss(x)]).simple_bind(mx.cpu(), x=(1,))
     executor.forward(is_train=True)
-    executor.backward([nd.array([1]), nd.array([10])])
+    with pytest.warns(UserWarning, match="one value"):
+        executor.backward([nd.array([1]), nd.array([10])])
     assert executor.grad_dict["x"].asscalar() == 21
 
 

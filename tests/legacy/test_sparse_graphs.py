@@ -72,6 +72,7 @@ def test_an_operator_without_a_sparse_form_warns():
 def test_results_have_the_storage_types_of_eager_ones():
     def function(F, x, w):
         assert (x.stype, w.stype) == ("csr", "default")
+        assert F.broadcast_div(x, w[:1, :1]).stype == "csr"
         return F.dot(x, w, transpose_a=True), w.tostype("csr"), x.tostype("default")
 
     arrays = csr(5, 4), normal(5, 2)
