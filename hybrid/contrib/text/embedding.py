@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -43,10 +43,10 @@ class _TokenEmbedding(Vocabulary):
     def get_vecs_by_tokens(self, tokens: Any, lower_case_backup: bool = False) -> NDArray:
         """The vector of a token, or a matrix for a list. `lower_case_backup` tries an unknown one in lower case."""
         if not isinstance(tokens, list):
-            return self.get_vecs_by_tokens([tokens], lower_case_backup)[0]  # type: ignore[no-any-return]
+            return self.get_vecs_by_tokens([tokens], lower_case_backup)[0]
         if lower_case_backup:
             tokens = [token if token in self.token_to_idx else token.lower() for token in tokens]
-        return ndarray.array(self._rows(tokens))._as_kind_of(self.idx_to_vec)
+        return cast(NDArray, ndarray.array(self._rows(tokens))._as_kind_of(self.idx_to_vec))
 
     def update_token_vectors(self, tokens: Any, new_vectors: NDArray) -> None:
         """Replace the vector of a token, or those of a list. That of unknown tokens goes by `unknown_token`."""
@@ -61,7 +61,7 @@ class _TokenEmbedding(Vocabulary):
         self.idx_to_vec.as_nd_ndarray()[self.to_indices(tokens)] = rows
 
     def _rows(self, tokens: list[Any]) -> Array:
-        return self.idx_to_vec._data[self.to_indices(tokens)]
+        return cast(Array, self.idx_to_vec._data[self.to_indices(tokens)])
 
     def _take_vocabulary(self, vocabulary: Vocabulary, sources: Sequence["_TokenEmbedding"]) -> None:
         """Hold the tokens of `vocabulary`, each with its vectors from `sources` side by side."""
