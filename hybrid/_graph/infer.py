@@ -260,8 +260,8 @@ class Solver:
             heapq.heappush(self._doubtful, (node.serial, node))
 
     def _assume_no_broadcast(self, node: SymbolNode, even_of_ones: bool) -> None:
-        """With nothing else to go on, the unknown extents of an operand are those of the other, or of the result."""
-        for known in (*node.inputs, NodeEntry(node)):
+        """With nothing else to go on, the unknown extents of an operand are those of the result, or of the other."""
+        for known in (NodeEntry(node), *node.inputs):
             for entry in node.inputs:
                 shape = self.shapes.get(known, ())
                 shape = shape if even_of_ones else _without_ones(shape)

@@ -111,11 +111,11 @@ def variables(heads: Iterable[NodeEntry]) -> list[SymbolNode]:
 def auxiliary(nodes: Iterable[SymbolNode]) -> set[SymbolNode]:
     """The variables that one of `nodes` updates."""
     return {
-        entry.node
+        node.inputs[at].node
         for node in nodes
-        if node.op and node.op.auxiliary
-        for name, entry in zip(node.op.input_names(node.attrs), node.inputs, strict=False)
-        if name in node.op.auxiliary and entry.node.op is None
+        if node.op
+        for at in node.op.auxiliary_positions(node.attrs)
+        if at < len(node.inputs) and node.inputs[at].node.op is None
     }
 
 

@@ -57,8 +57,7 @@ def with_taps(heads: Sequence[NodeEntry], trained: Container[str], solver: Solve
         if node.op is OPERATORS["BlockGrad"] or follows.isdisjoint(entry.node for entry in node.inputs):
             return node.copy(inputs).outputs
         follows.add(node)
-        updated = {at for at, name in enumerate(node.op.input_names(node.attrs)) if name in node.op.auxiliary}
-        updated.update(node.state_positions)
+        updated = {*node.op.auxiliary_positions(node.attrs), *node.state_positions}
         for at in reversed(range(len(inputs))):
             name = f"{node.name}_backward_output{at if len(inputs) > 1 else ''}"
             kind = solver.type_of(node.inputs[at])

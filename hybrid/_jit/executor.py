@@ -103,7 +103,9 @@ class Executor:
         """It shares the programs of `_sibling`, if that has the same graph and weights."""
         self._symbol = symbol
         names, states = symbol.list_arguments(), symbol.list_auxiliary_states()
-        arguments, auxiliary = by_name(args, names, "args"), by_name(aux_states or [], states, "aux_states")
+        # Older programs give a custom operator's states among the arguments.
+        aux_states = aux_states or (args if isinstance(args, Mapping) else [])
+        arguments, auxiliary = by_name(args, names, "args"), by_name(aux_states, states, "aux_states")
         grads = by_name(args_grad or {}, names, "args_grad", optional=True)
         self._requests = {
             name: x for name, x in requests_by_name(grad_req, names).items() if x != "null" and name in grads

@@ -118,6 +118,7 @@ class _Host:
 @operator(
     "Custom",
     used_inputs=_input_names,
+    named_auxiliary=lambda attrs: _describe(attrs).list_auxiliary_states(),
     outputs=lambda attrs: len(_describe(attrs).list_outputs()),
     input_shapes=_input_shapes,
     result_dtypes=lambda attrs, dtypes: _result_dtypes(_describe(attrs), dtypes),

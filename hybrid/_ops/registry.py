@@ -119,6 +119,8 @@ class Operator:
     weights: Sequence[str] = ()
     # Inputs that the operator updates itself: weights, or else state that the caller owns, such as a cache.
     auxiliary: Sequence[str] = ()
+    # In place of that, if the attributes name them. They count as weights do, and not as state.
+    named_auxiliary: Callable[[Attrs], Sequence[str]] | None = None
     # Inputs in whose place it uses ones.
     taken_as_ones: Callable[[Attrs], Sequence[str]] | None = None
     # Inputs of which only the shape and the dtype are read.
@@ -292,6 +294,10 @@ class Operator:
 
     def weight_positions(self, attrs: Attrs) -> list[int]:
         return [at for at, name in enumerate(self.input_names(attrs)) if name in self.weights] if self.weights else []
+
+    def auxiliary_positions(self, attrs: Attrs) -> list[int]:
+        names = self.named_auxiliary(attrs) if self.named_auxiliary else self.auxiliary
+        return [at for at, name in enumerate(self.input_names(attrs)) if name in names] if names else []
 
     def state_positions(self, attrs: Attrs) -> list[int]:
         """The inputs that it updates and that are no weights."""

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hybrid._base.context import Context
+from hybrid._base.errors import MXNetError
+from hybrid._graph.nodes import depth_first
 from hybrid._jit.bound_arrays import Named, allocate, share
 from hybrid.executor import Executor
 from hybrid.io import DataDesc
@@ -61,6 +63,25 @@ class Binder(NamedTuple):
         share(args, theirs, [*self.parameter_names, *fitting])
         share(grads, source.grad_dict, self.parameter_names)
         share(states, source.aux_dict, list(states))
+
+
+def weights_like_labels(symbol: Symbol) -> list[str]:
+    """The variables that are named as labels are, but that are a layer's weights or have an initializer."""
+    nodes = depth_first(symbol._heads)
+    weights = {entry.node for node in nodes for entry in node.weights}
+    named = [node for node in nodes if node.op is None and node.name.endswith("_label")]
+    return [node.name for node in named if node in weights or "__init__" in node.annotations]
+
+
+def require_labels(bound: Sequence[DataDesc], named: Sequence[str], left_out: Sequence[str]) -> None:
+    """Refuse to train against a label that no batch fills. Unless some are `bound`, batches fill the `named` ones."""
+    given = [description.name for description in bound]
+    misnamed = named if set(given) - {*named, *left_out} else ()
+    if unfilled := [name for name in (*misnamed, *left_out) if name not in given]:
+        raise MXNetError(
+            f"nothing fills the graph's {unfilled}: the data have the labels {given}, and label_names has {named}. "
+            "Give a label the same name in all three, and a parameter whose name ends in _label an init"
+        )
 
 
 def reshaped(inputs: Sequence[DataDesc], parts: Sequence[Sequence[Any]]) -> list[DataDesc]:

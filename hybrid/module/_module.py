@@ -15,7 +15,7 @@ from hybrid._jit.bound_arrays import Named, requests_by_name
 from hybrid.base import MXNetError
 from hybrid.io import DataDesc
 from hybrid.module._base import DEFAULT_INITIALIZER, DEFAULT_SETTINGS, BaseModule, Params
-from hybrid.module._binding import Binder, reshaped
+from hybrid.module._binding import Binder, require_labels, reshaped, weights_like_labels
 from hybrid.module._group import ExecutorGroup, bound_to, mean_over_contexts
 from hybrid.module._training import Training
 from hybrid.symbol.symbol import Symbol
@@ -39,6 +39,7 @@ class Module(BaseModule):
     _contexts: Sequence[Context] = (Context("cpu"),)
     _loads: Sequence[float] = (1,)
     _fixed: Sequence[str] = ()
+    _weights_like_labels: Sequence[str] = ()
     _requests: Mapping[str, str] = {}
     _labels: Sequence[DataDesc] = ()  # as last bound
     _compression: Any = None
@@ -80,6 +81,7 @@ class Module(BaseModule):
             self.logger.warning("fixed_param_names has %s, which the graph lacks", _listed(sorted(unknown)))
         inputs = {*self.data_names, *self.label_names, *self._state_names}
         self._param_names = [name for name in arguments if name not in inputs]
+        self._weights_like_labels = weights_like_labels(symbol)
         self._groups: dict[tuple[Shape, ...], ExecutorGroup] = {}  # the latest is last
         self._loaded: tuple[Named, Named] = ({}, {})
 
@@ -186,7 +188,7 @@ class Module(BaseModule):
     @property
     def _parameter_names(self) -> list[str]:
         """A label that `label_names` left out is no parameter, since no checkpoint holds it."""
-        return [name for name in self._param_names if not name.endswith("_label")]
+        return [x for x in self._param_names if not x.endswith("_label") or x in self._weights_like_labels]
 
     def get_params(self) -> tuple[Named, Named]:
         """Copies of the arguments and of the auxiliary states. Those of several contexts are averaged."""
@@ -248,6 +250,7 @@ class Module(BaseModule):
     def _fill(
         self, group: ExecutorGroup, args: Mapping[str, Any], states: Mapping[str, Any], allow_missing: bool
     ) -> None:
+        states = {**args, **states}  # older checkpoints have a custom operator's states among the arguments
         missing = (self._parameter_names - args.keys()) | (group.executors[0].aux_dict.keys() - states.keys())
         if missing and not allow_missing:
             raise MXNetError(f"there is no array for {_listed(sorted(missing))}")
@@ -271,6 +274,8 @@ class Module(BaseModule):
             return
         if not isinstance(optimizer, str) and optimizer_params is not DEFAULT_SETTINGS and optimizer_params:
             self.logger.warning("optimizer_params has no effect on an optimizer that is given as an object")
+        left_out = [name for name in self._param_names if name not in self._parameter_names]
+        require_labels(self._labels, self.label_names, left_out)
         settings = dict(optimizer_params or {})
         training = Training(self._group, self._param_names, kvstore, optimizer, settings, self._compression)
         if self._states_file:
