@@ -255,7 +255,7 @@ class Program(Generic[AnyArray]):
         both = self._differentiated(wanted, by_rows)
         read = [at - self._keys for at in both.inputs_read() if at >= self._keys]
         nodes = self.graph.nodes
-        after_loss = ir.dependents(nodes, (result for loss in ir.losses_among(nodes) for result in loss.results))
+        after_loss = ir.depending_on(ir.losses_among(nodes), nodes)
         losses = [at for at, output in enumerate(self.graph.outputs) if output in after_loss]
         self._joints[wanted, by_rows] = _Recordable(*self._backend.joint(both), read, by_rows, losses)
         return self._joints[wanted, by_rows]

@@ -29,6 +29,8 @@ STATE_SHAPE = "__state_shape__"
 EXACT_SHAPE = "__exact_shape__"
 # On a same-shape operator that stands for Python arithmetic, which broadcasts here.
 BROADCASTS = "__broadcasts__"
+# On a `BlockGrad` that stands for `detach`, which also cuts off the loss layers before it.
+DETACHES = "__detaches__"
 # Among the `attrs` of a whole file: its shapes are those of NumPy-shape mode, in which -1 is the unknown extent.
 NP_SHAPE = "is_np_shape"
 MAX_RANK = 32

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 import hybrid_ir as ir
 from hybrid._base.errors import MXNetError, printable
 from hybrid._graph import formulas
-from hybrid._graph.annotations import BROADCASTS, EXACT_SHAPE, declared_dtype, declared_shape
+from hybrid._graph.annotations import BROADCASTS, DETACHES, EXACT_SHAPE, declared_dtype, declared_shape
 from hybrid._graph.dtypes import input_dtype, output_dtypes, propagate
 from hybrid._graph.mixed_precision import weights_to_round
 from hybrid._graph.nodes import NodeEntry, SymbolNode, as_created, variables
@@ -36,6 +36,9 @@ def apply(
     try:
         if shape and open_shape(node):
             return node.op.apply_in_shape(shape, node.attrs, context)
+        # Without a loss it stays the plain stop, which the search for softmax knows.
+        if DETACHES in node.annotations and ir.losses_among(ir.ancestors(operands)):
+            return list(map(ir.detach, operands))
         return formulas.apply(node.op, operands, node.attrs, context)
     except MXNetError as error:
         raise _located(error, node) from None

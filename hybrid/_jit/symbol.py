@@ -18,7 +18,7 @@ from hybrid._base.context import Context, _resolve, current_context
 from hybrid._base.errors import MXNetError
 from hybrid._formats.files import PathLike
 from hybrid._graph import read
-from hybrid._graph.annotations import for_numpy_shape, for_variable, is_annotation, spelled
+from hybrid._graph.annotations import DETACHES, for_numpy_shape, for_variable, is_annotation, spelled
 from hybrid._graph.nodes import SymbolNode, flatten, unflatten, variables
 from hybrid._graph.spelling import answers_to, output_name
 from hybrid._graph.storage import for_storage_type, storage_types
@@ -207,7 +207,9 @@ class Symbol(SymbolBase):
 
     def detach(self) -> Any:
         """The same value, through which no gradient flows."""
-        return self._viewed(self._frontend.call("stop_gradient", self), NDArray.detach)
+        stopped = self._frontend.call("stop_gradient", self)
+        stopped._entry.node.annotations[DETACHES] = "1"
+        return self._viewed(stopped, NDArray.detach)
 
     def as_in_context(self, context: Context) -> Any:
         """Itself or, as for an array, a copy if `context` is not its own."""

@@ -18,7 +18,7 @@ from hybrid_ir.extents import (
     varies,
 )
 from hybrid_ir.find_attention import MAX_ATTENTION_WIDTH, fuse_attention
-from hybrid_ir.graph import Graph, ancestors, dependents, label_nodes
+from hybrid_ir.graph import Graph, ancestors, label_nodes
 from hybrid_ir.guards import Guard
 from hybrid_ir.interpreter import Interpreted, InterpretedJoint
 from hybrid_ir.joint import Joint, Presence, differentiate
@@ -38,7 +38,16 @@ from hybrid_ir.primitives.contractions import (
     MatMul,
     Product,
 )
-from hybrid_ir.primitives.custom import Callback, Rule, WithGradient, losses_among, stop_gradient, with_gradient
+from hybrid_ir.primitives.custom import (
+    Callback,
+    Rule,
+    WithGradient,
+    depending_on,
+    detach,
+    losses_among,
+    stop_gradient,
+    with_gradient,
+)
 from hybrid_ir.primitives.elementwise import (
     COMPARISONS,
     Bitcast,
@@ -212,9 +221,10 @@ __all__ = [
     "ceil_divide",
     "concat",
     "constant",
-    "dependents",
+    "depending_on",
     "dequantize",
     "derive_key",
+    "detach",
     "differentiate",
     "elementwise",
     "equal",

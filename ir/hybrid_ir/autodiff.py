@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from hybrid_ir.flows import Condition, Flow, Flows, add_flows, either
-from hybrid_ir.graph import ancestors, dependents
-from hybrid_ir.primitives.custom import losses_among
+from hybrid_ir.graph import ancestors
+from hybrid_ir.primitives.custom import depending_on, losses_among
 from hybrid_ir.primitives.elementwise import Select
 from hybrid_ir.primitives.sources import zeros_like
 from hybrid_ir.primitives.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -62,7 +62,7 @@ def pull_back(outputs: Sequence[Tensor], seeds: Flows, inputs: Sequence[Tensor],
 
 def _zeros_where_needed(node: Node, nodes: Iterable[Node], outputs: Sequence[Tensor], seeds: Flows) -> Flows:
     """For each result of `node`, a gradient of zeros that exists when that of any output that depends on it does."""
-    dependent = dependents(nodes, node.results)
+    dependent = depending_on([node], nodes)
     conditions = [seed.when for output, seed in zip(outputs, seeds, strict=True) if seed and output in dependent]
     return [Flow(zeros_like(x), either(conditions), True) if conditions else None for x in node.results]
 

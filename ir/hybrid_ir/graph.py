@@ -21,15 +21,6 @@ def ancestors(outputs: Iterable[Tensor], stop: Collection[Tensor] = (), since: i
     return sorted(found, key=lambda node: node.serial)
 
 
-def dependents(nodes: Iterable[Node], sources: Iterable[Tensor]) -> set[Tensor]:
-    """`sources`, and the results of `nodes` that need any of them. The nodes come operands first."""
-    found = set(sources)
-    for node in nodes:
-        if not found.isdisjoint(node.operands):
-            found.update(node.results)
-    return found
-
-
 def _replacement_of(
     node: Node, rule: Callable[..., Tensor | Sequence[Tensor] | None], *arguments: object
 ) -> tuple[Tensor, ...] | None:

@@ -78,6 +78,13 @@ def test_a_loss_that_the_head_does_not_depend_on_gives_nothing(hybridized):
     assert (gradient(lambda x: nd.add(*both(x))) == 7).all()
 
 
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_detach_cuts_a_loss_layer_off(hybridized):
+    detaching = block(lambda F, x: F.MakeLoss(x * 5).detach() + x, hybridized)
+    assert (gradient(detaching) == 1).all()
+    assert (gradient(lambda x: nd.BlockGrad(detaching(x)) + x) == 1).all()
+
+
 class Counted(gluon.Parameter):
     """Its value is the stored one times `factor`, which changes between calls."""
 

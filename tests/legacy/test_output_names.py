@@ -6,7 +6,7 @@ import pytest
 
 import hybrid as mx
 from hybrid import gluon, sym
-from hybrid.gluon.model_zoo.vision import mobilenet, resnet
+from hybrid.gluon.model_zoo.vision import mobilenet
 
 OUTPUTS = {
     "sym.sort(a)": "sort0_output0",
@@ -32,11 +32,6 @@ def test_outputs(text):
 def test_an_only_output_is_found_by_its_plain_name_too():
     internals = sym.make_loss(sym.sort(sym.var("a"), name="s"), name="m").get_internals()
     assert internals["s_output"].name == internals["s_output0"].name == "s" and internals["m_output"].name == "m"
-
-
-def test_a_basic_block_lists_its_shortcut_first():
-    with mx.name.NameManager():
-        assert resnet.BasicBlockV1(4, 2, True)(sym.var("a")).list_arguments()[:2] == ["a", "conv2_weight"]
 
 
 def test_whole_numbers_stay_as_written_in_copies_and_files():

@@ -17,6 +17,7 @@ class WithGradient(Primitive):
 
     rule: Rule | None
     is_loss: bool = False  # see `losses_among`
+    hides_losses: bool = False
 
     def infer(self, value: TensorType, *operands: TensorType) -> TensorType:
         return value
@@ -78,3 +79,20 @@ def losses_among(nodes: Iterable[Node]) -> list[Node]:
     """Those that make a gradient of their own. It flows whenever an output that depends on them has a gradient, even if
     none of that gets back to them."""
     return [node for node in nodes if isinstance(node.primitive, WithGradient | Callback) and node.primitive.is_loss]
+
+
+def depending_on(losses: Iterable[Node], nodes: Iterable[Node]) -> set[Tensor]:
+    """The results of `losses`, and those of `nodes` whose gradients set them going. The nodes come operands first."""
+    found = {result for loss in losses for result in loss.results}
+    for node in nodes:
+        if node.primitive is not _DETACHED and not found.isdisjoint(node.operands):
+            found.update(node.results)
+    return found
+
+
+_DETACHED = WithGradient(None, hides_losses=True)
+
+
+def detach(value: Tensor) -> Tensor:
+    """As `stop_gradient`, and the losses that `value` depends on give no gradient because of it."""
+    return _DETACHED(value)

@@ -65,8 +65,6 @@ class _Unit(nn.HybridBlock):
 
 
 class _UnitV1(_Unit):
-    _shortcut_first = False  # in the sum, which decides the order of a graph's lists
-
     def _add_branch(self, convolutions: list[nn.Block]) -> None:
         self.body = chain(convolutions[0], nn.BatchNorm())
         for conv in convolutions[1:]:
@@ -76,8 +74,7 @@ class _UnitV1(_Unit):
         return chain(conv, nn.BatchNorm())
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        branch, shortcut = self.body(x), x if self.downsample is None else self.downsample(x)
-        return F.Activation(shortcut + branch if self._shortcut_first else branch + shortcut, act_type="relu")
+        return F.Activation(self.body(x) + (x if self.downsample is None else self.downsample(x)), act_type="relu")
 
 
 class _UnitV2(_Unit):
@@ -99,8 +96,6 @@ class _UnitV2(_Unit):
 
 class BasicBlockV1(_UnitV1):
     """Two 3x3 convolutions and a shortcut."""
-
-    _shortcut_first = True
 
 
 class BasicBlockV2(_UnitV2):
