@@ -89,8 +89,8 @@ class Detector(gluon.HybridBlock):
 def train(ssd: SSD, random: np.random.Generator, steps: int) -> None:
     loss = SSDLoss()
     loss.hybridize()
-    schedule = mx.lr_scheduler.CosineScheduler(steps)
-    trainer = gluon.Trainer(ssd.collect_params(), "adam", {"learning_rate": 0.005, "lr_scheduler": schedule})
+    schedule = mx.lr_scheduler.CosineScheduler(steps, base_lr=0.01)
+    trainer = gluon.Trainer(ssd.collect_params(), "adam", {"learning_rate": schedule.base_lr, "lr_scheduler": schedule})
     for _ in trange(steps, unit="batch", leave=False):
         images, labels = pictures(random, BATCH_SIZE)
         with mx.autograd.record():
