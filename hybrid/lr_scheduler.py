@@ -1,6 +1,7 @@
 """Learning-rate schedules: callables from the number of updates so far to a rate."""
 
 import itertools
+import logging
 import math
 from collections.abc import Sequence
 
@@ -45,6 +46,11 @@ def _checked_factor(factor: float) -> float:
     return factor
 
 
+def _log_change(num_update: int, rate: float) -> None:
+    # Not `logging.info`, which would set up a handler in a program that does not log.
+    logging.getLogger().info("Update[%d]: Change learning rate to %0.5e", num_update, rate)
+
+
 class FactorScheduler(LRScheduler):
     """Multiply the rate by `factor` after every `step` updates, down to `stop_factor_lr`."""
 
@@ -74,6 +80,7 @@ class FactorScheduler(LRScheduler):
         if drops > 0:
             self.count += drops * self.step
             self.base_lr = max(self.base_lr * self.factor**drops, self.stop_factor_lr)
+            _log_change(num_update, self.base_lr)
         return self.base_lr
 
 
@@ -103,6 +110,7 @@ class MultiFactorScheduler(LRScheduler):
             if milestone < num_update:
                 self.count, self.cur_step_ind = milestone, self.cur_step_ind + 1
                 self.base_lr *= self.factor
+                _log_change(num_update, self.base_lr)
         return self.base_lr
 
 

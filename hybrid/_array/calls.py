@@ -78,7 +78,7 @@ class Frontend:
             if name != "out" and isinstance(keywords[name], self.classic.kind)
         }
         if named and operator.used_inputs:
-            attrs = {name: value for name, value in keywords.items() if name not in ("name", "attr", "out")}
+            attrs = {name: value for name, value in keywords.items() if name not in ("name", "attr", "out", "_hint")}
             order = operator.input_names(operator.check(attrs))
         else:
             order = operator.inputs

@@ -116,13 +116,13 @@ def allocate(
     return args, grads, aux
 
 
-def share(own: Named, theirs: Mapping[str, NDArray | None], names: Sequence[str]) -> None:
+def share(own: Named, theirs: Mapping[str, NDArray | None], names: Sequence[str], owner: str = "shared_exec") -> None:
     """Replace these of `own` by those of another executor."""
     for name in names:
         if name in own and (array := theirs.get(name)) is not None:
             if (array.shape, array.dtype) != (own[name].shape, own[name].dtype):
                 wanted, found = (f"{np.dtype(x.dtype)} {x.shape}" for x in (own[name], array))
-                raise MXNetError(f"{printable(name)} must be {wanted}, but that of shared_exec is {found}")
+                raise MXNetError(f"{printable(name)} must be {wanted}, but that of {owner} is {found}")
             own[name] = array
 
 

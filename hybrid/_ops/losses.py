@@ -37,6 +37,15 @@ def _fitted(label: Tensor, shape: ir.Shape) -> Tensor:
     return label.reshape(shape) if ir.present(label.size) == ir.present(math.prod(shape)) else label
 
 
+def _reshaped(name: str, label: Tensor, shape: ir.Shape) -> Tensor:
+    """The label within a gradient, where no caller would add the operator's name to an error."""
+    try:
+        return label.reshape(shape)
+    except ir.ShapeError:
+        needed = ir.present(math.prod(shape))
+        raise ir.ShapeError(f"{name} needs {needed} labels for this batch, but label is {label.shape}") from None
+
+
 @operator("SoftmaxOutput", aliases=["Softmax"], input_shapes=_class_label_shape)
 def softmax_output(
     data: Tensor,
@@ -68,7 +77,7 @@ def softmax_output(
         if soft:
             error = (result - label.astype(result.dtype).reshape(result.shape)) * grad_scale
             return error * grad if out_grad else error, None
-        index = as_index(label).reshape((samples, 1, places))
+        index = _reshaped("SoftmaxOutput", as_index(label), (samples, 1, places))
         on = ir.like(1 - smooth_alpha, result)
         off = smooth_alpha and scalars.ratio(smooth_alpha, ir.larger(classes - 1, 1), result.dtype)
         error = result - ir.where(ir.equal(ir.iota((classes, 1)), index), on, off)
@@ -91,7 +100,7 @@ def svm_output(
     formulas.require_rank("data", data, 2, 2)
 
     def gradient(grad: Tensor, result: Tensor, data: Tensor, label: Tensor) -> ir.Gradients:
-        is_label = ir.equal(ir.iota(data.shape[1]), as_index(label).reshape((data.shape[0], 1)))
+        is_label = ir.equal(ir.iota(data.shape[1]), _reshaped("SVMOutput", as_index(label), (data.shape[0], 1)))
         side = ir.where(is_label, ir.like(1, data), -1)
         shortfall = ir.maximum(margin - side * data, 0)
         return -side * (ir.sign(shortfall) if use_linear else 2 * shortfall) * regularization_coefficient, None
@@ -107,7 +116,7 @@ def _target_shape(attrs: Attrs, inputs: Known, outputs: Known) -> Found:
 def _regression(name: str, summary: str, link: Callable[[Tensor], Tensor], slope: Callable[[Tensor], Tensor]) -> None:
     def definition(data: Tensor, label: Tensor, *, grad_scale: float = 1) -> Tensor:
         def gradient(grad: Tensor, result: Tensor, data: Tensor, label: Tensor) -> ir.Gradients:
-            error = slope(result - label.reshape(data.shape).astype(data.dtype))
+            error = slope(result - _reshaped(name, label, data.shape).astype(data.dtype))
             count = ir.larger(math.prod(data.shape[1:]), 1)
             return formulas.in_floats(lambda x: x * scalars.ratio(grad_scale, count, x.dtype), error), None
 

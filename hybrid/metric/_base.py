@@ -98,7 +98,7 @@ class EvalMetric:
         return _name_values(*self.get())
 
     def get_global_name_value(self) -> list[tuple[str, Any]]:
-        return _name_values(*self.get_global())
+        return _name_values(*self.get_global()) if self._has_global_stats else self.get_name_value()
 
     def _value(self, total: Any, count: Any) -> Any:
         return _plain(total) / count if count else math.nan

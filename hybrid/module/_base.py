@@ -23,7 +23,7 @@ DEFAULT_SETTINGS = (("learning_rate", 0.01),)
 
 
 class BatchEndParam(NamedTuple):
-    """What `fit` and `score` give their callbacks. `locals` has the module as "self", and the batch."""
+    """What `fit` and `score` give callbacks. `locals` has the module as "self", the batch, and their arguments."""
 
     epoch: int
     nbatch: int
@@ -34,6 +34,14 @@ class BatchEndParam(NamedTuple):
 def notify(callbacks: Any, *arguments: Any) -> None:
     for callback in callbacks if isinstance(callbacks, list | tuple) else filter(None, [callbacks]):
         callback(*arguments)
+
+
+def _require_iterator(data: Any, argument: str, attribute: str) -> None:
+    if not hasattr(data, attribute):
+        raise TypeError(
+            f"{argument} must be a DataIter, but a {type(data).__name__} has no {attribute}; "
+            "give arrays to io.NDArrayIter, and a DataLoader to contrib.io.DataLoaderIter"
+        )
 
 
 class BaseModule:
@@ -203,6 +211,7 @@ class BaseModule:
         """Bind and initialize where that is still to do, and train from `begin_epoch` until before `num_epoch`."""
         if num_epoch is None:
             raise ValueError("fit needs num_epoch, the number of the epoch before which it stops")
+        _require_iterator(train_data, "train_data", "provide_data")
         eval_metric = metric.create(eval_metric)
         # By keyword, as subclasses leave out or reorder arguments.
         shapes = {"data_shapes": train_data.provide_data, "label_shapes": train_data.provide_label}
@@ -215,8 +224,8 @@ class BaseModule:
         for epoch in range(begin_epoch, num_epoch):
             started = time.time()
             eval_metric.reset()
-            batches = iter(train_data)
-            for name, value in self._fit_on(batches, eval_metric, epoch, batch_end_callback, monitor, sparse_row_id_fn):
+            each_batch = batch_end_callback, monitor, sparse_row_id_fn
+            for name, value in self._fit_on(iter(train_data), eval_metric, epoch, locals(), *each_batch):
                 self.logger.info("Epoch[%d] Train-%s=%f", epoch, name, value)
             self.logger.info("Epoch[%d] Time cost=%.3f", epoch, time.time() - started)
             self._end_epoch(epoch, epoch_end_callback)
@@ -231,6 +240,7 @@ class BaseModule:
         batches: Iterator[Any],
         eval_metric: Any,
         epoch: int,
+        fit_locals: Mapping[str, Any],
         callbacks: Any,
         monitor: Any,
         sparse_row_id_fn: Callable[..., Any] | None = None,
@@ -251,7 +261,7 @@ class BaseModule:
             if monitor is not None:
                 monitor.toc_print()
             if callbacks:
-                notify(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
+                notify(callbacks, BatchEndParam(epoch, nbatch, eval_metric, {**fit_locals, **locals()}))
             if next_data_batch is None:
                 return scores
             data_batch = next_data_batch
@@ -279,6 +289,7 @@ class BaseModule:
     def _run_on(self, eval_data: Any, num_batch: int | None, reset: bool, row_ids: Any) -> Iterator[tuple[int, Any]]:
         self._require(parameters=True)
         if reset:
+            _require_iterator(eval_data, "eval_data", "reset")
             eval_data.reset()
         for number, batch in enumerate(itertools.islice(eval_data, num_batch)):
             self.prepare(batch, sparse_row_id_fn=row_ids)

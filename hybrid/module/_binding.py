@@ -33,6 +33,8 @@ class Binder(NamedTuple):
         loaded: Named,
     ) -> ExecutorGroup:
         """It has the parameters of `source`. Without one they are zeros, of the dtypes of those in `loaded`."""
+        if any(isinstance(item, str) for item in (*data, *(labels or ()))):
+            raise TypeError(f"shapes must come as a list of (name, shape), not as {data!r:.100} and {labels!r:.100}")
         if sorted(item[0] for item in data) != sorted(self.data_names):
             raise ValueError(f"the shapes are for {[item[0] for item in data]}, but data_names are {self.data_names}")
         known = source.executors[0].arg_dict if source else loaded
@@ -47,7 +49,7 @@ class Binder(NamedTuple):
             grads = {name: grad for name, grad in grads.items() if args[name]._data.dtype.kind == "f"}
             sibling = source.executors[at] if source else None
             if sibling:
-                self._share(sibling, args, grads, states)
+                self._share(sibling, args, grads, states, shapes)
             executors.append(Executor(self.symbol, args, grads, requests, states, _sibling=sibling))
         bound = executors[0].arg_dict
         data, labels = (
@@ -56,11 +58,11 @@ class Binder(NamedTuple):
         )
         return ExecutorGroup(executors, data, labels, shares)
 
-    def _share(self, source: Executor, args: Named, grads: Named, states: Named) -> None:
+    def _share(self, source: Executor, args: Named, grads: Named, states: Named, shapes: Mapping[str, Any]) -> None:
         """Put the arrays of `source` in the place of new ones."""
         theirs = source.arg_dict
         fitting = [name for name in self.state_names if name in theirs and theirs[name].shape == args[name].shape]
-        share(args, theirs, [*self.parameter_names, *fitting])
+        share(args, theirs, [*self.parameter_names, *fitting], f"the module that is to take {shapes}")
         share(grads, source.grad_dict, self.parameter_names)
         share(states, source.aux_dict, list(states))
 

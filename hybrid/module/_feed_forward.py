@@ -141,7 +141,7 @@ class FeedForward:
             started, present[0] = time.time(), epoch
             eval_metric.reset()
             batches = itertools.islice(stream, self.epoch_size) if self.epoch_size else iter(data)
-            module._fit_on(batches, eval_metric, epoch, _counting_from_one(batch_end_callback), monitor)
+            module._fit_on(batches, eval_metric, epoch, locals(), _counting_from_one(batch_end_callback), monitor)
             if not self.epoch_size:
                 logger.info("Epoch[%d] Resetting Data Iterator", epoch)
                 data.reset()

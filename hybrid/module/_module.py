@@ -69,11 +69,16 @@ class Module(BaseModule):
         for placement in group2ctxs if isinstance(group2ctxs, list | tuple) else [group2ctxs or {}]:
             for places in placement.values():
                 list(map(_resolve, places if isinstance(places, list | tuple) else [places]))
+        if not hasattr(symbol, "list_arguments"):
+            raise TypeError(
+                f"symbol must be a Symbol, not a {type(symbol).__name__}; "
+                "sym.load reads one from a file, and a block gives one for sym.var('data')"
+            )
         arguments = symbol.list_arguments()
         self._symbol, self.output_names = symbol, symbol.list_outputs()
-        self.data_names, self._state_names = list(data_names or ()), list(state_names or ())
-        self.label_names = [name for name in label_names or () if name in arguments]
-        self._fixed, self._compression = list(fixed_param_names or ()), compression_params
+        self.data_names, self._state_names = _names(data_names), _names(state_names)
+        self.label_names = [name for name in _names(label_names) if name in arguments]
+        self._fixed, self._compression = _names(fixed_param_names), compression_params
         for name in self.data_names + self._state_names:
             if name not in arguments:
                 raise ValueError(f"the graph has no input {name!r}; its arguments are {_listed(arguments)}")
@@ -142,6 +147,7 @@ class Module(BaseModule):
         """
         if self.binded and not force_rebind:
             return
+        self.binded = bool(self._groups)  # scripts clear it in order to bind again, with the same parameters
         if inputs_need_grad and not for_training:
             raise ValueError("inputs_need_grad needs for_training=True")
         source = shared_module or (self if self.binded else None)
@@ -305,6 +311,8 @@ class Module(BaseModule):
     def _group_for(self, batch: Any) -> ExecutorGroup:
         self._require(parameters=True)
         group, parts = self._group, batch if isinstance(batch, list) else [batch]
+        if not all(hasattr(part, "data") and not hasattr(part, "dtype") for part in parts):
+            raise TypeError(f"the batch must be an io.DataBatch([array, ...]), not a {type(parts[0]).__name__}")
         if isinstance(batch, list) and len(batch) != len(self._contexts):
             raise ValueError(
                 f"a list of batches needs one for each of {len(self._contexts)} contexts, not {len(batch)}"
@@ -371,6 +379,11 @@ class Module(BaseModule):
             for group in self._groups.values():
                 for executor in group.executors:
                     mon.install(executor)
+
+
+def _names(names: Sequence[str] | None) -> list[str]:
+    """`("label")`, without its comma, is one name too."""
+    return [names] if isinstance(names, str) else list(names or ())
 
 
 def _listed(names: Sequence[str]) -> str:
