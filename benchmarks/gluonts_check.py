@@ -2,8 +2,8 @@
 
     python benchmarks/gluonts_check.py [JOB ...] [--mxnet PYTHON]
 
-It needs gluonts, pandas 2.2, pydantic 1 and toolz. PYTHON has those and MXNet 1.9.1. Both start from the same weights and
-see the same batches, so losses, gradients and forecasts must agree.
+It needs gluonts, pandas 2.2, pydantic 1 and toolz. PYTHON has those and MXNet 1.9.1. Both start from the same weights
+and see the same batches, so losses, gradients and forecasts must agree.
 """
 
 import logging
