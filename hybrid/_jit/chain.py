@@ -52,7 +52,7 @@ def trace_chain(net: Callable[..., Any], inputs: Any, dynamic: Any) -> Inference
     return Inference(
         graph,
         0,
-        [weight._data for weight in stages.weights],
+        [weight._predicted()._data for weight in stages.weights],
         input_names(net, signature.pattern, by_keyword=bool(kwargs)),
         naming.result_names(recording.pattern) or list(map(output_name, recording.heads)),
         sizes,

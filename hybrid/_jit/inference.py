@@ -58,7 +58,7 @@ class Inference(NamedTuple):
     @classmethod
     def of(cls, choice: Choice[Traced]) -> "Inference":
         traced = choice.version
-        weights = [parameter._merged()._data for parameter in traced.parameters]
+        weights = [parameter._predicted()._data for parameter in traced.parameters]
         names = traced.input_names, traced.output_names
         sizes = traced.sizes, choice.recipe.sources
         weight_names = [parameter.name for parameter in traced.parameters]

@@ -76,7 +76,7 @@ class _Step:
         program = Program(
             NDArray, stage.graph, stage.draws, len(owner.weights), True, owner.name, specialized, owner.state
         )
-        return _Version(stage, sizes, with_parameters(program, owner.recording.parameters.values()))
+        return _Version(stage, sizes, with_parameters(program, owner.weights))
 
     def _lower(self, shapes: Shapes) -> Stage:
         owner, found = self._owner, iter(shapes[-1])
@@ -93,7 +93,7 @@ class Stages:
     def __init__(self, recording: Recording, signature: CallSignature, recipe: Recipe, varies: bool, name: str) -> None:
         self.recording, self.signature, self.varies, self.name = recording, signature, varies, name
         self.declared = {size.name: size.axes for size in recipe.named}
-        self.weights = [parameter._merged() for parameter in recording.parameters.values()]
+        self.weights = recording.parameters.values()
         self.state = state_among(([node] for node in recording.inputs), recording.heads)
         self._step = functools.lru_cache(_KEPT_STEPS)(functools.partial(_Step, self))
         # If the code read sizes that vary: those, with what it assumed of them. A call must pass their guards.

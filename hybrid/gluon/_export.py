@@ -47,7 +47,7 @@ def export(record: Record, signature: CallSignature, stem: str, epoch: int, remo
         # A graph's outputs have no names but those of their nodes.
         heads = [NodeEntry(SymbolNode(OPERATORS["_copy"], name, [x])) for name, x in zip(names, heads, strict=True)]
     text = write.write(heads, types, remove_amp_cast)
-    arrays = {node.name: parameter._merged() for node, parameter in recording.parameters.items()}
+    arrays = {node.name: parameter._predicted() for node, parameter in recording.parameters.items()}
     return write_pair(Symbol(heads), text, arrays, stem, epoch)
 
 

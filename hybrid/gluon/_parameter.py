@@ -310,6 +310,13 @@ class Parameter(Copies):
         """Whether a program must ask `data` at each call, since a subclass computes it, as for weight dropout."""
         return type(self).data is not Parameter.data and not self._is_traced_by_data
 
+    def _predicted(self) -> NDArray:
+        """The value that a prediction reads, for a model that runs without this object."""
+        if not self._computes_data:
+            return self._merged()
+        with autograd.pause():
+            return self.data(self._copies()[0]._context)
+
     def list_data(self) -> list[NDArray]:
         """The array on each context, in the order of `list_ctx`."""
         return [self.data()] if _modes.in_traced_forward else list(self._copies())

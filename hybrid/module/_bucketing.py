@@ -105,10 +105,8 @@ class BucketingModule(BaseModule):
             if bucket_key is None or data_shapes is None:
                 raise ValueError("a batch for a BucketingModule needs a bucket_key and provide_data")
             module, default = self._generate(bucket_key), self._default
-            own = {*module._parameter_names, *module.symbol.list_auxiliary_states()}
-            if unknown := own - {*default._parameter_names, *default.symbol.list_auxiliary_states()}:
-                listed = printable(", ".join(sorted(unknown)))
-                raise MXNetError(f"bucket {bucket_key!r} has parameters that the default bucket lacks: {listed}")
+            if lacking := module._parameters_not_in(default):
+                raise MXNetError(f"bucket {bucket_key!r} has parameters that the default bucket lacks: {lacking}")
             module._monitor, module._stores_gradients = default._monitor, default._stores_gradients
             module.bind(
                 data_shapes, label_shapes, self.for_training, self.inputs_need_grad, False, default, self._grad_req

@@ -143,7 +143,8 @@ class Module(BaseModule):
     ) -> None:
         """Allocate for inputs given as `(name, shape)` or `io.DataDesc`, in the order that batches have them.
 
-        It uses the very parameters of `shared_module`, and its optimizer. `grad_req` may be a list or a dict.
+        It uses the very parameters of `shared_module` and, if it has no others, is as ready as that and has its
+        optimizer. `grad_req` may be a list or a dict.
         """
         if self.binded and not force_rebind:
             return
@@ -159,10 +160,14 @@ class Module(BaseModule):
             self._fill(group, *self._loaded, allow_missing=False)
         self._groups, self._loaded, self._requests = {group.key: group}, ({}, {}), requests
         self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
-        if shared_module:
+        if shared_module and not self._parameters_not_in(shared_module):
             self.params_initialized |= shared_module.params_initialized
             if shared_module.optimizer_initialized:
                 self.borrow_optimizer(shared_module)
+
+    def _parameters_not_in(self, other: Module) -> str:
+        own, theirs = ({*x._parameter_names, *x.symbol.list_auxiliary_states()} for x in (self, other))
+        return _listed(sorted(own - theirs))
 
     def _requested(self, grad_req: Any, inputs_need_grad: bool) -> dict[str, str]:
         wanted = [name for name in self._parameter_names if name not in self._fixed]
@@ -290,6 +295,8 @@ class Module(BaseModule):
 
     def borrow_optimizer(self, shared_module: Module) -> None:
         """Use the optimizer of another module, with its states, for the parameters of the same names."""
+        if lacking := self._parameters_not_in(shared_module):
+            raise MXNetError(f"the borrowed optimizer would never update {lacking}; call init_optimizer")
         self._training, self.optimizer_initialized = shared_module._trained, True
 
     @property

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hybrid as mx
-from hybrid import nd, sym
+from hybrid import gluon, nd, sym
 from module_helpers import EPOCH, SETTINGS, X, Y, assert_params, batches, classifier, descended, fitted, scores, start
 
 
@@ -62,3 +62,46 @@ def test_the_states_of_a_custom_operator_are_auxiliary_and_not_trained():
 def test_an_operand_that_may_broadcast_is_guessed_from_the_result():
     total = sym.elemwise_add(sym.var("a"), sym.broadcast_add(sym.var("b"), sym.ones((1, 3))))
     assert total.infer_shape(a=(4, 3))[0] == [(4, 3), (4, 3)]
+
+
+class Doubled(gluon.Parameter):
+    def data(self, ctx=None):
+        return super().data(ctx) * 2
+
+
+class Scale(gluon.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.weight = Doubled("weight", shape=(1,), init="ones")
+        self.params.update({"weight": self.weight})
+
+    def hybrid_forward(self, F, x, weight):
+        return F.broadcast_mul(x, weight)
+
+
+def test_an_exported_model_has_the_weight_that_an_overridden_data_gives(tmp_path):
+    net, x = Scale(), nd.array([3])
+    net.initialize()
+    net.hybridize()
+    assert net(x) == 6
+    graph, params = net.export(tmp_path / "net")
+    assert gluon.SymbolBlock.imports(graph, ["data"], params)(x) == 6
+    mx.onnx.export(net, x, tmp_path / "net.onnx")
+    assert mx.onnx.load(tmp_path / "net.onnx")(x) == 6
+
+
+def test_a_csr_product_with_a_row_sparse_matrix_is_never_dense():
+    x = nd.sparse.csr_matrix(([2, 3], ([0, 5], [5, 7])), shape=(10**6, 10**6))
+    assert nd.dot(x, x.tostype("row_sparse"), forward_stype="csr").data.asnumpy().tolist() == [6]
+
+
+def test_parameters_that_a_shared_module_lacks_are_neither_zeros_nor_left_untrained():
+    fitted(small := mx.mod.Module(classifier()), num_epoch=1)
+    large = mx.mod.Module(sym.SoftmaxOutput(sym.FullyConnected(scores(), num_hidden=3, name="top"), name="softmax"))
+    large.bind(small.data_shapes, small.label_shapes, shared_module=small)
+    with pytest.raises(mx.MXNetError, match="no parameters yet"):
+        large.predict(X)
+    large.set_params({"top_weight": nd.eye(3), "top_bias": nd.zeros(3)}, {}, allow_missing=True)
+    np.testing.assert_allclose(large.predict(X).asnumpy(), small.predict(X).asnumpy(), rtol=1e-5)
+    with pytest.raises(mx.MXNetError, match="never update top_bias, top_weight"):
+        large.borrow_optimizer(small)

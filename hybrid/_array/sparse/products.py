@@ -107,6 +107,9 @@ def _by_scipy(call: SparseCall) -> NDArray:
 def _dot(call: SparseCall) -> NDArray | None:
     (lhs, rhs), stype = call.inputs, call.attrs["forward_stype"]
     flips_lhs, flips_rhs = call.attrs["transpose_a"], call.attrs["transpose_b"]
+    suits_scipy = lhs._is_sparse and rhs._is_sparse and lhs.ndim == rhs.ndim == 2 and not call.is_recorded
+    if suits_scipy and stype == "csr":
+        return _by_scipy(call)
     if isinstance(lhs, RowSparseNDArray) and lhs.ndim == 2 and not (lhs._has_table or tape.is_recorded(lhs)):
         lhs, stype = converted(lhs, "csr"), stype or (None if isinstance(rhs, CSRNDArray) else "default")
     if isinstance(lhs, CSRNDArray) and not isinstance(rhs, CSRNDArray) and not tape.is_recorded(lhs):
@@ -118,7 +121,7 @@ def _dot(call: SparseCall) -> NDArray | None:
     elif isinstance(rhs, CSRNDArray) and not lhs._is_sparse and lhs.ndim == 2 and not tape.is_recorded(rhs):
         result = _dense_times(call, lhs.T if flips_lhs else lhs, rhs, flips_rhs)
         stype = stype or ("default" if flips_lhs else "csr")
-    elif lhs._is_sparse and rhs._is_sparse and lhs.ndim == rhs.ndim == 2 and not call.is_recorded:
+    elif suits_scipy:
         result = _by_scipy(call)
         if stype is None:
             announce_fallback("dot", "csr", *call.result, advice="give forward_stype='csr', or 'default'")

@@ -58,6 +58,6 @@ def checked_tolerance(rtol: float | None, atol: float) -> Tolerance:
 def _check(training: bool, tolerance: Tolerance, program: Pass) -> Difference | None:
     given = zip(program.inference.input_names, program.inputs, strict=True)
     inputs = [Variable(name, x._data, x.grad is not None) for name, x in given]
-    weights = [Variable(x.name, x._merged()._data, x.grad_req != "null") for x in program.parameters]
+    weights = [Variable(x.name, x._predicted()._data, x.grad_req != "null") for x in program.parameters]
     trials = Trial.each(program.inference.graph, program.heads, inputs, weights, training, program.values)
     return next(filter(None, (first_difference(trial, tolerance) for trial in trials)), None)
