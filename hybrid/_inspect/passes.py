@@ -67,7 +67,7 @@ def _stages(net: Callable[..., Any], arguments: Sequence[Any], arrays: Sequence[
     def visit(stage: Stage, sizes: ir.Sizes | None, values: Sequence[int], given: Sequence[NDArray], _: object) -> None:
         saved = [f"saved value {number}" for number in range(len(stage.reads))]
         outputs = [f"output {number}" for number in range(len(stage.graph.outputs))]
-        weights = [weight._data for weight in stages.weights]
+        weights = [weight._predicted()._data for weight in stages.weights]
         inference = Inference(stage.graph, stage.draws, weights, [*names, *saved], outputs, sizes)
         passes.append(Pass(inference, given, values, recording.heads, recording.parameters.values()))
 

@@ -105,3 +105,8 @@ def test_parameters_that_a_shared_module_lacks_are_neither_zeros_nor_left_untrai
     np.testing.assert_allclose(large.predict(X).asnumpy(), small.predict(X).asnumpy(), rtol=1e-5)
     with pytest.raises(mx.MXNetError, match="never update top_bias, top_weight"):
         large.borrow_optimizer(small)
+
+
+def test_arithmetic_of_two_csr_matrices_stores_no_zeros():
+    x, y = (nd.array([row]).tostype("csr") for row in ([1, 2, 0], [0, 2, 3]))
+    assert [z.indices.asnumpy().tolist() for z in (x * y, x - y, x + y)] == [[1], [0, 2], [0, 1, 2]]

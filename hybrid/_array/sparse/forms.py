@@ -70,6 +70,8 @@ def _on_union(call: SparseCall) -> NDArray:
     contents = list(map(content_of, call.inputs))
     keys = union(*(content.keys for content in contents))
     values = call.on(*(content.values_at(keys) for content in contents))
+    if isinstance(contents[0], Csr):  # as in MXNet, which keeps rows of zeros but no such elements
+        keys, values = keys[values != 0], values[values != 0]
     return call.gives(contents[0].from_keys(call.result.shape, keys, values))
 
 
