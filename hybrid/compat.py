@@ -11,6 +11,8 @@ from hybrid._compat import (
     exports,
     helpers,
     importer,
+    iterators,
+    module_parts,
     modules,
     old_modules,
     old_numpy,
@@ -34,6 +36,8 @@ _PARTS = (
     cells,
     training,
     modules,
+    module_parts,
+    iterators,
     data,
     exports,
 )

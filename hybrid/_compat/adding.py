@@ -5,6 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 
+class Default:
+    """As a property, but a subclass may assign the name for a use of its own."""
+
+    def __init__(self, read: Callable[[Any], Any]) -> None:
+        self._read = read
+
+    def __get__(self, owner: Any, kind: type | None = None) -> Any:
+        return self if owner is None else self._read(owner)
+
+
 def add(owner: Any, **names: Any) -> None:
     """Give a class or a module these names: functions, properties or values. None may replace a name of its own."""
     for name, value in names.items():

@@ -8,6 +8,8 @@ from hybrid._compat.adding import add
 from hybrid.gluon.rnn import rnn_cell
 from hybrid.gluon.rnn._sequences import frontend, is_whole
 from hybrid.gluon.rnn._unrolling import Unrolling
+from hybrid.rnn import rnn_cell as symbolic_cells
+from hybrid.rnn._base import SymbolicUnrolling
 
 
 def _cells_state_info(cells: Iterable[Any], batch_size: int) -> list[Any]:
@@ -38,6 +40,14 @@ def _format_sequence(
     return wanted.in_form(inputs, merge), wanted.axis, F, batch_size
 
 
+def _normalize_sequence(
+    length: int | None, inputs: Any, layout: str, merge: bool | None, in_layout: str | None = None
+) -> tuple[Any, int]:
+    """As `_format_sequence`, for the cells of `mx.rnn`."""
+    turned, axis, _, _ = _format_sequence(length, inputs, layout, None, in_layout)
+    return SymbolicUnrolling(length, layout).in_form(turned, merge), axis
+
+
 def _mask_sequence_variable_length(
     F: Any, data: Any, length: int, valid_length: Any, time_axis: int, merge: bool | None
 ) -> Any:
@@ -49,6 +59,7 @@ def _reverse_sequences(sequences: list[Any], unroll_step: int, valid_length: Any
 
 
 def install() -> None:
+    add(symbolic_cells, _normalize_sequence=_normalize_sequence)
     add(rnn_cell, _cells_state_info=_cells_state_info, _cells_begin_state=_cells_begin_state)
     add(rnn_cell, _get_begin_state=_get_begin_state, _format_sequence=_format_sequence)
     add(rnn_cell, _mask_sequence_variable_length=_mask_sequence_variable_length, _reverse_sequences=_reverse_sequences)

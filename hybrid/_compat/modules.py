@@ -2,21 +2,14 @@
 
 import warnings
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
-from hybrid._compat.adding import add
-from hybrid.module import Module
+from hybrid._compat.adding import Default, add
+from hybrid.io import DataDesc
+from hybrid.model import FeedForward
+from hybrid.module import BucketingModule, Module
 from hybrid.ndarray import NDArray
-
-
-class _Default:
-    """As a property, but a subclass may assign the name for a use of its own."""
-
-    def __init__(self, read: Callable[[Module], Any]) -> None:
-        self._read = read
-
-    def __get__(self, module: Module | None, kind: type | None = None) -> Any:
-        return self if module is None else self._read(module)
 
 
 class _Executors:
@@ -30,6 +23,13 @@ class _Executors:
         self.arg_names, self.aux_names = symbol.list_arguments(), symbol.list_auxiliary_states()
         self.data_shapes, self.label_shapes = module.data_shapes, module.label_shapes
         self.forward, self.backward, self.get_outputs = module.forward, module.backward, module.get_outputs
+        self.get_input_grads, self.update_metric = module.get_input_grads, module.update_metric
+        self.get_states, self.set_states, self.reshape = module.get_states, module.set_states, module.reshape
+        self.install_monitor, self.get_output_shapes = module.install_monitor, group.output_shapes
+        self.output_names, self.num_outputs = module.output_names, len(module.output_names)
+        self.state_names, self.fixed_param_names, self.workload = module._state_names, module._fixed, module._loads
+        self.for_training, self.inputs_need_grad = module.for_training, module.inputs_need_grad
+        self.grad_req = {name: module._requests.get(name, "null") for name in self.arg_names}
 
     def _arrays(self, table: str, names: list[str]) -> list[list[NDArray]]:
         return [[getattr(executor, table)[name] for executor in self._module._group.executors] for name in names]
@@ -52,6 +52,26 @@ class _Executors:
     @property
     def aux_arrays(self) -> list[list[NDArray]]:
         return self._arrays("aux_dict", self.aux_names)
+
+    def _with_slices(self, inputs: list[DataDesc]) -> list[list[tuple[slice, NDArray]]]:
+        names = [x.name for x in inputs if x.name in self.arg_names]
+        return [list(zip(self.slices, copies, strict=True)) for copies in self._arrays("arg_dict", names)]
+
+    @property
+    def data_arrays(self) -> list[list[tuple[slice, NDArray]]]:
+        return self._with_slices(self.data_shapes)
+
+    @property
+    def label_arrays(self) -> list[list[tuple[slice, NDArray]]] | None:
+        return self._with_slices(self.label_shapes) if self.label_shapes else None
+
+    @property
+    def state_arrays(self) -> list[list[NDArray]]:
+        return self._arrays("arg_dict", self.state_names)
+
+    @property
+    def input_grad_arrays(self) -> list[list[NDArray]] | None:
+        return self.get_input_grads(merge_multi_context=False) if self.inputs_need_grad else None
 
     @property
     def grad_arrays(self) -> list[list[NDArray]] | None:
@@ -92,10 +112,24 @@ def _sync_params_from_devices(module: Module) -> None:
     """`_arg_params` is read from the executors each time, so it is never behind."""
 
 
+def _reset_bind(module: Module) -> None:
+    module.binded = False
+
+
+def _init_predictor(model: FeedForward, input_shapes: Any, type_dict: Any = None) -> None:
+    """Bind `_pred_exec`, an executor with the model's parameters."""
+    data = [DataDesc(name, shape, (type_dict or {}).get(name, "float32")) for name, shape in input_shapes]
+    module: Any = model._predicting(SimpleNamespace(provide_data=data, provide_label=None))
+    module.reshape(data)
+    vars(model)["_pred_exec"] = module._group.executors[0]
+
+
 def install() -> None:
     derived: dict[str, Callable[[Module], Any]] = {
         "_exec_group": lambda module: _Executors(module) if module.binded else None,
         "_context": lambda module: list(module._contexts),
+        "_work_load_list": lambda module: module._loads,
+        "_compression_params": lambda module: module._compression,
         "_data_names": lambda module: module.data_names,
         "_label_names": lambda module: module.label_names,
         "_output_names": lambda module: module.output_names,
@@ -107,6 +141,15 @@ def install() -> None:
         "_optimizer": lambda module: module._training and module._training.updater.optimizer,
         "_kvstore": lambda module: module._training and module._training.store,
     }
-    add(Module, **{name: _Default(read) for name, read in derived.items()})
+    add(Module, **{name: Default(read) for name, read in derived.items()})
     add(Module, _arg_params=_parameters(0), _aux_params=_parameters(1))
     add(Module, _params_dirty=False, _sync_params_from_devices=_sync_params_from_devices)
+    # The updates are the module's own, so its states are in `_updater`, and never in a store.
+    add(Module, _update_on_kvstore=False, _reset_bind=_reset_bind)
+    states_file = property(
+        lambda module: module._states_file, lambda module, path: setattr(module, "_states_file", path)
+    )
+    add(Module, _preload_opt_states=states_file)
+    add(BucketingModule, _context=Default(lambda module: module._default._context), _params_dirty=False)
+    add(BucketingModule, _fixed_param_names=Default(lambda module: module._default._fixed))
+    add(FeedForward, _init_predictor=_init_predictor, _pred_exec=None)

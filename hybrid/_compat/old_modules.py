@@ -18,6 +18,13 @@ def _split_input_slice(batch_size: int, work_load_list: Sequence[float]) -> list
     return Shares.of_size(batch_size, work_load_list).parts
 
 
+def _load_general(data: Sequence[Any], targets: Sequence[Any]) -> None:
+    """Copy each array to its target, which is an array or a list of (slice of the batch, array)."""
+    for array, target in zip(data, targets, strict=False):
+        for part, share in [(slice(None), target)] if isinstance(target, ndarray.NDArray) else target:
+            array[part].copyto(share)
+
+
 def set_is_training(is_train: bool) -> bool:
     autograd.set_recording(is_train)
     return autograd.set_training(is_train)
@@ -46,7 +53,13 @@ def grad(func: Callable[..., Any], argnum: int | Sequence[int] | None = None) ->
 def install() -> None:
     add_module("libinfo", __version__=MXNET_VERSION)
     add_module("error", MXNetError=MXNetError, InternalError=InternalError)
-    add_module("executor_manager", _split_input_slice=_split_input_slice)
+    add_module(
+        "executor_manager",
+        _split_input_slice=_split_input_slice,
+        _load_general=_load_general,
+        _load_data=lambda batch, targets: _load_general(batch.data, targets),
+        _load_label=lambda batch, targets: _load_general(batch.label, targets),
+    )
     add_module(
         "contrib.autograd",
         set_is_training=set_is_training,

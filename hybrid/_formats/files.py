@@ -24,6 +24,8 @@ _SIGNATURES = {
     b"<?xml": "an XML page, probably from a failed download",
     b"pk\x03\x04": "a zip archive; unpack it first",
     b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"bzh91ay": "compressed with bzip2; unpack it first",
+    b"\xfd7zxz": "compressed with xz; unpack it first",
     b"\x7felf": "a compiled program or library",
     b"\x80\x02": "a pickle, which is never loaded because it can run code",
     b"\x80\x03": "a pickle, which is never loaded because it can run code",

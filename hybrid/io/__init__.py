@@ -4,6 +4,7 @@ from hybrid._base.publishing import publish
 from hybrid.io._arrays import MNISTIter, NDArrayIter
 from hybrid.io._base import DataBatch, DataDesc, DataIter, PrefetchingIter, ResizeIter
 from hybrid.io._csv import CSVIter
+from hybrid.io._detection import ImageDetRecordIter
 from hybrid.io._libsvm import LibSVMIter
 from hybrid.io._records import ImageRecordIter
 
@@ -12,6 +13,7 @@ __all__ = [
     "DataBatch",
     "DataDesc",
     "DataIter",
+    "ImageDetRecordIter",
     "ImageRecordIter",
     "LibSVMIter",
     "MNISTIter",

@@ -99,14 +99,19 @@ class Augmentation:
                 image = _saturate(getattr(colours, name)(image, 1 + random.uniform(-amount, amount)))
         limits = np.array([self.random_h, self.random_l, self.random_s])
         if limits.any():
-            cv2 = pixels.opencv()
             # MXNet's shifts favour small values.
             shift = np.trunc(((random.random(3) + 4 * random.random(3)) / 5 * 2 - 1) * limits)
-            shifted = np.clip(cv2.cvtColor(image, cv2.COLOR_RGB2HLS) + shift, 0, (180, 255, 255))
-            image = cv2.cvtColor(shifted.astype(np.uint8), cv2.COLOR_HLS2RGB)
+            image = shift_hls(image, shift)
         if self.pca_noise:
             image = _saturate(image + colours.EIGENVECTORS * colours.EIGENVALUES @ random.normal(0, self.pca_noise, 3))
         return image
+
+
+def shift_hls(image: Array, shift: Array) -> Array:
+    """Add to the hue, the lightness and the saturation."""
+    cv2 = pixels.opencv()
+    shifted = np.clip(cv2.cvtColor(image, cv2.COLOR_RGB2HLS) + shift, 0, (180, 255, 255))
+    return np.asarray(cv2.cvtColor(shifted.astype(np.uint8), cv2.COLOR_HLS2RGB))
 
 
 def _saturate(image: Array) -> Array:

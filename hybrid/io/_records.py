@@ -94,10 +94,14 @@ class ImageRecordIter(IndexedIter):
 
     def _decode(self, index: int) -> tuple[Array, Array, int]:
         label, content, identity, name = self._source.read(index)
-        channels, height, width = self._shape
+        channels = self._shape[0]
         image = pixels.decode(content, {1: 0, 3: 1, 4: -1}[channels], name, upright=True)
         one_of((channels,), f"the number of channels of {name}", image.shape[2])
-        return self._augment(image, (width, height)), checked_label(label, self._label_width, name), identity
+        return *self._augmented(image, label, name), identity
+
+    def _augmented(self, image: Array, label: Array, name: str) -> tuple[Array, Array]:
+        _, height, width = self._shape
+        return self._augment(image, (width, height)), checked_label(label, self._label_width, name)
 
     def _sample(self, index: int, seed: int) -> tuple[Array, Array, int]:
         with rng.Stream(seed):
