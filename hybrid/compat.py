@@ -1,5 +1,6 @@
 """Lets code that says `import mxnet` run on hybrid, unedited."""
 
+import functools
 import sys
 
 from hybrid._base.context import _stand_in_for_gpus
@@ -20,6 +21,7 @@ from hybrid._compat import (
     old_python,
     operators,
     training,
+    workers,
 )
 
 __all__ = ["install"]
@@ -44,7 +46,7 @@ _PARTS = (
 
 
 def install(*, gpu_as_cpu: bool | int = False) -> None:
-    """Make `mxnet` and its submodules import as hybrid's own, in this process and in its DataLoader workers.
+    """Make `mxnet` and its submodules import as hybrid's own, in this process and in its workers.
 
     It also restores the private names of MXNet's that libraries use, and what NumPy has dropped since MXNet's day.
     Call it before anything imports `mxnet`. A second call can only add `gpu_as_cpu`.
@@ -57,6 +59,8 @@ def install(*, gpu_as_cpu: bool | int = False) -> None:
         raise RuntimeError("mxnet is already imported; call hybrid.compat.install() before anything imports it")
     if at_least(0, "gpu_as_cpu", gpu_as_cpu):
         _stand_in_for_gpus(gpu_as_cpu)
+    if gpu_as_cpu or not is_installed:
+        workers.pass_on(functools.partial(install, gpu_as_cpu=gpu_as_cpu))
     if is_installed:
         return
     for part in _PARTS:

@@ -11,6 +11,6 @@ _SUBMODULES = "importlib.util multiprocessing.pool multiprocessing.queues urllib
 def install() -> None:
     for name in _SUBMODULES.split():
         pkgutil.resolve_name(name)
-    # Python 3.14 starts workers afresh, without the alias. `set_start_method` would forbid the program its own choice.
+    # Old programs count on forked workers, unlike Python 3.14. `set_start_method` would forbid them their own choice.
     default: Any = multiprocessing.context._default_context
     default._default_context = multiprocessing.get_context("fork")
