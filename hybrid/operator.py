@@ -22,8 +22,9 @@ _Prop = TypeVar("_Prop", bound="type[CustomOpProp]")
 
 
 class CustomOp:
-    """The computation. One is made for each forward call, so `forward` may keep values in it for `backward`.
+    """The computation. `forward` may keep values in it for `backward`.
 
+    An executor or a Module keeps one for each node. Elsewhere each forward call makes its own.
     After `set_np()` its arrays are those of `mx.np`.
     """
 
@@ -76,16 +77,14 @@ class CustomOpProp:
 class _OnNumPy:
     """A new `CustomOp`, as a graph calls it."""
 
-    def __init__(
-        self, described: CustomOpProp, arguments: Sequence[TensorType], outputs: Sequence[TensorType], training: bool
-    ) -> None:
+    def __init__(self, described: CustomOpProp, arguments: Sequence[TensorType], outputs: Sequence[TensorType]) -> None:
         shapes, dtypes = [list(x.shape) for x in arguments], [x.dtype.type for x in arguments]
         self._instance = described.create_operator(cpu(), shapes, dtypes)
-        self._arguments, self._outputs, self._training = arguments, outputs, training
+        self._arguments, self._outputs, self._training = arguments, outputs, False
         self._kind = ndarray if modes.current.np_array else NDArray
 
-    def forward(self, inputs: Sequence[Array]) -> list[Array]:
-        count = len(self._arguments)
+    def forward(self, inputs: Sequence[Array], training: bool) -> list[Array]:
+        count, self._training = len(self._arguments), training
         with autograd.pause(self._training):
             given = list(map(self._copy, inputs))
             outputs = list(map(self._zeros, self._outputs))
@@ -96,9 +95,9 @@ class _OnNumPy:
         with autograd.pause(self._training):
             given = map(self._copy, values)
             seeds, outputs, inputs = ([next(given) for _ in x] for x in (self._outputs, self._outputs, self._arguments))
-            grads = list(map(self._zeros, self._arguments))
-            self._instance.backward(["write"] * len(grads), seeds, inputs, outputs, grads, list(given))
-        return [grad.asnumpy() for grad in grads]
+            grads, states = list(map(self._zeros, self._arguments)), list(given)
+            self._instance.backward(["write"] * len(grads), seeds, inputs, outputs, grads, states)
+        return [array.asnumpy() for array in (*grads, *states)]
 
     def _copy(self, value: Array) -> NDArray:
         return self._kind(np.array(value, order="C"), current_context())

@@ -87,6 +87,24 @@ class _Executors:
         self._module.set_params(arg_params, aux_params, allow_missing=True, allow_extra=allow_extra)
 
 
+class _WrittenThrough(dict[str, NDArray]):
+    """A bound module's arrays. Each reading of `_arg_params` makes a new dict, so a new entry goes to the module."""
+
+    def __init__(self, arrays: dict[str, NDArray], write: Callable[[dict[str, NDArray]], None]) -> None:
+        super().__init__(arrays)
+        self._write = write
+
+    def __setitem__(self, name: str, array: NDArray) -> None:
+        self.update({name: array})
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        self._write(arrays := dict(*args, **kwargs))
+        super().update(arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 def _parameters(position: int) -> property:
     """The arguments or the auxiliary states. Scripts assign them to a module that is not bound yet."""
 
@@ -94,9 +112,10 @@ def _parameters(position: int) -> property:
         if not module.binded:
             return module._loaded[position]
         if len(executors := module._group.executors) > 1:
-            return module.get_params()[position]
-        arguments = {name: executors[0].arg_dict[name] for name in module._parameter_names}
-        return (arguments, executors[0].aux_dict)[position]
+            both = module.get_params()
+        else:
+            both = {name: executors[0].arg_dict[name] for name in module._parameter_names}, executors[0].aux_dict
+        return _WrittenThrough(both[position], lambda arrays: write(module, arrays))
 
     def write(module: Module, arrays: dict[str, NDArray] | None) -> None:
         args, states = (arrays or {} if at == position else old for at, old in enumerate(module._loaded))

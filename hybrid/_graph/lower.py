@@ -57,6 +57,7 @@ class Lowering:
             self.values[entry.node][entry.position] if at in written else self.read(entry)
             for at, entry in enumerate(node.inputs)
         ]
+        self._context.node_name, self._context.input_names = node.name, [entry.node.name for entry in node.inputs]
         results = apply(node, operands, self._context, self._solver.shapes.get(NodeEntry(node)))
         results = self.values[node] = self.sparse.lowered(node, operands, results, self.read)
         for made in ir.ancestors(results, set(operands), since=self._unlabelled):

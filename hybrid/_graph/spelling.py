@@ -13,8 +13,8 @@ def output_name(entry: NodeEntry) -> str:
     node, position = entry
     if node.op is None:
         return node.name
-    if node.op.output_names:
-        suffix = node.op.output_names[position]
+    if names := node.op.output_names:
+        suffix = (names(node.attrs) if callable(names) else names)[position]
         return f"{node.name}_{suffix}" if suffix else node.name
     rule = node.op.numbers_single_output
     is_numbered = node.width > 1 or (rule({**node.op.defaults, **node.attrs}) if callable(rule) else rule)

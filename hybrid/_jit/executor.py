@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import warnings
@@ -30,6 +31,7 @@ from hybrid._jit.cache import Builder, Cache, Call, Specialization
 from hybrid._jit.histories import Identity
 from hybrid._jit.signature import CallSignature, key_of, type_of
 from hybrid._jit.tracing import Varying
+from hybrid._ops.residents import Residents
 from hybrid_ir import Shape, Sizes, replace_extents
 
 MonitorCallback = Callable[[str, NDArray], object]
@@ -135,6 +137,7 @@ class Executor:
         graph = call.program.program.graph
         # Python code in the graph might not do the same when `backward` runs it again.
         self._repeatable = graph.repeatable
+        self._residents = Residents(auxiliary)
         types = replace_extents(tuple(output.type for output in graph.outputs), lambda x: x.at(call.sizes))
         is_numpy = symbol._is_numpy or any(array._is_numpy for array in bound.values())
         context = self._arrays[0].context if self._arrays else None
@@ -187,6 +190,9 @@ class Executor:
         key = self._keys[training]
         return self._cache.get(key) or self._cache.obtain(key, _Builder(self))
 
+    def _one_pass(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self._repeatable else self._residents.one_pass()
+
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy `kwargs` into the arguments of those names, compute `outputs`, and return them."""
         self._take(kwargs)
@@ -213,7 +219,7 @@ class Executor:
         recording = bool(self._requests and (training or not self._repeatable))
         if self._requests and not recording:
             self._unrecorded = tape.keep(self._arrays), rng.get_state()
-        with autograd.record(training) if recording else autograd.pause():
+        with self._one_pass(), autograd.record(training) if recording else autograd.pause():
             results = call.program.run(self._inputs, call.sizes)
         self._recorded = results if recording else None
         return results
@@ -250,7 +256,8 @@ class Executor:
         """The backward pass from the first `count` outputs."""
         if self._recorded is None:
             self._recorded = self._predict_again()
-        autograd.backward(self._recorded[:count], weights, retain_graph=True, train_mode=is_train)
+        with self._one_pass():
+            autograd.backward(self._recorded[:count], weights, retain_graph=True, train_mode=is_train)
 
     def _predict_again(self) -> list[NDArray]:
         """Record the last forward pass, with the same arguments and the same random numbers."""
@@ -325,6 +332,7 @@ class _Watcher:
         requests = executor._requests | dict.fromkeys(zeros, "write")
         arrays = executor._arguments | zeros, executor._grads | self._gradients
         self._twin = Executor(symbol._beside(heads), *arrays, requests, executor._auxiliary)
+        self._twin._residents = executor._residents
 
     def forward(self, training: bool) -> list[NDArray]:
         self._twin._take({})

@@ -1,6 +1,8 @@
 """`Custom`: an operator written in Python, which a compiled graph reaches by a host call."""
 
+import functools
 import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -9,6 +11,8 @@ import numpy as np
 import hybrid_ir as ir
 from hybrid._base import modes
 from hybrid._base.errors import MXNetError
+from hybrid._base.stack import user_stacklevel
+from hybrid._ops import residents
 from hybrid._ops.attributes import pinned
 from hybrid._ops.registry import Attrs, OpContext, operator
 from hybrid._ops.shape_rules import Found, Known
@@ -16,19 +20,19 @@ from hybrid_ir import Array, Tensor
 
 
 class CustomCall(Protocol):
-    """The user's `CustomOp` for one forward call, on NumPy arrays."""
+    """The user's `CustomOp`, on NumPy arrays."""
 
-    def forward(self, inputs: Sequence[Array]) -> list[Array]:
+    def forward(self, inputs: Sequence[Array], training: bool) -> list[Array]:
         """From the arguments and the states, the outputs and the new states."""
 
     def backward(self, values: Sequence[Array]) -> list[Array]:
-        """From the outputs' gradients, the outputs, the arguments and the states, the arguments' gradients."""
+        """From the outputs' gradients, outputs, arguments and states, the arguments' gradients and the new states."""
 
 
 class Registration(NamedTuple):
     describe: Callable[..., Any]  # from the node's attributes to a `CustomOpProp`
-    # From that, the types of the arguments and of the outputs, and the training mode.
-    start: Callable[[Any, Sequence[ir.TensorType], Sequence[ir.TensorType], bool], CustomCall]
+    # From that, and the types of the arguments and of the outputs.
+    start: Callable[[Any, Sequence[ir.TensorType], Sequence[ir.TensorType]], CustomCall]
 
 
 REGISTERED: dict[str, Registration] = {}
@@ -73,11 +77,15 @@ def _second_derivative(grads: ir.Gradients, results: Sequence[Tensor], operands:
 
 
 class _Host:
-    """Runs one node. Each call has its own `CustomOp`, which backward finds by a ticket, as it may have kept values."""
+    """Runs one node. Outside an executor each call has its own `CustomOp`.
 
-    def __init__(self, attrs: Attrs, inputs: Sequence[ir.TensorType], training: bool) -> None:
+    Backward finds that of its call by a ticket, as it may have kept values.
+    """
+
+    def __init__(self, attrs: Attrs, inputs: Sequence[ir.TensorType], context: OpContext) -> None:
         self.described = described = _describe(attrs)
-        self.start, self.training = REGISTERED[attrs["op_type"]].start, training
+        self.start, self.training = REGISTERED[attrs["op_type"]].start, context.training
+        self._identity, self._input_names = (context.node_name, *sorted(attrs.items()), *inputs), context.input_names
         self.arguments = inputs[: len(described.list_arguments())]
         given = [list(x.shape) for x in self.arguments]
         wanted, shapes = described.infer_shape([list(shape) for shape in given])[:2]
@@ -90,11 +98,14 @@ class _Host:
         self._latest: dict[int, CustomCall] = {}
 
     def forward(self, *values: Array) -> list[Array]:
-        ticket, instance = next(self._tickets), self.start(self.described, self.arguments, self.outputs, self.training)
+        make = functools.partial(self.start, self.described, self.arguments, self.outputs)
+        kept = residents.current.residents
+        ticket, instance = next(self._tickets), kept.instance(self._identity, make) if kept else make()
         if self.training or modes.current.recording:
             self._waiting[ticket] = instance
             self._waiting.pop(ticket - MAX_WAITING, None)
-        return [np.array(ticket, "int64"), *instance.forward(values)]
+        with residents.visiting(None):  # what the user's code calls is not part of the executor
+            return [np.array(ticket, "int64"), *instance.forward(values, self.training)]
 
     def backward(self, ticket: Array, *values: Array) -> list[Array]:
         number = int(ticket)
@@ -105,7 +116,19 @@ class _Host:
                 f"a custom operator's backward came too late: it can follow the last {MAX_WAITING} forward calls,"
                 " and be repeated only for the latest of them"
             )
-        return instance.backward(values)
+        with residents.visiting(None):
+            results = instance.backward(values)
+        count, before = len(self.arguments), values[2 * len(self.outputs) :]
+        for at in range(count, len(results)):
+            if not np.array_equal(results[at], before[at], equal_nan=True):
+                self._write(at, results[at])
+        return results[:count]
+
+    def _write(self, at: int, state: Array) -> None:
+        kept = residents.current.residents
+        if not (kept and self._input_names and kept.write(self._input_names[at], state)):
+            message = "what a custom operator's backward writes to aux is kept only in an executor or a Module"
+            warnings.warn(f"{message}; here, write it in forward", stacklevel=user_stacklevel())
 
     def gradient(self, grads: ir.Gradients, results: Sequence[Tensor], operands: Sequence[Tensor]) -> ir.Gradients:
         count, edge = len(self.arguments), 1 + len(self.outputs)
@@ -120,13 +143,14 @@ class _Host:
     used_inputs=_input_names,
     named_auxiliary=lambda attrs: _describe(attrs).list_auxiliary_states(),
     outputs=lambda attrs: len(_describe(attrs).list_outputs()),
+    output_names=lambda attrs: _describe(attrs).list_outputs(),
     input_shapes=_input_shapes,
     result_dtypes=lambda attrs, dtypes: _result_dtypes(_describe(attrs), dtypes),
 )
 def custom(*inputs: Tensor, op_type: str, context: OpContext, **arguments: str) -> Sequence[Tensor]:
     """Run the operator that `operator.register(op_type)` named. Other keywords reach its constructor as strings."""
     given = [ir.TensorType(pinned(x.shape), x.dtype) for x in inputs]  # the user's code gets plain integers
-    host = _Host({"op_type": op_type, **arguments}, given, context.training)
+    host = _Host({"op_type": op_type, **arguments}, given, context)
     count = len(host.arguments)
     types = (ir.TensorType((), np.dtype("int64")), *host.outputs, *given[count:])
     is_loss = not getattr(host.described, "need_top_grad_", True)

@@ -75,6 +75,9 @@ class OpContext:
         self.key = ir.placeholder((2,), "int64")
         self.draws = 0
         self.updates: dict[Tensor, Tensor] = {}
+        # In a symbolic graph: the node that is being lowered, and those that it reads.
+        self.node_name = ""
+        self.input_names: Sequence[str] = ()
 
     @forks.cached_property
     def values(self) -> Values:
@@ -187,7 +190,7 @@ class Operator:
     # The stem of the automatic name of a node made by arithmetic or by a method. By default, `name` in lower case.
     node_stem: str = ""
     # By default "output", numbered if there are several. An empty one gives the output the name of its node.
-    output_names: Sequence[str] = ()
+    output_names: Sequence[str] | Callable[[Attrs], Sequence[str]] = ()
     # Whether its only output is "output0", as where MXNet has a second one that it hides.
     numbers_single_output: bool | Callable[[Attrs], bool] = False
     # The `__init__` annotation of the variable that is made for an input which a call leaves out.

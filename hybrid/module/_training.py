@@ -147,7 +147,7 @@ class Training:
             goal = Goal(len(forward.graph.outputs), places, [False] * len(names), list(map(tape.wants_rows, weights)))
             step = call.program.steps[key] = CompiledStep(forward, goal, "Module.fit")
         update = self.updater._fused(tuple(self._indices[name][0] for name in names), weights)
-        with autograd.pause(train_mode=True):
+        with first._one_pass(), autograd.pause(train_mode=True):
             first._give(step.run(first._arrays, call.sizes, update))
 
     def save_states(self, path: PathLike) -> None:

@@ -23,6 +23,10 @@ for batch in batches():
     module.update()
 assert_params(module._arg_params, descended(EPOCH))
 
+module._arg_params["fc_bias"] = nd.ones(3)
+module.set_params(module._arg_params, module._aux_params)
+assert module.get_params()[0]["fc_bias"].asnumpy().tolist() == [1, 1, 1]
+
 seen = []
 def peek(event):
     seen.append(event.locals["self"]._exec_group.grad_arrays[0][0].asnumpy().any())
