@@ -73,5 +73,5 @@ def install() -> None:
     )
     # The updates are the trainer's own, so its states are in `_updaters`, and never in a store.
     add(Trainer, _kv_initialized=True, _update_on_kvstore=False, _params_to_init=())
-    add(Trainer, _init_kvstore=_init_kvstore, _init_params=_init_kvstore)
+    add(Trainer, _init_kvstore=_init_kvstore, _init_params=_init_kvstore, _init_optimizer=Trainer._take_optimizer)
     add(amp, __getattr__=_amp_state)

@@ -90,14 +90,8 @@ class Trainer:
         self._indices = {parameter: index for index, parameter in enumerate(self._params)}
         # Indices follow the names, as in MXNet. Files follow the given order, which automatic prefixes do not upset.
         self._given = list(dict.fromkeys(given))
-        if not isinstance(optimizer, Optimizer):
-            optimizer = create(optimizer, **(optimizer_params or {}))
-        elif optimizer_params:
-            raise ValueError("optimizer_params must be None when optimizer is an Optimizer and not a name")
-        optimizer.param_dict = dict(enumerate(self._params))
-        self._optimizer = optimizer
-        self._updaters = [Updater(optimizer)]
-        self._scale = optimizer.rescale_grad
+        self._take_optimizer(optimizer, optimizer_params)
+        self._scale = self._optimizer.rescale_grad
         self._has_stepped = False
         self._histories = histories.start_run()  # of its TrainSteps
         if self._ranks:
@@ -105,6 +99,15 @@ class Trainer:
                 parameter._on_initialized = functools.partial(_data_parallel.share, self._ranks)
                 if parameter._data:
                     _data_parallel.share(self._ranks, parameter)
+
+    def _take_optimizer(self, optimizer: Optimizer | str, optimizer_params: Mapping[str, Any] | None) -> None:
+        if not isinstance(optimizer, Optimizer):
+            optimizer = create(optimizer, **(optimizer_params or {}))
+        elif optimizer_params:
+            raise ValueError("optimizer_params must be None when optimizer is an Optimizer and not a name")
+        optimizer.param_dict = dict(enumerate(self._params))
+        self._optimizer = optimizer
+        self._updaters = [Updater(optimizer)]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_looked_for_copies"}

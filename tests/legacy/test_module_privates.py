@@ -65,6 +65,24 @@ points = batches().next().data[0]
 model._init_predictor([("data", points.shape)])
 np.testing.assert_allclose(model._pred_exec.forward(data=points)[0].asnumpy(), model.predict(points), 1e-5)
 
+for kind in mx.operator.NumpyOp, mx.operator.NDArrayOp:
+    class Softmax(kind):
+        def list_arguments(self):
+            return ["data", "label"]
+        def infer_shape(self, in_shape):
+            return [in_shape[0], in_shape[0][:1]], in_shape[:1]
+        def forward(self, in_data, out_data):
+            assert isinstance(in_data[0], np.ndarray) == (kind is mx.operator.NumpyOp)
+            out_data[0][:] = nd.softmax(nd.array(in_data[0])).asnumpy()
+        def backward(self, out_grad, in_data, out_data, in_grad):
+            in_grad[0][:] = (nd.array(out_data[0]) - nd.array(in_data[1]).one_hot(3)).asnumpy()
+    graph = Softmax(need_top_grad=False)(data=scores(), name="softmax")
+    assert_params(fitted(Module(graph), num_epoch=1), descended(EPOCH))
+
+trainer = mx.gluon.Trainer(mx.gluon.nn.Dense(1).collect_params(), "adam")
+trainer._init_optimizer("sgd", {"learning_rate": 0.25})
+assert trainer.learning_rate == 0.25 and trainer._updaters[0].optimizer is trainer.optimizer
+
 rolling = mx.io.NDArrayIter(np.arange(10), batch_size=4, last_batch_handle="roll_over")
 assert [rolling.cursor for _ in rolling] == [0, 4]
 rolling.reset()
