@@ -21,7 +21,7 @@ from hybrid._graph import watching
 from hybrid._graph.infer import Solver
 from hybrid._graph.lower import ForwardPass, lower_graph, static_graph
 from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild, state_among, variables
-from hybrid._graph.storage import storage_types
+from hybrid._graph.storage import row_sparse_gradients, storage_types
 from hybrid._graph.symbol_base import SymbolBase
 from hybrid._jit import nesting
 from hybrid._jit.bound_arrays import Arrays, Requests, by_name, plan_copies, requests_by_name, zeros_of
@@ -106,6 +106,8 @@ class Executor:
         self._symbol = symbol
         names, states = symbol.list_arguments(), symbol.list_auxiliary_states()
         # Older programs give a custom operator's states among the arguments.
+        if states and not aux_states and len(args) == len(inputs := symbol.list_inputs()):
+            args, args_grad = by_name(args, inputs, "args"), by_name(args_grad or {}, inputs, "args_grad", True)
         aux_states = aux_states or (args if isinstance(args, Mapping) else [])
         arguments, auxiliary = by_name(args, names, "args"), by_name(aux_states, states, "aux_states")
         grads = by_name(args_grad or {}, names, "args_grad", optional=True)
@@ -124,8 +126,11 @@ class Executor:
         weights = _weight_names(symbol)
         self._input_names = [name for name in self._views if name not in weights]
         self._weight_names = [name for name in self._views if name in weights]
-        for array in (array for array in bound.values() if array.stype == "row_sparse"):
-            array._table()  # programs read and write it in place
+        stypes = storage_types(symbol._heads, {name: array.stype for name, array in bound.items()})
+        for name in (name for name, array in bound.items() if array.stype == "row_sparse"):
+            if name not in weights and name not in row_sparse_gradients(stypes):
+                bound[name]._announce("an executor")  # its operators read every row
+            bound[name]._table()  # programs read and write it in place
         self._has_matrices = any(self._views[name].stype == "csr" for name in self._input_names)
         self._gather_inputs()
         self._bound_weights = [arrays.get(name) for name in self._weight_names for arrays in (bound, grads)]
@@ -141,7 +146,6 @@ class Executor:
         types = replace_extents(tuple(output.type for output in graph.outputs), lambda x: x.at(call.sizes))
         is_numpy = symbol._is_numpy or any(array._is_numpy for array in bound.values())
         context = self._arrays[0].context if self._arrays else None
-        stypes = storage_types(symbol._heads, {name: array.stype for name, array in bound.items()})
         self.outputs = [
             zeros_of(kind, context, is_numpy, stypes[head.node])
             for kind, head in zip(types, symbol._heads, strict=True)

@@ -86,6 +86,15 @@ def require_labels(bound: Sequence[DataDesc], named: Sequence[str], left_out: Se
         )
 
 
+def in_order(inputs: Sequence[DataDesc], provided: Sequence[Any] | None) -> Sequence[DataDesc]:
+    """`inputs` in the order that a batch gives for its arrays, if it names the same ones."""
+    if provided and len(inputs) > 1:
+        by_name, names = {description.name: description for description in inputs}, [item[0] for item in provided]
+        if sorted(names) == sorted(by_name):
+            return [by_name[name] for name in names]
+    return inputs
+
+
 def reshaped(inputs: Sequence[DataDesc], parts: Sequence[Sequence[Any]]) -> list[DataDesc]:
     """`inputs` with the shapes that the arrays of these parts of a batch would have if they were joined."""
     found = []

@@ -15,7 +15,7 @@ from hybrid._jit.bound_arrays import Named, requests_by_name
 from hybrid.base import MXNetError
 from hybrid.io import DataDesc
 from hybrid.module._base import DEFAULT_INITIALIZER, DEFAULT_SETTINGS, BaseModule, Params
-from hybrid.module._binding import Binder, require_labels, reshaped, weights_like_labels
+from hybrid.module._binding import Binder, in_order, require_labels, reshaped, weights_like_labels
 from hybrid.module._group import ExecutorGroup, bound_to, mean_over_contexts
 from hybrid.module._training import Training
 from hybrid.symbol.symbol import Symbol
@@ -328,10 +328,11 @@ class Module(BaseModule):
             raise ValueError(f"the batch has {len(parts[0].data)} arrays, but data_names are {self.data_names}")
         # Labels that were never bound are taken in the order of their names.
         known = self._labels or bound_to(group.executors[0], self.label_names)
-        data = reshaped(group.data, [part.data for part in parts])
+        data = reshaped(in_order(group.data, getattr(batch, "provide_data", None)), [part.data for part in parts])
+        known = in_order(known, getattr(batch, "provide_label", None))
         labels = reshaped(known, [getattr(part, "label", None) or () for part in parts])
         kept = self._groups.get(key := tuple(description.shape for description in data))
-        if kept and labels == kept.labels[: len(labels)]:
+        if kept and data == kept.data and labels == kept.labels[: len(labels)]:
             self._groups[key] = self._groups.pop(key)
         else:
             self.reshape(data, labels)
@@ -342,8 +343,14 @@ class Module(BaseModule):
         if not self.for_training:
             raise MXNetError("the module has no gradients; bind it with for_training=True")
         self._group.backward(out_grads)
+        if self._training:
+            self._training.skipped_gradients = False
 
     def update(self) -> None:
+        if self._trained.skipped_gradients:
+            raise MXNetError(
+                "fit's compiled step has stored no gradients to update by; call forward and backward first"
+            )
         self._trained.update(self._group)
 
     def _train_on(self, data_batch: Any) -> None:

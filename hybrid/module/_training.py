@@ -67,7 +67,7 @@ class Training:
                 stacklevel=3,
             )
         self.store, self.updater = store, Updater(optimizer)
-        self.skipped_gradients = False  # whether a step has been taken that stored none
+        self.skipped_gradients = False  # whether the last step stored none
         self._indices = _numbered(names, copies, optimizer.idx2name)
         self._shapes = {index: first.arg_dict[name].shape for name in names for index in self._indices[name]}
         for name in names if store else ():
@@ -135,6 +135,7 @@ class Training:
         if not fuses or first._watcher or "add" in first._requests.values():
             group.forward(batch, training=True)
             group.backward(None)
+            self.skipped_gradients = False
             self.update(group)
             return
         group.write_ones()

@@ -128,6 +128,25 @@ def test_batches_come_in_the_order_of_the_bound_shapes():
     assert_same(module.predict(data), -2 * X)
 
 
+def test_a_batch_that_names_its_arrays_is_taken_by_those_names():
+    module = mx.mod.Module(sym.var("a") - sym.var("b"), ["a", "b"], None)
+    module.bind([("a", (1,)), ("b", (1,))], for_training=False)
+    module.init_params()
+    for names, wanted in ("ba", -2), ("ab", 2):
+        module.forward(mx.io.DataBatch([nd.array([3]), nd.array([1])], provide_data=[(x, (1,)) for x in names]))
+        assert module.get_outputs()[0] == wanted
+
+
+def test_an_update_after_the_compiled_step_needs_gradients():
+    module = mx.mod.Module(classifier())
+    fitted(module, num_epoch=1)
+    with pytest.raises(mx.MXNetError, match="stored no gradients"):
+        module.update()
+    module.forward_backward(batch(EPOCH[0]))
+    module.update()
+    assert_params(module.get_params()[0], descended([*EPOCH, EPOCH[0]]))
+
+
 def test_input_gradients_are_joined_over_contexts():
     module = mx.mod.Module(scores(), label_names=None, context=TWO)
     module.bind([("data", (5, 4))], inputs_need_grad=True)

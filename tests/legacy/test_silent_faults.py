@@ -57,6 +57,9 @@ def test_the_states_of_a_custom_operator_are_auxiliary_and_not_trained():
     assert_params(module.get_params()[1], states)
     module.symbol.bind(mx.cpu(), start() | states | {"data": nd.array(X), "softmax_label": nd.array(Y)}).forward()
     assert states["c_calls_weight"] == 11
+    arrays = start() | states | {"data": nd.array(X), "softmax_label": nd.array(Y)}
+    module.symbol.bind(mx.cpu(), [arrays[name] for name in module.symbol.list_inputs()]).forward()
+    assert states["c_calls_weight"] == 12
 
 
 def test_an_operand_that_may_broadcast_is_guessed_from_the_result():

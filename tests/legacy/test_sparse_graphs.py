@@ -69,6 +69,11 @@ def test_an_operator_without_a_sparse_form_warns():
         close(hybridized(lambda F, x: x.softmax())(csr(5, 4)), nd.array(holes(5, 4)).softmax())
 
 
+def test_a_row_sparse_argument_that_is_read_whole_warns():
+    with pytest.warns(UserWarning, match="an executor has no sparse form"):
+        close(sym.var("x").sum().eval(x=nd.array(holes(5, 4)).tostype("row_sparse"))[0], [holes(5, 4).sum()])
+
+
 def test_results_have_the_storage_types_of_eager_ones():
     def function(F, x, w):
         assert (x.stype, w.stype) == ("csr", "default")
