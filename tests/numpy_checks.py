@@ -73,6 +73,8 @@ def _by_numpy(expression, inputs):
     """Its values are those of float64 inputs where NumPy would compute an integer's function in few bits."""
     with onp.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         results = list(map(onp.asarray, evaluate(expression, onp, inputs)))
+        # Newer NumPy's `eig` gives real values as complex ones.
+        results = [x if x.dtype.kind != "c" or x.imag.any() else x.real for x in results]
         if any(x.dtype == "float16" for x in results) and not any(x.dtype == "float16" for x in inputs):
             wide = [x.astype("int64") if x.dtype.kind in "iub" else x for x in inputs]
             exact = map(onp.asarray, evaluate(expression, onp, wide))

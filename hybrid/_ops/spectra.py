@@ -81,14 +81,14 @@ def symmetric_eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 def _real_eigen(matrix: Array) -> tuple[Array, Array]:
     values, vectors = np.linalg.eig(matrix)
-    if values.dtype.kind == "c":
+    if values.imag.any():  # newer NumPy gives complex arrays in any case
         # The two parts of a vector span what it and its conjugate do.
         values, vectors = values.real, np.where(values.imag[..., None, :] < 0, vectors.imag, vectors.real)
         vectors = vectors / np.linalg.norm(vectors, axis=-2, keepdims=True)
         errors = abs(np.einsum("...ij,...jk", matrix, vectors) - vectors * values[..., None, :])
         if not (errors <= _ROUNDING * abs(matrix).sum(-1).max(-1)[..., None, None]).all():
             raise LinAlgError("the matrix has complex eigenvalues, which no array can hold")
-    return values, vectors
+    return values.real, vectors.real
 
 
 def real_eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,13 +32,19 @@ def test_products_take_any_ranks_and_dtypes(seed):
     assert check(PRODUCTS, *(whole(random, shape, random.choice(DTYPES)) for shape in shapes), hybridize=seed < 4)
 
 
-@pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional vectors")
 def test_cross():
     random = generator("cross")
     a, b, c = draw(random, (4, 3)), draw(random, (2, 1, 3), "int32"), draw(random, (3, 4))
     crosses = ["np.cross(a, b, axisc=0)", "np.cross(a, c, axisb=0)", "np.cross(c, c * c, axis=0)"]
-    flat = ["np.cross(a[:, :2], b)", "np.cross(a, b[..., :2])", "np.cross(a[0, :2], a[1, 1:])"]
-    assert check(crosses + flat, a, b, c, hybridize=False) == 6
+    assert check(crosses, a, b, c, hybridize=False) == 3
+    # Newer NumPy refuses vectors of two elements, which stand for those whose third is 0.
+    x, y, flat = mx.np.array(a), mx.np.array(b), onp.array([1, 1, 0], "float32")
+    for ours, wanted in (
+        (mx.np.cross(x[:, :2], y), onp.cross(a * flat, b)),
+        (mx.np.cross(x, y[..., :2]), onp.cross(a, b * flat)),
+        (mx.np.cross(x[0, :2], x[1, :2]), onp.cross(a[0], a[1])[2]),
+    ):
+        onp.testing.assert_allclose(ours.asnumpy(), wanted.astype("float32"), 1e-5, 1e-5, strict=True)
 
 
 def random_einsum(random, count):
