@@ -229,6 +229,10 @@ def graphs():
     for name, graph in {"loop": loop, "index": indexed, "cast": x.astype("float16").reshape((2, -1))}.items():
         yield f"symbol {name}", graph, lambda graph: graph.eval(x=rows())
     yield "module", mx.mod.Module(x + 1, ["x"], None), lambda module: module.data_names
+    module = mx.mod.Module(sym.SoftmaxOutput(sym.FullyConnected(x, num_hidden=2, name="fc"), name="softmax"), ["x"])
+    module.bind([("x", (2, 3))], for_training=False)
+    module.set_params({"fc_weight": rows()[:2], "fc_bias": nd.ones(2)}, {})
+    yield "bound module", *used(module, lambda module: [module.predict(x) for x in (rows(), rows()[:1])])
     yield "scopes", (mx.name.Prefix("p_"), mx.AttrScope(a="b")), lambda x: [x[0].get("n", ""), x[1].get(None)]
 
 
@@ -294,10 +298,39 @@ def numpy_mode():
     yield "np block", *used(net, lambda net: [repr(net(mx.np.array(ROWS))), repr(net[0].bias.data())])
 
 
+def legacy():
+    graph, labels = (
+        sym.SoftmaxOutput(sym.FullyConnected(sym.var("data"), num_hidden=2), name="softmax"),
+        nd.arange(4) % 2,
+    )
+    contexts = [mx.cpu(0), mx.cpu(1)]
+
+    def fit(module):
+        module.fit(mx.io.NDArrayIter(ROWS, labels, 2), num_epoch=1, optimizer="adam")
+        return module.get_outputs()
+
+    yield "trained module", *used(mx.mod.Module(graph), fit)
+    yield "module on two contexts", *used(mx.mod.Module(graph, context=contexts), fit)
+    yield "chain of modules", *used(mx.mod.SequentialModule().add(mx.mod.Module(graph), take_labels=True), fit)
+    yield "feed-forward", mx.model.FeedForward.create(graph, ROWS, labels, num_epoch=1), lambda x: x.predict(ROWS)
+    store = mx.kv.create()
+    store.init("w", rows())
+    store.set_optimizer(mx.optimizer.SGD(momentum=0.9))
+    yield "store", *used(store, lambda store: (store.pushpull("w", out := rows()), out))
+    cells = [mx.rnn.ZoneoutCell(mx.rnn.LSTMCell(2)), mx.rnn.FusedRNNCell(2)]
+    yield "symbolic cells", cells, lambda cells: [x.unroll(2, sym.var("x"))[0][0].list_arguments() for x in cells]
+    cell = ready(gluon.contrib.rnn.VariationalDropoutCell(gluon.contrib.rnn.LSTMPCell(3, 2), 0.5))
+    yield "contrib cell", *used(cell, lambda cell: cell.unroll(2, nd.ones((1, 2, 3)))[0])
+    yield "sparse embedding", ready(gluon.contrib.nn.SparseEmbedding(2, 3)), lambda table: table(labels)
+    copied = nn.Dense(2, in_units=3)
+    copied.initialize(ctx=contexts)
+    yield "copied block", copied, lambda net: [net(rows().copyto(context)) for context in contexts]
+
+
 def samples():
     """By name: the object, and the use of it."""
     mx.random.seed(0)
-    kinds = blocks, training, graphs, inputs, reports, transformers, onnx_models, optimized, numpy_mode
+    kinds = blocks, training, graphs, inputs, reports, transformers, onnx_models, optimized, numpy_mode, legacy
     return {name: (thing, use) for kind in kinds for name, thing, use in kind()}
 
 
