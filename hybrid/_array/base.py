@@ -2,6 +2,8 @@
 
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from hybrid._array.methods import OperatorMethods
 from hybrid._array.rows import UsedRows
 from hybrid._array.storage import Storage
@@ -51,6 +53,11 @@ class NDArrayBase(OperatorMethods):
     def dtype(self) -> Any:
         """A NumPy scalar type, such as `numpy.float32`."""
         return self._data.dtype.type
+
+    @property
+    def __numpy_dtype__(self) -> Any:
+        """Old code gives an array for its dtype, as in `x.astype(y)`. Newer NumPy no longer takes that from `dtype`."""
+        return np.dtype(self.dtype)
 
     def asnumpy(self) -> Array:
         """A copy as a NumPy array."""

@@ -24,6 +24,13 @@ def test_default_dtypes():
         nd.zeros(2, dtype="complex64")
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="older NumPy reads `dtype`, and may warn")
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("copy", [False, True])
+def test_an_array_serves_for_its_dtype(copy):
+    assert nd.ones(2).astype(nd.zeros(1, dtype="int8"), copy=copy).dtype is np.int8
+
+
 def test_numpy_integers_serve_in_shapes():
     two = np.int64(2)
     assert nd.zeros(two).shape == (2,)
