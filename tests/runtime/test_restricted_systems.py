@@ -95,7 +95,7 @@ def test_a_library_loaded_through_a_closed_descriptor_does_not_stand_in():
     finished = run(f"""
 numbers = []
 for _ in range(4):
-    numbers.append(os.memfd_create("other"))
+    numbers.append(ctypes.CDLL(None).memfd_create(b"other", 0))  # conda's `os` lacks it
     os.write(numbers[-1], open({str(SAMPLE)!r}, "rb").read().replace(b"hybrid_table", b"hybrid_other"))
     ctypes.CDLL(f"/proc/self/fd/{{numbers[-1]}}")
 for number in numbers:
