@@ -36,6 +36,12 @@ def notify(callbacks: Any, *arguments: Any) -> None:
         callback(*arguments)
 
 
+def refuse_keywords(method: str, unknown: Mapping[str, Any]) -> None:
+    """The training methods were released as taking any keyword and raising MXNetError, so an unknown one still does."""
+    if unknown:
+        raise MXNetError(f"{method} has no argument {next(iter(unknown))!r}")
+
+
 def _require_iterator(data: Any, argument: str, attribute: str) -> None:
     if not hasattr(data, attribute):
         raise TypeError(
@@ -180,7 +186,8 @@ class BaseModule:
     def load_params(self, fname: PathLike) -> None:
         self.set_params(*model_files.read_arrays(fname))
 
-    def forward_backward(self, data_batch: Any) -> None:
+    def forward_backward(self, data_batch: Any, **unknown: Any) -> None:
+        refuse_keywords("forward_backward", unknown)
         self.forward(data_batch, is_train=True)
         self.backward()
 
@@ -207,8 +214,10 @@ class BaseModule:
         validation_metric: Any = None,
         monitor: Any = None,
         sparse_row_id_fn: Callable[..., Any] | None = None,
+        **unknown: Any,
     ) -> None:
         """Bind and initialize where that is still to do, and train from `begin_epoch` until before `num_epoch`."""
+        refuse_keywords("fit", unknown)
         if num_epoch is None:
             raise ValueError("fit needs num_epoch, the number of the epoch before which it stops")
         _require_iterator(train_data, "train_data", "provide_data")

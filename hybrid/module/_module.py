@@ -14,7 +14,7 @@ from hybrid._jit import model_files
 from hybrid._jit.bound_arrays import Named, requests_by_name
 from hybrid.base import MXNetError
 from hybrid.io import DataDesc
-from hybrid.module._base import DEFAULT_INITIALIZER, DEFAULT_SETTINGS, BaseModule, Params
+from hybrid.module._base import DEFAULT_INITIALIZER, DEFAULT_SETTINGS, BaseModule, Params, refuse_keywords
 from hybrid.module._binding import Binder, in_order, require_labels, reshaped, weights_like_labels
 from hybrid.module._group import ExecutorGroup, bound_to, mean_over_contexts
 from hybrid.module._training import Training
@@ -275,11 +275,13 @@ class Module(BaseModule):
         optimizer: Any = "sgd",
         optimizer_params: Any = DEFAULT_SETTINGS,
         force_init: bool = False,
+        **unknown: Any,
     ) -> None:
         """Choose what `update` applies. An optimizer given by name divides gradients by the batch size as bound.
 
         `kvstore` sums the gradients of the contexts and, as "dist_sync", those of the ranks of an MPI job.
         """
+        refuse_keywords("init_optimizer", unknown)
         self._require(parameters=True)
         if self.optimizer_initialized and not force_init:
             return
@@ -338,7 +340,8 @@ class Module(BaseModule):
             self.reshape(data, labels)
         return self._group
 
-    def backward(self, out_grads: Any = None) -> None:
+    def backward(self, out_grads: Any = None, **unknown: Any) -> None:
+        refuse_keywords("backward", unknown)
         self._require(parameters=True)
         if not self.for_training:
             raise MXNetError("the module has no gradients; bind it with for_training=True")
@@ -346,7 +349,8 @@ class Module(BaseModule):
         if self._training:
             self._training.skipped_gradients = False
 
-    def update(self) -> None:
+    def update(self, **unknown: Any) -> None:
+        refuse_keywords("update", unknown)
         if self._trained.skipped_gradients:
             raise MXNetError(
                 "fit's compiled step has stored no gradients to update by; call forward and backward first"

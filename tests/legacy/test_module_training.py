@@ -187,6 +187,8 @@ def test_each_step_out_of_order_says_what_is_missing():
         module.forward(batch(EPOCH[0]))
     with pytest.raises(mx.MXNetError, match="init_optimizer"):
         ready(module, for_training=False).update()
+    with pytest.raises(mx.MXNetError, match="fit has no argument 'epochs'"):
+        fitted(module, epochs=2)
     with pytest.raises(mx.MXNetError, match="force_rebind"):
         fitted(module)
     assert_params(fitted(module, force_rebind=True, force_init=True), descended(EPOCH * 2))
