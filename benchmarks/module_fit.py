@@ -46,8 +46,8 @@ def epochs(net: nn.HybridSequential, data: mx.io.DataIter) -> dict[str, Callable
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch-size", type=int, default=64)
-    parser.add_argument("--batches", type=int, default=100, help="in an epoch")
-    parser.add_argument("--rounds", type=int, default=9, help="of one epoch for each, in turn")
+    parser.add_argument("--batches", type=int, default=50, help="in an epoch")
+    parser.add_argument("--rounds", type=int, default=21, help="of one epoch for each, in turn")
     args = parser.parse_args()
     random, count = np.random.default_rng(0), args.batch_size * args.batches
     images, labels = random.random((count, 1, 28, 28), "float32"), random.integers(0, 10, count).astype("float32")
@@ -60,7 +60,9 @@ def main() -> None:
                 run()
                 times[way].append(1e3 * (time.perf_counter() - start) / args.batches)
         fit, step = (statistics.median(each[1:]) for each in times.values())  # the first epoch compiles
-        print(f"LeNet, {name}: fit {fit:.2f} ms a batch, TrainStep {step:.2f} ms, ratio {fit / step:.2f}")
+        # Neighbouring epochs share the machine's slow spells.
+        ratio = statistics.median(a / b for a, b in list(zip(*times.values(), strict=True))[1:])
+        print(f"LeNet, {name}: fit {fit:.2f} ms a batch, TrainStep {step:.2f} ms, ratio {ratio:.2f}")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hybrid._array import autograd, creation
-from hybrid._array.indexing import exact_array
+from hybrid._array.indexing import assign, exact_array
 from hybrid._array.ndarray import NDArray
 from hybrid._base import modes
 from hybrid._base.context import Context
@@ -64,11 +64,20 @@ def plan_copies(pairs: Sequence[tuple[Named, Mapping[str, Any]]], allow_extra: b
                 raise ValueError(f"the graph has no array named {name!r}")
 
     def copy() -> None:
-        with autograd.pause():
-            for target, source in copies:
-                target[...] = source
+        for target, source in copies:
+            fill(target, source)
 
     return copy
+
+
+def fill(target: NDArray, source: Any) -> None:
+    """`target[...] = source`, unrecorded. Each batch does it several times, so plain arrays skip the indexing."""
+    if type(target) is type(source) is NDArray and not target._port[0].alive:
+        with target._storage:
+            assign(target._data, ..., source._data)
+    else:
+        with autograd.pause():
+            target[...] = source
 
 
 def _converted(name: str, source: Any, like: NDArray) -> Any:

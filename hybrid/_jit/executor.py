@@ -24,7 +24,7 @@ from hybrid._graph.nodes import NodeEntry, SymbolNode, depth_first, rebuild, sta
 from hybrid._graph.storage import row_sparse_gradients, storage_types
 from hybrid._graph.symbol_base import SymbolBase
 from hybrid._jit import nesting
-from hybrid._jit.bound_arrays import Arrays, Requests, by_name, plan_copies, requests_by_name, zeros_of
+from hybrid._jit.bound_arrays import Arrays, Requests, by_name, fill, plan_copies, requests_by_name, zeros_of
 from hybrid._jit.bound_arrays import Named as Named
 from hybrid._jit.bound_arrays import allocate as allocate
 from hybrid._jit.cache import Builder, Cache, Call, Specialization
@@ -212,9 +212,8 @@ class Executor:
             self._gather_inputs()
 
     def _give(self, results: Sequence[NDArray]) -> list[NDArray]:
-        with autograd.pause():
-            for output, result in zip(self.outputs, results, strict=True):
-                output[...] = result._as_kind_of(output)
+        for output, result in zip(self.outputs, results, strict=True):
+            fill(output, result._as_kind_of(output))
         return self.outputs
 
     def _run(self, training: bool) -> list[NDArray]:

@@ -185,8 +185,10 @@ class IndexedIter(BatchIter):
         if not len(indices) or (pad and self.last_batch_handle != "pad"):
             return None
         self._cursor += self.batch_size
+        if not pad:
+            return self._read(indices.copy(), 0)
         padding = self._order
-        if pad and self._round_batch:
+        if self._round_batch:
             padding = self._draw_order()
             self._begun = padding, pad % self.num_data
         return self._read(np.concatenate([indices, np.resize(padding[:pad], pad)]), pad)

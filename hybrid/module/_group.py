@@ -10,7 +10,7 @@ from hybrid import ndarray
 from hybrid._graph.nodes import SymbolNode, depth_first
 from hybrid.base import MXNetError
 from hybrid.executor import Executor
-from hybrid.io import DataDesc
+from hybrid.io import DataBatch, DataDesc
 from hybrid.ndarray.ndarray import NDArray
 from hybrid_ir import Shape
 
@@ -84,6 +84,13 @@ class ExecutorGroup:
     @property
     def key(self) -> tuple[Shape, ...]:
         return tuple(tuple(description.shape) for description in self.data)
+
+    def fits(self, batch: Any) -> bool:
+        """Whether it is a plain batch of just the bound shapes, as nearly all are."""
+        if type(batch) is not DataBatch or batch.provide_data or batch.provide_label:
+            return False
+        shapes = [[x.shape for x in arrays or ()] for arrays in (batch.data, batch.label, self.data, self.labels)]
+        return shapes[:2] == shapes[2:]
 
     def inputs(self, batch: Any) -> list[dict[str, Any]]:
         """What each executor gets of a batch, or of a list with a batch for each."""

@@ -320,6 +320,8 @@ class Module(BaseModule):
     def _group_for(self, batch: Any) -> ExecutorGroup:
         self._require(parameters=True)
         group, parts = self._group, batch if isinstance(batch, list) else [batch]
+        if group.fits(batch):
+            return group
         if not all(hasattr(part, "data") and not hasattr(part, "dtype") for part in parts):
             raise TypeError(f"the batch must be an io.DataBatch([array, ...]), not a {type(parts[0]).__name__}")
         if isinstance(batch, list) and len(batch) != len(self._contexts):

@@ -53,6 +53,11 @@ class BuiltIn(Optimizer):
 
     def _kinds(self, indices: Sequence[Index]) -> list[Hashable]:
         """Parameters of equal kind and update count have the same scalars."""
+        if not self.param_dict:
+            # All that `_multiplier` could read, without a call for each parameter at each step.
+            keys: list[Any] = [indices, list(map(self.idx2name.get, indices))]
+            columns = [map(table.get, key) for table in (self.lr_mult, self.wd_mult) for key in keys]
+            return list(zip(*columns, strict=True))
         try:
             return list(map(_multipliers_of, map(self.param_dict.__getitem__, indices)))
         except KeyError:
