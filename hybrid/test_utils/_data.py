@@ -139,7 +139,7 @@ def get_bz2_data(data_dir: PathLike, data_name: str, url: str, data_origin_name:
 def _damaged(path: PathLike) -> MXNetError:
     with open(path, "rb") as file:
         start = file.read(512)
-    kind = None if start.startswith(b"PK") else identify(start)
+    kind = None if start.startswith((b"PK", b"BZh")) else identify(start)
     return MXNetError(f"{os.fspath(path)!r} is {kind or 'damaged'}; delete it to download it again")
 
 
